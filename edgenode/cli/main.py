@@ -1,0 +1,24 @@
+"""The `edgenode` command. Each command imports what it needs when it runs, so that the rest start quickly."""
+
+import sys
+
+import typer
+
+from edgenode.cli.common import messages
+from edgenode.errors import EdgenodeError, UsageError
+
+app = typer.Typer(
+    help="Small devices that classify images together.",
+    epilog="Example: edgenode up --detach && edgenode classify photo.jpg",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except (EdgenodeError, OSError) as error:
+        messages.print(f"Error: {error}", style="red")
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,1 @@
+"""The SDK. Import its names from `edgenode`."""

@@ -1,0 +1,1 @@
+"""Keys, the cluster folder and channels. The only place with TLS and gRPC options."""

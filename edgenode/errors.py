@@ -1,0 +1,49 @@
+"""Every error that edgenode raises on purpose. A message names the cause and, where there is one, the remedy."""
+
+
+class EdgenodeError(Exception):
+    # Set on a failed consensus request: a retry with the same id is decided at most once.
+    request_id: str | None = None
+
+
+class UsageError(EdgenodeError):
+    """Arguments that make no sense, alone or together."""
+
+
+class ImageError(EdgenodeError):
+    """An image that cannot be read, or is past a limit."""
+
+
+class DataError(EdgenodeError):
+    """A data set or label list that cannot be used."""
+
+
+class ModelError(EdgenodeError):
+    """A model that cannot be imported, loaded or run."""
+
+
+class ClusterError(EdgenodeError):
+    """A cluster folder, membership list or credential that cannot be used."""
+
+
+class UnavailableError(EdgenodeError):
+    """No node could be reached, or none could do the work."""
+
+
+class OverloadedError(UnavailableError):
+    """A queue is full. The request was not started."""
+
+
+class DeadlineError(EdgenodeError, TimeoutError):
+    """No answer came in time."""
+
+
+class CertificateError(EdgenodeError):
+    """A certificate that does not prove what it is shown for."""
+
+
+class MissingExtraError(EdgenodeError):
+    def __init__(self, extra: str, purpose: str) -> None:
+        super().__init__(
+            f"{purpose} needs the '{extra}' extra: run pip install '.[{extra}]' in the edgenode checkout."
+        )

@@ -1,0 +1,1 @@
+"""Turning several predictions into one. Pure numpy."""

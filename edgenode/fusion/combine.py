@@ -1,0 +1,34 @@
+"""Unweighted ways to combine predictions.
+
+Each takes probabilities shaped (nodes, images, classes), the origin's first, and gives (images, classes).
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Probabilities = NDArray[np.float32]
+Rule = Callable[[Probabilities], Probabilities]
+
+# Small enough to decide ties only, among as many nodes as a cluster may have.
+_TIE_BREAK = 1e-3
+
+
+def normalized(scores: NDArray[np.floating]) -> Probabilities:
+    shares: Probabilities = (scores / scores.sum(axis=-1, keepdims=True)).astype(np.float32, copy=False)
+    return shares
+
+
+def mean(answers: Probabilities) -> Probabilities:
+    total: Probabilities = np.add.reduce(answers)
+    return total / np.float32(len(answers))
+
+
+def vote(answers: Probabilities, counted: NDArray[np.bool_] | bool = True) -> Probabilities:
+    """Each class's share of the top votes. A tie goes to the class with the higher mean probability."""
+    ballots = (answers.argmax(axis=2)[..., None] == np.arange(answers.shape[2])) & counted
+    return normalized(ballots.sum(axis=0) + _TIE_BREAK * mean(answers))
+
+
+ENSEMBLE_RULES: dict[str, Rule] = {"mean": mean, "vote": vote}

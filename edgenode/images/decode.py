@@ -1,0 +1,109 @@
+"""From an image file's bytes to the RGB picture that a person sees in it."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pi_heif
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from edgenode import limits
+from edgenode.errors import ImageError
+
+pi_heif.register_heif_opener()
+
+# Pillow reads more, but some of its other readers start programs (EPS runs Ghostscript).
+_FORMATS = ("JPEG", "PNG", "PPM", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF")
+SUFFIXES = frozenset(
+    f".{name}" for name in ["jpg", "jpeg", "jpe", "jfif", "png", "ppm", "pgm", "pnm", "gif", "bmp", "webp", "tif", "tiff", "avif", "heic", "heif"]
+)
+# JPEG's own scaling is coarse, so it stops this far above the size needed and leaves the rest to a filter.
+_DRAFT_MARGIN = 1.4
+_TOO_MANY_PIXELS = f"The image is past the limit of {limits.IMAGE_MAX_PIXELS:,} pixels: scale it down."
+
+
+def check_size(byte_count: int) -> None:
+    if byte_count > limits.IMAGE_MAX_BYTES:
+        raise ImageError(
+            f"The image is past the limit of {limits.IMAGE_MAX_BYTES // limits.MIB} MiB: scale it down."
+        )
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        check_size(path.stat().st_size)
+        return path.read_bytes()
+    except OSError as cause:
+        raise ImageError(f"The file cannot be read: {cause.strerror}.") from None
+
+
+def dimensions(encoded: bytes) -> tuple[int, int]:
+    """Width and height as stored, from the header alone."""
+    with _opened(encoded) as image:
+        return image.size
+
+
+def decode(encoded: bytes, short_side: int | None = None) -> Image.Image:
+    """The first frame. Given `short_side`, a large JPEG is decoded at a reduced size that still covers it."""
+    with _opened(encoded) as image:
+        if short_side:
+            side = round(short_side * _DRAFT_MARGIN)
+            image.draft(None, (side, side))
+        ImageOps.exif_transpose(image, in_place=True)
+        return _as_rgb(image)
+
+
+def as_seen(image: Image.Image) -> Image.Image:
+    """The same for an image that the caller opened, which is left as it is."""
+    with _translating_errors():
+        _check_pixels(image)
+        return _as_rgb(ImageOps.exif_transpose(image))
+
+
+@contextmanager
+def _opened(encoded: bytes) -> Iterator[Image.Image]:
+    check_size(len(encoded))
+    with _translating_errors():
+        image = Image.open(io.BytesIO(encoded), formats=_FORMATS)
+        _check_pixels(image)
+        yield image
+
+
+@contextmanager
+def _translating_errors() -> Iterator[None]:
+    try:
+        yield
+    except ImageError:
+        raise
+    except UnidentifiedImageError:
+        raise ImageError("This is not a JPEG, PNG, WebP, HEIC, AVIF, TIFF, GIF, BMP or PPM image.") from None
+    except Image.DecompressionBombError:
+        raise ImageError(_TOO_MANY_PIXELS) from None
+    except Exception as cause:  # Pillow's decoders raise a dozen types on damaged files.
+        raise ImageError(f"The image is damaged or cut short: {str(cause).strip()}.") from None
+
+
+def _check_pixels(image: Image.Image) -> None:
+    if image.width * image.height > limits.IMAGE_MAX_PIXELS:
+        raise ImageError(_TOO_MANY_PIXELS)
+    if not image.width or not image.height:
+        raise ImageError("The image has no pixels.")
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):
+        # Pillow's own conversion clips 16-bit grey at 255, which turns a photo white.
+        levels = np.asarray(image)
+        transparent = levels == image.info.get("transparency", -1)
+        image = Image.fromarray(np.where(transparent, 255, levels.clip(0, 65535) >> 8).astype(np.uint8))
+    elif image.mode == "CMYK" and "icc_profile" in image.info:
+        profile = io.BytesIO(image.info["icc_profile"])
+        image = (
+            ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB")
+            or image
+        )
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,78 @@
+"""Fitting a picture to a model's input. Normalization is not here: it is part of the model's graph."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from edgenode.images.decode import decode
+
+Pixels = NDArray[np.uint8]
+
+RESIZE_MODES = ("stretch", "crop")
+INTERPOLATIONS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+
+
+def ppm_header(width: int, height: int) -> bytes:
+    return b"P6\n%d %d\n255\n" % (width, height)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    width: int
+    height: int
+    # "stretch" keeps the whole frame. "crop" keeps the shape, and takes `crop_fraction` of the middle.
+    resize: str = "stretch"
+    crop_fraction: float = 1.0
+    interpolation: str = "bilinear"
+
+    @cached_property
+    def short_side(self) -> int:
+        """A photo whose shorter side is this long has all the detail that the model can use."""
+        return int(max(self.width, self.height) / self.crop_fraction)
+
+    @cached_property
+    def _exact_header(self) -> bytes | None:
+        return ppm_header(self.width, self.height) if self.crop_fraction == 1.0 else None
+
+    def fit(self, picture: Image.Image) -> Pixels:
+        """An RGB picture as a (height, width, 3) array."""
+        resample = INTERPOLATIONS[self.interpolation]
+        if self.resize == "stretch":
+            return np.asarray(picture.resize((self.width, self.height), resample))
+        # The roundings are torchvision's, which hub models were scored with.
+        cover_width, cover_height = (
+            int(self.width / self.crop_fraction),
+            int(self.height / self.crop_fraction),
+        )
+        if cover_width * picture.height >= cover_height * picture.width:
+            width, height = cover_width, cover_width * picture.height // picture.width
+        else:
+            width, height = cover_height * picture.width // picture.height, cover_height
+        left, top = round((width - self.width) / 2), round((height - self.height) / 2)
+        # Only the part that is kept is resized, so a thin strip does not grow into a huge picture.
+        across, down = picture.width / width, picture.height / height
+        right = min((left + self.width) * across, picture.width)
+        bottom = min((top + self.height) * down, picture.height)
+        box = (left * across, top * down, right, bottom)
+        return np.asarray(picture.resize((self.width, self.height), resample, box))
+
+    def is_exact(self, encoded: bytes) -> bool:
+        """Whether these are raw pixels that already fit, which need no decoder."""
+        header = self._exact_header
+        return (
+            header is not None
+            and len(encoded) == len(header) + self.width * self.height * 3
+            and encoded.startswith(header)
+        )
+
+    def load(self, encoded: bytes) -> Pixels:
+        """An image file's bytes as a (height, width, 3) array."""
+        if self.is_exact(encoded):
+            size = self.width * self.height * 3
+            return np.frombuffer(encoded, np.uint8, size, len(encoded) - size).reshape(
+                self.height, self.width, 3
+            )
+        return self.fit(decode(encoded, self.short_side))

@@ -1,0 +1,1 @@
+"""The daemon that each device runs."""

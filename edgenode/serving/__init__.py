@@ -1,0 +1,1 @@
+"""Loading a model file and running it on ONNX Runtime."""

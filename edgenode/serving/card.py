@@ -1,0 +1,93 @@
+"""The model card: what an ONNX file says about itself, in its metadata.
+
+Every edgenode model has the same graph interface, with its normalization and softmax folded in:
+`image` (uint8, batch x height x width x RGB) to `probabilities` (float32, batch x classes).
+"""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from edgenode import limits
+from edgenode.errors import ModelError
+from edgenode.files import parse_versioned
+from edgenode.images.preprocess import INTERPOLATIONS, RESIZE_MODES, Geometry
+
+METADATA_KEY = "edgenode"
+FORMAT = 1
+INPUT, OUTPUT = "image", "probabilities"
+
+# For each probe image, the classes (by index) and probabilities that the model gave when it was made.
+Fingerprint = tuple[tuple[tuple[int, float], ...], ...]
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    labels: tuple[str, ...]
+    geometry: Geometry
+    # Multiply-accumulates for one image: the model's cost, and its strength until it is calibrated.
+    macs: int
+    fingerprint: Fingerprint = ()
+    # For people, never acted on: source, normalization, precision, held-out accuracy and the like.
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _check_labels(self.labels)
+        _check_geometry(self.geometry)
+        if not all(0 <= index < len(self.labels) for probe in self.fingerprint for index, _ in probe):
+            raise ModelError("The model's self-test names a class that it does not have.")
+        if not 0 <= self.macs < 2**63:
+            raise ModelError("The model's cost is out of range.")
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str) -> Card:
+        document = parse_versioned(text, "The model's metadata", FORMAT, ModelError)
+        try:
+            return cls(
+                name=str(document["name"])[: limits.LABEL_MAX_CHARACTERS],
+                labels=tuple(document["labels"]),
+                geometry=Geometry(**document["geometry"]),
+                macs=int(document["macs"]),
+                fingerprint=tuple(
+                    tuple((int(index), float(value)) for index, value in probe)
+                    for probe in document["fingerprint"]
+                ),
+                notes=dict(document["notes"]),
+            )
+        except (KeyError, TypeError, ValueError, OverflowError) as cause:
+            raise ModelError(
+                f"The model's metadata is damaged ({cause!r}): import the model again."
+            ) from None
+
+
+def _check_labels(labels: tuple[str, ...]) -> None:
+    if not 2 <= len(labels) <= limits.CLASSES_MAX:
+        raise ModelError(
+            f"A model has 2 to {limits.CLASSES_MAX:,} classes, and this one has {len(labels):,}."
+        )
+    for label in labels:
+        if not isinstance(label, str) or not 0 < len(label) <= limits.LABEL_MAX_CHARACTERS:
+            raise ModelError(
+                f"A class name is text of 1 to {limits.LABEL_MAX_CHARACTERS} characters: {label!r:.80}"
+            )
+    label, count = Counter(labels).most_common(1)[0]
+    if count > 1:
+        raise ModelError(f"{count} classes are named {label!r}. Nodes match classes by name, so rename one.")
+
+
+def _check_geometry(geometry: Geometry) -> None:
+    sides = (geometry.width, geometry.height)
+    if not all(isinstance(side, int) and 0 < side <= limits.MODEL_MAX_SIDE_PIXELS for side in sides):
+        raise ModelError(
+            f"A model's input is 1 to {limits.MODEL_MAX_SIDE_PIXELS} pixels a side, not {sides}."
+        )
+    known = geometry.resize in RESIZE_MODES and geometry.interpolation in INTERPOLATIONS
+    if not known or not 0.25 <= geometry.crop_fraction <= 1:
+        raise ModelError(f"The model's preprocessing is not one that edgenode knows: {geometry}.")

@@ -1,0 +1,136 @@
+"""One model file, loaded on the best provider that passes its self-test."""
+
+import hashlib
+import logging
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from edgenode import limits
+from edgenode.errors import ModelError
+from edgenode.images.preprocess import Pixels
+from edgenode.serving import selftest
+from edgenode.serving.card import INPUT, METADATA_KEY, OUTPUT, Card
+
+Probabilities = NDArray[np.float32]
+
+_log = logging.getLogger(__name__)
+_CPU = "CPUExecutionProvider"
+_ACCELERATORS = ("TensorrtExecutionProvider", "CUDAExecutionProvider")
+# Below this cost, waking a second thread takes longer than the work that it would share.
+_THREADED_MIN_MACS = 50_000_000
+# On a CPU a larger batch is no faster for each image, and the arena keeps the memory of the largest one.
+_RUN_MAX_PIXELS = 16 * 32 * 32
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def open_session(
+    content: bytes, threads: int, providers: tuple[str, ...] = (_CPU,), optimize: bool = True
+) -> Any:
+    """An ONNX Runtime session. A model given as bytes has no folder, so it cannot name a side file."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    # Setting the count also stops ONNX Runtime from pinning threads, which fails on Jetson.
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # On x86 without VNNI, this picks the int8 kernels that do not saturate.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        session = onnxruntime.InferenceSession(content, options, providers=providers)
+    except Exception as cause:  # ONNX Runtime's errors share no base class.
+        raise ModelError(f"ONNX Runtime cannot load the model: {cause}") from None
+    session.disable_fallback()
+    return session
+
+
+def read_model_file(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > limits.MODEL_MAX_BYTES:
+            raise ModelError(
+                f"{path} is past the limit of {limits.MODEL_MAX_BYTES // limits.MIB} MiB for a model."
+            )
+        return path.read_bytes()
+    except OSError as cause:
+        raise ModelError(f"{path} cannot be read: {cause.strerror}.") from None
+
+
+def read_card(content: bytes, source: str) -> Card:
+    """`source` is what error messages call the model."""
+    try:
+        metadata = open_session(content, 1, optimize=False).get_modelmeta().custom_metadata_map
+        if METADATA_KEY not in metadata:
+            raise ModelError(
+                "It does not say its labels and preprocessing. Add them with: "
+                f"edgenode model import {source} --out IMPORTED.onnx --labels FILE --mean R,G,B --std R,G,B"
+            )
+        return Card.from_json(metadata[METADATA_KEY])
+    except ModelError as error:
+        raise ModelError(f"{source}: {error}") from None
+
+
+class Model:
+    def __init__(self, content: bytes, source: str = "The model", threads: int | None = None) -> None:
+        self.card = read_card(content, source)
+        self.digest = hashlib.sha256(content).digest()
+        threads = 1 if self.card.macs < _THREADED_MIN_MACS else threads or usable_cores()
+        available = [name for name in _ACCELERATORS if name in onnxruntime.get_available_providers()]
+        while True:
+            try:
+                self._start(content, threads, (*available, _CPU))
+                return
+            except ModelError as error:
+                if not available:
+                    raise ModelError(f"{source}: {error}") from None
+                _log.warning(
+                    "%s does not work here, so the next provider is tried: %s", available.pop(0), error
+                )
+
+    @classmethod
+    def load(cls, path: Path, threads: int | None = None) -> "Model":
+        return cls(read_model_file(path), str(path), threads)
+
+    def run(self, images: Pixels) -> Probabilities:
+        """(n, height, width, 3) pixels to (n, classes) probabilities, in the order of the card's labels."""
+        if len(images) > self._run_max:
+            starts = range(0, len(images), self._run_max)
+            return np.concatenate([self.run(images[start : start + self._run_max]) for start in starts])
+        try:
+            probabilities: Probabilities = self._session.run((OUTPUT,), {INPUT: images})[0]
+        except Exception as cause:
+            raise ModelError(f"The model failed: {cause}") from None
+        return probabilities
+
+    def _start(self, content: bytes, threads: int, providers: tuple[str, ...]) -> None:
+        self._session = open_session(content, threads, providers)
+        self.provider: str = self._session.get_providers()[0].removesuffix("ExecutionProvider")
+        geometry = self.card.geometry
+        fixed_batch = any(value.shape[:1] == [1] for value in self._session.get_inputs())
+        on_cpu = max(1, _RUN_MAX_PIXELS // (geometry.width * geometry.height))
+        self._run_max = 1 if fixed_batch else on_cpu if self.provider == "CPU" else max(on_cpu, 16)
+        probes = selftest.probe_images(geometry)
+        answers = self.run(probes)
+        expected_shape = (len(probes), len(self.card.labels))
+        if answers.shape != expected_shape or not np.allclose(answers.sum(axis=1), 1, atol=0.01):
+            raise ModelError(
+                f"The self-test failed: the output is not {expected_shape[1]} probabilities an image."
+            )
+        drift = selftest.drift(self.card.fingerprint, answers)
+        if drift > selftest.DRIFT_MAX:
+            raise ModelError(
+                f"The self-test failed: on {self.provider}, probabilities are {drift:.2f} away from those "
+                "that the model gave where it was made. Quantize it again on this kind of device."
+            )
+        started = time.perf_counter()
+        self.run(probes[:1])
+        self.seconds_per_image = time.perf_counter() - started

@@ -1,0 +1,215 @@
+"""Data sets as people keep them: a folder of class folders, an .npz file, or a CSV of paths and labels."""
+
+from __future__ import annotations
+
+import logging
+import os
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from edgenode.errors import DataError, ImageError
+from edgenode.images.decode import SUFFIXES, read_file
+from edgenode.images.preprocess import Geometry, Pixels
+from edgenode.images.tables import read_image_table
+
+Indices = NDArray[np.intp]
+
+_log = logging.getLogger(__name__)
+# Archivers, file servers and Windows leave these beside people's photos.
+_STRAY_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "__pycache__"})
+_SPLIT_NAMES = frozenset({"train", "training", "test", "testing", "val", "valid", "validation"})
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    path: Path
+    # Files, which are read when needed, or (n, height, width, 3) pixels.
+    images: Sequence[Path] | Pixels
+    classes: tuple[str, ...] = ()
+    # For each image, its index in `classes`.
+    labels: Indices | None = None
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def name(self, index: int) -> str:
+        return f"{self.path}[{index}]" if isinstance(self.images, np.ndarray) else str(self.images[index])
+
+    def source(self, index: int) -> Path | Pixels:
+        """The image as the SDK's `classify` takes it."""
+        return self.images[index]
+
+    def subset(self, indices: Indices) -> Dataset:
+        images = self.images
+        chosen = images[indices] if isinstance(images, np.ndarray) else [images[index] for index in indices]
+        return Dataset(self.path, chosen, self.classes, None if self.labels is None else self.labels[indices])
+
+    def labels_in(self, classes: Sequence[str]) -> Indices:
+        """The labels as indices into another list of classes, such as a model's, matched by name."""
+        if self.labels is None:
+            raise DataError(f"{self.path} has no labels: give a folder with a subfolder for each class.")
+        position = {name: index for index, name in enumerate(classes)}
+        mapped = np.array([position.get(name, -1) for name in self.classes], np.intp)[self.labels]
+        if mapped.min() < 0:
+            unknown = self.classes[self.labels[mapped.argmin()]]
+            known = ", ".join(map(repr, classes[:5])) + (", ..." if len(classes) > 5 else "")
+            raise DataError(
+                f"{self.path} has the class {unknown!r} and the model does not: use the model's names ({known})."
+            )
+        return mapped
+
+    def pixels(self, index: int, geometry: Geometry) -> Pixels:
+        source = self.source(index)
+        if isinstance(source, Path):
+            return geometry.load(read_file(source))
+        return geometry.fit(Image.fromarray(source))
+
+    def load(
+        self, geometry: Geometry, on_progress: Callable[[int, int], None] | None = None
+    ) -> tuple[Pixels, Indices]:
+        """The images fitted to a model, and their indices. An unreadable one is logged by name and skipped."""
+        shape = (len(self), geometry.height, geometry.width, 3)
+        if isinstance(self.images, np.ndarray) and self.images.shape == shape and geometry.crop_fraction == 1:
+            return np.ascontiguousarray(self.images), np.arange(len(self))
+        pixels = np.empty(shape, np.uint8)
+        kept: list[int] = []
+        for index in range(len(self)):
+            try:
+                pixels[len(kept)] = self.pixels(index, geometry)
+                kept.append(index)
+            except ImageError as error:
+                _log.warning("Skipped %s: %s", self.name(index), error)
+            if on_progress:
+                on_progress(index + 1, len(self))
+        if not kept:
+            raise DataError(f"No image in {self.path} can be read.")
+        return pixels[: len(kept)], np.array(kept, np.intp)
+
+
+def open_dataset(path: Path, *, labelled: bool | None = True) -> Dataset:
+    """With `labelled` true the set must have labels, with false they are ignored, and with None either will do."""
+    if not path.exists():
+        raise DataError(f"{path} does not exist.")
+    if path.is_dir():
+        dataset = _open_folder(path, labelled)
+    elif path.suffix.lower() == ".npz":
+        dataset = _open_npz(path, labelled)
+    elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        dataset = _from_names(path, *read_image_table(path, labelled))
+    else:
+        raise DataError(
+            f"{path} is not a data set: give a folder, an .npz file, or a CSV of paths and labels."
+        )
+    if not len(dataset):
+        raise DataError(f"{path} holds no images.")
+    if dataset.labels is not None and dataset.labels.min() == dataset.labels.max():
+        if labelled:
+            only = dataset.classes[dataset.labels[0]]
+            raise DataError(
+                f"Every image in {path} is of the class {only!r}: at least two classes are needed."
+            )
+        return Dataset(path, dataset.images)
+    return dataset
+
+
+def find_images(folder: Path) -> list[Path]:
+    """The image files at any depth, sorted, without hidden and stray files."""
+
+    def refuse(cause: OSError) -> None:
+        raise DataError(f"{cause.filename} cannot be read: {cause.strerror}.")
+
+    found: list[Path] = []
+    visited: set[str] = set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        folders[:] = sorted(
+            name
+            for name in folders
+            if _is_visible(name) and os.path.realpath(os.path.join(parent, name)) not in visited
+        )
+        paths = (Path(parent, name) for name in files if _is_visible(name))
+        found.extend(path for path in paths if path.suffix.lower() in SUFFIXES)
+    return sorted(found)
+
+
+def class_name(text: str) -> str:
+    """macOS stores accents in another form than the rest, and classes are matched by name."""
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name not in _STRAY_FOLDERS
+
+
+def _from_names(path: Path, files: list[Path], names: Iterable[str] | None) -> Dataset:
+    if names is None:
+        return Dataset(path, files)
+    each = [class_name(name) for name in names]
+    position = {name: index for index, name in enumerate(sorted(set(each)))}
+    return Dataset(path, files, tuple(position), np.array([position[name] for name in each], np.intp))
+
+
+def _open_folder(path: Path, labelled: bool | None) -> Dataset:
+    files = find_images(path)
+    if labelled is False or not files:
+        return Dataset(path, files)
+    nested = [file for file in files if file.parent != path]
+    names = [file.relative_to(path).parts[0] for file in nested]
+    only_splits = {name.lower() for name in names} <= _SPLIT_NAMES
+    if labelled is None and (only_splits or len(nested) < len(files) / 2):
+        return Dataset(path, files)
+    if not nested:
+        raise DataError(
+            f"{path} has no class folders: put each class's images in a subfolder named after it."
+        )
+    if only_splits:
+        raise DataError(f"{path} holds splits, not classes: give one of them, such as {path / names[-1]}.")
+    filled = set(names)
+    for folder in sorted(path.iterdir()):
+        if labelled and folder.is_dir() and _is_visible(folder.name) and folder.name not in filled:
+            raise DataError(f"The class folder {folder} holds no images: add some, or remove the folder.")
+    for file in files:
+        if file.parent == path:
+            _log.warning("Skipped %s: It is in no class folder.", file)
+    return _from_names(path, nested, names)
+
+
+def _open_npz(path: Path, labelled: bool | None) -> Dataset:
+    wanted = ("images",) if labelled is False else ("images", "labels", "classes")
+    try:
+        with np.load(path) as archive:
+            arrays = {key: archive[key] for key in wanted if key in archive}
+    except Exception as cause:  # A damaged archive raises zipfile's, zlib's or numpy's errors.
+        raise DataError(
+            f"{path} cannot be read: save plain arrays of numbers and text with numpy.savez ({cause})."
+        ) from None
+    for key in wanted if labelled or "labels" in arrays else ("images",):
+        if key not in arrays:
+            raise DataError(f"{path} has no array named {key!r}: it needs 'images', 'labels' and 'classes'.")
+    images = arrays["images"]
+    if images.ndim == 3:
+        images = images[..., None]
+    if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] not in (1, 3) or 0 in images.shape[1:]:
+        raise DataError(
+            f"The images in {path} are {images.dtype} {arrays['images'].shape}: "
+            "save them as uint8 (n, height, width, 3), or (n, height, width) for grey."
+        )
+    if images.shape[3] == 1:
+        images = images.repeat(3, axis=3)
+    if "labels" not in arrays:
+        return Dataset(path, images)
+    classes = tuple(class_name(name) for name in arrays["classes"].astype(str).ravel().tolist())
+    labels = arrays["labels"].ravel()
+    if len(set(classes)) < len(classes):
+        raise DataError(f"Two classes in {path} have the same name: rename one.")
+    if labels.dtype.kind not in "iub" or len(labels) != len(images):
+        raise DataError(f"The labels in {path} must be {len(images):,} integers, one for each image.")
+    if ((labels < 0) | (labels >= len(classes))).any():
+        raise DataError(f"The labels in {path} must be indices into its classes, 0 to {len(classes) - 1}.")
+    return Dataset(path, images, classes, labels.astype(np.intp))

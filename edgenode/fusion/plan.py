@@ -1,0 +1,86 @@
+"""The fitted cascade of one origin, as the `Policy` that a `Run` follows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgenode.fusion.combine import Probabilities
+from edgenode.fusion.weights import Floats, weighted_mean
+
+# Confidence, from the two highest probabilities. Each lies between 0 and 1.
+MEASURES: dict[str, Callable[[Floats, Floats], Floats]] = {
+    "top": lambda first, second: first,
+    "margin": lambda first, second: first - second,
+    "ratio": lambda first, second: 1 - second / first,
+    "runner-up": lambda first, second: 1 - second,
+}
+# A threshold that no confidence reaches.
+NEVER = 2.0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Ask `size` more nodes, then stop for the images that are sure enough, or hopeless."""
+
+    size: int
+    measure: str = "margin"
+    threshold: float = 0.0
+    # With a top probability below this, more answers are unlikely to find the right label.
+    give_up: float = 0.0
+
+    def stops(self, first: Floats, second: Floats) -> NDArray[np.bool_]:
+        return (MEASURES[self.measure](first, second) >= self.threshold) | (first < self.give_up)
+
+
+@dataclass(frozen=True)
+class Plan:
+    # The origin, then its peers in the order of asking. Those past the last stage stand in for lost ones.
+    nodes: tuple[str, ...]
+    weights: tuple[float, ...]
+    # The first is the origin alone.
+    stages: tuple[Stage, ...]
+    # No image stops early while one of these classes is at least this likely and yet is not the answer.
+    guards: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def relied_on(self) -> tuple[str, ...]:
+        return self.nodes[: sum(stage.size for stage in self.stages)]
+
+
+class FittedCascade:
+    def __init__(self, plan: Plan, classes: Sequence[str], stale: Sequence[str] = ()) -> None:
+        self._stages = plan.stages
+        self._counts = list(accumulate(stage.size for stage in plan.stages))
+        self._ranks = {name: rank for rank, name in enumerate(plan.nodes) if name not in stale}
+        self._weights = {name: plan.weights[rank] for name, rank in self._ranks.items()}
+        self._typical_weight = float(np.median(plan.weights))
+        self._guarded = np.array([at for at, name in enumerate(classes) if name in plan.guards], np.intp)
+        self._guards = np.array([plan.guards[classes[at]] for at in self._guarded], np.float32)
+
+    def order(self, costs: Mapping[str, int], turn: int) -> list[str]:
+        return sorted(costs, key=lambda name: (name not in self._ranks, self._ranks.get(name, -costs[name])))
+
+    def stage_size(self, stage: int) -> int:
+        # A run gets past the last stage only when peers failed to answer.
+        return self._stages[min(stage, len(self._stages) - 1)].size
+
+    def fuse(self, nodes: Sequence[str], answers: Probabilities) -> Probabilities:
+        weights = [self._weights.get(name, self._typical_weight) for name in nodes]
+        return weighted_mean(np.array(weights, np.float32), answers)
+
+    def settled(
+        self, stage: int, nodes: Sequence[str], answers: Probabilities, fused: Probabilities
+    ) -> NDArray[np.bool_]:
+        # A threshold was fitted for a number of answers, so one that is short of answers is not applied.
+        reached = sum(count <= len(nodes) for count in self._counts)
+        if reached == len(self._stages):
+            return np.ones(len(fused), np.bool_)
+        best = np.partition(fused, -2, axis=1)
+        stops = self._stages[reached - 1].stops(best[:, -1], best[:, -2])
+        if len(self._guarded):
+            guarded = fused[:, self._guarded]
+            stops &= ~((guarded >= self._guards) & (guarded < best[:, -1:])).any(axis=1)
+        return stops

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,7 +60,7 @@ class Dataset:
             unknown = self.classes[self.labels[mapped.argmin()]]
             known = ", ".join(map(repr, classes[:5])) + (", ..." if len(classes) > 5 else "")
             raise DataError(
-                f"{self.path} has the class {unknown!r} and the model does not: use the model's names ({known})."
+                f"The model has no class {unknown!r}, as {self.path} does: use the model's names ({known})."
             )
         return mapped
 
@@ -73,27 +73,38 @@ class Dataset:
     def load(
         self, geometry: Geometry, on_progress: Callable[[int, int], None] | None = None
     ) -> tuple[Pixels, Indices]:
-        """The images fitted to a model, and their indices. An unreadable one is logged by name and skipped."""
+        """The images fitted to a model, and their indices. An unreadable one is named and skipped."""
         shape = (len(self), geometry.height, geometry.width, 3)
         if isinstance(self.images, np.ndarray) and self.images.shape == shape and geometry.crop_fraction == 1:
             return np.ascontiguousarray(self.images), np.arange(len(self))
-        pixels = np.empty(shape, np.uint8)
-        kept: list[int] = []
-        for index in range(len(self)):
-            try:
-                pixels[len(kept)] = self.pixels(index, geometry)
-                kept.append(index)
-            except ImageError as error:
-                _log.warning("Skipped %s: %s", self.name(index), error)
-            if on_progress:
-                on_progress(index + 1, len(self))
-        if not kept:
+        return next(self.chunks(geometry, len(self), on_progress))
+
+    def chunks(
+        self, geometry: Geometry, size: int, on_progress: Callable[[int, int], None] | None = None
+    ) -> Iterator[tuple[Pixels, Indices]]:
+        """What `load` gives, at most `size` images at a time."""
+        readable = 0
+        for start in range(0, len(self), max(size, 1)):
+            indices = range(start, min(start + size, len(self)))
+            pixels = np.empty((len(indices), geometry.height, geometry.width, 3), np.uint8)
+            kept: list[int] = []
+            for index in indices:
+                try:
+                    pixels[len(kept)] = self.pixels(index, geometry)
+                    kept.append(index)
+                except ImageError as error:
+                    _log.warning("Skipped %s: %s", self.name(index), error)
+                if on_progress:
+                    on_progress(index + 1, len(self))
+            readable += len(kept)
+            if kept:
+                yield pixels[: len(kept)], np.array(kept, np.intp)
+        if not readable:
             raise DataError(f"No image in {self.path} can be read.")
-        return pixels[: len(kept)], np.array(kept, np.intp)
 
 
 def open_dataset(path: Path, *, labelled: bool | None = True) -> Dataset:
-    """With `labelled` true the set must have labels, with false they are ignored, and with None either will do."""
+    """`labelled` true demands labels, false ignores them, and None uses them if there are any."""
     if not path.exists():
         raise DataError(f"{path} does not exist.")
     if path.is_dir():

@@ -92,7 +92,7 @@ def _label_column(path: Path, header: list[str], body: list[_Row], path_column: 
         for line, cells in body:
             if any(cells[len(names) :]):
                 raise DataError(
-                    f"Line {line} of {path} has more cells than the header: put quotes around text with a comma."
+                    f"Line {line} of {path} has more cells than the header: quote text that has a comma."
                 )
         return names.index(next(name for name in _LABEL_HEADERS if name in names))
     if len(filled) > 1:

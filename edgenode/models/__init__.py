@@ -1,0 +1,1 @@
+"""Making model files: import, export, quantization and training. Serving needs none of this."""

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import time
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,14 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@cache
+def _has_vnni() -> bool:
+    try:
+        return b"vnni" in Path("/proc/cpuinfo").read_bytes()
+    except OSError:
+        return False
+
+
 def open_session(
     content: bytes, threads: int, providers: tuple[str, ...] = (_CPU,), optimize: bool = True
 ) -> Any:
@@ -42,8 +51,9 @@ def open_session(
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # On x86 without VNNI, this picks the int8 kernels that do not saturate.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if not _has_vnni():
+        # The quick x86 int8 kernels saturate without VNNI. With it, these exact ones would halve the speed.
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -43,6 +45,12 @@ class Calibration:
     weights: Weights | None = None
     adapt: bool = False
     plans: Mapping[str, Plan] = field(default_factory=dict)
+    # Only for `evaluate`, so that what it compares with was fitted to the same images: every weighting,
+    # and for each origin the paper's threshold at each m.
+    weightings: Mapping[str, Weights] = field(default_factory=dict)
+    thresholds: Mapping[str, Mapping[int, float]] = field(default_factory=dict)
+    # Recognizes the images that it was fitted to.
+    fingerprint: str = ""
 
     @classmethod
     def from_json(cls, content: bytes) -> Calibration:
@@ -55,7 +63,7 @@ class Calibration:
 
         return calibration_file.render(self)
 
-    @property
+    @cached_property
     def summary(self) -> str:
         parts = [
             f"{self.images:,} {'labelled' if self.labelled else 'unlabelled'} images",
@@ -64,7 +72,7 @@ class Calibration:
         ]
         if any(node.augmentations for node in self.nodes):
             parts.append("fitted TTA")
-        return ", ".join(parts)
+        return f"{', '.join(parts)} (id {hashlib.sha256(self.to_json()).hexdigest()[:8]})"
 
     def augmentations(self, model: str) -> Sequence[tuple[str, str]]:
         """The policies fitted to the model with this digest; empty if there are none."""

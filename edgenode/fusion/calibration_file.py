@@ -50,6 +50,12 @@ def parse(content: bytes) -> Calibration:
             weights=None if weights is None else _weights(weights, len(nodes), len(classes)),
             adapt=bool(document["adapt"]),
             plans={origin: _plan(plan, origin, names, classes) for origin, plan in document["plans"].items()},
+            weightings={
+                name: _weights(each, len(nodes), len(classes))
+                for name, each in document["weightings"].items()
+            },
+            thresholds={origin: _thresholds(each) for origin, each in document["thresholds"].items()},
+            fingerprint=str(document["fingerprint"]),
         )
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as cause:
         reason = f"{cause} is missing" if isinstance(cause, KeyError) else str(cause)
@@ -106,6 +112,12 @@ def _weights(weights: Any, node_count: int, class_count: int) -> Weights:
     for extreme in (values.min(), values.max()):
         _number(float(extreme), *_WEIGHT_RANGE)
     return Weights(values.astype(np.float32), scale, temperature)
+
+
+def _thresholds(thresholds: Any) -> dict[int, float]:
+    return {
+        int(_number(int(m), 1, limits.NODES_MAX)): _number(value, 0, 1) for m, value in thresholds.items()
+    }
 
 
 def _plan(plan: Any, origin: str, names: tuple[str, ...], classes: tuple[str, ...]) -> Plan:

@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from edgenode.fusion.combine import Probabilities
+from edgenode.fusion.combine import Probabilities, mean
 from edgenode.fusion.weights import Floats, weighted_mean
 
 # Confidence, from the two highest probabilities. Each lies between 0 and 1.
@@ -68,6 +68,9 @@ class FittedCascade:
         return self._stages[min(stage, len(self._stages) - 1)].size
 
     def fuse(self, nodes: Sequence[str], answers: Probabilities) -> Probabilities:
+        # What a guard holds back gets the plain mean of all, which is what recall is measured against.
+        if len(self._guarded) and len(nodes) >= self._counts[-1]:
+            return mean(answers)
         weights = [self._weights.get(name, self._typical_weight) for name in nodes]
         return weighted_mean(np.array(weights, np.float32), answers)
 

@@ -1,0 +1,167 @@
+"""From every model's answers on a data set to a calibration, and what can be said for it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgenode.errors import UsageError
+from edgenode.fusion import guards, thresholds, weighting
+from edgenode.fusion.calibration import Calibration, FittedNode
+from edgenode.fusion.cascade import DEFAULT_PARALLEL, ParallelCascade
+from edgenode.fusion.judge import Judge
+from edgenode.fusion.outputs import Outputs
+from edgenode.fusion.planning import Fit, Planner
+from edgenode.fusion.replay import replay
+
+DEFAULT_TOLERANCE = 0.3
+DEFAULT_RECALL_TOLERANCE = 10.0
+# A weighting that is kept only for comparison is left out above this size, to keep the calibration small.
+_SPARE_WEIGHTS_MAX_VALUES = 100_000
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Tolerances are in points below the plain mean of all nodes."""
+
+    tolerance: float = DEFAULT_TOLERANCE
+    recall_tolerance: float = DEFAULT_RECALL_TOLERANCE
+    # None: choose one.
+    weighting: str | None = None
+    adapt: bool = False
+
+    def __post_init__(self) -> None:
+        for name, points in (("tolerance", self.tolerance), ("recall tolerance", self.recall_tolerance)):
+            if not 0 <= points <= 100:
+                raise UsageError(f"The {name} is a number of points from 0 to 100, not {points:g}.")
+        known = (weighting.PLAIN, *weighting.WEIGHTINGS)
+        if self.weighting not in (None, *known):
+            raise UsageError(f"There is no weighting {self.weighting!r}: choose from {', '.join(known)}.")
+        if self.adapt and self.weighting not in (None, "accuracy"):
+            raise UsageError(
+                "Only accuracy weights adapt to live traffic: use --weights accuracy with --adapt."
+            )
+
+
+@dataclass(frozen=True)
+class OriginFit:
+    """One origin's cascade on the images that it was fitted to. Losses are in points."""
+
+    origin: str
+    stage_sizes: tuple[int, ...]
+    models: float
+    stages: float
+    compute: float
+    latency_ms: float
+    expected_loss: float
+    loss_bound: float
+
+
+@dataclass(frozen=True)
+class ClassFit:
+    label: str
+    examples: int
+    # In points, from the origin that loses most.
+    recall_loss_bound: float
+    guarded: bool
+
+
+@dataclass(frozen=True)
+class Fitted:
+    calibration: Calibration
+    held_out_accuracy: dict[str, float]
+    origins: tuple[OriginFit, ...]
+    classes: tuple[ClassFit, ...]
+    # Whether labels, and enough of them, back the tolerance.
+    promised: bool
+    notes: tuple[str, ...]
+
+
+def fit(outputs: Outputs, goal: Goal, on_progress: Callable[[int, int], None] | None = None) -> Fitted:
+    asked = "accuracy" if goal.adapt else goal.weighting
+    choice = weighting.Choice(asked, {}) if asked else weighting.choose(outputs)
+    weightings = {name: method(outputs) for name, method in weighting.WEIGHTINGS.items()}
+
+    judge = Judge(outputs)
+    planner = Planner(judge, goal.tolerance, goal.recall_tolerance)
+    searched, fits = {}, {}
+    for origin, name in enumerate(outputs.names):
+        searched[name] = thresholds.search(judge, origin, goal.tolerance)
+        paper = replay(ParallelCascade(DEFAULT_PARALLEL, searched[name][DEFAULT_PARALLEL]), outputs, origin)
+        fits[name] = planner.fit(origin, float(paper.stage_counts.mean()))
+        if on_progress:
+            on_progress(origin + 1, len(outputs.nodes))
+
+    agreements = (outputs.votes == outputs.ensemble_labels).mean(axis=1)
+    calibration = Calibration(
+        classes=outputs.classes,
+        nodes=tuple(
+            FittedNode(node.name, node.model, float(accuracy), float(agreement))
+            for node, accuracy, agreement in zip(outputs.nodes, outputs.accuracies, agreements, strict=True)
+        ),
+        images=outputs.image_count,
+        labelled=outputs.labels is not None,
+        tolerance=float(goal.tolerance),
+        weighting=choice.name,
+        weights=weightings.get(choice.name),
+        adapt=goal.adapt,
+        plans={name: each.plan for name, each in fits.items()},
+        weightings={
+            name: each for name, each in weightings.items() if each.values.size <= _SPARE_WEIGHTS_MAX_VALUES
+        },
+        thresholds=searched,
+        fingerprint=outputs.fingerprint,
+    )
+    origins = tuple(_origin_fit(name, each) for name, each in fits.items())
+    bound = max(origin.loss_bound for origin in origins)
+    promised = calibration.labelled and bound <= goal.tolerance + 1e-6
+    classes = _class_fits(judge, list(fits.values()))
+    return Fitted(calibration, choice.held_out, origins, classes, promised, _notes(judge, goal, bound))
+
+
+def _origin_fit(name: str, fitted: Fit) -> OriginFit:
+    return OriginFit(
+        origin=name,
+        stage_sizes=tuple(stage.size for stage in fitted.plan.stages),
+        models=float(fitted.outcome.node_counts.mean()),
+        stages=float(fitted.outcome.stage_counts.mean()),
+        compute=float(fitted.outcome.compute.mean()),
+        latency_ms=1000 * float(fitted.outcome.seconds.mean()),
+        expected_loss=100 * fitted.loss.expected,
+        loss_bound=100 * fitted.loss.bound,
+    )
+
+
+def _class_fits(judge: Judge, fits: list[Fit]) -> tuple[ClassFit, ...]:
+    losses = np.max([judge.recall_losses(each.outcome.labels) for each in fits], axis=0)
+    return tuple(
+        ClassFit(label, int(examples), 100 * float(loss), any(label in each.plan.guards for each in fits))
+        for label, examples, loss in zip(judge.outputs.classes, judge.examples, losses, strict=True)
+    )
+
+
+def _notes(judge: Judge, goal: Goal, bound: float) -> tuple[str, ...]:
+    outputs, notes = judge.outputs, []
+    if len(outputs.nodes) == 1:
+        return ("With one node there is nothing to weight and no peer to ask.",)
+    if bound > goal.tolerance + 1e-6:
+        # Near this many, the allowance for unseen images takes half of the tolerance.
+        wanted = 100 * math.ceil(6 / goal.tolerance) if goal.tolerance else 0
+        remedy = f"use about {wanted:,} or more" if wanted > outputs.image_count else "use more"
+        notes.append(
+            f"{outputs.image_count:,} images are too few to promise {goal.tolerance:g} points: the loss on "
+            f"new images may reach {bound:.2f}. For a promise, {remedy}."
+        )
+    if outputs.labels is None:
+        notes.append(
+            "Without labels the tolerance is an estimate from the models' own probabilities, not a promise: "
+            "check it with `edgenode evaluate` once you have labelled images."
+        )
+    if scarce := [outputs.classes[label] for label in guards.scarce_classes(judge)]:
+        named = ", ".join(map(repr, scarce[:5])) + (f" and {len(scarce) - 5} more" if len(scarce) > 5 else "")
+        notes.append(
+            f"There are too few examples of {named} to measure recall, so any image that hints at "
+            f"{'it' if len(scarce) == 1 else 'one'} goes to every node. More examples will save work."
+        )
+    return tuple(notes)

@@ -1,0 +1,43 @@
+"""Following a cascade policy over stored outputs, with the `Run` that a live node uses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgenode.fusion.cascade import Policy, Run
+from edgenode.fusion.outputs import Labels, Outputs
+
+_BATCH_IMAGES = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Each field holds one value for each image."""
+
+    labels: Labels
+    node_counts: NDArray[np.intp]
+    stage_counts: NDArray[np.intp]
+    # As a share of the whole ensemble's.
+    compute: NDArray[np.float64]
+    seconds: NDArray[np.float64]
+
+
+def replay(policy: Policy, outputs: Outputs, origin: int) -> Outcome:
+    rows = {name: row for row, name in enumerate(outputs.names)}
+    local = outputs.nodes[origin]
+    costs = {node.name: node.macs for node in outputs.nodes if node is not local}
+    batches = []
+    for turn, start in enumerate(range(0, outputs.image_count, _BATCH_IMAGES)):
+        answers = outputs.answers[:, start : start + _BATCH_IMAGES]
+        run = Run(policy, local.name, answers[origin])
+        waiting = policy.order(costs, turn)
+        stage_seconds = [local.seconds_per_image]
+        while waiting and (count := run.wanted()):
+            asked, waiting = waiting[:count], waiting[count:]
+            stage_seconds.append(outputs.stage_seconds(origin, [rows[name] for name in asked]))
+            run.absorb({name: answers[rows[name], run.active] for name in asked})
+        compute = np.cumsum(outputs.compute_shares[[rows[name] for name in run.nodes]])[run.node_counts - 1]
+        seconds = np.cumsum(stage_seconds)[run.stage_counts - 1]
+        batches.append((run.fused.argmax(axis=1), run.node_counts, run.stage_counts, compute, seconds))
+    return Outcome(*map(np.concatenate, zip(*batches, strict=True)))

@@ -1,0 +1,137 @@
+"""Fitting the weights of Kumazawa et al. 2024, and choosing among them on held-out images."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgenode.fusion import likelihood
+from edgenode.fusion.outputs import Labels, Outputs
+from edgenode.fusion.weights import WEIGHT_MIN, Weights, accuracy_weights, logits
+
+PLAIN = "none"
+# The middle of the range in which the paper found the best temperature on every data set. Without labels
+# it cannot be searched for: the plain mean agrees with itself, so the highest would always win.
+UNLABELLED_TEMPERATURE = 0.02
+_TEMPERATURES = (1.0, 0.2, 0.1, 0.05, 0.03, 0.02, 0.01, 0.005)
+# A weighting must gain this many standard errors on held-out images to replace the plain mean.
+_CONVINCING = 2.0
+# A node that the Super Learner has no use for must still count when it is among the few that answer.
+_LOGIT_WEIGHT_MIN = 1e-3
+
+
+def predict(weights: Weights | None, outputs: Outputs) -> Labels:
+    if weights is None:
+        return outputs.ensemble_labels
+    everyone = np.arange(len(outputs.nodes))
+    parts = likelihood.chunks(outputs.image_count)
+    return np.concatenate([weights.fuse(everyone, outputs.answers[:, part]).argmax(axis=1) for part in parts])
+
+
+def by_accuracy(outputs: Outputs) -> Weights:
+    """Equation 5. Each half of the images judges the temperatures with the other half's accuracies."""
+    temperature = UNLABELLED_TEMPERATURE
+    if outputs.labels is not None and outputs.image_count > 1:
+        right = np.zeros(len(_TEMPERATURES))
+        for fit, held in outputs.folds(2):
+            accuracies = (outputs.votes[:, fit] == outputs.labels[fit]).mean(axis=1)
+            judged = outputs.select(held)
+            for at, candidate in enumerate(_TEMPERATURES):
+                weights = Weights(accuracy_weights(accuracies, candidate))
+                right[at] += np.sum(predict(weights, judged) == judged.labels)
+        # The curve is smooth and its samples are noisy, so each one borrows from its neighbours.
+        smoothed = np.convolve(np.pad(right, 1, "edge"), [1, 2, 1], "valid")
+        temperature = _TEMPERATURES[int(smoothed.argmax())]
+    return Weights(accuracy_weights(outputs.accuracies, temperature), temperature=temperature)
+
+
+def _f1_scores(outputs: Outputs) -> NDArray[np.float64]:
+    """Equation 3, for each node and class. A class with no example gets the node's mean."""
+    targets, class_count = outputs.targets, len(outputs.classes)
+    examples = np.bincount(targets, minlength=class_count)
+    hits = np.array([np.bincount(own[own == targets], minlength=class_count) for own in outputs.votes])
+    claims = np.array([np.bincount(own, minlength=class_count) for own in outputs.votes])
+    scores = 2 * hits / np.maximum(examples + claims, 1)
+    return np.where(examples > 0, scores, scores[:, examples > 0].mean(axis=1, keepdims=True))
+
+
+def by_class_f1(outputs: Outputs) -> Weights:
+    """Equation 4."""
+    return Weights(np.maximum(_f1_scores(outputs), WEIGHT_MIN).astype(np.float32))
+
+
+def by_macro_f1(outputs: Outputs) -> Weights:
+    return Weights(np.maximum(_f1_scores(outputs).mean(axis=1), WEIGHT_MIN).astype(np.float32))
+
+
+def by_super_learner(outputs: Outputs) -> Weights:
+    """Equations 1 and 2, with positive weights so that any subset of them makes sense."""
+    even = np.full(len(outputs.nodes), 1 / len(outputs.nodes))
+    values, _ = likelihood.maximize(
+        lambda images: logits(outputs.answers[:, images]), outputs.targets, even, _LOGIT_WEIGHT_MIN
+    )
+    # Labels that the ensemble made look certain to it, so their scale would make every answer overconfident.
+    scale = 1.0 if outputs.labels is None else float(values.sum())
+    return Weights((values / values.sum()).astype(np.float32), logit_scale=scale)
+
+
+WEIGHTINGS: dict[str, Callable[[Outputs], Weights]] = {
+    "accuracy": by_accuracy,
+    "f1": by_class_f1,
+    "macro-f1": by_macro_f1,
+    "super-learner": by_super_learner,
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    # The accuracy of each weighting on images that it was not fitted to. Empty without labels.
+    held_out: dict[str, float]
+
+
+def choose(outputs: Outputs) -> Choice:
+    """The plain mean, unless a weighting clearly beats it or, without labels, the models clearly differ."""
+    if outputs.labels is None:
+        unequal = np.ptp(estimated_accuracies(outputs)) > UNLABELLED_TEMPERATURE
+        return Choice("accuracy" if unequal else PLAIN, {})
+    if outputs.image_count < 2:
+        return Choice(PLAIN, {})
+    plain = outputs.ensemble_labels == outputs.labels
+    right = {name: np.zeros_like(plain) for name in WEIGHTINGS}
+    for fit, held in outputs.folds(2):
+        fitted, judged = outputs.select(fit), outputs.select(held)
+        for name, method in WEIGHTINGS.items():
+            right[name][held] = predict(method(fitted), judged) == judged.labels
+    best = PLAIN
+    held_out = {PLAIN: float(plain.mean())} | {name: float(hits.mean()) for name, hits in right.items()}
+    for name, hits in right.items():
+        won, lost = np.sum(hits & ~plain), np.sum(plain & ~hits)
+        if won - lost > _CONVINCING * np.sqrt(won + lost) and held_out[name] > held_out[best]:
+            best = name
+    return Choice(best, held_out)
+
+
+def _shrunk(right: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Each node's accuracy, drawn to the middle by as much of the spread as chance explains (James-Stein)."""
+    accuracies = right.mean(axis=1)
+    noise = float((right - right.mean(axis=0)).var(axis=1).mean()) / right.shape[1]
+    middle, spread = accuracies.mean(), accuracies.var()
+    shrunk: NDArray[np.float64] = middle + (accuracies - middle) * (
+        1 - noise / spread if spread > noise else 0
+    )
+    return shrunk
+
+
+def estimated_accuracies(outputs: Outputs) -> NDArray[np.float64]:
+    """Without labels, each node is judged by the weighted mean of the others, so none confirms itself."""
+    accuracies = _shrunk(outputs.votes == outputs.targets)
+    if outputs.labels is not None or len(outputs.nodes) == 1:
+        return accuracies
+    weights = accuracy_weights(accuracies, UNLABELLED_TEMPERATURE)
+    total = np.einsum("n,nic->ic", weights, outputs.answers)
+    others = [
+        (total - weight * own).argmax(axis=1) for weight, own in zip(weights, outputs.answers, strict=True)
+    ]
+    return _shrunk(outputs.votes == np.array(others))

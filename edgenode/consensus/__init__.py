@@ -1,0 +1,20 @@
+"""QoI-BFT, with no socket, disk, clock or randomness: events go in and effects come out.
+
+A client needs only what is exported here. A node runs `replica.Replica`.
+"""
+
+from edgenode.consensus.certificates import Decision, UnknownEpochError, Verifier, follow_epoch
+from edgenode.consensus.committee import crashes_tolerated, liars_tolerated, quorum_size
+from edgenode.consensus.rules import DEFAULT_RULE, RULES
+
+__all__ = [
+    "DEFAULT_RULE",
+    "RULES",
+    "Decision",
+    "UnknownEpochError",
+    "Verifier",
+    "crashes_tolerated",
+    "follow_epoch",
+    "liars_tolerated",
+    "quorum_size",
+]

@@ -1,0 +1,287 @@
+"""Agreement on one height: IBFT (Moniz 2020, arXiv 2002.03613).
+
+1. A voter prepares at most one block in a view: the leader's, if it is valid and justified.
+2. View 0 needs no justification. A later view needs a quorum of view changes to it, and if any of
+   them names a prepared block, the proposal must be the one prepared in the highest view.
+3. A quorum of prepares for the accepted block makes it the prepared one, and the voter commits it.
+4. A quorum of commits in one view decides the block, whatever view the voter is in.
+5. A voter's view only rises: by its timer, by a justified proposal, or behind f+1 others.
+6. Each of these is stored before the statement that follows from it is sent.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from edgenode.consensus.chain import Candidate, Chain
+from edgenode.consensus.committee import COMMIT, PREPARE, VIEW_CHANGE, Rejected, Statement
+from edgenode.consensus.effects import Outbox, Round
+from edgenode.consensus.notary import Notary, Position
+from edgenode.wire import consensus_pb2 as wire
+
+
+@dataclass(frozen=True)
+class Prepared:
+    candidate: Candidate
+    prepares: wire.Quorum
+
+
+def highest_prepared(view_changes: Iterable[Statement]) -> Statement | None:
+    naming = (each for each in view_changes if each.digest)
+    return max(naming, key=lambda each: each.prepared_view, default=None)
+
+
+def last_position(saved: Round | None) -> Position:
+    """The latest statement that a stored round accounts for."""
+    if saved is None:
+        return 0, 0, 0
+    committed = saved.prepared and wire.Quorum.FromString(saved.prepared).view == saved.view
+    return saved.height, saved.view, COMMIT if committed else PREPARE if saved.accepted else VIEW_CHANGE
+
+
+class Agreement:
+    def __init__(self, chain: Chain, notary: Notary, outbox: Outbox) -> None:
+        self.height = chain.height
+        self.view = 0
+        self.accepted: Candidate | None = None
+        self.prepared: Prepared | None = None
+        # A quorum of commits and the digest that they name.
+        self.committed: tuple[wire.Quorum, bytes] | None = None
+        self._chain, self._notary, self._outbox = chain, notary, outbox
+        self._committee = chain.committee
+        self._proposal = b""
+        # A block from a view that this voter has left, which the others may yet decide.
+        self._passed: Candidate | None = None
+        # Only each voter's latest, so a liar's endless views take no room.
+        self._prepares: dict[int, Statement] = {}
+        self._commits: dict[int, Statement] = {}
+        self._view_changes: dict[int, Statement] = {}
+        self._claims: dict[int, Prepared] = {}
+
+    def restore(self, saved: Round) -> None:
+        self.view, self._proposal = saved.view, saved.accepted
+        if saved.accepted:
+            proposal = wire.Proposal.FromString(saved.accepted)
+            self.accepted = self._chain.check(proposal.block)
+            _keep_latest(self._prepares, Statement.read(proposal.prepare))
+        if saved.prepared:
+            block = wire.Block.FromString(saved.prepared_block)
+            candidate = self._chain.check(block) if saved.prepared_block else self.accepted
+            if candidate is None:
+                raise Rejected("malformed round")
+            self.prepared = Prepared(candidate, wire.Quorum.FromString(saved.prepared))
+        self.resend(self._notary.others)
+
+    @property
+    def leader(self) -> int:
+        return self._chain.leader(self.view)
+
+    @property
+    def has_gathered(self) -> bool:
+        """Whether a quorum has reached this view. Until then it cannot time out, so no voter runs ahead."""
+        if self.view == 0 or self.accepted:
+            return True
+        return sum(each.view >= self.view for each in self._view_changes.values()) >= self._committee.quorum
+
+    @property
+    def may_propose(self) -> bool:
+        if self.accepted or self.leader != self._notary.voter:
+            return False
+        return self.view == 0 or len(self._justification()) >= self._committee.quorum
+
+    def inherited(self) -> Prepared | None:
+        """The block that this view's leader must propose again, if there is one."""
+        highest = highest_prepared(self._justification())
+        return self._claims[highest.voter] if highest else None
+
+    def candidate(self, digest: bytes) -> Candidate | None:
+        held = (self.accepted, self.prepared.candidate if self.prepared else None, self._passed)
+        return next((each for each in held if each and each.digest == digest), None)
+
+    def propose(self, candidate: Candidate, prepares: wire.Quorum | None = None) -> None:
+        proposal = wire.Proposal(
+            prepare=self._notary.sign(PREPARE, self.height, self.view, candidate.digest).write(),
+            block=candidate.block,
+            view_changes=[each.write() for each in self._justification()],
+            prepared=prepares,
+        )
+        self._accept(candidate, proposal)
+
+    def on_proposal(self, prepare: Statement, proposal: wire.Proposal) -> None:
+        if prepare.phase != PREPARE or prepare.voter != self._chain.leader(prepare.view):
+            raise Rejected("not the leader")
+        if prepare.prepared_view:
+            raise Rejected("malformed statement")
+        self._notary.check(prepare)
+        if prepare.view == self.view and self.accepted:
+            return
+        if prepare.view < self.view:
+            self._passed = self._validate(proposal.block, prepare.digest)
+            return
+        is_repeat = self._check_justification(prepare, proposal)
+        candidate = self._validate(proposal.block, prepare.digest)
+        if not is_repeat and candidate.header.proposer != prepare.voter:
+            raise Rejected("wrong header")
+        self.view = prepare.view
+        self._accept(candidate, proposal)
+
+    def on_statement(self, statement: Statement) -> None:
+        if statement.phase not in (PREPARE, COMMIT) or statement.prepared_view:
+            raise Rejected("malformed statement")
+        if statement.phase == COMMIT:
+            self._notary.check(statement)
+            self._count_commit(statement)
+        elif statement.view > self.view or (statement.view == self.view and not self._has_committed()):
+            self._notary.check(statement)
+            _keep_latest(self._prepares, statement)
+            self._commit_if_prepared()
+
+    def on_view_change(self, statement: Statement, message: wire.ViewChange) -> None:
+        if statement.phase != VIEW_CHANGE or statement.prepared_view >= statement.view:
+            raise Rejected("malformed statement")
+        self._notary.check(statement)
+        known = self._view_changes.get(statement.voter)
+        if statement.view < self.view or (known and known.view >= statement.view):
+            return
+        if statement.digest and self._chain.leader(statement.view) == self._notary.voter:
+            if message.prepared.view != statement.prepared_view:
+                raise Rejected("unjustified")
+            self._notary.check_quorum(message.prepared, PREPARE, self.height, statement.digest)
+            candidate = self._validate(message.block, statement.digest)
+            self._claims[statement.voter] = Prepared(candidate, message.prepared)
+        self._view_changes[statement.voter] = statement
+        views = sorted((each.view for each in self._view_changes.values()), reverse=True)
+        if len(views) > self._committee.liars and views[self._committee.liars] > self.view:
+            self.change_view(views[self._committee.liars])
+
+    def change_view(self, view: int) -> None:
+        self._passed = self.accepted or self._passed
+        self.view, self.accepted, self._proposal = view, None, b""
+        self._store()
+        self.resend(self._notary.others)
+
+    def resend(self, peers: Sequence[str]) -> None:
+        """Say again all that this voter has said in its current view."""
+        if self._notary.voter is None:
+            return
+        if self.accepted:
+            self._send_prepare(peers, self.accepted)
+            if self._has_committed():
+                self._send_commit(peers, self.accepted)
+        elif self.view:
+            self._send_view_change(peers)
+
+    def _justification(self) -> list[Statement]:
+        return [each for each in self._view_changes.values() if each.view == self.view]
+
+    def _check_justification(self, prepare: Statement, proposal: wire.Proposal) -> bool:
+        """Returns whether the block was prepared in an earlier view."""
+        if prepare.view == 0:
+            return False
+        if len(proposal.view_changes) > self._committee.size:
+            raise Rejected("oversized")
+        changes = [Statement.read(each) for each in proposal.view_changes]
+        if len({each.voter for each in changes}) < self._committee.quorum or any(
+            each.position != (self.height, prepare.view, VIEW_CHANGE) for each in changes
+        ):
+            raise Rejected("unjustified")
+        for each in changes:
+            self._notary.check(each)
+        highest = highest_prepared(changes)
+        if highest is None:
+            return False
+        if proposal.prepared.view != highest.prepared_view:
+            raise Rejected("unjustified")
+        self._notary.check_quorum(proposal.prepared, PREPARE, self.height, prepare.digest)
+        return True
+
+    def _validate(self, block: wire.Block, digest: bytes) -> Candidate:
+        candidate = self.candidate(digest)
+        if candidate and candidate.block == block:
+            return candidate
+        candidate = self._chain.check(block)
+        if candidate.digest != digest:
+            raise Rejected("wrong header")
+        for batch in candidate.batches:
+            self._notary.check_votes(batch)
+        return candidate
+
+    def _accept(self, candidate: Candidate, proposal: wire.Proposal) -> None:
+        prepare = Statement.read(proposal.prepare)
+        # Only the leader sends a proposal again, so the others need not store its justification.
+        if prepare.voter != self._notary.voter:
+            proposal = wire.Proposal(prepare=prepare.write(), block=candidate.block)
+        self.accepted, self._proposal = candidate, proposal.SerializeToString()
+        _keep_latest(self._prepares, prepare)
+        if self._notary.voter is not None:
+            self._store()
+            self._send_prepare(self._notary.others, candidate)
+            self._commit_if_prepared()
+
+    def _has_committed(self) -> bool:
+        return self.prepared is not None and self.prepared.prepares.view == self.view
+
+    def _commit_if_prepared(self) -> None:
+        if self.accepted is None or self._notary.voter is None or self._has_committed():
+            return
+        prepares = self._quorum(self._prepares, self.view, self.accepted.digest)
+        if prepares:
+            self.prepared = Prepared(self.accepted, prepares)
+            self._store()
+            self._send_commit(self._notary.others, self.accepted)
+
+    def _count_commit(self, commit: Statement) -> None:
+        _keep_latest(self._commits, commit)
+        commits = self._quorum(self._commits, commit.view, commit.digest)
+        if commits:
+            self.committed = commits, commit.digest
+
+    def _quorum(self, statements: dict[int, Statement], view: int, digest: bytes) -> wire.Quorum | None:
+        matching = [each for each in statements.values() if each.view == view and each.digest == digest]
+        if len(matching) < self._committee.quorum:
+            return None
+        voters, signatures = [each.voter for each in matching], [each.signature for each in matching]
+        return wire.Quorum(view=view, voters=voters, signatures=signatures)
+
+    def _store(self) -> None:
+        if self._notary.voter is None:
+            return
+        prepares = block = b""
+        if self.prepared:
+            prepares = self.prepared.prepares.SerializeToString()
+            if self.prepared.candidate is not self.accepted:
+                block = self.prepared.candidate.block.SerializeToString()
+        self._outbox.write(Round(self.height, self.view, self._proposal, prepares, block))
+
+    def _send_prepare(self, peers: Sequence[str], candidate: Candidate) -> None:
+        if self.leader == self._notary.voter:
+            message = wire.ConsensusMessage(proposal=wire.Proposal.FromString(self._proposal))
+        else:
+            prepare = self._notary.sign(PREPARE, self.height, self.view, candidate.digest)
+            _keep_latest(self._prepares, prepare)
+            message = wire.ConsensusMessage(statement=prepare.write())
+        self._outbox.send_after_store(peers, message)
+
+    def _send_commit(self, peers: Sequence[str], candidate: Candidate) -> None:
+        commit = self._notary.sign(COMMIT, self.height, self.view, candidate.digest)
+        self._outbox.send_after_store(peers, wire.ConsensusMessage(statement=commit.write()))
+        self._count_commit(commit)
+
+    def _send_view_change(self, peers: Sequence[str]) -> None:
+        prepared = self.prepared
+        digest, prepared_view = (prepared.candidate.digest, prepared.prepares.view) if prepared else (b"", 0)
+        statement = self._notary.sign(VIEW_CHANGE, self.height, self.view, digest, prepared_view)
+        self._view_changes[statement.voter] = statement
+        leader = self._committee.names[self.leader]
+        message = wire.ConsensusMessage(view_change=wire.ViewChange(statement=statement.write()))
+        self._outbox.send_after_store([peer for peer in peers if peer != leader], message)
+        if prepared:
+            self._claims[statement.voter] = prepared
+            message.view_change.prepared.CopyFrom(prepared.prepares)
+            message.view_change.block.CopyFrom(prepared.candidate.block)
+        self._outbox.send_after_store([leader] if leader in peers else [], message)
+
+
+def _keep_latest(statements: dict[int, Statement], statement: Statement) -> None:
+    known = statements.get(statement.voter)
+    if known is None or known.view < statement.view:
+        statements[statement.voter] = statement

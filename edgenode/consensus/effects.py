@@ -1,0 +1,104 @@
+"""What a replica asks of the program around it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from edgenode.consensus import merkle
+from edgenode.consensus.committee import Statement
+from edgenode.wire import consensus_pb2 as wire
+
+Send = tuple[Sequence[str], bytes]
+
+
+@dataclass(frozen=True)
+class Round:
+    """What a voter has bound itself to at the height that it last signed in."""
+
+    height: int
+    view: int
+    # The Proposal accepted in this view, if any.
+    accepted: bytes
+    # The Quorum of prepares with the highest view, if any, and its Block unless that is the accepted one.
+    prepared: bytes
+    prepared_block: bytes
+
+
+@dataclass(frozen=True)
+class Decided:
+    height: int
+    # A StoredBlock, a CertifiedHeader and a Checkpoint.
+    stored: bytes
+    certified: bytes
+    checkpoint: bytes
+    keys: list[bytes]
+    decisions: list[bytes]
+    tree: merkle.Tree
+    # Keys from below this height have left the window.
+    oldest_key_height: int
+    # The EpochProof, if the block ends its epoch.
+    proof: bytes
+
+
+@dataclass(frozen=True)
+class Installed:
+    """A snapshot that replaces the state and the history."""
+
+    height: int
+    snapshot: wire.StateSnapshot
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Two statements that no honest voter would both sign, and the epoch whose keys check them."""
+
+    node: str
+    epoch: int
+    first: Statement
+    second: Statement
+
+
+@dataclass(frozen=True)
+class Retired:
+    """This key must never sign again."""
+
+    reason: str
+
+
+Write = Round | Decided | Installed | Evidence | Retired
+
+
+@dataclass
+class Effects:
+    # In order and atomically. A decided block may wait for a later write; nothing else may.
+    writes: list[Write] = field(default_factory=list)
+    # These carry this voter's promises. They, and the certificates of decided blocks, may leave
+    # only once every Round so far is on disk.
+    after_store: list[Send] = field(default_factory=list)
+    sends: list[Send] = field(default_factory=list)
+    # To be answered with `archive.answer`, after every write so far.
+    queries: list[tuple[str, wire.BlockQuery | wire.DecisionQuery]] = field(default_factory=list)
+    recalled: list[wire.RecalledDecision] = field(default_factory=list)
+    # Keys of this node's own requests whose outcome it can no longer learn.
+    abandoned: list[bytes] = field(default_factory=list)
+
+
+class Outbox:
+    """Where the parts of a replica gather effects between two steps."""
+
+    def __init__(self) -> None:
+        self.effects = Effects()
+
+    def send(self, peers: Sequence[str], message: wire.ConsensusMessage) -> None:
+        if peers:
+            self.effects.sends.append((peers, message.SerializeToString()))
+
+    def send_after_store(self, peers: Sequence[str], message: wire.ConsensusMessage) -> None:
+        if peers:
+            self.effects.after_store.append((peers, message.SerializeToString()))
+
+    def write(self, record: Write) -> None:
+        self.effects.writes.append(record)
+
+    def take(self) -> Effects:
+        effects, self.effects = self.effects, Effects()
+        return effects

@@ -1,0 +1,107 @@
+"""Requests that wait for a block, with the votes on them. Each is charged to the peer that brought it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import chain, zip_longest
+
+from edgenode.consensus._limits import BLOCK_MAX_BATCHES, BLOCK_MAX_BYTES, RESEND_MS
+from edgenode.consensus.votes import Batch
+
+_FRAMING_BYTES = 16
+
+
+@dataclass(eq=False, slots=True)
+class Pending:
+    subject: bytes
+    key: bytes
+    owner: str
+    expires_at: int
+    resend_at: int
+    resends: int = 0
+    # Kept until it is scored; for this node's own requests, until it is decided.
+    image: bytes | None = None
+    is_own: bool = False
+    # This node's model's digest and prediction.
+    score: tuple[bytes, bytes] | None = None
+    votes: dict[int, Batch] = field(default_factory=dict)
+    ready_at: int = 0
+
+
+class Pool:
+    def __init__(self) -> None:
+        self.entries: dict[bytes, Pending] = {}
+        # Both oldest first: those with a quorum of votes, and those that wait for the model.
+        self.ready: dict[bytes, Pending] = {}
+        self.unscored: dict[bytes, Pending] = {}
+        self.requests: Counter[str] = Counter()
+        self.image_bytes: Counter[str] = Counter()
+        self._by_key: dict[bytes, list[Pending]] = {}
+
+    def add(self, subject: bytes, key: bytes, owner: str, now: int, expires_at: int) -> Pending:
+        entry = self.entries[subject] = Pending(subject, key, owner, expires_at, now + RESEND_MS)
+        self._by_key.setdefault(key, []).append(entry)
+        self.requests[owner] += 1
+        return entry
+
+    def give_image(self, entry: Pending, owner: str, image: bytes) -> None:
+        """The sender of the image takes over the charge."""
+        self.drop_image(entry)
+        self.requests[entry.owner] -= 1
+        self.requests[owner] += 1
+        self.image_bytes[owner] += len(image)
+        entry.owner, entry.image = owner, image
+        if entry.score is None:
+            self.unscored[entry.subject] = entry
+
+    def drop_image(self, entry: Pending) -> None:
+        if entry.image is not None:
+            self.image_bytes[entry.owner] -= len(entry.image)
+            entry.image = None
+
+    def remove(self, entry: Pending) -> None:
+        rivals = self._by_key[entry.key]
+        rivals.remove(entry)
+        if not rivals:
+            del self._by_key[entry.key]
+        self._release(entry)
+
+    def remove_keys(self, keys: Iterable[bytes]) -> None:
+        for key in keys:
+            for entry in self._by_key.pop(key, ()):
+                self._release(entry)
+
+    def _release(self, entry: Pending) -> None:
+        self.drop_image(entry)
+        self.requests[entry.owner] -= 1
+        del self.entries[entry.subject]
+        self.ready.pop(entry.subject, None)
+        self.unscored.pop(entry.subject, None)
+
+
+def fill_block(
+    entries: Iterable[Pending], requests_max: int, used_bytes: int = 0
+) -> tuple[list[Pending], list[Batch]]:
+    """As many as fit in one block, taking the origins in turn and each one's oldest first."""
+    queues: dict[str, list[Pending]] = {}
+    for each in entries:
+        queues.setdefault(each.owner, []).append(each)
+    chosen: dict[bytes, Pending] = {}
+    batches: dict[bytes, Batch] = {}
+    for entry in chain.from_iterable(zip_longest(*queues.values())):
+        if entry is None or entry.key in chosen:
+            continue
+        new = [batch for batch in entry.votes.values() if batch.signature not in batches]
+        used_bytes += len(entry.subject) + _FRAMING_BYTES
+        for batch in new:
+            used_bytes += len(batch.content) + len(batch.signature) + _FRAMING_BYTES
+        if (
+            len(chosen) == requests_max
+            or used_bytes > BLOCK_MAX_BYTES
+            or len(batches) + len(new) > BLOCK_MAX_BATCHES
+        ):
+            break
+        chosen[entry.key] = entry
+        for batch in new:
+            batches[batch.signature] = batch
+    return list(chosen.values()), list(batches.values())

@@ -1,0 +1,353 @@
+"""One node's part in consensus. Give it events, then call `step` and carry out the effects.
+
+`now` is a monotonic time in milliseconds.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from google.protobuf.message import DecodeError
+
+from edgenode.consensus._limits import (
+    BLOCK_MAX_BATCHES,
+    BLOCK_MAX_BYTES,
+    IDLE_HEARTBEAT_MS,
+    PENDING_LIFETIME_MS,
+    RESEND_MAX_MS,
+    RESEND_MS,
+    SWEEP_MS,
+    VOTE_WINDOW_MS,
+)
+from edgenode.consensus.agreement import Agreement, last_position
+from edgenode.consensus.ballots import Ballots
+from edgenode.consensus.blocks import Header, digest_of
+from edgenode.consensus.catchup import EarlyMessages, Fetcher
+from edgenode.consensus.chain import Candidate, Chain, Parameters
+from edgenode.consensus.changes import Changes
+from edgenode.consensus.committee import COMMIT, Committee, Rejected, Statement
+from edgenode.consensus.effects import Effects, Installed, Outbox, Round
+from edgenode.consensus.notary import Identity, Notary
+from edgenode.consensus.pacemaker import Pacemaker
+from edgenode.consensus.pool import fill_block
+from edgenode.consensus.votes import KEY_BYTES, Batch
+from edgenode.membership import Membership
+from edgenode.wire import consensus_pb2 as wire
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What a ledger gives back at a restart."""
+
+    snapshot: wire.StateSnapshot | None = None
+    round: Round | None = None
+    # Why this node must not sign, if it must not.
+    refusal: str | None = None
+
+
+class Replica:
+    def __init__(
+        self, founding: Membership, identity: Identity, saved: Saved, parameters: Parameters
+    ) -> None:
+        """Raises Rejected or DecodeError if what was saved does not hold together."""
+        self._outbox = Outbox()
+        self.chain = (
+            Chain.restore(founding, parameters, saved.snapshot)
+            if saved.snapshot
+            else Chain(founding, parameters)
+        )
+        self.notary = Notary(identity, last_position(saved.round), saved.refusal, self._outbox)
+        self.notary.seat(self.chain.committee)
+        self.ballots = Ballots(self.chain, self.notary, self._outbox)
+        self.agreement = Agreement(self.chain, self.notary, self._outbox)
+        self.rejections: Counter[str] = Counter()
+        self.reachable: dict[str, None] = {}
+        # When `step` must next be called, if no event comes first.
+        self.wake_at = 0
+        self._not_voting: set[str] = set()
+        self._changes = Changes(self._outbox)
+        self._pacemaker = Pacemaker()
+        self._fetcher = Fetcher()
+        self._early = EarlyMessages()
+        self._released: list[tuple[str, bytes]] = []
+        self._sweep_at: int | None = None
+        self._beat_at, self._beat_gap_ms, self._beat_place = 0, RESEND_MS, (0, 0, False)
+        if saved.round and saved.round.height > self.chain.height:
+            raise Rejected("malformed round")
+        if saved.round and saved.round.height == self.chain.height:
+            self.agreement.restore(saved.round)
+
+    @property
+    def expected_voters(self) -> list[int]:
+        """Those that are reachable and sign, as far as this node knows."""
+        index = self.chain.committee.index
+        voters = [index[peer] for peer in self.reachable if peer in index and peer not in self._not_voting]
+        return voters if self.notary.voter is None else [*voters, self.notary.voter]
+
+    def submit_change(self, now: int, signed: bytes, expires_at: int) -> None:
+        self._changes.add(self.chain, signed, expires_at, is_own=True)
+        self._beat_at, self._beat_gap_ms = now, RESEND_MS
+
+    def set_reachable(self, peer: str, reachable: bool) -> None:
+        if not reachable:
+            self.reachable.pop(peer, None)
+        elif peer != self.notary.identity.name:
+            self.reachable[peer] = None
+            self._send_heartbeat(peer)
+            if peer in self.chain.committee.index:
+                self.agreement.resend([peer])
+                self.ballots.greet(peer)
+
+    def receive(self, now: int, peer: str, message: bytes) -> None:
+        """`peer` is the authenticated sender. A bad message is counted, and changes nothing else."""
+        try:
+            self._dispatch(now, peer, message)
+        except DecodeError:
+            self.rejections["malformed"] += 1
+        except Rejected as reason:
+            self.rejections[str(reason)] += 1
+        self._decide_if_committed(now)
+
+    def step(self, now: int) -> Effects:
+        while True:
+            while self._released:
+                self.receive(now, *self._released.pop(0))
+            self.ballots.follow(self._leaders())
+            if self._sweep_at is not None and now >= self._sweep_at:
+                self._sweep_at = None
+                self.ballots.sweep(now, self.reachable)
+            self._propose(now)
+            if self._decide_if_committed(now):
+                continue
+            deadline = self._view_deadline(now)
+            if deadline is None or now < deadline:
+                break
+            self.agreement.change_view(self.agreement.view + 1)
+        self._beat(now)
+        if peer := self._fetcher.whom_to_ask(now):
+            query = wire.BlockQuery(epoch=self.chain.committee.membership.epoch, height=self.chain.height)
+            self._outbox.send([peer], wire.ConsensusMessage(fetch=query))
+        if self._sweep_at is None and self.ballots.pool.entries:
+            self._sweep_at = now + SWEEP_MS
+        timers = [deadline, self._beat_at, self._sweep_at, self._fetcher.fetch_at]
+        if (ready_at := self._oldest_ready_at()) is not None and self.agreement.may_propose:
+            timers.append(ready_at + VOTE_WINDOW_MS)
+        self.wake_at = min(timer for timer in timers if timer is not None)
+        return self._outbox.take()
+
+    def _dispatch(self, now: int, peer: str, content: bytes) -> None:
+        message = wire.ConsensusMessage.FromString(content)
+        kind = message.WhichOneof("kind")
+        if peer == self.notary.identity.name:
+            raise Rejected("own name")
+        if kind != "requests" and kind != "votes" and len(content) > 2 * BLOCK_MAX_BYTES:
+            raise Rejected("oversized")
+        match kind:
+            case "statement":
+                if statement := self._current(now, peer, message.statement, content):
+                    self.agreement.on_statement(statement)
+            case "proposal":
+                if statement := self._current(now, peer, message.proposal.prepare, content):
+                    self.agreement.on_proposal(statement, message.proposal)
+            case "view_change":
+                if statement := self._current(now, peer, message.view_change.statement, content):
+                    self.agreement.on_view_change(statement, message.view_change)
+            case "votes":
+                self._on_votes(now, peer, message.votes, content)
+            case "requests":
+                self._require_voter(peer)
+                self.ballots.on_requests(now, peer, message.requests)
+            case "change":
+                self._require_voter(peer)
+                self._changes.add(self.chain, message.change, now + PENDING_LIFETIME_MS, is_own=False)
+            case "heartbeat":
+                self._on_heartbeat(now, peer, message.heartbeat)
+            case "fetch":
+                self._outbox.effects.queries.append((peer, message.fetch))
+            case "recall" if len(message.recall.key) == KEY_BYTES:
+                self._outbox.effects.queries.append((peer, message.recall))
+            case "recalled":
+                self._outbox.effects.recalled.append(message.recalled)
+            case "blocks":
+                self._on_blocks(now, peer, message.blocks)
+            case "chunk":
+                if whole := self._fetcher.on_chunk(now, peer, message.chunk):
+                    self._install(now, wire.StateSnapshot.FromString(whole))
+            case _:
+                raise Rejected("malformed")
+
+    def _require_voter(self, peer: str) -> int:
+        if peer not in self.chain.committee.index:
+            raise Rejected("unknown voter")
+        return self.chain.committee.index[peer]
+
+    def _current(self, now: int, peer: str, sent: wire.Statement, content: bytes) -> Statement | None:
+        """The statement, if it is about the height being decided."""
+        height = sent.height
+        if height > self.chain.height:
+            self._early.keep(peer, height, content)
+            self._fetcher.note_ahead(now, peer, height)
+        elif height == self.chain.height:
+            if sent.voter != self._require_voter(peer):
+                raise Rejected("another's statement")
+            return Statement.read(sent)
+        elif height < self.chain.height - 1:
+            # The previous height is not counted: some statements always come after their quorum.
+            raise Rejected("old height")
+        return None
+
+    def _on_votes(self, now: int, peer: str, bundle: wire.VoteBundle, content: bytes) -> None:
+        if len(bundle.batches) > BLOCK_MAX_BATCHES:
+            raise Rejected("oversized")
+        batches = [Batch.read(each) for each in bundle.batches]
+        if batches and batches[0].epoch > self.chain.committee.membership.epoch:
+            self._early.keep(peer, batches[0].height, content)
+            self._fetcher.note_ahead(now, peer, batches[0].height)
+        else:
+            self._require_voter(peer)
+            self.ballots.on_votes(now, peer, batches)
+
+    def _on_heartbeat(self, now: int, peer: str, heartbeat: wire.Heartbeat) -> None:
+        if heartbeat.voting:
+            self._not_voting.discard(peer)
+        elif peer in self.chain.committee.index:
+            self._not_voting.add(peer)
+        if heartbeat.height > self.chain.height:
+            self._fetcher.note_ahead(now, peer, heartbeat.height)
+        elif heartbeat.height < self.chain.height:
+            self._send_heartbeat(peer)
+        if heartbeat.HasField("last_heard") and heartbeat.epoch == self.chain.committee.membership.epoch:
+            self.notary.check_own(Statement.read(heartbeat.last_heard))
+
+    def _on_blocks(self, now: int, peer: str, reply: wire.CertifiedBlocks) -> None:
+        before = self.chain.height
+        for each in reply.blocks:
+            if Header.decode(each.block.header).height == self.chain.height:
+                # A quorum's commits vouch for the signatures on the votes.
+                self.notary.check_quorum(
+                    each.commits, COMMIT, self.chain.height, digest_of(each.block.header)
+                )
+                self._decide(now, self.chain.check(each.block), each.commits)
+        if self.chain.height > before:
+            if reply.height > self.chain.height:
+                self._fetcher.note_ahead(now, peer, reply.height)
+            self._fetcher.answered(now, peer)
+
+    def _install(self, now: int, snapshot: wire.StateSnapshot) -> None:
+        old = self.chain
+        chain = Chain.restore(old.committee.membership, old.parameters, snapshot)
+        if chain.height <= old.height:
+            return
+        self.chain = self.ballots.chain = chain
+        self._outbox.write(Installed(chain.height - 1, snapshot))
+        # Past a gap in the window, voting again on a waiting request could decide it twice.
+        has_gap = chain.window.floor > old.height
+        for entry in list(self.ballots.pool.entries.values()):
+            if has_gap or entry.key in chain.window.heights:
+                self.ballots.pool.remove(entry)
+                if entry.is_own:
+                    self._outbox.effects.abandoned.append(entry.key)
+        self._begin_height(now, old.committee)
+        self._beat_at = now
+
+    def _propose(self, now: int) -> None:
+        agreement, change = self.agreement, self._changes.oldest
+        if not agreement.may_propose:
+            return
+        if inherited := agreement.inherited():
+            agreement.propose(inherited.candidate, inherited.prepares)
+        elif change or self.ballots.pool.ready:
+            proposable = self.ballots.proposable(now, self.expected_voters)
+            entries, batches = fill_block(proposable, self.chain.parameters.block_requests, len(change))
+            if entries or change:
+                subjects = [entry.subject for entry in entries]
+                agreement.propose(self.chain.build(agreement.leader, subjects, batches, change))
+
+    def _decide_if_committed(self, now: int) -> bool:
+        if self.agreement.committed is None:
+            return False
+        commits, digest = self.agreement.committed
+        candidate = self.agreement.candidate(digest)
+        if candidate:
+            self._decide(now, candidate, commits)
+        elif self._fetcher.fetch_at is None:
+            for voter in commits.voters:
+                self._fetcher.note_ahead(now, self.chain.committee.names[voter], self.chain.height + 1)
+        return candidate is not None
+
+    def _decide(self, now: int, candidate: Candidate, commits: wire.Quorum) -> None:
+        committee = self.chain.committee
+        self._outbox.write(self.chain.apply(candidate, commits))
+        self.ballots.pool.remove_keys(candidate.keys)
+        self._begin_height(now, committee)
+
+    def _begin_height(self, now: int, previous: Committee) -> None:
+        committee = self.chain.committee
+        if committee.membership.epoch != previous.membership.epoch:
+            self.notary.seat(committee)
+            self._changes.clear()
+            self._not_voting.clear()
+            self.ballots.begin_epoch(now, committee.membership.classes != previous.membership.classes)
+            self._beat_at = now
+        self.notary.forget_statements()
+        self.agreement = Agreement(self.chain, self.notary, self._outbox)
+        self._fetcher.advanced(now, self.chain.height)
+        self._released += self._early.release(self.chain.height)
+
+    def _leaders(self) -> tuple[str, ...]:
+        """Who needs this node's votes. View 0 counts too, since this node may have left it alone."""
+        names = self.chain.committee.names
+        leaders = dict.fromkeys((names[self.agreement.leader], names[self.chain.leader(0)]))
+        return tuple(leader for leader in leaders if leader != self.notary.identity.name)
+
+    def _oldest_ready_at(self) -> int | None:
+        return next((entry.ready_at for entry in self.ballots.pool.ready.values()), None)
+
+    def _has_work(self) -> bool:
+        agreement = self.agreement
+        return bool(
+            agreement.accepted or agreement.prepared or self.ballots.pool.ready or self._changes.oldest
+        )
+
+    def _view_deadline(self, now: int) -> int | None:
+        agreement, committee, voter = self.agreement, self.chain.committee, self.notary.voter
+        leader = agreement.leader
+        self._pacemaker.enter(now, agreement.height, agreement.view, leader)
+        name = committee.names[leader]
+        is_lost = (
+            leader != voter
+            and (name not in self.reachable or name in self._not_voting)
+            and len(self.expected_voters) >= committee.quorum
+        )
+        is_waiting = self._has_work() or (is_lost and self.ballots.pool.entries)
+        if voter is None or not is_waiting or not agreement.has_gathered:
+            self._pacemaker.pause()
+            return None
+        return self._pacemaker.deadline(now, is_lost, None if leader == voter else self._oldest_ready_at())
+
+    def _beat(self, now: int) -> None:
+        """Heartbeats and repeats, which slow down while nothing changes."""
+        place = (self.agreement.height, self.agreement.view, self.agreement.accepted is not None)
+        is_busy = self._has_work() or bool(self.ballots.pool.entries)
+        if place != self._beat_place:
+            self._beat_at, self._beat_gap_ms = min(self._beat_at, now + RESEND_MS), RESEND_MS
+        elif is_busy:
+            self._beat_at = min(self._beat_at, now + RESEND_MAX_MS)
+        if now >= self._beat_at:
+            for peer in self.reachable:
+                self._send_heartbeat(peer)
+            if place == self._beat_place:
+                self.agreement.resend(self.notary.others)
+            self._changes.resend(now, self.notary.others, self._leaders())
+            self._beat_at = now + self._beat_gap_ms
+            self._beat_gap_ms = min(2 * self._beat_gap_ms, RESEND_MAX_MS if is_busy else IDLE_HEARTBEAT_MS)
+        self._beat_place = place
+
+    def _send_heartbeat(self, peer: str) -> None:
+        heard = self.notary.last_heard.get(peer)
+        heartbeat = wire.Heartbeat(
+            epoch=self.chain.committee.membership.epoch,
+            height=self.chain.height,
+            voting=self.notary.voter is not None,
+            last_heard=heard.write() if heard else None,
+        )
+        self._outbox.send([peer], wire.ConsensusMessage(heartbeat=heartbeat))

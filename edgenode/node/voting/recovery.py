@@ -1,0 +1,49 @@
+"""Rebuilds a replica at start. A node that cannot trust its ledger follows the others but never signs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgenode.consensus._limits import VOLATILE_HISTORY_MAX_BYTES
+from edgenode.consensus.certificates import Verifier
+from edgenode.consensus.chain import Parameters
+from edgenode.consensus.effects import Evidence
+from edgenode.consensus.notary import Identity
+from edgenode.consensus.replica import Replica, Saved
+from edgenode.errors import ClusterError
+from edgenode.membership import Membership
+from edgenode.node.voting.ledger import DAMAGE, Ledger
+
+
+@dataclass(frozen=True)
+class Recovered:
+    ledger: Ledger
+    replica: Replica
+    evidence: list[Evidence]
+
+
+def recover(
+    folder: Path, founding: Membership, identity: Identity, verifier: Verifier, history_max_bytes: int
+) -> Recovered:
+    """Blocks. Teaches `verifier` the stored epochs."""
+    try:
+        ledger = Ledger.open(folder, founding, history_max_bytes)
+        try:
+            verifier.follow(ledger.proofs(0))
+            return Recovered(
+                ledger, Replica(founding, identity, ledger.load(), Parameters()), ledger.evidence()
+            )
+        except BaseException:
+            ledger.close()
+            raise
+    except ClusterError as error:
+        return follower(founding, identity, str(error))
+    except DAMAGE as error:
+        return follower(
+            founding, identity, f"its ledger is damaged ({error}): remove the node and let it join again"
+        )
+
+
+def follower(founding: Membership, identity: Identity, refusal: str) -> Recovered:
+    """It catches up in memory, so it still learns of new members and can still be an origin."""
+    ledger = Ledger.volatile(founding, VOLATILE_HISTORY_MAX_BYTES)
+    return Recovered(ledger, Replica(founding, identity, Saved(refusal=refusal), Parameters()), [])

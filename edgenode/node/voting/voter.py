@@ -1,0 +1,377 @@
+"""The asyncio driver of one replica: it carries events in and effects out, and decides nothing."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from edgenode.consensus import archive
+from edgenode.consensus._limits import (
+    EVIDENCE_MAX,
+    HISTORY_MAX_BYTES,
+    HISTORY_PAGE_MAX_DECISIONS,
+    PEER_QUERIES_MAX,
+    RESEND_MS,
+)
+from edgenode.consensus.certificates import Verifier, issue
+from edgenode.consensus.committee import Rejected
+from edgenode.consensus.effects import Decided, Evidence, Installed, Retired, Send, Write
+from edgenode.consensus.notary import Identity
+from edgenode.consensus.votes import Subject, key_of
+from edgenode.errors import (
+    CertificateError,
+    ClusterError,
+    DeadlineError,
+    EdgenodeError,
+    ImageError,
+    OverloadedError,
+    UnavailableError,
+)
+from edgenode.membership import Membership
+from edgenode.node.voting import recovery, status
+from edgenode.node.voting.calls import Call, Calls, Request, subject_of
+from edgenode.node.voting.ledger import Ledger
+from edgenode.node.voting.scoring import Score, Scorer
+from edgenode.node.voting.scribe import Scribe
+from edgenode.wire import consensus_pb2 as wire
+
+_log = logging.getLogger(__name__)
+
+_RETRY = "The outcome is unknown: a retry with the same request id is decided at most once."
+
+
+def _now_ms() -> int:
+    return time.monotonic_ns() // 1_000_000
+
+
+class Voter:
+    def __init__(
+        self,
+        folder: Path,
+        founding: Membership,
+        name: str,
+        signing_key: Ed25519PrivateKey,
+        *,
+        send: Callable[[Sequence[str], bytes], None],
+        score: Score,
+        on_epoch: Callable[[Membership], None],
+        history_max_bytes: int = HISTORY_MAX_BYTES,
+    ) -> None:
+        self._founding = founding
+        self._identity = Identity(name, signing_key.public_key().public_bytes_raw(), signing_key.sign)
+        self._verifier = Verifier([founding])
+        self._recover = partial(
+            recovery.recover, folder, founding, self._identity, self._verifier, history_max_bytes
+        )
+        self._send, self._on_epoch = send, on_epoch
+        self._scorer = Scorer(score)
+        self._calls = Calls()
+        self._reachable: dict[str, bool] = {}
+        self._queries: Counter[str] = Counter()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._has_images, self._new_epoch = asyncio.Event(), asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = 0
+        self._is_running = self._is_step_due = False
+
+    @property
+    def membership(self) -> Membership:
+        return self._verifier.latest
+
+    async def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._adopt(await asyncio.to_thread(self._recover))
+        self._spawn(self._score_for_ever())
+
+    async def close(self) -> None:
+        if not self._is_running:
+            return
+        self._is_running = False
+        if self._timer:
+            self._timer.cancel()
+        self._calls.fail_all(UnavailableError(f"The node is stopping. {_RETRY}"))
+        self._new_epoch.set()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._scribe.close()
+
+    def receive(self, peer: str, messages: Sequence[bytes]) -> None:
+        if self._is_running:
+            now = _now_ms()
+            for message in messages:
+                self._replica.receive(now, peer, message)
+            self._step_soon()
+
+    def set_reachable(self, peer: str, reachable: bool) -> None:
+        self._reachable[peer] = reachable
+        if self._is_running:
+            self._replica.set_reachable(peer, reachable)
+            self._step_soon()
+
+    async def decide(self, requests: Sequence[Request], timeout_s: float) -> list[bytes | EdgenodeError]:
+        """A certificate or an error for each request."""
+        call, now = Call(requests), _now_ms()
+        for index, request in enumerate(requests):
+            try:
+                self._require_running()
+                subject = subject_of(request)
+                key = key_of(subject)
+                if not self._recall_if_decided(key):
+                    self._replica.ballots.submit(now, subject, key, request[1], now + int(1000 * timeout_s))
+                self._calls.wait(key, call, index)
+            except EdgenodeError as error:
+                call.settle(index, error)
+        if not call.is_complete:
+            self._wake_scorer()
+            self._step_soon()
+            timer = self._loop.call_later(timeout_s, call.stop_waiting)
+            try:
+                await call.done
+            finally:
+                timer.cancel()
+                self._calls.forget(call)
+        if not call.is_complete:
+            call.fail_rest(DeadlineError(f"{self._lateness('No decision came', timeout_s)} {_RETRY}"))
+        return call.results()
+
+    async def change(self, signed: bytes, timeout_s: float) -> Membership:
+        """Have a membership change ordered. Asking again for one that already was succeeds."""
+        self._require_running()
+        for epoch in range(self.membership.epoch, 0, -1):
+            if (known := self._verifier.committee(epoch).membership).signed == signed:
+                return known
+        wanted, now = self.membership.successor(signed), _now_ms()
+        new_epoch = self._new_epoch
+        if self._replica.chain.committee.membership.epoch == self.membership.epoch:
+            try:
+                self._replica.submit_change(now, signed, now + int(1000 * timeout_s))
+            except Rejected as reason:
+                raise ClusterError(f"The membership change was refused: {reason}.") from None
+            self._step_soon()
+        try:
+            await asyncio.wait_for(new_epoch.wait(), timeout_s)
+        except asyncio.TimeoutError:
+            lateness = self._lateness("The membership change was not ordered", timeout_s)
+            raise DeadlineError(
+                f"{lateness} The outcome is unknown: check the status, or try again."
+            ) from None
+        self._require_running()
+        if self._verifier.committee(wanted.epoch).membership.digest != wanted.digest:
+            raise ClusterError("Another membership change was ordered first: try again.")
+        return wanted
+
+    async def epoch_proofs(self, after_epoch: int) -> list[bytes]:
+        self._require_running()
+        return await self._scribe.read(lambda ledger: ledger.proofs(after_epoch))
+
+    async def history(self, after: int, limit: int) -> list[archive.Entry]:
+        """The decisions above height `after`, oldest first.
+
+        A page ends with a whole block, so it may pass `limit`, and the last height in it starts the next.
+        """
+
+        def read(ledger: Ledger) -> list[archive.Entry]:
+            entries: list[archive.Entry] = []
+            height = max(0, min(after, ledger.height))
+            while len(entries) < min(limit, HISTORY_PAGE_MAX_DECISIONS) and (
+                row := ledger.block_after(height)
+            ):
+                height, block = row
+                entries += archive.history(block, self._verifier)
+            return entries
+
+        self._require_running()
+        return await self._scribe.read(read)
+
+    def status(self) -> status.Status:
+        return status.describe(self._replica, self._evidence)
+
+    def _require_running(self) -> None:
+        if not self._is_running:
+            raise UnavailableError("This node's consensus is not running.")
+
+    def _lateness(self, what: str, timeout_s: float) -> str:
+        committee, present = self._replica.chain.committee, len(self._replica.expected_voters)
+        if present >= committee.quorum:
+            return f"{what} within {timeout_s:g} s."
+        return (
+            f"{what} within {timeout_s:g} s: there is no quorum, as {present} of {committee.size} voters "
+            f"can be reached and {committee.quorum} are needed."
+        )
+
+    def _adopt(self, recovered: recovery.Recovered) -> None:
+        self._replica, self._evidence = recovered.replica, recovered.evidence
+        self._scribe = Scribe(recovered.ledger, self._lose_ledger)
+        self._is_running = True
+        if refusal := self._replica.notary.refusal:
+            _log.error("This node does not vote, because %s.", refusal)
+        for peer, reachable in self._reachable.items():
+            self._replica.set_reachable(peer, reachable)
+        self._step_soon()
+
+    def _lose_ledger(self, cause: str) -> None:
+        """The replica has counted promises that never reached the disk, so it goes too."""
+        if self._is_running:
+            self._calls.fail_all(UnavailableError(f"This node cannot write its ledger. {_RETRY}"))
+            refusal = f"it cannot write its ledger ({cause}): free or replace the disk, then restart the node"
+            self._adopt(recovery.follower(self._founding, self._identity, refusal))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _step_soon(self) -> None:
+        """Events of one turn of the loop share a step, and so a signature and a commit."""
+        if not self._is_step_due:
+            self._is_step_due = True
+            self._loop.call_soon(self._step)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._step_soon()
+
+    def _step(self) -> None:
+        self._is_step_due = False
+        if not self._is_running:
+            return
+        now = _now_ms()
+        effects = self._replica.step(now)
+        self._send_all(effects.sends)
+        for write in effects.writes:
+            self._record(write)
+        if effects.after_store:
+            size = sum(len(message) for _, message in effects.after_store)
+            self._scribe.when_stored(partial(self._send_all, effects.after_store), size)
+        for peer, query in effects.queries:
+            self._queue_query(peer, query)
+        for recalled in effects.recalled:
+            self._on_recalled(recalled)
+        for key in effects.abandoned:
+            if not self._recall_if_decided(key):
+                self._calls.settle(key, UnavailableError(f"This node was far behind the others. {_RETRY}"))
+        self._scribe.start_writing()
+        self._wake_scorer()
+        # A timer that fires too early costs one idle step, which is cheaper than moving it at every step.
+        if self._timer is None or self._replica.wake_at < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_at = self._replica.wake_at
+            self._timer = self._loop.call_later(max(1, self._timer_at - now) / 1000, self._on_timer)
+
+    def _send_all(self, sends: Sequence[Send]) -> None:
+        for peers, message in sends:
+            self._send(peers, message)
+
+    def _record(self, write: Write) -> None:
+        self._scribe.add(write)
+        match write:
+            case Decided():
+                self._scribe.when_stored(partial(self._announce, write))
+            case Installed():
+                self._scribe.when_stored(partial(self._learn_epochs, write.snapshot.proofs))
+            case Evidence() if len(self._evidence) < EVIDENCE_MAX:
+                if all((each.node, each.epoch) != (write.node, write.epoch) for each in self._evidence):
+                    _log.warning(
+                        "%s signed two conflicting messages at height %d.", write.node, write.first.height
+                    )
+                    self._evidence.append(write)
+            case Retired():
+                _log.error("This node no longer votes, because %s.", write.reason)
+
+    def _announce(self, decided: Decided) -> None:
+        if self._calls.waiting:
+            for index, key in enumerate(decided.keys):
+                if key in self._calls.waiting:
+                    self._calls.settle(key, issue(decided.certified, decided.decisions, decided.tree, index))
+        if decided.proof:
+            self._learn_epochs([decided.proof])
+
+    def _learn_epochs(self, proofs: Sequence[bytes]) -> None:
+        for membership in self._verifier.follow(proofs):
+            self._new_epoch.set()
+            self._new_epoch = asyncio.Event()
+            self._wake_scorer()
+            self._on_epoch(membership)
+
+    def _queue_query(self, peer: str, query: wire.BlockQuery | wire.DecisionQuery) -> None:
+        # An answer to a block query can be a whole snapshot, so it takes half of the peer's quota and more.
+        cost = PEER_QUERIES_MAX // 2 + 1 if isinstance(query, wire.BlockQuery) else 1
+        if self._queries[peer] + cost > PEER_QUERIES_MAX:
+            self._replica.rejections["over quota"] += 1
+        else:
+            self._queries[peer] += cost
+            self._spawn(self._answer(peer, query, cost))
+
+    async def _answer(self, peer: str, query: wire.BlockQuery | wire.DecisionQuery, cost: int) -> None:
+        try:
+            with suppress(UnavailableError):
+                for message in await self._scribe.read(partial(archive.answer, query=query)):
+                    self._send([peer], message)
+        finally:
+            self._queries[peer] -= cost
+
+    def _recall_if_decided(self, key: bytes) -> bool:
+        height = self._replica.chain.window.heights.get(key)
+        if height is not None:
+            self._spawn(self._recall(key, height))
+        return height is not None
+
+    async def _recall(self, key: bytes, height: int) -> None:
+        """Find the first decision: in this node's history, or else in a peer's."""
+        with suppress(UnavailableError):
+            if certificate := await self._scribe.read(partial(archive.recall, height=height, key=key)):
+                self._calls.settle(key, certificate)
+        query = wire.ConsensusMessage(recall=wire.DecisionQuery(height=height, key=key)).SerializeToString()
+        while key in self._calls.waiting:
+            self._send(list(self._replica.reachable), query)
+            await asyncio.sleep(RESEND_MS / 1000)
+
+    def _on_recalled(self, recalled: wire.RecalledDecision) -> None:
+        if recalled.key not in self._calls.waiting:
+            return
+        try:
+            found = self._verifier.verify(recalled.certificate)
+        except CertificateError:
+            self._replica.rejections["bad certificate"] += 1
+            return
+        subject = Subject(found.request_id, found.image_digest, found.original_digest, found.rule)
+        self._calls.settle(key_of(subject.encode()), recalled.certificate)
+
+    def _wake_scorer(self) -> None:
+        if self._replica.ballots.pool.unscored:
+            self._has_images.set()
+
+    def _agreed_classes(self) -> tuple[str, ...] | None:
+        """None while the replica is in an epoch with other classes than the model has been told of."""
+        classes, voted_on = self.membership.classes, self._replica.chain.committee.membership.classes
+        return classes if classes is voted_on or classes == voted_on else None
+
+    async def _score_for_ever(self) -> None:
+        while True:
+            await self._has_images.wait()
+            self._has_images.clear()
+            classes, waiting = self._agreed_classes(), self._replica.ballots.unscored(self._scorer.appetite)
+            if classes is None or not waiting:
+                continue
+            model_digest, results = await self._scorer.predict([image for _, image in waiting], len(classes))
+            if self._agreed_classes() == classes:
+                self._vote(model_digest, [subject for subject, _ in waiting], results)
+            self._step_soon()
+
+    def _vote(self, model_digest: bytes, subjects: list[bytes], results: list[bytes | EdgenodeError]) -> None:
+        predictions = {}
+        for subject, result in zip(subjects, results, strict=True):
+            if isinstance(result, ImageError | OverloadedError) and self._replica.ballots.withdraw(subject):
+                self._calls.settle(key_of(subject), result)
+            else:
+                predictions[subject] = result if isinstance(result, bytes) else b""
+        self._replica.ballots.scored(_now_ms(), model_digest, predictions)

@@ -1,0 +1,274 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ConsensusMessage(_message.Message):
+    __slots__ = ("requests", "votes", "proposal", "statement", "view_change", "change", "heartbeat", "fetch", "blocks", "chunk", "recall", "recalled")
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    VOTES_FIELD_NUMBER: _ClassVar[int]
+    PROPOSAL_FIELD_NUMBER: _ClassVar[int]
+    STATEMENT_FIELD_NUMBER: _ClassVar[int]
+    VIEW_CHANGE_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    FETCH_FIELD_NUMBER: _ClassVar[int]
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    RECALL_FIELD_NUMBER: _ClassVar[int]
+    RECALLED_FIELD_NUMBER: _ClassVar[int]
+    requests: VoteRequests
+    votes: VoteBundle
+    proposal: Proposal
+    statement: Statement
+    view_change: ViewChange
+    change: bytes
+    heartbeat: Heartbeat
+    fetch: BlockQuery
+    blocks: CertifiedBlocks
+    chunk: SnapshotChunk
+    recall: DecisionQuery
+    recalled: RecalledDecision
+    def __init__(self, requests: _Optional[_Union[VoteRequests, _Mapping]] = ..., votes: _Optional[_Union[VoteBundle, _Mapping]] = ..., proposal: _Optional[_Union[Proposal, _Mapping]] = ..., statement: _Optional[_Union[Statement, _Mapping]] = ..., view_change: _Optional[_Union[ViewChange, _Mapping]] = ..., change: _Optional[bytes] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., fetch: _Optional[_Union[BlockQuery, _Mapping]] = ..., blocks: _Optional[_Union[CertifiedBlocks, _Mapping]] = ..., chunk: _Optional[_Union[SnapshotChunk, _Mapping]] = ..., recall: _Optional[_Union[DecisionQuery, _Mapping]] = ..., recalled: _Optional[_Union[RecalledDecision, _Mapping]] = ...) -> None: ...
+
+class VoteRequests(_message.Message):
+    __slots__ = ("height", "subjects", "images")
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    SUBJECTS_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    subjects: _containers.RepeatedScalarFieldContainer[bytes]
+    images: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, height: _Optional[int] = ..., subjects: _Optional[_Iterable[bytes]] = ..., images: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class VoteBatch(_message.Message):
+    __slots__ = ("epoch", "height", "voter", "model_digest", "subjects", "predictions")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    VOTER_FIELD_NUMBER: _ClassVar[int]
+    MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    SUBJECTS_FIELD_NUMBER: _ClassVar[int]
+    PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    height: int
+    voter: int
+    model_digest: bytes
+    subjects: _containers.RepeatedScalarFieldContainer[bytes]
+    predictions: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, epoch: _Optional[int] = ..., height: _Optional[int] = ..., voter: _Optional[int] = ..., model_digest: _Optional[bytes] = ..., subjects: _Optional[_Iterable[bytes]] = ..., predictions: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class SignedVotes(_message.Message):
+    __slots__ = ("batch", "signature")
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    batch: bytes
+    signature: bytes
+    def __init__(self, batch: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class VoteBundle(_message.Message):
+    __slots__ = ("batches",)
+    BATCHES_FIELD_NUMBER: _ClassVar[int]
+    batches: _containers.RepeatedCompositeFieldContainer[SignedVotes]
+    def __init__(self, batches: _Optional[_Iterable[_Union[SignedVotes, _Mapping]]] = ...) -> None: ...
+
+class BlockBody(_message.Message):
+    __slots__ = ("subjects", "batches", "change")
+    SUBJECTS_FIELD_NUMBER: _ClassVar[int]
+    BATCHES_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_FIELD_NUMBER: _ClassVar[int]
+    subjects: _containers.RepeatedScalarFieldContainer[bytes]
+    batches: _containers.RepeatedCompositeFieldContainer[SignedVotes]
+    change: bytes
+    def __init__(self, subjects: _Optional[_Iterable[bytes]] = ..., batches: _Optional[_Iterable[_Union[SignedVotes, _Mapping]]] = ..., change: _Optional[bytes] = ...) -> None: ...
+
+class Block(_message.Message):
+    __slots__ = ("header", "body")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    header: bytes
+    body: bytes
+    def __init__(self, header: _Optional[bytes] = ..., body: _Optional[bytes] = ...) -> None: ...
+
+class Statement(_message.Message):
+    __slots__ = ("voter", "phase", "height", "view", "digest", "prepared_view", "signature")
+    VOTER_FIELD_NUMBER: _ClassVar[int]
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    PREPARED_VIEW_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    voter: int
+    phase: int
+    height: int
+    view: int
+    digest: bytes
+    prepared_view: int
+    signature: bytes
+    def __init__(self, voter: _Optional[int] = ..., phase: _Optional[int] = ..., height: _Optional[int] = ..., view: _Optional[int] = ..., digest: _Optional[bytes] = ..., prepared_view: _Optional[int] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class Quorum(_message.Message):
+    __slots__ = ("view", "voters", "signatures")
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    VOTERS_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURES_FIELD_NUMBER: _ClassVar[int]
+    view: int
+    voters: _containers.RepeatedScalarFieldContainer[int]
+    signatures: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, view: _Optional[int] = ..., voters: _Optional[_Iterable[int]] = ..., signatures: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Proposal(_message.Message):
+    __slots__ = ("prepare", "block", "view_changes", "prepared")
+    PREPARE_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    VIEW_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    PREPARED_FIELD_NUMBER: _ClassVar[int]
+    prepare: Statement
+    block: Block
+    view_changes: _containers.RepeatedCompositeFieldContainer[Statement]
+    prepared: Quorum
+    def __init__(self, prepare: _Optional[_Union[Statement, _Mapping]] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., view_changes: _Optional[_Iterable[_Union[Statement, _Mapping]]] = ..., prepared: _Optional[_Union[Quorum, _Mapping]] = ...) -> None: ...
+
+class ViewChange(_message.Message):
+    __slots__ = ("statement", "prepared", "block")
+    STATEMENT_FIELD_NUMBER: _ClassVar[int]
+    PREPARED_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    statement: Statement
+    prepared: Quorum
+    block: Block
+    def __init__(self, statement: _Optional[_Union[Statement, _Mapping]] = ..., prepared: _Optional[_Union[Quorum, _Mapping]] = ..., block: _Optional[_Union[Block, _Mapping]] = ...) -> None: ...
+
+class Heartbeat(_message.Message):
+    __slots__ = ("epoch", "height", "voting", "last_heard")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    VOTING_FIELD_NUMBER: _ClassVar[int]
+    LAST_HEARD_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    height: int
+    voting: bool
+    last_heard: Statement
+    def __init__(self, epoch: _Optional[int] = ..., height: _Optional[int] = ..., voting: bool = ..., last_heard: _Optional[_Union[Statement, _Mapping]] = ...) -> None: ...
+
+class BlockQuery(_message.Message):
+    __slots__ = ("epoch", "height")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    height: int
+    def __init__(self, epoch: _Optional[int] = ..., height: _Optional[int] = ...) -> None: ...
+
+class CertifiedBlock(_message.Message):
+    __slots__ = ("block", "commits")
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    COMMITS_FIELD_NUMBER: _ClassVar[int]
+    block: Block
+    commits: Quorum
+    def __init__(self, block: _Optional[_Union[Block, _Mapping]] = ..., commits: _Optional[_Union[Quorum, _Mapping]] = ...) -> None: ...
+
+class CertifiedBlocks(_message.Message):
+    __slots__ = ("blocks", "height")
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    blocks: _containers.RepeatedCompositeFieldContainer[CertifiedBlock]
+    height: int
+    def __init__(self, blocks: _Optional[_Iterable[_Union[CertifiedBlock, _Mapping]]] = ..., height: _Optional[int] = ...) -> None: ...
+
+class CertifiedHeader(_message.Message):
+    __slots__ = ("header", "commits")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    COMMITS_FIELD_NUMBER: _ClassVar[int]
+    header: bytes
+    commits: Quorum
+    def __init__(self, header: _Optional[bytes] = ..., commits: _Optional[_Union[Quorum, _Mapping]] = ...) -> None: ...
+
+class EpochProof(_message.Message):
+    __slots__ = ("certified", "change")
+    CERTIFIED_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_FIELD_NUMBER: _ClassVar[int]
+    certified: CertifiedHeader
+    change: bytes
+    def __init__(self, certified: _Optional[_Union[CertifiedHeader, _Mapping]] = ..., change: _Optional[bytes] = ...) -> None: ...
+
+class RuleStanding(_message.Message):
+    __slots__ = ("rule", "pointer", "scores")
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    POINTER_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    rule: str
+    pointer: int
+    scores: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, rule: _Optional[str] = ..., pointer: _Optional[int] = ..., scores: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Checkpoint(_message.Message):
+    __slots__ = ("certified", "standings", "decided", "window_tail")
+    CERTIFIED_FIELD_NUMBER: _ClassVar[int]
+    STANDINGS_FIELD_NUMBER: _ClassVar[int]
+    DECIDED_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_TAIL_FIELD_NUMBER: _ClassVar[int]
+    certified: CertifiedHeader
+    standings: _containers.RepeatedCompositeFieldContainer[RuleStanding]
+    decided: int
+    window_tail: bytes
+    def __init__(self, certified: _Optional[_Union[CertifiedHeader, _Mapping]] = ..., standings: _Optional[_Iterable[_Union[RuleStanding, _Mapping]]] = ..., decided: _Optional[int] = ..., window_tail: _Optional[bytes] = ...) -> None: ...
+
+class StateSnapshot(_message.Message):
+    __slots__ = ("proofs", "checkpoint", "window")
+    PROOFS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
+    proofs: _containers.RepeatedScalarFieldContainer[bytes]
+    checkpoint: Checkpoint
+    window: bytes
+    def __init__(self, proofs: _Optional[_Iterable[bytes]] = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., window: _Optional[bytes] = ...) -> None: ...
+
+class SnapshotChunk(_message.Message):
+    __slots__ = ("height", "index", "count", "content")
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    index: int
+    count: int
+    content: bytes
+    def __init__(self, height: _Optional[int] = ..., index: _Optional[int] = ..., count: _Optional[int] = ..., content: _Optional[bytes] = ...) -> None: ...
+
+class DecisionQuery(_message.Message):
+    __slots__ = ("height", "key")
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    key: bytes
+    def __init__(self, height: _Optional[int] = ..., key: _Optional[bytes] = ...) -> None: ...
+
+class RecalledDecision(_message.Message):
+    __slots__ = ("key", "certificate")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    key: bytes
+    certificate: bytes
+    def __init__(self, key: _Optional[bytes] = ..., certificate: _Optional[bytes] = ...) -> None: ...
+
+class DecisionCertificate(_message.Message):
+    __slots__ = ("certified", "decision", "index", "path")
+    CERTIFIED_FIELD_NUMBER: _ClassVar[int]
+    DECISION_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    certified: bytes
+    decision: bytes
+    index: int
+    path: bytes
+    def __init__(self, certified: _Optional[bytes] = ..., decision: _Optional[bytes] = ..., index: _Optional[int] = ..., path: _Optional[bytes] = ...) -> None: ...
+
+class StoredBlock(_message.Message):
+    __slots__ = ("certified", "decisions")
+    CERTIFIED_FIELD_NUMBER: _ClassVar[int]
+    DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    certified: CertifiedBlock
+    decisions: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, certified: _Optional[_Union[CertifiedBlock, _Mapping]] = ..., decisions: _Optional[_Iterable[bytes]] = ...) -> None: ...

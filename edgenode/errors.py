@@ -1,4 +1,4 @@
-"""Every error that edgenode raises on purpose. A message names the cause and, where there is one, the remedy."""
+"""Every error that edgenode raises on purpose. A message names the cause and, if there is one, the remedy."""
 
 
 class EdgenodeError(Exception):
@@ -8,6 +8,10 @@ class EdgenodeError(Exception):
 
 class UsageError(EdgenodeError):
     """Arguments that make no sense, alone or together."""
+
+
+class SettingsError(EdgenodeError):
+    """A mistake in a settings, job or scenario file."""
 
 
 class ImageError(EdgenodeError):
@@ -47,3 +51,23 @@ class MissingExtraError(EdgenodeError):
         super().__init__(
             f"{purpose} needs the '{extra}' extra: run pip install '.[{extra}]' in the edgenode checkout."
         )
+
+
+_BY_KIND = {
+    kind.__name__: kind
+    for kind in (
+        UsageError,
+        ImageError,
+        DataError,
+        ModelError,
+        ClusterError,
+        UnavailableError,
+        OverloadedError,
+        DeadlineError,
+    )
+}
+
+
+def rebuild(kind: str, message: str) -> EdgenodeError:
+    """The error that another process raised, from the name of its class."""
+    return _BY_KIND.get(kind, EdgenodeError)(message)

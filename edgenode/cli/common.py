@@ -31,6 +31,15 @@ def print_json(document: Any) -> None:
     sys.stdout.write(json.dumps(document) + "\n")
 
 
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a file name or a label cannot steer the terminal."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    )
+
+
 def new_table(*headers: str, title: str | None = None) -> Table:
     table = Table(box=box.SIMPLE_HEAD, title=title, title_justify="left", title_style="bold", pad_edge=False)
     for header in headers:
@@ -39,7 +48,7 @@ def new_table(*headers: str, title: str | None = None) -> Table:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+def progress_bar(enabled: bool = True) -> Iterator[Callable[[str, int, int], None]]:
     """Gives `report(step, done, total)`, which draws a bar on standard error if that is a terminal."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -50,7 +59,11 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
         TimeRemainingColumn(),
     )
     with Progress(
-        *columns, console=messages, transient=True, redirect_stdout=False, disable=not messages.is_terminal
+        *columns,
+        console=messages,
+        transient=True,
+        redirect_stdout=False,
+        disable=not (enabled and messages.is_terminal),
     ) as progress:
         task = progress.add_task("", visible=False)
 

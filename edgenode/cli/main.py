@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from edgenode.cli import classify, cluster, model
 from edgenode.cli.common import messages
 from edgenode.errors import EdgenodeError, UsageError
 
@@ -14,6 +15,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+for command in (cluster.up, cluster.down, cluster.status, classify.classify):
+    app.command(rich_help_panel="Run")(command)
+app.add_typer(model.app, name="model", rich_help_panel="Models")
 
 
 def main() -> None:

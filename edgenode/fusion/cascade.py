@@ -4,7 +4,7 @@
 over stored outputs follow the same code.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Protocol
@@ -65,9 +65,11 @@ class ParallelCascade:
 
 
 class Run:
-    """One batch of images on its way through a cascade. The `active` ones move from stage to stage together."""
+    """One batch of images on its way through a cascade. The `active` ones go through stages together."""
 
-    def __init__(self, policy: Policy, origin: str, answer: Probabilities) -> None:
+    def __init__(
+        self, policy: Policy, origin: str, answer: Probabilities, skipped: Collection[int] = ()
+    ) -> None:
         self._policy = policy
         self._answers = answer[None]
         self.nodes = [origin]
@@ -77,7 +79,9 @@ class Run:
         self.fused = answer.copy()
         self.node_counts = np.ones(len(answer), np.intp)
         self.stage_counts = np.ones(len(answer), np.intp)
-        self._retire(answer)
+        if skipped:
+            self._keep(~np.isin(self.active, list(skipped)))
+        self._retire(answer[self.active])
 
     def wanted(self) -> int:
         """How many peers to ask next about the `active` images; 0 when the run is over."""
@@ -95,6 +99,8 @@ class Run:
         self._retire(fused)
 
     def _retire(self, fused: Probabilities) -> None:
-        going_on = ~self._policy.settled(self.stage, self.nodes, self._answers, fused)
+        self._keep(~self._policy.settled(self.stage, self.nodes, self._answers, fused))
+
+    def _keep(self, going_on: NDArray[np.bool_]) -> None:
         self.active = self.active[going_on]
         self._answers = self._answers[:, going_on]

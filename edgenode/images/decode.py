@@ -17,7 +17,8 @@ pi_heif.register_heif_opener()
 # Pillow reads more, but some of its other readers start programs (EPS runs Ghostscript).
 _FORMATS = ("JPEG", "PNG", "PPM", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF")
 SUFFIXES = frozenset(
-    f".{name}" for name in ["jpg", "jpeg", "jpe", "jfif", "png", "ppm", "pgm", "pnm", "gif", "bmp", "webp", "tif", "tiff", "avif", "heic", "heif"]
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".ppm", ".pgm", ".pnm", ".gif", ".bmp", ".webp"}
+    | {".tif", ".tiff", ".avif", ".heic", ".heif"}
 )
 # JPEG's own scaling is coarse, so it stops this far above the size needed and leaves the rest to a filter.
 _DRAFT_MARGIN = 1.4
@@ -31,12 +32,24 @@ def check_size(byte_count: int) -> None:
         )
 
 
+def check_dimensions(width: int, height: int) -> None:
+    if width * height > limits.IMAGE_MAX_PIXELS:
+        raise ImageError(_TOO_MANY_PIXELS)
+    if not width or not height:
+        raise ImageError("The image has no pixels.")
+
+
+def file_size(path: Path) -> int:
+    with _reading():
+        return path.stat().st_size
+
+
 def read_file(path: Path) -> bytes:
-    try:
-        check_size(path.stat().st_size)
-        return path.read_bytes()
-    except OSError as cause:
-        raise ImageError(f"The file cannot be read: {cause.strerror}.") from None
+    size = file_size(path)
+    check_size(size)
+    with _reading(), path.open("rb") as file:
+        # A pipe or a device has no size, and may have no end.
+        return file.read(size or limits.IMAGE_MAX_BYTES + 1)
 
 
 def dimensions(encoded: bytes) -> tuple[int, int]:
@@ -58,8 +71,16 @@ def decode(encoded: bytes, short_side: int | None = None) -> Image.Image:
 def as_seen(image: Image.Image) -> Image.Image:
     """The same for an image that the caller opened, which is left as it is."""
     with _translating_errors():
-        _check_pixels(image)
+        check_dimensions(*image.size)
         return _as_rgb(ImageOps.exif_transpose(image))
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as cause:
+        raise ImageError(f"The file cannot be read: {getattr(cause, 'strerror', cause)}.") from None
 
 
 @contextmanager
@@ -67,7 +88,7 @@ def _opened(encoded: bytes) -> Iterator[Image.Image]:
     check_size(len(encoded))
     with _translating_errors():
         image = Image.open(io.BytesIO(encoded), formats=_FORMATS)
-        _check_pixels(image)
+        check_dimensions(*image.size)
         yield image
 
 
@@ -83,13 +104,6 @@ def _translating_errors() -> Iterator[None]:
         raise ImageError(_TOO_MANY_PIXELS) from None
     except Exception as cause:  # Pillow's decoders raise a dozen types on damaged files.
         raise ImageError(f"The image is damaged or cut short: {str(cause).strip()}.") from None
-
-
-def _check_pixels(image: Image.Image) -> None:
-    if image.width * image.height > limits.IMAGE_MAX_PIXELS:
-        raise ImageError(_TOO_MANY_PIXELS)
-    if not image.width or not image.height:
-        raise ImageError("The image has no pixels.")
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -91,3 +92,20 @@ def _check_geometry(geometry: Geometry) -> None:
     known = geometry.resize in RESIZE_MODES and geometry.interpolation in INTERPOLATIONS
     if not known or not 0.25 <= geometry.crop_fraction <= 1:
         raise ModelError(f"The model's preprocessing is not one that edgenode knows: {geometry}.")
+
+
+def check_classes(card: Card, classes: Sequence[str], owner: str) -> None:
+    """Models work together only if they have the same class names, in any order. `owner` has `classes`."""
+    extra, lacking = set(card.labels) - set(classes), set(classes) - set(card.labels)
+    if extra or lacking:
+        differences = [
+            f"{verb} {_some(names)}" for verb, names in (("has", extra), ("lacks", lacking)) if names
+        ]
+        raise ModelError(
+            f"The model {card.name} has other classes than {owner}: it {' and '.join(differences)}."
+        )
+
+
+def _some(names: set[str]) -> str:
+    shown = ", ".join(map(repr, sorted(names)[:5]))
+    return shown if len(names) <= 5 else f"{shown} and {len(names) - 5:,} more"

@@ -1,0 +1,135 @@
+"""`classify`."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from edgenode import limits
+from edgenode.cli.common import AsJson, Directory, console, print_json, printable, progress_bar
+from edgenode.errors import DataError, UsageError
+from edgenode.options import CASCADE, DEFAULT_TIMEOUT_S, DEFAULT_TOP, MODES, RULES
+
+if TYPE_CHECKING:
+    from edgenode import Result
+
+_STANDARD_INPUT = "-"
+_RULE_HELP = "; ".join(f"{mode}: {', '.join(rules)}" for mode, rules in RULES.items())
+_NAME_COLUMN_MAX = 48
+
+
+def classify(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Images, folders, or - for standard input.")
+    ],
+    directory: Directory = None,
+    mode: Annotated[str, typer.Option(help=f"One of {', '.join(MODES)}.")] = CASCADE,
+    node: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The origin. Switches failover off.")
+    ] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each image.")] = DEFAULT_TIMEOUT_S,
+    top: Annotated[int, typer.Option(metavar="K", help="How many classes to show.")] = DEFAULT_TOP,
+    parallel: Annotated[
+        int | None, typer.Option(metavar="M", help="Cascade: peers asked in each stage.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="T", help="Cascade: stop at this probability.")
+    ] = None,
+    rule: Annotated[str | None, typer.Option(help=f"{_RULE_HELP}.")] = None,
+    tta: Annotated[
+        bool, typer.Option("--tta", help="Each model also looks at altered views of the image.")
+    ] = False,
+    request_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="Consensus, one image: retry a request that timed out.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Classify images with the cluster.
+
+    Example: edgenode classify photos/ --mode consensus --json
+    """
+    from edgenode import Client
+    from edgenode.client.request import Keywords, resolve
+
+    keywords = Keywords(
+        mode=mode,
+        node=node,
+        timeout=timeout,
+        top=top,
+        parallel=parallel,
+        threshold=threshold,
+        rule=rule,
+        tta=tta,
+    )
+    resolve(**keywords)
+    names = _expand(paths)
+    if request_id is not None and len(names) > 1:
+        raise UsageError("--request-id goes with one image.")
+    sources = (
+        sys.stdin.buffer.read(limits.IMAGE_MAX_BYTES + 1) if name == _STANDARD_INPUT else name
+        for name in names
+    )
+    with Client(directory) as client:
+        results = client.classify_many(
+            sources, request_ids=[request_id] if request_id is not None else None, **keywords
+        )
+        if not _show(names, results, as_json):
+            raise typer.Exit(1)
+
+
+def _expand(paths: list[str]) -> list[str]:
+    from edgenode.images.dataset import find_images
+
+    if paths.count(_STANDARD_INPUT) > 1:
+        raise UsageError("Standard input holds one image, so give - once.")
+    names: list[str] = []
+    for path in paths:
+        is_folder = path != _STANDARD_INPUT and Path(path).is_dir()
+        names += map(str, find_images(Path(path))) if is_folder else [path]
+    if not names:
+        raise DataError(f"There is no image in {', '.join(paths)}.")
+    return names
+
+
+def _show(names: list[str], results: Iterable["Result"], as_json: bool) -> bool:
+    """Prints each result as it comes, and says whether all were answered."""
+    all_answered, width = True, min(_NAME_COLUMN_MAX, max(map(len, names)))
+    with progress_bar(enabled=not console.is_terminal) as report:
+        for done, (name, result) in enumerate(zip(names, results, strict=True), 1):
+            result.file = name
+            all_answered &= result.error is None
+            if as_json:
+                print_json(result.to_json())
+            elif console.is_terminal:
+                console.print(_line(result, width), soft_wrap=True)
+            else:
+                print(_line(result, width).plain)
+            report("Classifying", done, len(names))
+    return all_answered
+
+
+def _line(result: "Result", width: int) -> Text:
+    name = printable(result.file or "").ljust(width) + "  "
+    if result.error is not None:
+        return Text.assemble(name, (printable(result.error.removeprefix(f"{result.file}: ")), "red"))
+    others = ", ".join(f"{printable(label)} {value:.1%}" for label, value in result.top[1:])
+    facts = [_count(len(result.nodes), "node"), f"{result.latency_ms:.1f} ms"]
+    if result.stages > 1:
+        facts.insert(1, _count(result.stages, "stage"))
+    if result.height is not None:
+        facts.append(f"certified at height {result.height}")
+    return Text.assemble(
+        name,
+        (f"{printable(result.label)} {result.confidence:.1%}", "bold green"),
+        f"  ({others})" if others else "",
+        (f"  {', '.join(facts)}", "dim"),
+        ("  contested" if result.contested else "", "yellow"),
+        (f"  missing {printable(', '.join(result.missing))}" if result.missing else "", "yellow"),
+    )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

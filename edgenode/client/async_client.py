@@ -1,0 +1,98 @@
+"""The asyncio client. The connection lives in threads, so it works on any event loop, and on several."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import weakref
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from edgenode.client import status
+from edgenode.client.dispatcher import Dispatcher, Source, check_many
+from edgenode.client.request import Keywords, Options, Request, resolve
+from edgenode.client.result import Result
+from edgenode.client.window import Window
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class AsyncClient:
+    """`Client`, with `async with`, `await` and `async for`."""
+
+    def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
+        self._dispatcher = Dispatcher(directory, _resolve_from_thread)
+        self._close = weakref.finalize(self, self._dispatcher.close)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._dispatcher.session.membership.classes
+
+    async def classify(
+        self, image: Source, *, request_id: str | None = None, **keywords: Unpack[Keywords]
+    ) -> Result:
+        request = self._start(image, resolve(**keywords), request_id)
+        await request.waiter
+        return request.result_or_raise()
+
+    def classify_many(
+        self,
+        images: Iterable[Source] | AsyncIterable[Source],
+        *,
+        request_ids: Iterable[str] | None = None,
+        **keywords: Unpack[Keywords],
+    ) -> AsyncIterator[Result]:
+        check_many(images)
+        return self._pipeline(
+            images if isinstance(images, AsyncIterable) else _each(images),
+            resolve(**keywords),
+            iter(request_ids or ()),
+        )
+
+    async def status(self, *, measure_links: bool = False) -> status.ClusterStatus:
+        return await asyncio.to_thread(status.describe, self._dispatcher.session, measure_links)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _start(self, image: Source, options: Options, request_id: str | None = None) -> Request:
+        return self._dispatcher.start(image, options, asyncio.get_running_loop().create_future(), request_id)
+
+    async def _pipeline(
+        self, images: AsyncIterable[Source], options: Options, request_ids: Iterator[str]
+    ) -> AsyncIterator[Result]:
+        window = Window()
+        async for image in images:
+            window.add(self._start(image, options, next(request_ids, None)))
+            while window.must_take():
+                await window.requests[0].waiter
+                yield window.take()
+        while window.requests:
+            await window.requests[0].waiter
+            yield window.take()
+
+
+async def _each(images: Iterable[Source]) -> AsyncIterator[Source]:
+    for image in images:
+        yield image
+
+
+def _resolve_from_thread(requests: Sequence[Request]) -> None:
+    for loop, futures in groupby([request.waiter for request in requests], key=asyncio.Future.get_loop):
+        with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            loop.call_soon_threadsafe(_resolve, list(futures))
+
+
+def _resolve(futures: list[asyncio.Future[None]]) -> None:
+    for future in futures:
+        if not future.done():
+            future.set_result(None)

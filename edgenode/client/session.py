@@ -1,0 +1,96 @@
+"""A client's view of its cluster: who the nodes are, where they are, and a channel to each."""
+
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import grpc
+
+from edgenode.cluster import rpc, transport
+from edgenode.cluster.folder import Folder
+from edgenode.errors import EdgenodeError, UnavailableError, UsageError
+from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE, Membership
+from edgenode.wire import node_pb2 as wire
+
+CALL_TIMEOUT_S = 10.0
+# The least privileged key that the folder holds is the one used.
+_ANY_ROLE = (CLIENT, NODE, COORDINATOR, ADMIN)
+
+_grpc_user_pid: int | None = None
+
+
+def check_not_forked() -> None:
+    if _grpc_user_pid not in (None, os.getpid()):
+        raise EdgenodeError(
+            "This process was forked after a client had connected, and gRPC does not survive that: "
+            "use multiprocessing's 'spawn' start method, or connect only in the children."
+        )
+
+
+class Session:
+    def __init__(self, directory: str | os.PathLike[str] | None, roles: Sequence[str] = _ANY_ROLE) -> None:
+        self.folder = Folder(directory)
+        self.cluster = self.folder.read_cluster()
+        self.identity = self.folder.identity(*roles)
+        self.advice = wire.Advice()
+        self._channels: dict[str, tuple[str, grpc.Channel]] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def membership(self) -> Membership:
+        return self.cluster.membership
+
+    def node_names(self, only: str | None = None) -> list[str]:
+        """All nodes, this device's own first; or just `only`, once it is known to be one."""
+        own = self.folder.certificate_file(NODE)
+        own_certificate = own.read_bytes() if own.exists() else None
+        names = [
+            node.name
+            for node in sorted(self.membership.nodes, key=lambda node: node.certificate != own_certificate)
+        ]
+        if only is not None and only not in names:
+            raise UsageError(f"There is no node {only!r}: the nodes are {', '.join(names)}.")
+        return names if only is None else [only]
+
+    def channel(self, node: str) -> grpc.Channel:
+        global _grpc_user_pid
+        check_not_forked()
+        _grpc_user_pid = os.getpid()
+        address, member = self.cluster.addresses.get(node), self.membership.by_name.get(node)
+        if not address or not member:
+            raise UnavailableError(f"No address is known for {node}.")
+        with self._lock:
+            if self._channels.get(node, ("",))[0] != address:
+                self._channels[node] = (address, transport.open_channel(address, member, self.identity))
+            return self._channels[node][1]
+
+    def call(self, method: rpc.Rpc, node: str, request: Any, timeout_s: float = CALL_TIMEOUT_S) -> Any:
+        try:
+            return method.on(self.channel(node))(request, timeout=timeout_s)
+        except grpc.RpcError as error:
+            raise self.failure(node, error) from None
+
+    def failure(self, node: str, error: Any) -> EdgenodeError:
+        if error.code() == grpc.StatusCode.UNAVAILABLE:
+            # A failed channel refuses calls until its backoff ends; a new one tries at once.
+            with self._lock:
+                self._channels.pop(node, None)
+        return rpc.translate(error, node)
+
+    def note_greeting(self, node: str, greeting: wire.Greeting) -> None:
+        self.advice = greeting.advice
+        # A peer's hint is taken only where there is no working address, so that a liar cannot cut nodes off.
+        with self._lock:
+            known = self.cluster.addresses
+            hints = {name: address for name, address in greeting.addresses.items() if name not in known}
+            self.cluster = replace(self.cluster, addresses=known | hints)
+
+    def close(self) -> None:
+        if _grpc_user_pid != os.getpid():
+            return
+        with self._lock:
+            channels, self._channels = self._channels, {}
+        for _, channel in channels.values():
+            channel.close()

@@ -1,0 +1,97 @@
+"""The state of every node, asked of all at once."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from edgenode.client.session import Session
+from edgenode.cluster import rpc
+from edgenode.errors import EdgenodeError
+from edgenode.images.preprocess import Geometry
+from edgenode.wire import node_pb2 as wire
+
+_TIMEOUT_S = 2.0
+_MEASURING_TIMEOUT_S = 10.0
+
+
+@dataclass
+class NodeStatus:
+    name: str
+    address: str | None
+    up: bool = False
+    pid: int | None = None
+    model: str | None = None
+    height: int | None = None
+    head: str | None = None
+    # The SHA-256 of the model file, in hex.
+    model_digest: str | None = None
+    macs: int | None = None
+    geometry: Geometry | None = None
+    provider: str | None = None
+    seconds_per_image: float | None = None
+    images_run: int = 0
+    images_queued: int = 0
+    # How long the node took to say all this.
+    latency_ms: float | None = None
+    peers_up: list[str] = field(default_factory=list)
+    # To each peer, if `measure_links` was asked for.
+    round_trip_s: dict[str, float] = field(default_factory=dict)
+    calibration: str | None = None
+    # Whether the calibration was fitted to another model than this node's.
+    stale: bool = False
+    version: str | None = None
+    clock_skew_s: float | None = None
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass
+class ClusterStatus:
+    name: str
+    epoch: int
+    nodes: list[NodeStatus]
+    distinct_models: int
+
+    def to_json(self) -> dict[str, Any]:
+        """The object that `edgenode status --json` prints."""
+        return asdict(self)
+
+
+def describe(session: Session, measure_links: bool = False) -> ClusterStatus:
+    membership = session.membership
+    with ThreadPoolExecutor(len(membership.nodes)) as pool:
+        nodes = list(
+            pool.map(lambda node: _describe_node(session, node.name, measure_links), membership.nodes)
+        )
+    digests = {node.model_digest for node in nodes if node.model_digest}
+    return ClusterStatus(membership.cluster_name, membership.epoch, nodes, len(digests))
+
+
+def _describe_node(session: Session, name: str, measure_links: bool) -> NodeStatus:
+    status, started = NodeStatus(name, session.cluster.addresses.get(name)), time.monotonic()
+    request = wire.DescribeRequest(measure_links=measure_links)
+    try:
+        said = session.call(
+            rpc.DESCRIBE, name, request, _MEASURING_TIMEOUT_S if measure_links else _TIMEOUT_S
+        )
+    except EdgenodeError as error:
+        status.problems.append(str(error))
+        return status
+    status.up, status.pid, status.version = True, said.pid, said.version
+    status.latency_ms = round((time.monotonic() - started) * 1000, 2)
+    status.clock_skew_s = round(said.unix_time - time.time(), 1)
+    status.images_run, status.images_queued = said.images_run, said.images_queued
+    status.peers_up = [peer.name for peer in said.peers if peer.up]
+    status.round_trip_s = {
+        peer.name: peer.round_trip_s for peer in said.peers if peer.HasField("round_trip_s")
+    }
+    status.calibration, status.stale = said.calibration or None, name in said.stale
+    status.problems = list(said.problems)
+    if said.HasField("model"):
+        model = said.model
+        status.model, status.model_digest, status.macs = model.name, model.digest.hex(), model.macs
+        status.provider, status.seconds_per_image = model.provider, model.seconds_per_image
+        status.geometry = Geometry(
+            model.width, model.height, model.resize, model.crop_fraction, model.interpolation
+        )
+    return status

@@ -1,0 +1,84 @@
+"""The blocking client. It uses no event loop, so it works in Jupyter and from many threads at once."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from edgenode.client import status
+from edgenode.client.dispatcher import Dispatcher, Source, check_many
+from edgenode.client.request import Keywords, Options, Request, resolve
+from edgenode.client.result import Result
+from edgenode.client.window import Window
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class Client:
+    """Calls the cluster whose folder is `directory`: by default $EDGENODE_DIR, or else the per-user folder."""
+
+    def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
+        self._dispatcher = Dispatcher(directory, _release)
+        self._close = weakref.finalize(self, self._dispatcher.close)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._dispatcher.session.membership.classes
+
+    def classify(
+        self, image: Source, *, request_id: str | None = None, **keywords: Unpack[Keywords]
+    ) -> Result:
+        """Classify a path, an image file's bytes, a PIL image or a uint8 array. Raises an EdgenodeError."""
+        request = self._start(image, resolve(**keywords), request_id)
+        request.waiter.acquire()
+        return request.result_or_raise()
+
+    def classify_many(
+        self,
+        images: Iterable[Source],
+        *,
+        request_ids: Iterable[str] | None = None,
+        **keywords: Unpack[Keywords],
+    ) -> Iterator[Result]:
+        """One result for each image, in order. A failed image's has `error` set, and the rest go on."""
+        check_many(images)
+        return self._pipeline(images, resolve(**keywords), iter(request_ids or ()))
+
+    def status(self, *, measure_links: bool = False) -> status.ClusterStatus:
+        return status.describe(self._dispatcher.session, measure_links)
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start(self, image: Source, options: Options, request_id: str | None = None) -> Request:
+        waiter = threading.Lock()
+        waiter.acquire()
+        return self._dispatcher.start(image, options, waiter, request_id)
+
+    def _pipeline(
+        self, images: Iterable[Source], options: Options, request_ids: Iterator[str]
+    ) -> Iterator[Result]:
+        window = Window()
+        for image in images:
+            window.add(self._start(image, options, next(request_ids, None)))
+            while window.must_take():
+                window.requests[0].waiter.acquire()
+                yield window.take()
+        while window.requests:
+            window.requests[0].waiter.acquire()
+            yield window.take()
+
+
+def _release(requests: Sequence[Request]) -> None:
+    for request in requests:
+        request.waiter.release()

@@ -1,0 +1,54 @@
+"""`cluster.json`, a cluster's public file: every membership list so far, and where the nodes were last seen."""
+
+from __future__ import annotations
+
+import base64
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgenode.errors import ClusterError
+from edgenode.files import parse_versioned, write_atomically
+from edgenode.membership import Membership
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class ClusterFile:
+    epochs: tuple[Membership, ...]
+    addresses: dict[str, str]
+
+    @property
+    def membership(self) -> Membership:
+        return self.epochs[-1]
+
+    def advanced(self, membership: Membership) -> ClusterFile:
+        """This file with the next epoch added. An epoch that it has already changes nothing."""
+        if membership.epoch <= self.membership.epoch:
+            return self
+        return replace(self, epochs=(*self.epochs, self.membership.successor(membership.signed)))
+
+    @classmethod
+    def read(cls, path: Path) -> ClusterFile:
+        try:
+            document = parse_versioned(path.read_bytes(), str(path), FORMAT, ClusterError)
+        except OSError as cause:
+            raise ClusterError(f"{path} cannot be read: {cause.strerror}.") from None
+        try:
+            first, *later = (base64.b64decode(signed, validate=True) for signed in document["epochs"])
+            epochs = [Membership.first(first)]
+            for signed in later:
+                epochs.append(epochs[-1].successor(signed))
+            return cls(tuple(epochs), {name: str(address) for name, address in document["addresses"].items()})
+        except (AttributeError, KeyError, TypeError, ValueError, ClusterError) as cause:
+            raise ClusterError(f"{path} is damaged ({cause}): copy it again from another member.") from None
+
+    def write(self, path: Path) -> None:
+        nodes = [node.name for node in self.membership.nodes]
+        document = {
+            "format": FORMAT,
+            "addresses": {name: self.addresses[name] for name in nodes if name in self.addresses},
+            "epochs": [base64.b64encode(epoch.signed).decode() for epoch in self.epochs],
+        }
+        write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")

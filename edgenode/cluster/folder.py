@@ -1,0 +1,67 @@
+"""A cluster folder: the public file, and the keys that this machine holds."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from edgenode.cluster.cluster_file import ClusterFile
+from edgenode.errors import ClusterError
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A TLS key and its certificate, as PEM."""
+
+    key: bytes = field(repr=False)
+    certificate: bytes
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        data_home = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
+        self.path = (
+            Path(path or os.environ.get("EDGENODE_DIR") or data_home / "edgenode").expanduser().absolute()
+        )
+        self.cluster_file = self.path / "cluster.json"
+        self.keys = self.path / "keys"
+
+    def key_file(self, role: str) -> Path:
+        return self.keys / f"{role}.key"
+
+    def certificate_file(self, role: str) -> Path:
+        return self.keys / f"{role}.crt"
+
+    def signing_key_file(self, role: str) -> Path:
+        return self.keys / f"{role}.ed25519"
+
+    def read_cluster(self) -> ClusterFile:
+        if not self.cluster_file.exists():
+            raise ClusterError(
+                f"There is no cluster in {self.path}: start one with `edgenode up`, or name its folder with --dir."
+            )
+        return ClusterFile.read(self.cluster_file)
+
+    def identity(self, *roles: str) -> Identity:
+        """The keys of the first of `roles` that this folder holds."""
+        for role in roles:
+            if self.key_file(role).exists():
+                return Identity(_read(self.key_file(role)), _read(self.certificate_file(role)))
+        raise ClusterError(f"{self.path} holds no {roles[0]} key: run this in a folder that does.")
+
+    def signing_key(self, role: str) -> Ed25519PrivateKey:
+        path = self.signing_key_file(role)
+        try:
+            return Ed25519PrivateKey.from_private_bytes(_read(path))
+        except ValueError:
+            raise ClusterError(f"The key {path} is damaged.") from None
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as cause:
+        raise ClusterError(f"The key {path} cannot be read: {cause.strerror}.") from None

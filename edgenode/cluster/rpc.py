@@ -1,0 +1,77 @@
+"""Every RPC with the roles that may call it, and the translation of errors at both ends."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+from google.protobuf import message_factory
+from google.protobuf.descriptor import FileDescriptor, MethodDescriptor
+
+from edgenode import errors
+from edgenode.membership import ADMIN, NODE, ROLES
+from edgenode.wire import admin_pb2, node_pb2, peer_pb2
+
+PROTOCOL = 1
+ERROR_KIND_KEY = "edgenode-error"
+
+
+@dataclass(frozen=True)
+class Rpc:
+    method: MethodDescriptor
+    roles: tuple[str, ...]
+
+    @property
+    def shape(self) -> str:
+        """gRPC's own word for it, such as "unary_stream"."""
+        ends = (self.method.client_streaming, self.method.server_streaming)
+        return "_".join("stream" if streaming else "unary" for streaming in ends)
+
+    @property
+    def parse_request(self) -> Callable[[bytes], Any]:
+        return message_factory.GetMessageClass(self.method.input_type).FromString
+
+    def on(self, channel: grpc.Channel | grpc.aio.Channel) -> Any:
+        """The callable that makes this call over `channel`."""
+        return getattr(channel, self.shape)(
+            f"/{self.method.containing_service.full_name}/{self.method.name}",
+            request_serializer=serialize,
+            response_deserializer=message_factory.GetMessageClass(self.method.output_type).FromString,
+        )
+
+
+def declare(file: FileDescriptor, path: str, *roles: str) -> Rpc:
+    service, method = path.split(".")
+    return Rpc(file.services_by_name[service].methods_by_name[method], roles)
+
+
+def serialize(message: Any) -> bytes:
+    """Bytes pass as they are, so that one serialized message can go to many peers."""
+    return message if isinstance(message, bytes) else message.SerializeToString()
+
+
+def translate(error: Any, node: str) -> errors.EdgenodeError:
+    """A failed call as the error that the node raised, or else as the node being out of reach."""
+    kind = dict(tuple(error.trailing_metadata() or ())).get(ERROR_KIND_KEY)
+    if kind:
+        return errors.rebuild(kind, f"{node}: {error.details()}")
+    if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return errors.DeadlineError(f"{node} did not answer in time.")
+    return errors.UnavailableError(f"{node} cannot be reached ({error.details()}).")
+
+
+CLASSIFY = declare(node_pb2.DESCRIPTOR, "Node.Classify", *ROLES)
+GREET = declare(node_pb2.DESCRIPTOR, "Node.Greet", *ROLES)
+DESCRIBE = declare(node_pb2.DESCRIPTOR, "Node.Describe", *ROLES)
+HISTORY = declare(node_pb2.DESCRIPTOR, "Node.History", *ROLES)
+EPOCHS = declare(node_pb2.DESCRIPTOR, "Node.Epochs", *ROLES)
+
+INFER = declare(peer_pb2.DESCRIPTOR, "Peer.Infer", NODE)
+AGREE = declare(peer_pb2.DESCRIPTOR, "Peer.Agree", NODE)
+
+STAGE_MODEL = declare(admin_pb2.DESCRIPTOR, "Admin.StageModel", ADMIN)
+ACTIVATE_MODEL = declare(admin_pb2.DESCRIPTOR, "Admin.ActivateModel", ADMIN)
+ROLL_BACK_MODEL = declare(admin_pb2.DESCRIPTOR, "Admin.RollBackModel", ADMIN)
+STAGE_CALIBRATION = declare(admin_pb2.DESCRIPTOR, "Admin.StageCalibration", ADMIN)
+ACTIVATE_CALIBRATION = declare(admin_pb2.DESCRIPTOR, "Admin.ActivateCalibration", ADMIN)
+CHANGE_MEMBERSHIP = declare(admin_pb2.DESCRIPTOR, "Admin.ChangeMembership", ADMIN)

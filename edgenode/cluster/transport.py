@@ -1,0 +1,90 @@
+"""Channels and servers, always under mutual TLS. The gRPC options of both ends are here so that they agree."""
+
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+
+from edgenode import limits
+from edgenode.cluster.folder import Identity
+from edgenode.errors import ClusterError
+from edgenode.membership import Member, Membership
+
+# Every certificate has this one name. A caller trusts only the certificate of the node that it dials.
+SERVER_NAME = "edgenode"
+
+_KEEPALIVE_MS = 5_000
+_BOTH_ENDS: list[tuple[str, Any]] = [
+    ("grpc.max_receive_message_length", limits.MESSAGE_MAX_BYTES),
+    ("grpc.max_send_message_length", limits.MESSAGE_MAX_BYTES),
+    ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
+    # A ping waits its turn behind photos on a slow link. Peers and clients notice silence sooner by themselves.
+    ("grpc.keepalive_timeout_ms", 4 * _KEEPALIVE_MS),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.enable_channelz", 0),
+]
+_CALLER: list[tuple[str, Any]] = [
+    *_BOTH_ENDS,
+    ("grpc.ssl_target_name_override", SERVER_NAME),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
+    # Despite its name, this is how long one attempt to connect may take.
+    ("grpc.min_reconnect_backoff_ms", 3_000),
+    # Otherwise a new channel inherits the connection and the backoff of an old one.
+    ("grpc.use_local_subchannel_pool", 1),
+]
+_SERVER: list[tuple[str, Any]] = [
+    *_BOTH_ENDS,
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
+    ("grpc.max_concurrent_streams", limits.STREAMS_PER_CONNECTION_MAX),
+    # Otherwise two daemons would share one port without a word.
+    ("grpc.so_reuseport", 0),
+]
+
+
+def open_channel(address: str, node: Member, identity: Identity) -> grpc.Channel:
+    return grpc.secure_channel(_target(address), _pinned(node, identity), _CALLER)
+
+
+def open_async_channel(address: str, node: Member, identity: Identity) -> grpc.aio.Channel:
+    return grpc.aio.secure_channel(_target(address), _pinned(node, identity), _CALLER)
+
+
+def new_server(address: str, identity: Identity, current: Callable[[], Membership]) -> grpc.aio.Server:
+    """A server that accepts the certificates of the membership list in force at each handshake."""
+    loaded = current()
+
+    def configuration() -> Any:
+        trusted = b"".join(member.certificate for member in loaded.members)
+        return grpc.ssl_server_certificate_configuration([(identity.key, identity.certificate)], trusted)
+
+    def reload() -> Any:
+        nonlocal loaded
+        if loaded is current():
+            return None
+        loaded = current()
+        return configuration()
+
+    server = grpc.aio.server(options=_SERVER)
+    credentials = grpc.dynamic_ssl_server_credentials(
+        configuration(), reload, require_client_authentication=True
+    )
+    try:
+        server.add_secure_port(address, credentials)
+    except RuntimeError:
+        raise ClusterError(
+            f"Cannot listen on {address}: the port is in use, or the address is not this machine's."
+        ) from None
+    return server
+
+
+def _target(address: str) -> str:
+    # With the scheme given, an address such as "unix:..." from a peer is only a host name.
+    return f"dns:///{address}"
+
+
+def _pinned(node: Member, identity: Identity) -> grpc.ChannelCredentials:
+    return grpc.ssl_channel_credentials(node.certificate, identity.key, identity.certificate)

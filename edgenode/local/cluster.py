@@ -1,0 +1,164 @@
+"""Starting and stopping the node processes of a cluster on this machine."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from edgenode.client import status
+from edgenode.client.session import Session
+from edgenode.cluster.folder import Folder
+from edgenode.errors import ClusterError
+from edgenode.local import founding
+from edgenode.node import lock
+
+LOG_FILE = "node.log"
+_START_TIMEOUT_S = 180.0
+_STOP_TIMEOUT_S = 10.0
+_POLL_S = 0.03
+
+
+class LocalCluster:
+    def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
+        self.folder = Folder(directory)
+        # Kept so that each can be reaped when it ends.
+        self._children: list[subprocess.Popen[bytes]] = []
+
+    def up(self, models: Sequence[Path] = (), liars: Collection[str] = ()) -> status.ClusterStatus:
+        """Make the cluster if it is new, start each node that is not running, and wait until all are linked.
+
+        `models` are files or folders of them; a new cluster without any gets the built-in ones.
+        """
+        files = [file for path in models for file in founding.find_models(path)]
+        self.folder.path.mkdir(parents=True, exist_ok=True)
+        with self._alone():
+            if not self.folder.cluster_file.exists():
+                founding.found(self.folder, files or _builtin_models())
+            elif files:
+                founding.check_same_models(list(self.homes().values()), files)
+            stopped = {
+                name: home for name, home in self.homes().items() if lock.running_pid(home.path) is None
+            }
+            self._assign_addresses(stopped)
+            started = {name: self._spawn(home, name in liars) for name, home in stopped.items()}
+            try:
+                return self._wait_until_ready(started)
+            except BaseException:
+                for process in started.values():
+                    process.kill()
+                    process.wait()
+                raise
+
+    def down(self, names: Collection[str] | None = None) -> list[str]:
+        """Stop all nodes, or the named ones, and return those that were running. Their state stays."""
+        homes = {name: home for name, home in self.homes().items() if names is None or name in names}
+        running = [name for name, home in homes.items() if lock.running_pid(home.path)]
+        # SIGCONT lets a suspended node act on the SIGTERM.
+        for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
+            for pid in filter(None, (lock.running_pid(home.path) for home in homes.values())):
+                with contextlib.suppress(ProcessLookupError):
+                    for number in signals:
+                        os.kill(pid, number)
+            deadline = time.monotonic() + _STOP_TIMEOUT_S
+            while time.monotonic() < deadline and any(lock.running_pid(home.path) for home in homes.values()):
+                time.sleep(_POLL_S)
+        self._children = [child for child in self._children if child.poll() is None]
+        return running
+
+    def pids(self) -> dict[str, int]:
+        return {name: pid for name, home in self.homes().items() if (pid := lock.running_pid(home.path))}
+
+    def homes(self) -> dict[str, Folder]:
+        """The folder of each node that lives here."""
+        nodes = self.folder.read_cluster().membership.nodes
+        homes = {node.name: founding.node_folder(self.folder, node.name) for node in nodes}
+        if not (self.folder.path / founding.NODES_FOLDER).is_dir():
+            raise ClusterError(
+                f"{self.folder.path} was not made by `edgenode up`: run its node with `edgenode run`."
+            )
+        return {name: home for name, home in homes.items() if home.path.is_dir()}
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        descriptor = os.open(self.folder.path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _assign_addresses(self, stopped: Mapping[str, Folder]) -> None:
+        """A node whose port has been taken gets another. Running peers learn it when the node dials them."""
+        cluster = self.folder.read_cluster()
+        addresses = dict(cluster.addresses)
+        for name in stopped:
+            if not founding.is_free(addresses[name]):
+                addresses[name] = founding.free_address(addresses.values())
+        for folder in (self.folder, *stopped.values()):
+            if (own := folder.read_cluster()).addresses | addresses != own.addresses:
+                replace(own, addresses=own.addresses | addresses).write(folder.cluster_file)
+
+    def _spawn(self, home: Folder, lie: bool) -> subprocess.Popen[bytes]:
+        log_path = home.path / LOG_FILE
+        if log_path.exists():
+            log_path.replace(log_path.with_suffix(".previous.log"))
+        environment = {key: value for key, value in os.environ.items() if key != "EDGENODE_LISTEN"}
+        with log_path.open("ab") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "edgenode.node", str(home.path)],
+                cwd=home.path,
+                env=environment | ({"EDGENODE_DRILL": "lie"} if lie else {}),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self._children.append(process)
+        return process
+
+    def _wait_until_ready(self, started: Mapping[str, subprocess.Popen[bytes]]) -> status.ClusterStatus:
+        homes, deadline = self.homes(), time.monotonic() + _START_TIMEOUT_S
+        with contextlib.closing(Session(self.folder.path)) as session:
+            while time.monotonic() < deadline:
+                for name, process in started.items():
+                    if process.poll() is not None:
+                        log_path = homes[name].path / LOG_FILE
+                        last_line = log_path.read_text(errors="replace").strip().rpartition("\n")[2]
+                        raise ClusterError(
+                            f"{name} did not start. {last_line.removeprefix('Error: ')} (See {log_path}.)"
+                        )
+                # Asking costs the nodes CPU while they start, so it begins once all are listening.
+                if all(_is_listening(session.cluster.addresses[name]) for name in started):
+                    report = status.describe(session)
+                    if self._all_linked(report, homes.keys(), started.keys()):
+                        return report
+                time.sleep(_POLL_S)
+        raise ClusterError(
+            f"The nodes were not ready within {_START_TIMEOUT_S:g} s: see each one's {LOG_FILE}."
+        )
+
+    @staticmethod
+    def _all_linked(report: status.ClusterStatus, names: Collection[str], started: Collection[str]) -> bool:
+        """A node that was running already, and does not answer, is not waited for: it may be suspended."""
+        up = [node for node in report.nodes if node.up and node.name in names]
+        up_names = {node.name for node in up}
+        return up_names >= set(started) and all(up_names <= {node.name, *node.peers_up} for node in up)
+
+
+def _is_listening(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) == 0
+
+
+def _builtin_models() -> list[Path]:
+    from edgenode import builtin
+
+    return builtin.model_paths()

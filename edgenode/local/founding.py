@@ -1,0 +1,115 @@
+"""Making the folder of a cluster whose nodes all run on this machine."""
+
+import hashlib
+import re
+import secrets
+import shutil
+import socket
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from edgenode import limits
+from edgenode.cluster.cluster_file import ClusterFile
+from edgenode.cluster.folder import Folder
+from edgenode.cluster.keys import create_member
+from edgenode.errors import ClusterError, ModelError, UsageError
+from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE, Membership
+from edgenode.node.model_store import ModelStore
+from edgenode.serving.card import check_classes
+from edgenode.serving.model import read_card, read_model_file
+
+NODES_FOLDER = "nodes"
+_FOUNDING_MODEL_FILE = "founding-model.sha256"
+# Below the range that systems hand to outgoing connections, which could take a stopped node's port.
+_PORTS = range(20_000, 32_768)
+
+
+def node_folder(folder: Folder, name: str) -> Folder:
+    """Complete in itself, like the folder on a device."""
+    return Folder(folder.path / NODES_FOLDER / name)
+
+
+def find_models(path: Path) -> list[Path]:
+    """A model file, or those in a folder, in the order that a person would number them."""
+    if not path.is_dir():
+        return [path]
+    files = [
+        file for file in path.iterdir() if file.suffix.lower() == ".onnx" and not file.name.startswith(".")
+    ]
+    if not files:
+        raise ModelError(f"There is no .onnx file in {path}.")
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(12), file.name))
+
+
+def free_address(taken: Collection[str]) -> str:
+    while True:
+        address = f"127.0.0.1:{secrets.choice(_PORTS)}"
+        if address not in taken and is_free(address):
+            return address
+
+
+def is_free(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_server((host, int(port))).close()
+    except OSError:
+        return False
+    return True
+
+
+def found(folder: Folder, models: Sequence[Path]) -> None:
+    """The public file comes last, so a folder that has it is whole."""
+    if len(models) > limits.NODES_MAX:
+        raise UsageError(
+            f"A cluster has at most {limits.NODES_MAX} nodes, and {len(models)} models were given."
+        )
+    for part in (folder.keys, folder.path / NODES_FOLDER):
+        if part.exists():
+            raise ClusterError(
+                f"{part} exists, but no cluster.json beside it: restore that file, or use another --dir."
+            )
+    classes = _shared_classes(models)
+    with tempfile.TemporaryDirectory(dir=folder.path, prefix=".draft-") as path:
+        draft = Folder(path)
+        names = [f"node-{index}" for index in range(len(models))]
+        members = [create_member(node_folder(draft, name), name, NODE) for name in names]
+        members += [create_member(draft, role, role) for role in (CLIENT, COORDINATOR, ADMIN)]
+        membership = Membership.found(
+            draft.signing_key(ADMIN), secrets.token_bytes(16), "local", members, classes
+        )
+        addresses: dict[str, str] = {}
+        for name in names:
+            addresses[name] = free_address(addresses.values())
+        cluster = ClusterFile((membership,), addresses)
+        for name, model in zip(names, models, strict=True):
+            home = node_folder(draft, name)
+            store = ModelStore(home.path)
+            digest = store.stage(read_model_file(model))
+            store.activate(digest)
+            (home.path / _FOUNDING_MODEL_FILE).write_text(digest)
+            cluster.write(home.cluster_file)
+        for entry in list(draft.path.iterdir()):
+            shutil.move(entry, folder.path)
+    cluster.write(folder.cluster_file)
+
+
+def check_same_models(homes: Sequence[Folder], models: Sequence[Path]) -> None:
+    """The command that made the cluster may be run again, even after a push. Any other models are refused."""
+    given = [hashlib.sha256(read_model_file(model)).hexdigest() for model in models]
+    current = [ModelStore(home.path).slots.current for home in homes]
+    if given not in (current, [(home.path / _FOUNDING_MODEL_FILE).read_text() for home in homes]):
+        raise ClusterError(
+            "This folder already holds a cluster with other models. Start it with no models named, "
+            "replace them with `edgenode model push`, or use another --dir."
+        )
+
+
+def _shared_classes(models: Sequence[Path]) -> tuple[str, ...]:
+    cards = [read_card(read_model_file(model), str(model)) for model in models]
+    for index, (model, card) in enumerate(zip(models, cards, strict=True)):
+        try:
+            check_classes(card, cards[0].labels, str(models[0]))
+        except ModelError as error:
+            raise ModelError(f"{model} cannot be node-{index}. {error}") from None
+    return cards[0].labels

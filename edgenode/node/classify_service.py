@@ -1,0 +1,127 @@
+"""The Classify stream: queries in, replies out."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import grpc
+import numpy as np
+
+from edgenode import limits
+from edgenode.cluster import rpc
+from edgenode.cluster.gate import Context, Handler
+from edgenode.cluster.outbox import Outbox
+from edgenode.errors import EdgenodeError, UsageError
+from edgenode.fusion.ranking import top_classes
+from edgenode.membership import Member
+from edgenode.node.origin import Origin, Work
+from edgenode.node.quota import Quota
+from edgenode.node.state import Node
+from edgenode.options import DEFAULT_TIMEOUT_S, DEFAULT_TOP, check_options, check_timeout
+from edgenode.wire import node_pb2 as wire
+
+_log = logging.getLogger(__name__)
+
+
+class ClassifyService:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._origin = Origin(node)
+
+    def handlers(self) -> dict[rpc.Rpc, Handler]:
+        return {rpc.CLASSIFY: self._classify}
+
+    async def _classify(self, _: Any, context: Context, caller: Member) -> None:
+        outbox, quota = Outbox(), Quota(self._node.quota)
+        tasks: set[asyncio.Task[None]] = set()
+        writer = asyncio.create_task(outbox.drain(context.write))
+
+        advised = None
+
+        def send(reply: wire.Reply) -> None:
+            nonlocal advised
+            if advised is not self._node.advice:
+                advised = self._node.advice
+                reply.advice.CopyFrom(advised)
+            outbox.put(wire.Replies(replies=[reply]).SerializeToString())
+
+        async def answer(query: wire.Query, images: Sequence[bytes], size: int, arrived: float) -> None:
+            try:
+                send(await self.reply_to(query, images, quota, arrived))
+            finally:
+                quota.release(len(images), size)
+
+        try:
+            while (message := await context.read()) is not grpc.aio.EOF:
+                if message is None:
+                    raise UsageError("The message is not a Queries message.")
+                arrived = time.monotonic()
+                for query in message.queries:
+                    images = query.images[:]
+                    size = sum(map(len, images))
+                    try:
+                        _check(query, len(images))
+                        quota.take(len(images), size)
+                    except EdgenodeError as error:
+                        send(wire.Reply(id=query.id, failure=as_failure(error)))
+                        continue
+                    task = asyncio.create_task(answer(query, images, size, arrived))
+                    tasks.add(task)
+                    task.add_done_callback(tasks.discard)
+            await asyncio.gather(*tasks)
+            await outbox.flush()
+        finally:
+            writer.cancel()
+
+    async def reply_to(
+        self, query: wire.Query, images: Sequence[bytes], caller: Hashable, arrived: float
+    ) -> wire.Reply:
+        node = self._node
+        reply = wire.Reply(id=query.id)
+        try:
+            deadline = arrived + (query.timeout_ms / 1000 or DEFAULT_TIMEOUT_S)
+            await self._fuse(Work(caller, node.require_model(), images, query.options, deadline), reply)
+        except EdgenodeError as error:
+            reply.failure.CopyFrom(as_failure(error))
+        except Exception as error:
+            _log.exception("a query failed")
+            reply.failure.CopyFrom(as_failure(EdgenodeError(f"{node.name} failed ({error!r}): see its log.")))
+        return reply
+
+    async def _fuse(self, work: Work, reply: wire.Reply) -> None:
+        classes, options = work.served.classes, work.options
+        top = min(options.top or DEFAULT_TOP, len(classes))
+        if len(work.images) * (len(classes) if options.probabilities else top) > limits.REPLY_MAX_VALUES:
+            raise UsageError(
+                f"A reply holds at most {limits.REPLY_MAX_VALUES:,} probabilities: send fewer images."
+            )
+        outcome = await self._origin.answer(work)
+        probabilities = outcome.scores.probabilities
+        indices, values = top_classes(probabilities, top)
+        reply.top_labels.extend(classes[indices.ravel()].tolist())
+        reply.top_probabilities.extend(values.ravel().tolist())
+        reply.nodes.extend(outcome.nodes)
+        reply.node_counts.extend(outcome.node_counts)
+        reply.missing.extend(outcome.missing)
+        reply.missing_counts.extend(outcome.missing_counts)
+        reply.stages.extend(outcome.stages)
+        if options.probabilities:
+            reply.probabilities = probabilities.astype(np.dtype("<f4"), copy=False).tobytes()
+        for place, error in outcome.scores.unreadable.items():
+            reply.failures[place].CopyFrom(as_failure(error))
+
+
+def as_failure(error: EdgenodeError) -> wire.Failure:
+    return wire.Failure(kind=type(error).__name__, message=str(error))
+
+
+def _check(query: wire.Query, image_count: int) -> None:
+    if not 1 <= image_count <= limits.QUERY_MAX_IMAGES:
+        raise UsageError(f"A query holds 1 to {limits.QUERY_MAX_IMAGES} images, not {image_count}.")
+    options = query.options
+    parallel = options.parallel if options.HasField("parallel") else None
+    threshold = options.threshold if options.HasField("threshold") else None
+    check_options(options.mode, options.rule, options.top or DEFAULT_TOP, parallel, threshold, options.tta)
+    check_timeout(query.timeout_ms / 1000 or DEFAULT_TIMEOUT_S)

@@ -1,0 +1,170 @@
+"""This node's connection to one peer: dialled for ever, and judged by its heartbeats."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import grpc
+
+from edgenode.cluster import rpc, transport
+from edgenode.cluster.folder import Identity
+from edgenode.cluster.outbox import Outbox
+from edgenode.membership import Member
+from edgenode.wire import peer_pb2 as wire
+
+# Called once for each ask, with None if the link broke first.
+OnAnswer = Callable[[wire.Answer | None], None]
+
+HEARTBEAT_S = 1.0
+TICK_S = 0.5
+# Counted in ticks and not by the clock, so that a node that was itself frozen does not blame its peers.
+_SILENT_TICKS = 5
+_DIAL_TICKS = 10
+_REDIAL_S = 1.0
+
+_log = logging.getLogger(__name__)
+
+
+class Link:
+    def __init__(
+        self,
+        peer: Member,
+        address: str | None,
+        identity: Identity,
+        introduction: wire.Introduction,
+        on_change: Callable[["Link"], None],
+    ) -> None:
+        self.peer = peer
+        self.name = peer.name
+        self.address = address
+        self.up = False
+        # The last one heard, kept while the peer is down.
+        self.profile = wire.Profile()
+        # A running mean of how long its answers take.
+        self.latency_s = 0.0
+        self.trouble = ""
+        self.discarded = 0
+        self._identity = identity
+        self._introduction = wire.Asks(introduction=introduction).SerializeToString()
+        self._on_change = on_change
+        self._given_address = address
+        self._hints: list[str] = []
+        self._waiting: dict[int, tuple[OnAnswer, float, float]] = {}
+        self._asks, self._envelopes = Outbox(), Outbox()
+        self._call: Any = None
+        self._quiet_ticks = 0
+        self._nudged = asyncio.Event()
+        self._task = asyncio.create_task(self._keep_dialling())
+
+    def ask(self, ask_id: int, serialized: bytes, deadline: float, on_answer: OnAnswer) -> bool:
+        """False, at once, if the peer is known to be down or too far behind."""
+        if not self.up or not self._asks.put(serialized, deadline):
+            return False
+        self._waiting[ask_id] = (on_answer, time.monotonic(), deadline)
+        return True
+
+    def tell(self, envelopes: bytes) -> None:
+        """Consensus sends again whatever is lost, so nothing is kept for a peer that is down."""
+        if self.up:
+            self._envelopes.put(envelopes)
+
+    def suggest(self, address: str) -> None:
+        """The peer may be at `address`. Trying costs nothing, because its certificate is pinned."""
+        if not self.up:
+            self._hints = [address, *(hint for hint in self._hints if hint != address)][:4]
+            self._nudged.set()
+
+    def tick(self) -> None:
+        self._quiet_ticks += 1
+        if self._call is not None and self._quiet_ticks > (_SILENT_TICKS if self.up else _DIAL_TICKS):
+            self.trouble = "it went silent"
+            self._call.cancel()
+        now = time.monotonic()
+        for ask_id in [ask_id for ask_id, (_, _, deadline) in self._waiting.items() if deadline < now]:
+            self._waiting.pop(ask_id)[0](None)
+
+    async def close(self) -> None:
+        self._on_change = lambda _: None
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def _keep_dialling(self) -> None:
+        attempt = 0
+        while True:
+            started = time.monotonic()
+            self._nudged.clear()
+            known = [each for each in dict.fromkeys((self.address, self._given_address)) if each]
+            attempt += 1
+            address = self._hints.pop(0) if self._hints else known[attempt % len(known)] if known else None
+            if address:
+                # In a task of its own, because grpc.aio reports a cancelled call by raising CancelledError.
+                connection = asyncio.create_task(self._connect(address))
+                try:
+                    await asyncio.wait([connection])
+                finally:
+                    connection.cancel()
+                    await asyncio.wait([connection])
+            if not self._hints:
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(
+                        self._nudged.wait(), max(0.05, started + _REDIAL_S - time.monotonic())
+                    )
+
+    async def _connect(self, address: str) -> None:
+        self._asks, self._envelopes, self._quiet_ticks = Outbox(), Outbox(), 0
+        self._asks.put(self._introduction)
+        async with transport.open_async_channel(address, self.peer, self._identity) as channel:
+            self._call = call = rpc.INFER.on(channel)()
+            senders = [
+                asyncio.create_task(self._send(self._asks, call)),
+                asyncio.create_task(self._send(self._envelopes, rpc.AGREE.on(channel)())),
+            ]
+            try:
+                while (message := await call.read()) is not grpc.aio.EOF:
+                    self._receive(message, address)
+            except grpc.RpcError as error:
+                self.trouble = str(rpc.translate(error, self.name))
+            finally:
+                self._call = None
+                for sender in senders:
+                    sender.cancel()
+                self._go_down()
+
+    async def _send(self, outbox: Outbox, call: Any) -> None:
+        await outbox.drain(call.write)
+        # If only one of the two streams broke, both start again.
+        if self.up and self._call is not None:
+            self._call.cancel()
+
+    def _receive(self, message: wire.Answers | None, address: str) -> None:
+        if message is None:  # What gRPC makes of bytes that do not parse.
+            self.discarded += 1
+            return
+        self._quiet_ticks = 0
+        if message.HasField("profile"):
+            changed = not self.up or message.profile.model_digest != self.profile.model_digest
+            self.profile = message.profile
+            if not self.up:
+                _log.info("%s is up at %s", self.name, address)
+                self.up, self.address, self.trouble, self.latency_s = True, address, "", 0.0
+                self._hints.clear()
+            if changed:
+                self._on_change(self)
+        for answer in message.answers:
+            if waiting := self._waiting.pop(answer.id, None):
+                on_answer, asked_at, _ = waiting
+                self.latency_s += (time.monotonic() - asked_at - self.latency_s) / 4
+                on_answer(answer)
+
+    def _go_down(self) -> None:
+        if not self.up:
+            return
+        self.up = False
+        _log.info("%s is down: %s", self.name, self.trouble or "the link was closed")
+        waiting, self._waiting = self._waiting, {}
+        for on_answer, _, _ in waiting.values():
+            on_answer(None)
+        self._on_change(self)

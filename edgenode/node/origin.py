@@ -1,0 +1,144 @@
+"""A node as the origin of a query: it runs its own model, asks its peers as the mode says, and fuses the answers."""
+
+import asyncio
+import itertools
+import time
+from collections import deque
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgenode import options as modes
+from edgenode.errors import ImageError
+from edgenode.fusion import cascade
+from edgenode.fusion.combine import ENSEMBLE_RULES
+from edgenode.fusion.imsp import IMSP_RULES
+from edgenode.images import shrink
+from edgenode.node.link import Link
+from edgenode.node.poll import Poll
+from edgenode.node.served import Scores, Served
+from edgenode.node.state import Node
+from edgenode.wire import node_pb2 as wire
+
+# Peers are given up on this much before the deadline, so that the answer still reaches the caller in time.
+_RESERVE_SHARE = 0.25
+_RESERVE_MAX_S = 0.5
+
+
+@dataclass(slots=True)
+class Outcome:
+    """Image i was answered by the first `node_counts[i]` of `nodes`; `missing` works likewise."""
+
+    scores: Scores
+    nodes: list[str]
+    node_counts: Sequence[int]
+    missing: list[str]
+    missing_counts: Sequence[int]
+    stages: Sequence[int]
+
+    @classmethod
+    def in_one_stage(cls, scores: Scores, nodes: list[str], missing: list[str]) -> "Outcome":
+        count = len(scores.probabilities)
+        return cls(scores, nodes, [len(nodes)] * count, missing, [len(missing)] * count, [1] * count)
+
+
+@dataclass(slots=True)
+class Work:
+    caller: Hashable
+    served: Served
+    images: Sequence[bytes]
+    options: wire.Options
+    deadline: float
+
+
+class Origin:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._turns = itertools.count()
+
+    async def answer(self, work: Work) -> Outcome:
+        mode = work.options.mode
+        if mode == modes.LOCAL:
+            return Outcome.in_one_stage(await self._own(work), [self._node.name], [])
+        remaining_s = work.deadline - time.monotonic()
+        peers_deadline = work.deadline - min(_RESERVE_MAX_S, _RESERVE_SHARE * remaining_s)
+        if max(map(len, work.images)) > shrink.TRAVEL_BYTES:
+            work.images = await asyncio.to_thread(_shrunk, work.images, self._node.advice.short_side)
+        if mode == modes.CASCADE:
+            return await self._cascade(work, peers_deadline)
+        return await self._everyone(work, peers_deadline)
+
+    async def _everyone(self, work: Work, peers_deadline: float) -> Outcome:
+        node, line = self._node, deque(self._node.peers.links.values())
+        own_future = self._own(work)
+        poll = self._poll(work, work.images, line, len(line), peers_deadline)
+        own = await own_future
+        from_peers, missing = await poll.result(own.unreadable)
+        nodes, answers = [node.name, *from_peers], np.array([own.probabilities, *from_peers.values()])
+        rule, tuning = work.options.rule, node.tuning
+        if work.options.mode == modes.IMSP:
+            fused = IMSP_RULES[rule or "mean"](answers)
+        elif rule or tuning is None or work.served is not node.served:
+            fused = ENSEMBLE_RULES[rule or "mean"](answers)
+        else:
+            fused = tuning.fuse(nodes, answers)
+            if not own.unreadable:
+                tuning.observe(nodes, answers)
+        return Outcome.in_one_stage(Scores(fused, own.unreadable), nodes, missing)
+
+    async def _cascade(self, work: Work, peers_deadline: float) -> Outcome:
+        policy = self._policy(work)
+        own = await self._own(work)
+        run = cascade.Run(policy, self._node.name, own.probabilities, skipped=own.unreadable)
+        missing: list[str] = []
+        missing_counts = np.zeros(len(work.images), np.intp)
+        line = self._line(policy) if run.wanted() else deque()
+        while line and (wanted := run.wanted()) and time.monotonic() < peers_deadline:
+            images = [work.images[place] for place in run.active.tolist()]
+            answers, lost = await self._poll(work, images, line, wanted, peers_deadline).result()
+            missing += lost
+            missing_counts[run.active] = len(missing)
+            if answers:
+                run.absorb(answers)
+        counts = run.node_counts.tolist(), missing_counts.tolist(), run.stage_counts.tolist()
+        return Outcome(Scores(run.fused, own.unreadable), run.nodes, counts[0], missing, counts[1], counts[2])
+
+    def _policy(self, work: Work) -> cascade.Policy:
+        options, tuning = work.options, self._node.tuning
+        has_parallel, has_threshold = options.HasField("parallel"), options.HasField("threshold")
+        if tuning and tuning.cascade and not (has_parallel or has_threshold):
+            return tuning.cascade
+        return cascade.ParallelCascade(
+            options.parallel if has_parallel else cascade.DEFAULT_PARALLEL,
+            options.threshold if has_threshold else cascade.DEFAULT_THRESHOLD,
+        )
+
+    def _line(self, policy: cascade.Policy) -> deque[Link]:
+        links = self._node.peers.links
+        order = policy.order({name: link.profile.macs for name, link in links.items()}, next(self._turns))
+        return deque(links[name] for name in order)
+
+    def _own(self, work: Work) -> asyncio.Future[Scores]:
+        return self._node.batcher.submit(
+            work.caller, work.served, work.images, work.options.tta, work.deadline
+        )
+
+    def _poll(
+        self, work: Work, images: Sequence[bytes], line: deque[Link], wanted: int, deadline: float
+    ) -> Poll:
+        return Poll(
+            next(self._node.peers.ask_ids), work.served, images, work.options.tta, line, wanted, deadline
+        )
+
+
+def _shrunk(images: Sequence[bytes], short_side: int) -> list[bytes]:
+    """For callers without the SDK, which would have done this already."""
+
+    def shrunk(image: bytes) -> bytes:
+        try:
+            return shrink.shrink(image, short_side)
+        except ImageError:
+            return image  # The model's queue names the fault, in the image's place.
+
+    return [shrunk(image) for image in images]

@@ -1,0 +1,92 @@
+"""A node as a peer: it runs its model for other origins, and tells them that it is alive."""
+
+import asyncio
+import contextlib
+import time
+from typing import Any
+from urllib.parse import unquote
+
+from edgenode import limits
+from edgenode.cluster import rpc
+from edgenode.cluster.gate import Context, Handler
+from edgenode.cluster.outbox import Outbox
+from edgenode.errors import ClusterError, EdgenodeError
+from edgenode.membership import Member
+from edgenode.node.link import HEARTBEAT_S
+from edgenode.node.quota import Quota
+from edgenode.node.served import Scores
+from edgenode.node.state import Node
+from edgenode.wire import peer_pb2 as wire
+
+
+class PeerService:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def handlers(self) -> dict[rpc.Rpc, Handler]:
+        return {rpc.INFER: self._infer}
+
+    async def _infer(self, _: Any, context: Context, caller: Member) -> None:
+        first = await context.read()
+        if not isinstance(first, wire.Asks):
+            return
+        self._welcome(first.introduction, context, caller)
+        outbox, quota = Outbox(), Quota(self._node.quota)
+        tasks = [
+            asyncio.create_task(outbox.drain(context.write)),
+            asyncio.create_task(self._keep_beating(outbox)),
+        ]
+        try:
+            message = first
+            while isinstance(message, wire.Asks):
+                for ask in message.asks:
+                    self._start(ask, quota, outbox)
+                message = await context.read()
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    def _welcome(self, introduction: wire.Introduction, context: Context, caller: Member) -> None:
+        if introduction.protocol != rpc.PROTOCOL:
+            raise ClusterError(
+                f"{caller.name} speaks protocol {introduction.protocol} and {self._node.name} speaks "
+                f"{rpc.PROTOCOL}: install the same release of edgenode on both."
+            )
+        if link := self._node.peers.links.get(caller.name):
+            host = unquote(context.peer()).partition(":")[2].rpartition(":")[0]
+            link.suggest(f"{host}:{introduction.port}")
+
+    async def _keep_beating(self, outbox: Outbox) -> None:
+        while True:
+            outbox.put(wire.Answers(profile=self._node.profile()).SerializeToString())
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._node.profile_changed.wait(), HEARTBEAT_S)
+
+    def _start(self, ask: wire.Ask, quota: Quota, outbox: Outbox) -> None:
+        ask_id, images, served = ask.id, ask.images[:], self._node.served
+        count, size = len(images), sum(map(len, images))
+
+        def send(scores: Scores | None) -> None:
+            answer = wire.Answer(id=ask_id)
+            if scores is not None:
+                answer.probabilities = scores.probabilities.astype("<f4", copy=False).tobytes()
+                answer.unreadable.extend(list(scores.unreadable))
+            outbox.put(wire.Answers(answers=[answer]).SerializeToString())
+
+        def finish(future: asyncio.Future[Scores]) -> None:
+            quota.release(count, size)
+            send(None if future.exception() else future.result())
+
+        if (
+            not served
+            or ask.classes_digest != served.classes_digest
+            or not 0 < count <= limits.QUERY_MAX_IMAGES
+        ):
+            return send(None)
+        try:
+            quota.take(count, size)
+        except EdgenodeError:
+            return send(None)
+        deadline = time.monotonic() + ask.timeout_ms / 1000
+        self._node.batcher.submit(quota, served, images, ask.tta, deadline).add_done_callback(finish)
+        return None

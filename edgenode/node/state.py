@@ -1,0 +1,161 @@
+"""What a running node knows and serves, and how that changes: a new epoch, model, calibration or peer."""
+
+import asyncio
+import logging
+
+from edgenode import limits
+from edgenode.cluster.folder import Folder
+from edgenode.errors import ClusterError, EdgenodeError, ModelError, UnavailableError
+from edgenode.fusion.calibration import Calibration, Tuning
+from edgenode.membership import NODE, Membership
+from edgenode.node.batcher import Batcher
+from edgenode.node.link import Link
+from edgenode.node.model_store import ModelStore
+from edgenode.node.peers import Peers
+from edgenode.node.quota import Quota
+from edgenode.node.served import Served
+from edgenode.node.settings import NodeSettings
+from edgenode.serving.model import Model
+from edgenode.wire import node_pb2, peer_pb2
+
+CALIBRATION_FILE = "calibration.json"
+# Clients are advised to keep a query within both of these.
+_QUERY_S, _QUERY_IMAGES = 0.05, 32
+_SHORT_SIDE_MAX = 4 * limits.MODEL_MAX_SIDE_PIXELS
+
+_log = logging.getLogger(__name__)
+
+
+class Node:
+    def __init__(self, folder: Folder, settings: NodeSettings) -> None:
+        self.folder = folder
+        self.settings = settings
+        self.cluster = folder.read_cluster()
+        self.identity = folder.identity(NODE)
+        self.name = self._own_name()
+        self.listen_address = settings.listen or self.cluster.addresses[self.name]
+        self.models = ModelStore(folder.path)
+        self.served: Served | None = None
+        self.calibration: Calibration | None = None
+        self.tuning: Tuning | None = None
+        self.advice = node_pb2.Advice()
+        # By subject, so that each clears when its cause does.
+        self.problems: dict[str, str] = {}
+        # Replaced each time it is set. Peers' streams wait on it, to announce a new model at once.
+        self.profile_changed = asyncio.Event()
+        self.quota = Quota()
+        self.batcher = Batcher()
+        self.peers = Peers(
+            self.name, int(self.listen_address.rpartition(":")[2]), self.identity, self._on_link
+        )
+        # Held while the model files or the classes change.
+        self.changing = asyncio.Lock()
+
+    @property
+    def membership(self) -> Membership:
+        return self.cluster.membership
+
+    async def start(self) -> None:
+        self._read_calibration()
+        self.serve(self._load_matching_model(self.membership))
+        await self.peers.follow(self.membership, self.cluster.addresses)
+
+    async def close(self) -> None:
+        await self.peers.close()
+        self.batcher.close()
+
+    def require_model(self) -> Served:
+        if self.served is None:
+            raise UnavailableError(self.problems["model"])
+        return self.served
+
+    def profile(self) -> peer_pb2.Profile:
+        if self.served is None:
+            return peer_pb2.Profile()
+        model = self.served.model
+        return peer_pb2.Profile(
+            model_digest=model.digest,
+            macs=model.card.macs,
+            short_side=model.card.geometry.short_side,
+            seconds_per_image=self.served.seconds_per_image,
+        )
+
+    def prepare(self, model: Model, membership: Membership) -> Served:
+        return Served(model, membership.classes, lie=self.settings.drill == "lie")
+
+    def load_model(self, digest: str) -> Model:
+        return Model(self.models.read(digest), str(self.models.path(digest)), self.settings.threads)
+
+    def serve(self, served: Served | None) -> None:
+        self.served = served
+        if served:
+            self.problems.pop("model", None)
+            _log.info("serving %s on %s", served.model.card.name, served.model.provider)
+        self.profile_changed.set()
+        self.profile_changed = asyncio.Event()
+        self._retune()
+
+    def calibrate(self, calibration: Calibration) -> None:
+        self.calibration = calibration
+        self.problems.pop("calibration", None)
+        self._retune()
+
+    def _own_name(self) -> str:
+        for node in self.membership.nodes:
+            if node.certificate == self.identity.certificate:
+                return node.name
+        raise ClusterError(f"The node key in {self.folder.path} is not on the cluster's membership list.")
+
+    def _load_matching_model(self, membership: Membership) -> Served | None:
+        """The model in use or, once the cluster's classes have changed, the one that was staged for them."""
+        slots, reasons = self.models.slots, []
+        for digest in filter(None, (slots.current, slots.staged)):
+            try:
+                model = self.load_model(digest)
+            except ModelError as error:
+                reasons.append(str(error))
+                break
+            try:
+                served = self.prepare(model, membership)
+            except ModelError as error:
+                reasons.append(str(error))
+                continue
+            if digest != slots.current:
+                self.models.activate(digest)
+            return served
+        reason = reasons[0] if reasons else "The node has no model."
+        self.problems["model"] = f"{reason} Send one with `edgenode model push FILE --node {self.name}`."
+        _log.error("%s", self.problems["model"])
+        return None
+
+    def _read_calibration(self) -> None:
+        path = self.folder.path / CALIBRATION_FILE
+        try:
+            if path.exists():
+                self.calibration = Calibration.from_json(path.read_bytes())
+        except (EdgenodeError, OSError) as error:
+            self.problems["calibration"] = f"{path} is not used: {error}"
+            _log.error("%s", self.problems["calibration"])
+
+    def _on_link(self, link: Link) -> None:
+        self._retune()
+
+    def _retune(self) -> None:
+        profiles = {self.name: self.profile()} | {
+            name: link.profile for name, link in self.peers.links.items()
+        }
+        slowest_s = max(
+            _QUERY_S / _QUERY_IMAGES, *(profile.seconds_per_image for profile in profiles.values())
+        )
+        self.advice = node_pb2.Advice(
+            epoch=self.membership.epoch,
+            short_side=min(max(profile.short_side for profile in profiles.values()), _SHORT_SIDE_MAX),
+            query_images=max(1, int(_QUERY_S / slowest_s)),
+        )
+        models = {
+            name: profile.model_digest.hex() for name, profile in profiles.items() if profile.model_digest
+        }
+        if self.calibration:
+            self.tuning = self.calibration.apply(self.name, models, self.membership.classes)
+            if self.served:
+                self.served.augmentations = self.calibration.augmentations(models[self.name])

@@ -1,0 +1,45 @@
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Optional as _Optional
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ModelChunk(_message.Message):
+    __slots__ = ("size", "sha256", "new_classes", "content")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    NEW_CLASSES_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    sha256: bytes
+    new_classes: bool
+    content: bytes
+    def __init__(self, size: _Optional[int] = ..., sha256: _Optional[bytes] = ..., new_classes: bool = ..., content: _Optional[bytes] = ...) -> None: ...
+
+class Digest(_message.Message):
+    __slots__ = ("sha256",)
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    sha256: bytes
+    def __init__(self, sha256: _Optional[bytes] = ...) -> None: ...
+
+class RollBack(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class CalibrationFile(_message.Message):
+    __slots__ = ("content",)
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    content: bytes
+    def __init__(self, content: _Optional[bytes] = ...) -> None: ...
+
+class MembershipChange(_message.Message):
+    __slots__ = ("signed", "timeout_ms")
+    SIGNED_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    signed: bytes
+    timeout_ms: int
+    def __init__(self, signed: _Optional[bytes] = ..., timeout_ms: _Optional[int] = ...) -> None: ...
+
+class Done(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...

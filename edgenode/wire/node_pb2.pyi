@@ -1,0 +1,279 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Queries(_message.Message):
+    __slots__ = ("queries",)
+    QUERIES_FIELD_NUMBER: _ClassVar[int]
+    queries: _containers.RepeatedCompositeFieldContainer[Query]
+    def __init__(self, queries: _Optional[_Iterable[_Union[Query, _Mapping]]] = ...) -> None: ...
+
+class Query(_message.Message):
+    __slots__ = ("id", "options", "timeout_ms", "images", "request_ids", "original_digests")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    options: Options
+    timeout_ms: int
+    images: _containers.RepeatedScalarFieldContainer[bytes]
+    request_ids: _containers.RepeatedScalarFieldContainer[str]
+    original_digests: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, id: _Optional[int] = ..., options: _Optional[_Union[Options, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., request_ids: _Optional[_Iterable[str]] = ..., original_digests: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Options(_message.Message):
+    __slots__ = ("mode", "rule", "top", "parallel", "threshold", "tta", "probabilities")
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    TOP_FIELD_NUMBER: _ClassVar[int]
+    PARALLEL_FIELD_NUMBER: _ClassVar[int]
+    THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    TTA_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    mode: str
+    rule: str
+    top: int
+    parallel: int
+    threshold: float
+    tta: bool
+    probabilities: bool
+    def __init__(self, mode: _Optional[str] = ..., rule: _Optional[str] = ..., top: _Optional[int] = ..., parallel: _Optional[int] = ..., threshold: _Optional[float] = ..., tta: bool = ..., probabilities: bool = ...) -> None: ...
+
+class Replies(_message.Message):
+    __slots__ = ("replies",)
+    REPLIES_FIELD_NUMBER: _ClassVar[int]
+    replies: _containers.RepeatedCompositeFieldContainer[Reply]
+    def __init__(self, replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ("id", "failure", "failures", "top_labels", "top_probabilities", "nodes", "node_counts", "missing", "missing_counts", "stages", "probabilities", "certificates", "advice")
+    class FailuresEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: Failure
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    TOP_LABELS_FIELD_NUMBER: _ClassVar[int]
+    TOP_PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    NODE_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    MISSING_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    STAGES_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATES_FIELD_NUMBER: _ClassVar[int]
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    failure: Failure
+    failures: _containers.MessageMap[int, Failure]
+    top_labels: _containers.RepeatedScalarFieldContainer[str]
+    top_probabilities: _containers.RepeatedScalarFieldContainer[float]
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    node_counts: _containers.RepeatedScalarFieldContainer[int]
+    missing: _containers.RepeatedScalarFieldContainer[str]
+    missing_counts: _containers.RepeatedScalarFieldContainer[int]
+    stages: _containers.RepeatedScalarFieldContainer[int]
+    probabilities: bytes
+    certificates: _containers.RepeatedScalarFieldContainer[bytes]
+    advice: Advice
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., failures: _Optional[_Mapping[int, Failure]] = ..., top_labels: _Optional[_Iterable[str]] = ..., top_probabilities: _Optional[_Iterable[float]] = ..., nodes: _Optional[_Iterable[str]] = ..., node_counts: _Optional[_Iterable[int]] = ..., missing: _Optional[_Iterable[str]] = ..., missing_counts: _Optional[_Iterable[int]] = ..., stages: _Optional[_Iterable[int]] = ..., probabilities: _Optional[bytes] = ..., certificates: _Optional[_Iterable[bytes]] = ..., advice: _Optional[_Union[Advice, _Mapping]] = ...) -> None: ...
+
+class Advice(_message.Message):
+    __slots__ = ("epoch", "short_side", "query_images")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    SHORT_SIDE_FIELD_NUMBER: _ClassVar[int]
+    QUERY_IMAGES_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    short_side: int
+    query_images: int
+    def __init__(self, epoch: _Optional[int] = ..., short_side: _Optional[int] = ..., query_images: _Optional[int] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("kind", "message")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    message: str
+    def __init__(self, kind: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+
+class GreetRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Greeting(_message.Message):
+    __slots__ = ("advice", "addresses")
+    class AddressesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
+    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    advice: Advice
+    addresses: _containers.ScalarMap[str, str]
+    def __init__(self, advice: _Optional[_Union[Advice, _Mapping]] = ..., addresses: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class DescribeRequest(_message.Message):
+    __slots__ = ("measure_links",)
+    MEASURE_LINKS_FIELD_NUMBER: _ClassVar[int]
+    measure_links: bool
+    def __init__(self, measure_links: bool = ...) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ("pid", "version", "epoch", "model", "peers", "calibration", "stale", "images_run", "images_queued", "voter", "problems", "unix_time")
+    PID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    PEERS_FIELD_NUMBER: _ClassVar[int]
+    CALIBRATION_FIELD_NUMBER: _ClassVar[int]
+    STALE_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_RUN_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_QUEUED_FIELD_NUMBER: _ClassVar[int]
+    VOTER_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    UNIX_TIME_FIELD_NUMBER: _ClassVar[int]
+    pid: int
+    version: str
+    epoch: int
+    model: ModelDescription
+    peers: _containers.RepeatedCompositeFieldContainer[PeerDescription]
+    calibration: str
+    stale: _containers.RepeatedScalarFieldContainer[str]
+    images_run: int
+    images_queued: int
+    voter: VoterDescription
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    unix_time: float
+    def __init__(self, pid: _Optional[int] = ..., version: _Optional[str] = ..., epoch: _Optional[int] = ..., model: _Optional[_Union[ModelDescription, _Mapping]] = ..., peers: _Optional[_Iterable[_Union[PeerDescription, _Mapping]]] = ..., calibration: _Optional[str] = ..., stale: _Optional[_Iterable[str]] = ..., images_run: _Optional[int] = ..., images_queued: _Optional[int] = ..., voter: _Optional[_Union[VoterDescription, _Mapping]] = ..., problems: _Optional[_Iterable[str]] = ..., unix_time: _Optional[float] = ...) -> None: ...
+
+class ModelDescription(_message.Message):
+    __slots__ = ("name", "digest", "macs", "provider", "seconds_per_image", "width", "height", "resize", "crop_fraction", "interpolation")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    MACS_FIELD_NUMBER: _ClassVar[int]
+    PROVIDER_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_PER_IMAGE_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    RESIZE_FIELD_NUMBER: _ClassVar[int]
+    CROP_FRACTION_FIELD_NUMBER: _ClassVar[int]
+    INTERPOLATION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    digest: bytes
+    macs: int
+    provider: str
+    seconds_per_image: float
+    width: int
+    height: int
+    resize: str
+    crop_fraction: float
+    interpolation: str
+    def __init__(self, name: _Optional[str] = ..., digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., provider: _Optional[str] = ..., seconds_per_image: _Optional[float] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., resize: _Optional[str] = ..., crop_fraction: _Optional[float] = ..., interpolation: _Optional[str] = ...) -> None: ...
+
+class PeerDescription(_message.Message):
+    __slots__ = ("name", "up", "round_trip_s")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UP_FIELD_NUMBER: _ClassVar[int]
+    ROUND_TRIP_S_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    up: bool
+    round_trip_s: float
+    def __init__(self, name: _Optional[str] = ..., up: bool = ..., round_trip_s: _Optional[float] = ...) -> None: ...
+
+class VoterDescription(_message.Message):
+    __slots__ = ("height", "head", "leader", "voting", "standing", "rejected", "double_signers")
+    class StandingEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class RejectedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    LEADER_FIELD_NUMBER: _ClassVar[int]
+    VOTING_FIELD_NUMBER: _ClassVar[int]
+    STANDING_FIELD_NUMBER: _ClassVar[int]
+    REJECTED_FIELD_NUMBER: _ClassVar[int]
+    DOUBLE_SIGNERS_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    head: bytes
+    leader: str
+    voting: bool
+    standing: _containers.ScalarMap[str, float]
+    rejected: _containers.ScalarMap[str, int]
+    double_signers: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, height: _Optional[int] = ..., head: _Optional[bytes] = ..., leader: _Optional[str] = ..., voting: bool = ..., standing: _Optional[_Mapping[str, float]] = ..., rejected: _Optional[_Mapping[str, int]] = ..., double_signers: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class HistoryRequest(_message.Message):
+    __slots__ = ("after_height",)
+    AFTER_HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    after_height: int
+    def __init__(self, after_height: _Optional[int] = ...) -> None: ...
+
+class HistoryPage(_message.Message):
+    __slots__ = ("entries",)
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[HistoryEntry]
+    def __init__(self, entries: _Optional[_Iterable[_Union[HistoryEntry, _Mapping]]] = ...) -> None: ...
+
+class HistoryEntry(_message.Message):
+    __slots__ = ("height", "request_id", "label", "confidence", "rule", "contested", "backers", "votes", "image_digest")
+    class VotesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    CONTESTED_FIELD_NUMBER: _ClassVar[int]
+    BACKERS_FIELD_NUMBER: _ClassVar[int]
+    VOTES_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    request_id: str
+    label: str
+    confidence: float
+    rule: str
+    contested: bool
+    backers: _containers.RepeatedScalarFieldContainer[str]
+    votes: _containers.ScalarMap[str, str]
+    image_digest: bytes
+    def __init__(self, height: _Optional[int] = ..., request_id: _Optional[str] = ..., label: _Optional[str] = ..., confidence: _Optional[float] = ..., rule: _Optional[str] = ..., contested: bool = ..., backers: _Optional[_Iterable[str]] = ..., votes: _Optional[_Mapping[str, str]] = ..., image_digest: _Optional[bytes] = ...) -> None: ...
+
+class EpochsRequest(_message.Message):
+    __slots__ = ("after_epoch",)
+    AFTER_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    after_epoch: int
+    def __init__(self, after_epoch: _Optional[int] = ...) -> None: ...
+
+class EpochProofs(_message.Message):
+    __slots__ = ("proofs",)
+    PROOFS_FIELD_NUMBER: _ClassVar[int]
+    proofs: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, proofs: _Optional[_Iterable[bytes]] = ...) -> None: ...

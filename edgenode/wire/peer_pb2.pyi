@@ -1,0 +1,78 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Asks(_message.Message):
+    __slots__ = ("asks", "introduction")
+    ASKS_FIELD_NUMBER: _ClassVar[int]
+    INTRODUCTION_FIELD_NUMBER: _ClassVar[int]
+    asks: _containers.RepeatedCompositeFieldContainer[Ask]
+    introduction: Introduction
+    def __init__(self, asks: _Optional[_Iterable[_Union[Ask, _Mapping]]] = ..., introduction: _Optional[_Union[Introduction, _Mapping]] = ...) -> None: ...
+
+class Introduction(_message.Message):
+    __slots__ = ("protocol", "port", "instance")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    port: int
+    instance: bytes
+    def __init__(self, protocol: _Optional[int] = ..., port: _Optional[int] = ..., instance: _Optional[bytes] = ...) -> None: ...
+
+class Ask(_message.Message):
+    __slots__ = ("id", "images", "tta", "timeout_ms", "classes_digest")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_FIELD_NUMBER: _ClassVar[int]
+    TTA_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    images: _containers.RepeatedScalarFieldContainer[bytes]
+    tta: bool
+    timeout_ms: int
+    classes_digest: bytes
+    def __init__(self, id: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., tta: bool = ..., timeout_ms: _Optional[int] = ..., classes_digest: _Optional[bytes] = ...) -> None: ...
+
+class Answers(_message.Message):
+    __slots__ = ("answers", "profile")
+    ANSWERS_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    answers: _containers.RepeatedCompositeFieldContainer[Answer]
+    profile: Profile
+    def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("id", "probabilities", "unreadable")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    UNREADABLE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    probabilities: bytes
+    unreadable: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[int] = ..., probabilities: _Optional[bytes] = ..., unreadable: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Profile(_message.Message):
+    __slots__ = ("model_digest", "macs", "short_side", "seconds_per_image")
+    MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    MACS_FIELD_NUMBER: _ClassVar[int]
+    SHORT_SIDE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_PER_IMAGE_FIELD_NUMBER: _ClassVar[int]
+    model_digest: bytes
+    macs: int
+    short_side: int
+    seconds_per_image: float
+    def __init__(self, model_digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., short_side: _Optional[int] = ..., seconds_per_image: _Optional[float] = ...) -> None: ...
+
+class Envelopes(_message.Message):
+    __slots__ = ("messages",)
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    messages: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, messages: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class AgreeEnd(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...

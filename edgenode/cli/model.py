@@ -1,11 +1,19 @@
 """`edgenode model`: making and examining model files."""
 
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from edgenode.cli.common import AsJson, console, new_table, print_json, progress_bar
+from edgenode.models.extras import require_extra
+
+if TYPE_CHECKING:
+    from edgenode.models.quantization.search import Report
+    from edgenode.models.training.ensemble import Outcome
 
 app = typer.Typer(
     help="Import, train, quantize and deploy models.",
@@ -92,17 +100,154 @@ def info(file: ModelFile, as_json: AsJson = False) -> None:
     _show(describe(file), as_json)
 
 
+@app.command(epilog="Example: edgenode model quantize pets.onnx --data photos --out pets-int8.onnx")
+def quantize(
+    file: ModelFile,
+    data: Annotated[Path, typer.Option("--data", metavar="DATA", help=f"{_DATA_HELP} Labels are optional.")],
+    out: OutFile,
+    budget: Annotated[float, typer.Option(metavar="POINTS", help="The accuracy that may be lost.")] = 1.0,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make the fastest int8 version of a model that stays within an accuracy budget."""
+    require_extra("onnx", "Quantization")
+    from edgenode.images.dataset import open_dataset
+    from edgenode.models.quantization.search import quantize_file
+
+    dataset = open_dataset(data, labelled=None)
+    with progress_bar() as progress:
+        report = quantize_file(file, dataset, out, budget=budget, overwrite=force, progress=progress)
+    if as_json:
+        print_json({"file": str(out), **asdict(report)})
+    else:
+        _show_quantization(report, out)
+
+
+@app.command(epilog="Example: edgenode model train photos --out models --from timm/resnet18.a1_in1k")
+def train(
+    data: Annotated[Path, typer.Argument(metavar="DATA", help=_DATA_HELP, show_default=False)],
+    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder for the models.")],
+    count: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="How many models. By default 4, or one for each of several names."),
+    ] = None,
+    recipe: Annotated[
+        str,
+        typer.Option(
+            metavar="hoe|hoe2|hee",
+            help="hoe: each from its own seed. hoe2: one common model, then each on its own sample. "
+            "hee: different sizes.",
+        ),
+    ] = "hoe",
+    pretrained: Annotated[
+        list[str] | None,
+        typer.Option("--from", metavar="HUB_NAME", help="Fine-tune this hub model. Repeat it for several."),
+    ] = None,
+    architecture: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="From scratch: resnet6 (the default), resnet18, cnn or mlp. Repeatable."
+        ),
+    ] = None,
+    width: Annotated[
+        float, typer.Option(metavar="X", help="From scratch: scale the channels by this.")
+    ] = 1.0,
+    size: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The input's side. By default 128 with --from, else up to 64."),
+    ] = None,
+    epochs: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="By default 3 with --from, else 10, and more on a small set."),
+    ] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(metavar="X", help="By default 0.001 with --from, else 0.005.")
+    ] = None,
+    flip: Annotated[
+        bool, typer.Option(help="Mirror images at random. Turn it off for text or arrows.")
+    ] = True,
+    seed: Annotated[int, typer.Option(metavar="N", help="Another seed gives other models.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Train diverse int8 models, ready for `edgenode up`. Run it again to resume."""
+    from edgenode.images.dataset import open_dataset
+    from edgenode.models.training.plan import Settings
+
+    hub_names, architectures = _names(pretrained), _names(architecture)
+    settings = Settings(
+        count, recipe, hub_names, architectures, width, size, epochs, learning_rate, flip, seed
+    )
+    dataset = open_dataset(data)
+    require_extra("hub" if hub_names else "train", "Training")
+    from edgenode.models.training.ensemble import train_ensemble
+
+    with progress_bar() as progress:
+        outcome = train_ensemble(dataset, out, settings, progress)
+    if as_json:
+        print_json(asdict(outcome))
+    else:
+        _show_training(outcome, out)
+
+
+def _names(values: list[str] | None) -> tuple[str, ...]:
+    return tuple(name for value in values or () for name in value.replace(",", " ").split())
+
+
+def _show_quantization(report: "Report", out: Path) -> None:
+    trials = new_table("Recipe", "Speed", "Loss, at worst", "")
+    for trial in report.trials:
+        loss = f"{trial.verdict.worst_loss:.2f} points" if trial.verdict else ""
+        fate = "kept" if trial.recipe == report.recipe else "over budget" if trial.verdict else "no faster"
+        trials.add_row(trial.recipe, f"{trial.speedup:.2f}x", loss, fate)
+    before, after, verdict = report.before, report.after, report.verdict
+    table = new_table("", "Float", "int8", "Change")
+    if verdict.measured_loss is not None:
+        change = f"{0 - verdict.measured_loss:+.2f} points"
+        table.add_row("Accuracy", f"{before.accuracy:.2%}", f"{after.accuracy:.2%}", change)
+    table.add_row("Estimated accuracy", "", "", f"{0 - verdict.estimated_loss:+.2f} points")
+    table.add_row("Same answer", "", f"{verdict.agreement:.1%}", "")
+    table.add_row(
+        "Size", _size(before.bytes), _size(after.bytes), f"{before.bytes / after.bytes:.1f}x smaller"
+    )
+    speed = f"{before.latency_ms / after.latency_ms:.2f}x the speed"
+    table.add_row("Time on one core", f"{before.latency_ms:.3g} ms", f"{after.latency_ms:.3g} ms", speed)
+    console.print(trials, table)
+    basis = (
+        "with their labels" if verdict.accuracy is not None else "which have no labels that the model knows"
+    )
+    console.print(f"Judged on {verdict.images:,} held-out images, {basis}.\nWrote {out}", soft_wrap=True)
+
+
+def _show_training(outcome: "Outcome", out: Path) -> None:
+    table = new_table("Model", "Float", "int8", "Size", "Quantization")
+    for model in outcome.models:
+        accuracies = (f"{model.float_accuracy:.2%}", f"{model.accuracy:.2%}")
+        table.add_row(Path(model.file).name, *accuracies, _size(model.bytes), model.quantization or "none")
+    table.add_row("Together", "", f"{outcome.ensemble_accuracy:.2%}", style="bold")
+    console.print(table)
+    console.print(
+        f"Classes: {_listed(outcome.classes)}\n"
+        f"Trained on {outcome.training_images:,} images, and scored on {outcome.held_out_images:,} others.\n"
+        f"Serve them with: edgenode up {shlex.quote(str(out))}/*.onnx",
+        soft_wrap=True,
+    )
+
+
+def _listed(labels: Sequence[str]) -> str:
+    return ", ".join(labels[:_LABELS_SHOWN]) + (
+        f" and {len(labels) - _LABELS_SHOWN:,} more" if labels[_LABELS_SHOWN:] else ""
+    )
+
+
 def _show(facts: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(facts)
         return
-    labels = facts["labels"]
-    more = ", ..." if len(labels) > _LABELS_SHOWN else ""
     crop = f" to {facts['crop_fraction']:.1%}" if facts["crop_fraction"] < 1 else ""
     table = new_table("Model", facts["name"])
     table.add_row("File", f"{facts['file']}, {_size(facts['bytes'])}")
     table.add_row("SHA-256", facts["digest"])
-    table.add_row("Classes", f"{len(labels):,}: {', '.join(labels[:_LABELS_SHOWN])}{more}")
+    table.add_row("Classes", _listed(facts["labels"]))
     table.add_row(
         "Input", f"{facts['width']} x {facts['height']}, {facts['resize']}{crop}, {facts['interpolation']}"
     )

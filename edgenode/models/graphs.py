@@ -1,7 +1,7 @@
 """Small tools for reading, editing and running ONNX graphs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,15 +77,14 @@ def readers_of(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto]]:
     return readers
 
 
-def rename(graph: onnx.GraphProto, old: str, new: str) -> None:
+def rename_all(graph: onnx.GraphProto, renamed: Mapping[str, str]) -> None:
     for inner in graphs_in(graph):
         for node in inner.node:
             for names in (node.input, node.output):
-                names[:] = [new if name == old else name for name in names]
+                names[:] = [renamed.get(name, name) for name in names]
         values: list[Any] = [*inner.input, *inner.output, *inner.value_info, *inner.initializer]
         for value in values:
-            if value.name == old:
-                value.name = new
+            value.name = renamed.get(value.name, value.name)
 
 
 def prune(graph: onnx.GraphProto) -> None:
@@ -140,7 +139,7 @@ _WEIGHTS_AT = {
 
 
 def count_macs(model: onnx.ModelProto, batch: Array) -> int:
-    """Multiply-accumulates for one image. Shapes come from a run, because inference of them often gives up."""
+    """Multiply-accumulates for one image. Shapes come from a run, as inferring them often fails."""
     nodes = [node for node in model.graph.node if node.op_type in _WEIGHTS_AT]
     if not nodes:
         return 0

@@ -61,10 +61,9 @@ def convert(
     size: int | tuple[int, int] | None,
     bgr: bool = False,
 ) -> tuple[bytes, Card]:
-    """The model file's content and its card, which is `draft` with the sides, cost and self-test filled in."""
+    """The file's content, and its card: `draft` with the sides, cost and self-test filled in."""
     network = make_portable(network)
-    for name in (INPUT, OUTPUT):
-        graphs.rename(network.graph, name, f"network/{name}")
+    graphs.rename_all(network.graph, {name: f"network/{name}" for name in (INPUT, OUTPUT)})
     failures = []
     for inlet in readings(network.graph):
         try:

@@ -1,0 +1,1 @@
+"""Static int8 quantization that measures itself. Start at `search`."""

@@ -1,0 +1,107 @@
+"""Rescaling channels so that they share one int8 range well, without changing what the network computes.
+
+ReLU, pooling and sums commute with a positive gain on a channel, so the layers that write a tensor can
+multiply the channel by a gain that the layers that read it divide by.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from edgenode.models.quantization.activations import Activity
+from edgenode.models.quantization.network import Network
+
+_COMMUTING = frozenset({"Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Flatten", "Add"})
+
+
+def equalize(network: Network, activity: dict[str, Activity]) -> None:
+    """Changes the layers' weights, and `activity` to match."""
+    for node in network.nodes:
+        if node.op_type == "Add":
+            _narrow_branches(network, activity, node)
+    for tensors in _streams(network, activity):
+        writers = [layer for layer in network.layers.values() if layer.name in tensors]
+        readers = [layer for layer in network.layers.values() if layer.node.input[0] in tensors]
+        if not readers:
+            continue
+        rounded = {layer.node.input[0] for layer in readers}
+        rounded |= {layer.name for layer in writers if network.only_reader(layer.name) == "Add"}
+        read = [activity[name] for name in rounded]
+        peaks = np.max([_relative(np.maximum(seen.high, -seen.low).max(axis=0)) for seen in read], axis=0)
+        weights = np.max([_relative(_weight_by_input(layer.grouped)) for layer in readers], axis=0)
+        # The square root shares the imbalance evenly between activations and weights.
+        gains = np.sqrt(weights / peaks).astype(np.float32)
+        for layer in writers:
+            layer.weights *= gains.reshape(-1, *[1] * (layer.weights.ndim - 1))
+            layer.bias *= gains
+        for layer in readers:
+            grouped = layer.grouped
+            layer.weights = (grouped / gains.reshape(len(grouped), 1, -1, 1)).reshape(layer.weights.shape)
+        for name in tensors:
+            activity[name] = activity[name].scaled(gains)
+
+
+def _narrow_branches(network: Network, activity: dict[str, Activity], add: onnx.NodeProto) -> None:
+    """Spend no range on what cannot affect a residual sum."""
+    if (
+        not all(name in activity for name in add.input)
+        or len({activity[name].channels for name in add.input}) > 1
+    ):
+        return
+    branches = [name for name in add.input if name in network.layers and network.only_reader(name) == "Add"]
+    if len(branches) == 2:
+        # An offset moved from one branch to the other leaves the sum as it is.
+        first, second = (activity[name].mean.mean(axis=0) for name in branches)
+        for name, offset in zip(branches, ((second - first) / 2, (first - second) / 2), strict=True):
+            network.layers[name].bias += offset
+            activity[name] = activity[name].shifted(offset)
+    if network.only_reader(add.output[0]) == "Relu":
+        # Once a branch is low enough to outweigh the other, the ReLU gives zero however much lower it goes.
+        for name, other in (add.input, add.input[::-1]):
+            if name in branches:
+                seen = activity[name]
+                activity[name] = replace(seen, low=np.maximum(seen.low, -activity[other].high))
+
+
+def _relative(values: np.ndarray) -> np.ndarray:
+    """No channel counts as quieter than the median: one that these images never woke may wake on others."""
+    floor = max(float(np.median(values)), float(values.max()) / 64, 1e-12)
+    return np.maximum(values / floor, 1)
+
+
+def _weight_by_input(grouped: np.ndarray) -> np.ndarray:
+    """How much of its output's int8 range each input channel's weights take."""
+    sizes = np.abs(grouped).max(axis=3)
+    shares = sizes / np.maximum(sizes.max(axis=2, keepdims=True), 1e-12)
+    return np.asarray(np.sqrt(np.square(shares).mean(axis=1)).ravel())
+
+
+def _streams(network: Network, activity: dict[str, Activity]) -> list[set[str]]:
+    """Sets of tensors that share channels, which only layers write and only layers read."""
+
+    def commutes(node: onnx.NodeProto) -> bool:
+        names = [*node.input, *node.output]
+        return (
+            node.op_type in _COMMUTING
+            and all(name in activity for name in names)
+            and len({activity[name].channels for name in names}) == 1
+        )
+
+    stream_of = {name: {name} for name in activity}
+    written = set(network.layers)
+    for node in filter(commutes, network.nodes):
+        written.add(node.output[0])
+        merged = set().union(*(stream_of[name] for name in [*node.input, *node.output]))
+        stream_of.update(dict.fromkeys(merged, merged))
+    streams = {min(stream): stream for stream in stream_of.values()}.values()
+    return [
+        stream
+        for stream in streams
+        if stream <= written
+        and all(
+            commutes(node) or node.output[0] in network.layers
+            for name in stream
+            for node in network.readers[name]
+        )
+    ]

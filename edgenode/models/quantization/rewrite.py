@@ -1,0 +1,168 @@
+"""Writing a network out under one recipe, as standard ONNX with QuantizeLinear and DequantizeLinear."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from edgenode.models.graphs import Array, Builder, copy_of, prune, replace_all
+from edgenode.models.quantization.activations import Activity
+from edgenode.models.quantization.network import Layer, Network
+from edgenode.models.quantization.weights import round_layer, round_matrix
+
+# These have int8 kernels, which pay where their inputs are int8 already.
+_FOLLOWERS = frozenset({"Add", "AveragePool", "Concat", "LeakyRelu", "MaxPool", "Mul", "Sigmoid"})
+_MATRIX_MIN_WEIGHTS = 1024
+_BIAS_MAX_LEVELS = 2**30
+# Of all weights, this share may be stored as float16 while the file stays over three times smaller.
+_FLOAT16_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    # The layers that compute in int8. The rest compute in float, from weights that are stored small.
+    int8_layers: frozenset[str] = frozenset()
+    # The last layer's range, as a multiple of what was seen. It grows with depth from 1 at the first,
+    # because early layers see the same edges in every photo, and late ones respond to its subject.
+    headroom: float = 1.0
+    # The share of the calibration images that a range covers in full.
+    coverage: float = 1.0
+
+
+def rewrite(network: Network, activity: dict[str, Activity], recipe: Recipe) -> onnx.ModelProto:
+    return _Rewriter(network, activity, recipe).model()
+
+
+def int8_outputs(network: Network, activity: dict[str, Activity], layers: Collection[str]) -> dict[str, str]:
+    """For each node that computes in int8, by its output, the tensor in which its result is rounded."""
+    results: dict[str, str] = {}
+    rounded: set[str] = set()
+    for node in network.nodes:
+        name = node.output[0]
+        follows = (
+            node.op_type in _FOLLOWERS
+            and all(tensor in activity for tensor in [*node.input, *node.output])
+            and not rounded.isdisjoint(node.input)
+        )
+        if name in layers or follows:
+            readers = network.readers[name]
+            # Rounding to a range that starts at zero does the work of a ReLU.
+            clips = len(readers) == 1 and readers[0].op_type in ("Relu", "Clip") and node.op_type != "MaxPool"
+            results[name] = readers[0].output[0] if clips and readers[0].output[0] in activity else name
+            rounded.add(results[name])
+    return results
+
+
+class _Rewriter:
+    def __init__(self, network: Network, activity: dict[str, Activity], recipe: Recipe) -> None:
+        self._network, self._activity, self._recipe = network, activity, recipe
+        self._builder = Builder("^")
+        self._results = int8_outputs(network, activity, recipe.int8_layers)
+        self._depth = {
+            name: index / len(network.nodes)
+            for index, node in enumerate(network.nodes)
+            for name in node.output
+        }
+        self._grids: dict[str, tuple[Array, Array]] = {}
+        self._rounded: dict[str, str] = {}
+        self._float16 = self._choose_float16()
+
+    def model(self) -> onnx.ModelProto:
+        results = set(self._results.values())
+        for original in self._network.nodes:
+            name = original.output[0]
+            node = onnx.NodeProto()
+            node.CopyFrom(original)
+            in_int8 = name in self._results
+            for index, tensor in enumerate(original.input):
+                if tensor in results or (in_int8 and tensor in self._activity):
+                    node.input[index] = self._round(tensor)
+            if in_int8 and node.op_type == "MaxPool":
+                self._grids[name] = self._grid(original.input[0])
+            if name in self._network.layers:
+                self._set_parameters(node, self._network.layers[name], in_int8)
+            elif node.op_type in ("MatMul", "Gemm"):
+                self._shrink_matrix(node)
+            self._builder.nodes.append(node)
+        model = copy_of(self._network.model)
+        replace_all(model.graph.node, self._builder.nodes)
+        model.graph.initializer.extend(self._builder.constants)
+        prune(model.graph)
+        return model
+
+    def _choose_float16(self) -> set[str]:
+        """The smallest float layers. Each of their weights carries the most, and precision there is cheap."""
+        layers = self._network.layers.values()
+        room = _FLOAT16_SHARE * sum(layer.weights.size for layer in layers)
+        chosen = set()
+        for layer in sorted(layers, key=lambda layer: layer.weights.size):
+            fits = layer.weights.size <= room and np.abs(layer.weights).max() < np.finfo(np.float16).max
+            if fits and layer.name not in self._results:
+                room -= layer.weights.size
+                chosen.add(layer.name)
+        return chosen
+
+    def _grid(self, tensor: str) -> tuple[Array, Array]:
+        """The scale and zero point of a tensor."""
+        if tensor not in self._grids:
+            seen, recipe = self._activity[tensor], self._recipe
+            low, high = (
+                max(float(np.quantile(peaks.max(axis=1), recipe.coverage)), 0)
+                for peaks in (-seen.low, seen.high)
+            )
+            if not self._is_bounded(tensor):
+                low, high = (end * recipe.headroom ** self._depth[tensor] for end in (low, high))
+            scale = max((low + high) / 255, 1e-12)
+            self._grids[tensor] = np.array(scale, np.float32), np.array(round(low / scale), np.uint8)
+        return self._grids[tensor]
+
+    def _is_bounded(self, tensor: str) -> bool:
+        return any(
+            node.output[0] == tensor and node.op_type in ("Clip", "Sigmoid") for node in self._network.nodes
+        )
+
+    def _round(self, tensor: str) -> str:
+        if tensor not in self._rounded:
+            grid = [self._builder.constant(value) for value in self._grid(tensor)]
+            levels = self._builder.add("QuantizeLinear", tensor, *grid)
+            self._rounded[tensor] = self._builder.add("DequantizeLinear", levels, *grid)
+        return self._rounded[tensor]
+
+    def _set_parameters(self, node: onnx.NodeProto, layer: Layer, in_int8: bool) -> None:
+        add, source = self._builder.add, layer.node.input[0]
+        mean = self._activity[source].mean.mean(axis=0)
+        data = node.input[0]
+        if in_int8:
+            step = self._grid(source)[0]
+            rounded = round_layer(layer, mean, np.abs(layer.bias) / step / _BIAS_MAX_LEVELS)
+            zeros = np.zeros(len(rounded.scales), np.int8)
+            weights = add("DequantizeLinear", rounded.levels, rounded.scales, zeros, axis=0)
+            steps = rounded.scales * step
+            bias = add("DequantizeLinear", np.rint(rounded.bias / steps).astype(np.int32), steps, axis=0)
+        else:
+            # Cast and Mul are folded once at load. DequantizeLinear would run again for every image.
+            if layer.name in self._float16:
+                weights = add("Cast", layer.weights.astype(np.float16), to=TensorProto.FLOAT)
+                bias = self._builder.constant(layer.bias)
+            else:
+                rounded = round_layer(layer, mean)
+                scales = rounded.scales.reshape(-1, *[1] * (layer.weights.ndim - 1))
+                weights = add("Mul", add("Cast", rounded.levels, to=TensorProto.FLOAT), scales)
+                bias = self._builder.constant(rounded.bias)
+            if data != source:
+                # ONNX Runtime would quantize by itself a layer that reads straight from DequantizeLinear.
+                data = add("Max", data, np.array(np.finfo(np.float32).min))
+        node.input[:] = [data, weights, bias]
+        if node.op_type == "Gemm":
+            replace_all(node.attribute, [helper.make_attribute("transB", 1)])
+
+    def _shrink_matrix(self, node: onnx.NodeProto) -> None:
+        matrix = self._network.constants.get(node.input[1])
+        if matrix is not None and matrix.dtype == np.float32 and matrix.size >= _MATRIX_MIN_WEIGHTS:
+            levels, scales = round_matrix(matrix)
+            node.input[1] = self._builder.add(
+                "Mul", self._builder.add("Cast", levels, to=TensorProto.FLOAT), scales
+            )

@@ -1,0 +1,181 @@
+"""Trying recipes, fastest first, until one stays within the accuracy budget."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from edgenode.errors import DataError, ModelError, UsageError
+from edgenode.images.dataset import Dataset, Indices
+from edgenode.images.preprocess import Pixels
+from edgenode.models import _limits
+from edgenode.models.graphs import Runner
+from edgenode.models.modelfile import check_destination, save, seal
+from edgenode.models.progress import Progress, silent
+from edgenode.models.quantization.activations import Activity, observe
+from edgenode.models.quantization.equalize import equalize
+from edgenode.models.quantization.judge import Judge, Verdict
+from edgenode.models.quantization.network import Network
+from edgenode.models.quantization.rewrite import Recipe, rewrite
+from edgenode.models.quantization.sensitivity import rank_blocks
+from edgenode.models.quantization.variants import varied
+from edgenode.serving.card import Card
+from edgenode.serving.model import read_card, read_model_file
+
+DEFAULT_BUDGET_POINTS = 1.0
+_HEADROOM = 2.0
+_TIGHT_COVERAGE = 0.75
+# Rounding activations is not worth its risk for a smaller gain than this.
+_SPEEDUP_MIN = 1.1
+# The most of a network's work that each attempt leaves in float.
+_FLOAT_SHARES = (0.1, 0.21, 0.35, 0.55)
+_SENSITIVITY_IMAGES = 8
+
+
+class BudgetError(ModelError):
+    """No recipe stays within the accuracy budget."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    recipe: str
+    speedup: float
+    # None if the recipe was too slow to be worth judging.
+    verdict: Verdict | None
+
+
+@dataclass(frozen=True)
+class Measures:
+    accuracy: float | None
+    bytes: int
+    latency_ms: float
+
+
+@dataclass(frozen=True)
+class Report:
+    recipe: str
+    budget: float
+    before: Measures
+    after: Measures
+    verdict: Verdict
+    trials: tuple[Trial, ...]
+
+
+def quantize_file(
+    source: Path,
+    data: Dataset,
+    out: Path,
+    *,
+    budget: float = DEFAULT_BUDGET_POINTS,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Report:
+    """Calibrate on a few of `data`'s images, and judge on others. `budget` is in points of accuracy."""
+    content = read_model_file(source)
+    card = read_card(content, str(source))
+    _check(card, budget)
+    if out.exists() and out.samefile(source):
+        raise UsageError(f"--out would replace the original, {source}: choose another name.")
+    check_destination(out, overwrite)
+    # A folder sorted into classes that the model does not have still holds good photos.
+    labels = data.labels_in(card.labels) if data.classes and set(data.classes) <= set(card.labels) else None
+    calibrating, judging = images_wanted(card)
+    chosen = np.random.default_rng(0).permutation(len(data))[: calibrating + judging]
+    pixels, kept = data.subset(chosen).load(card.geometry, partial(progress, "Reading images"))
+    if len(pixels) < _limits.QUANTIZE_MIN_IMAGES:
+        raise DataError(
+            f"Quantization needs at least {_limits.QUANTIZE_MIN_IMAGES} images, and {data.path} has "
+            f"{len(pixels)}: give a few hundred that are like those the model will see."
+        )
+    split = min(calibrating, len(pixels) // 3)
+    held_out_labels = None if labels is None else labels[chosen[kept[split:]]]
+    quantized, report = quantize(content, pixels[:split], pixels[split:], held_out_labels, budget, progress)
+    save(quantized, out, overwrite)
+    return report
+
+
+def images_wanted(card: Card) -> tuple[int, int]:
+    """How many images to calibrate on, and to judge on. A cheap model can afford more."""
+    affordable = 500_000_000_000 // max(card.macs, 1)
+    return min(max(affordable // 64, 32), 128), min(max(affordable, 256), 1000)
+
+
+def quantize(
+    content: bytes,
+    calibration: Pixels,
+    held_out: Pixels,
+    labels: Indices | None = None,
+    budget: float = DEFAULT_BUDGET_POINTS,
+    progress: Progress = silent,
+) -> tuple[bytes, Report]:
+    """The int8 file for a float one. Images are fitted to the model, and `labels` are `held_out`'s."""
+    card = read_card(content, "The model")
+    _check(card, budget)
+    network = Network(content)
+    if not card.macs:
+        raise ModelError(f"The model {card.name} has no convolution or dense layer to quantize.")
+    calibration = np.concatenate([calibration, varied(calibration, seed=0)])
+    tensors = [node.output[0] for node in network.nodes]
+    activity = observe(network, tensors, calibration, partial(progress, "Calibrating"))
+    equalize(network, activity)
+    progress("Running the float model", 0, 1)
+    judge = Judge(Runner(onnx.load_model_from_string(content)), held_out, labels, budget)
+    trials: list[Trial] = []
+    for recipe in _recipes(network, activity, calibration, labels is not None, trials, progress):
+        progress(f"Trying {recipe.name}", 0, 1)
+        model = rewrite(network, activity, recipe)
+        candidate = Runner(model)
+        float_ms, candidate_ms = judge.latencies_ms(candidate)
+        too_slow = recipe.int8_layers and float_ms < _SPEEDUP_MIN * candidate_ms
+        verdict = None if too_slow else judge.verdict(candidate)
+        trials.append(Trial(recipe.name, float_ms / candidate_ms, verdict))
+        if verdict and verdict.worst_loss <= budget:
+            notes = {**card.notes, "precision": "int8", "quantization": recipe.name}
+            quantized, _ = seal(model, replace(card, notes=notes))
+            before = Measures(judge.float_accuracy, len(content), float_ms)
+            after = Measures(verdict.accuracy, len(quantized), candidate_ms)
+            return quantized, Report(recipe.name, budget, before, after, verdict, tuple(trials))
+    least = min(trial.verdict.worst_loss for trial in trials if trial.verdict)
+    raise BudgetError(
+        f"No recipe keeps {card.name} within {budget:g} points of accuracy (the best may lose {least:.2f}), "
+        "so nothing was written: serve the float model, give more images, or raise --budget."
+    )
+
+
+def _check(card: Card, budget: float) -> None:
+    if not 0 <= budget < math.inf:
+        raise UsageError("--budget is the points of accuracy that may be lost: 0 or more.")
+    if (precision := card.notes.get("precision", "float32")) != "float32":
+        raise ModelError(f"The model {card.name} is already {precision}: quantize its float32 original.")
+
+
+def _recipes(
+    network: Network,
+    activity: dict[str, Activity],
+    calibration: Pixels,
+    labelled: bool,
+    trials: list[Trial],
+    progress: Progress,
+) -> Iterator[Recipe]:
+    """From fastest to most faithful. The caller adds each one's outcome to `trials` before it asks again."""
+    # The last layer is little work, and rounding its scores would make ties.
+    layers = frozenset(list(network.layers)[:-1])
+    if layers:
+        yield Recipe("int8", layers, _HEADROOM)
+    if layers and trials[-1].verdict:
+        # Tight ranges suit only images like these, which labels that match the model show them to be.
+        if labelled:
+            yield Recipe("int8, tight ranges", layers, coverage=_TIGHT_COVERAGE)
+        spread = calibration[:: max(1, len(calibration) // _SENSITIVITY_IMAGES)]
+        ranked = rank_blocks(network, activity, layers, spread, partial(progress, "Finding sensitive layers"))
+        shares = np.cumsum([share for _, share in ranked])
+        for count in sorted({max(1, int(np.sum(shares <= most))) for most in _FLOAT_SHARES}):
+            floats = frozenset().union(*(block for block, _ in ranked[:count]))
+            if floats == layers or not trials[-1].verdict:
+                break
+            yield Recipe(f"int8, {len(floats)} of {len(layers)} layers in float", layers - floats, _HEADROOM)
+    yield Recipe("int8 weights only")

@@ -1,0 +1,1 @@
+"""Training a set of diverse models. Start at `ensemble`."""

@@ -1,0 +1,160 @@
+"""The training loop: AdamW on a warm-up and cosine schedule, over pixels that are already in memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from edgenode.errors import ModelError
+from edgenode.images.dataset import Indices
+from edgenode.images.preprocess import Pixels
+from edgenode.models.export import normalized
+from edgenode.models.normalization import Normalization
+
+Tensors = dict[str, torch.Tensor]
+
+_WARM_UP_SHARE = 0.1
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    batch_size: int = 128
+    learning_rate: float = 5e-3
+    weight_decay: float = 0.05
+    flip: bool = True
+    # The most that an image is moved each way, as a share of its side. No crop: the edges matter too.
+    shift: float = 1 / 24
+    seed: int = 0
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+class Trainer:
+    """Trains the parameters of `module` that require gradients, on the images at `indices`.
+
+    An epoch's order and augmentation depend only on the seed and the epoch, so a resumed run repeats them.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        pixels: Pixels,
+        labels: Indices,
+        indices: Indices,
+        normalization: Normalization,
+        schedule: Schedule,
+    ) -> None:
+        self._device = best_device()
+        self.module = module.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload,unused-ignore]
+        self.epoch = 0
+        self.steps_per_epoch = math.ceil(len(indices) / schedule.batch_size)
+        self._pixels, self._labels, self._indices = pixels, labels, indices
+        self._normalization, self._schedule = normalization, schedule
+        trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        groups = [
+            {"params": [each for each in trained if each.ndim > 1], "weight_decay": schedule.weight_decay},
+            {"params": [each for each in trained if each.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self._optimizer = torch.optim.AdamW(groups, fused=True)
+
+    def run_epoch(
+        self,
+        on_step: Callable[[int], None] | None = None,
+        penalty: Callable[[], torch.Tensor] | None = None,
+    ) -> float:
+        """The epoch's mean loss. `penalty` is added to each step's loss."""
+        self._set_modes()
+        random = np.random.default_rng([self._schedule.seed, self.epoch])
+        torch.manual_seed(int(random.integers(2**63)))
+        total = torch.zeros((), device=self._device)
+        for step, (images, labels) in enumerate(self._batches(random), self.epoch * self.steps_per_epoch):
+            for group in self._optimizer.param_groups:
+                group["lr"] = self._learning_rate(step)
+            with torch.autocast(self._device.type, torch.bfloat16, enabled=_has_bfloat16(self._device)):
+                scores = self.module(images)
+            loss = nn.functional.cross_entropy(scores.float(), labels)
+            self._optimizer.zero_grad()
+            torch.autograd.backward(loss + penalty() if penalty else loss)
+            self._optimizer.step()
+            total += loss.detach()
+            if on_step:
+                on_step(step + 1)
+        self.epoch += 1
+        if not math.isfinite(total):
+            raise ModelError("Training diverged: give a lower --learning-rate.")
+        return float(total) / self.steps_per_epoch
+
+    def state(self) -> Tensors:
+        """All that `restore` needs, as flat tensors."""
+        tensors = {f"module.{name}": value for name, value in self.module.state_dict().items()}
+        for index, moments in self._optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer.{index}.{name}": value for name, value in moments.items()}
+        tensors["epoch"] = torch.tensor(self.epoch)
+        return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}
+
+    def restore(self, tensors: Tensors) -> None:
+        self.module.load_state_dict(_under("module.", tensors))
+        parameters = [each for group in self._optimizer.param_groups for each in group["params"]]
+        state = {}
+        for index, parameter in enumerate(parameters):
+            # The fused optimizer takes a moment to be laid out in memory as its parameter is.
+            if moments := _under(f"optimizer.{index}.", tensors):
+                state[index] = {
+                    name: value if name == "step" else torch.empty_like(parameter).copy_(value)
+                    for name, value in moments.items()
+                }
+        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+        self.epoch = int(tensors["epoch"])
+
+    def _set_modes(self) -> None:
+        self.module.train()
+        for layer in self.module.modules():
+            if isinstance(layer, _BATCH_NORMS) and layer.affine and not layer.weight.requires_grad:
+                layer.eval()
+
+    def _learning_rate(self, step: int) -> float:
+        done = (step + 0.5) / (self._schedule.epochs * self.steps_per_epoch)
+        return self._schedule.learning_rate * min(done / _WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
+
+    def _batches(self, random: np.random.Generator) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        # Batches of equal size, because batch normalization fails on a last batch of one.
+        for batch in np.array_split(random.permutation(self._indices), self.steps_per_epoch):
+            pixels = torch.from_numpy(_augmented(self._pixels[batch], self._schedule, random))
+            labels = torch.from_numpy(self._labels[batch])
+            yield normalized(pixels.to(self._device), self._normalization), labels.to(self._device)
+
+
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Where the hardware lacks it, it is emulated at a fraction of float32's speed."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def _augmented(images: Pixels, schedule: Schedule, random: np.random.Generator) -> Pixels:
+    count, height, width, _ = images.shape
+    down, across = round(height * schedule.shift), round(width * schedule.shift)
+    if down or across:
+        padded = np.pad(images, ((0, 0), (down, down), (across, across), (0, 0)), mode="edge")
+        tops, lefts = random.integers(2 * down + 1, size=count), random.integers(2 * across + 1, size=count)
+        corners = enumerate(zip(tops, lefts, strict=True))
+        images = np.stack(
+            [padded[index, top : top + height, left : left + width] for index, (top, left) in corners]
+        )
+    if schedule.flip:
+        flipped = random.random(count) < 0.5
+        images[flipped] = images[flipped, :, ::-1]
+    return images

@@ -1,0 +1,91 @@
+"""The output folder of a training run, and the checkpoints that let an interrupted run go on."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+
+from edgenode.errors import ModelError
+from edgenode.files import parse_versioned, write_atomically
+from edgenode.models.training.loop import Tensors
+
+_FORMAT = 1
+
+
+class Workspace:
+    """`out` holds just the models to serve, so that `out/*.onnx` names them. Float originals go in `float`."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+        self._checkpoints = out / "checkpoints"
+
+    def model_file(self, name: str) -> Path:
+        return self.out / f"{name}.onnx"
+
+    def float_file(self, name: str) -> Path:
+        return self.out / "float" / f"{name}.onnx"
+
+    def save_checkpoint(self, name: str, tensors: Tensors) -> None:
+        self._checkpoints.mkdir(exist_ok=True)
+        write_atomically(self._checkpoints / f"{name}.safetensors", safetensors.torch.save(tensors))
+
+    def load_checkpoint(self, name: str) -> Tensors | None:
+        path = self._checkpoints / f"{name}.safetensors"
+        try:
+            return dict(safetensors.torch.load(path.read_bytes())) if path.exists() else None
+        except safetensors.SafetensorError:
+            raise ModelError(f"{path} is damaged: delete it, and that model starts again.") from None
+
+    def drop_checkpoint(self, name: str) -> None:
+        (self._checkpoints / f"{name}.safetensors").unlink(missing_ok=True)
+
+    def drop_checkpoints(self) -> None:
+        shutil.rmtree(self._checkpoints, ignore_errors=True)
+
+    def has_results(self) -> bool:
+        patterns = ("*.onnx", "float/*", "checkpoints/*")
+        return any(any(self.out.glob(pattern)) for pattern in patterns)
+
+
+@contextmanager
+def open_workspace(out: Path, run: dict[str, Any]) -> Iterator[Workspace]:
+    """Claim `out` for the run that `run` describes. Only the same run may continue in it."""
+    if out.exists() and not out.is_dir():
+        raise ModelError(f"{out} is a file: give --out a folder.")
+    out.mkdir(parents=True, exist_ok=True)
+    workspace, record = Workspace(out), out / "training.json"
+    document = json.loads(json.dumps({"format": _FORMAT, **run}))
+    folder = os.open(out, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ModelError(f"Another run is training into {out}: wait, or choose another --out.") from None
+        earlier = (
+            parse_versioned(record.read_bytes(), str(record), _FORMAT, ModelError)
+            if record.exists()
+            else None
+        )
+        if earlier != document:
+            if workspace.has_results():
+                raise ModelError(_conflict(out, earlier, document))
+            write_atomically(record, json.dumps(document, indent=1).encode())
+        yield workspace
+    finally:
+        os.close(folder)
+
+
+def _conflict(out: Path, earlier: dict[str, Any] | None, document: dict[str, Any]) -> str:
+    if earlier is None:
+        return f"{out} already holds models or checkpoints: choose another --out."
+    changed = ", ".join(key.replace("_", " ") for key in document if earlier.get(key) != document[key])
+    return (
+        f"{out} holds a run that differs in {changed}: repeat its command to resume, or choose another --out."
+    )

@@ -9,7 +9,16 @@ import typer
 from rich.text import Text
 
 from edgenode import limits
-from edgenode.cli.common import AsJson, Directory, console, print_json, printable, progress_bar
+from edgenode.cli.common import (
+    AsJson,
+    Directory,
+    console,
+    counted,
+    print_json,
+    print_line,
+    printable,
+    progress_bar,
+)
 from edgenode.errors import DataError, UsageError
 from edgenode.options import CASCADE, DEFAULT_TIMEOUT_S, DEFAULT_TOP, MODES, RULES
 
@@ -103,10 +112,8 @@ def _show(names: list[str], results: Iterable["Result"], as_json: bool) -> bool:
             all_answered &= result.error is None
             if as_json:
                 print_json(result.to_json())
-            elif console.is_terminal:
-                console.print(_line(result, width), soft_wrap=True)
             else:
-                print(_line(result, width).plain)
+                print_line(_line(result, width))
             report("Classifying", done, len(names))
     return all_answered
 
@@ -116,9 +123,9 @@ def _line(result: "Result", width: int) -> Text:
     if result.error is not None:
         return Text.assemble(name, (printable(result.error.removeprefix(f"{result.file}: ")), "red"))
     others = ", ".join(f"{printable(label)} {value:.1%}" for label, value in result.top[1:])
-    facts = [_count(len(result.nodes), "node"), f"{result.latency_ms:.1f} ms"]
+    facts = [counted(len(result.nodes), "node"), f"{result.latency_ms:.1f} ms"]
     if result.stages > 1:
-        facts.insert(1, _count(result.stages, "stage"))
+        facts.insert(1, counted(result.stages, "stage"))
     if result.height is not None:
         facts.append(f"certified at height {result.height}")
     return Text.assemble(
@@ -129,7 +136,3 @@ def _line(result: "Result", width: int) -> Text:
         ("  contested" if result.contested else "", "yellow"),
         (f"  missing {printable(', '.join(result.missing))}" if result.missing else "", "yellow"),
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

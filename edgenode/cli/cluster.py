@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from edgenode.cli.common import AsJson, Directory, console, messages, new_table, print_json
+from edgenode.cli.common import (
+    AsJson,
+    Directory,
+    console,
+    counted,
+    messages,
+    new_table,
+    print_json,
+    printable,
+)
 
 if TYPE_CHECKING:
     from edgenode.client.status import ClusterStatus
@@ -25,6 +34,12 @@ def up(
     detach: Annotated[
         bool, typer.Option("--detach", "-d", help="Return once ready, and leave the nodes running.")
     ] = False,
+    metrics_port: Annotated[
+        int | None,
+        typer.Option(
+            metavar="P", min=1, max=65_000, help="Serve metrics on loopback: node-0 on P, node-1 on P+1, ..."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a cluster on this machine, one process for each model. Run again, it restarts dead nodes.
@@ -37,7 +52,7 @@ def up(
         signal.signal(number, signal.default_int_handler)
     cluster = LocalCluster(directory)
     with messages.status("Starting the nodes"):
-        report = cluster.up(models or ())
+        report = cluster.up(models or (), metrics_port=metrics_port)
     show_status(report, as_json)
     if detach:
         return
@@ -78,22 +93,38 @@ def show_status(report: "ClusterStatus", as_json: bool) -> None:
     if as_json:
         print_json(report.to_json())
         return
-    table = new_table("node", "state", "address", "model", "runs on")
+    table = new_table("node", "state", "address", "model", "runs on", "height", "standing")
     for node in report.nodes:
-        state = Text("up", "green") if node.up else Text("down", "red")
-        table.add_row(node.name, state, node.address, node.model, node.provider)
+        state = (
+            Text("leader" if node.name == report.leader else "up", "green")
+            if node.up
+            else Text("down", "red")
+        )
+        height = "" if node.height is None else str(node.height)
+        standing = "" if node.standing is None else f"{node.standing:.2f}"
+        table.add_row(
+            node.name, state, node.address, printable(node.model or ""), node.provider, height, standing
+        )
     console.print(table)
-    up_count = sum(node.up for node in report.nodes)
+    up_count, voting = sum(node.up for node in report.nodes), sum(node.voting for node in report.nodes)
     console.print(
-        f"{up_count} of {len(report.nodes)} nodes are up, with {report.distinct_models} distinct models."
+        f"{up_count} of {counted(len(report.nodes), 'node')} up, with {counted(report.distinct_models, 'distinct model')}."
     )
+    crashes = counted(report.tolerates_crashes, "crashed node", zero="no")
+    liars = counted(report.tolerates, "liar", zero="no")
+    tolerance = f"{crashes} or {liars}" if report.tolerates else f"{crashes}, and no liar"
+    console.print(f"Consensus needs {counted(report.quorum, 'voter')}. It tolerates {tolerance}.")
+    if voting < report.quorum:
+        console.print(
+            f"Only {voting} can vote now, so the consensus mode will fail until more are back.", style="red"
+        )
     for summary in dict.fromkeys(node.calibration for node in report.nodes if node.calibration):
         console.print(f"Calibrated on {summary}.")
     if stale := [node.name for node in report.nodes if node.stale]:
         console.print(
-            f"The calibration is not used for {', '.join(stale)}, whose model has changed: run `edgenode calibrate`.",
+            f"The calibration is stale for {', '.join(stale)}, whose model changed: run `edgenode calibrate`.",
             style="yellow",
         )
     for node in report.nodes:
         for problem in node.problems if node.up else ():
-            console.print(f"{node.name}: {problem}", style="yellow")
+            console.print(f"{node.name}: {printable(problem)}", style="yellow")

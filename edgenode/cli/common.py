@@ -11,6 +11,7 @@ import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 Directory = Annotated[
     Path | None,
@@ -31,6 +32,14 @@ def print_json(document: Any) -> None:
     sys.stdout.write(json.dumps(document) + "\n")
 
 
+def print_line(line: Text) -> None:
+    """For long listings: Rich lays text out slowly, and a file or a pipe needs none of it."""
+    if console.is_terminal:
+        console.print(line, soft_wrap=True)
+    else:
+        sys.stdout.write(line.plain + "\n")
+
+
 def printable(text: str) -> str:
     """With control characters spelled out, so that a file name or a label cannot steer the terminal."""
     return (
@@ -38,6 +47,10 @@ def printable(text: str) -> str:
         if text.isprintable()
         else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
     )
+
+
+def counted(number: int, noun: str, zero: str = "0") -> str:
+    return f"{number or zero} {noun}{'' if number == 1 else 's'}"
 
 
 def new_table(*headers: str, title: str | None = None) -> Table:

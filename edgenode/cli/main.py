@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from edgenode.cli import classify, cluster, model
+from edgenode.cli import classify, cluster, consensus, field, model, push
 from edgenode.cli.common import messages
 from edgenode.errors import EdgenodeError, UsageError
 
@@ -15,8 +15,19 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (cluster.up, cluster.down, cluster.status, classify.classify):
+for command in (
+    cluster.up,
+    cluster.down,
+    cluster.status,
+    classify.classify,
+    consensus.verify,
+    consensus.history,
+):
     app.command(rich_help_panel="Run")(command)
+for command in field.COMMANDS:
+    app.command(rich_help_panel="Real devices")(command)
+model.app.command()(push.push)
+model.app.command()(push.rollback)
 app.add_typer(model.app, name="model", rich_help_panel="Models")
 
 

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgenode import limits
+from edgenode.client.search import find_node
 from edgenode.client.session import Session
+from edgenode.client.status import describe
 from edgenode.cluster import rpc
-from edgenode.errors import EdgenodeError
-from edgenode.membership import ADMIN
+from edgenode.errors import DeadlineError, EdgenodeError, ModelError, UsageError
+from edgenode.membership import ADMIN, Member
+from edgenode.serving.folder import find_models, shared_classes
 from edgenode.serving.model import read_model_file
 from edgenode.wire import admin_pb2 as wire
 
@@ -26,11 +30,24 @@ _CHUNK_BYTES = limits.MIB
 # A dead node is noticed by keepalive long before this; it only has to outlast a large model on a slow link.
 _TRANSFER_TIMEOUT_S = 3600.0
 _LOAD_TIMEOUT_S = 600.0
+_CHANGE_TIMEOUT_S = 30.0
 
 
 class Admin:
     def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
         self.session = Session(directory, roles=(ADMIN,))
+
+    def assign_models(self, source: Path, nodes: Sequence[str] | None = None) -> dict[str, Path]:
+        """A file goes to each of the nodes. A folder's files go to the nodes of their names, or else in order."""
+        names, files = self._nodes(nodes), find_models(source)
+        if not source.is_dir():
+            return dict.fromkeys(names, source)
+        if len(files) != len(names):
+            raise UsageError(
+                f"{source} holds {len(files)} models for {len(names)} nodes: give one for each node."
+            )
+        by_name = {file.stem: file for file in files}
+        return by_name if set(by_name) == set(names) else dict(zip(names, files, strict=True))
 
     def push_models(self, models: Mapping[str, Path], progress: Progress | None = None) -> dict[str, str]:
         """Give each named node its model, and return the digests.
@@ -41,17 +58,53 @@ class Admin:
         self._activate(rpc.ACTIVATE_MODEL, digests)
         return {node: digest.sha256.hex() for node, digest in digests.items()}
 
-    def roll_back(self, node: str) -> str:
-        """Put the node's previous model back in use, and return its digest."""
-        self.session.node_names(node)
-        return str(
-            self.session.call(rpc.ROLL_BACK_MODEL, node, wire.RollBack(), _LOAD_TIMEOUT_S).sha256.hex()
+    def replace_classes(self, models: Mapping[str, Path], progress: Progress | None = None) -> dict[str, str]:
+        """Like `push_models` for every node, with models of other classes. All switch in one epoch."""
+        if set(models) != set(self._nodes(None)):
+            raise UsageError(
+                "Classes change for all nodes at once: push a folder with one model for each, or use --all."
+            )
+        classes = shared_classes(list(models.values()))
+        digests = self._stage_models(models, progress, new_classes=True)
+        self._switch_classes(classes, digests)
+        return {node: digest.sha256.hex() for node, digest in digests.items()}
+
+    def roll_back(self, nodes: Sequence[str] | None = None) -> dict[str, str]:
+        """Put the previous model back in use on these nodes, or on all, and return the digests."""
+        request = wire.PreviousModelRequest()
+        previous = {
+            node: self.session.call(rpc.STAGE_PREVIOUS_MODEL, node, request, _LOAD_TIMEOUT_S)
+            for node in self._nodes(nodes)
+        }
+        digests = {node: wire.Digest(sha256=model.sha256) for node, model in previous.items()}
+        class_sets = {frozenset(model.other_classes) for model in previous.values()}
+        if not any(class_sets):
+            self._activate(rpc.ACTIVATE_MODEL, digests)
+        elif len(class_sets) == 1 and set(previous) == set(self._nodes(None)):
+            self._switch_classes(next(iter(previous.values())).other_classes, digests)
+        else:
+            raise ModelError(
+                "An earlier model has other classes than the cluster. Classes go back only with --all, "
+                "and only while every node's earlier model has the same ones."
+            )
+        return {node: digest.sha256.hex() for node, digest in digests.items()}
+
+    def change_membership(
+        self, *, members: Sequence[Member] | None = None, classes: Sequence[str] | None = None
+    ) -> None:
+        """Have consensus order the epoch after `session.membership`, with these members or classes."""
+        amended = self.session.membership.amend(
+            self.session.folder.signing_key(ADMIN), members=members, classes=classes
         )
+        node = find_node(self.session)
+        change = wire.MembershipChange(signed=amended.signed, timeout_ms=int(_CHANGE_TIMEOUT_S * 1000))
+        self.session.call(rpc.CHANGE_MEMBERSHIP, node, change, _LOAD_TIMEOUT_S)
+        self.session.follow(node, amended.epoch)
 
     def install_calibration(self, content: bytes) -> None:
         """Unless every node can take it, the old one stays in force everywhere."""
         file = wire.CalibrationFile(content=content)
-        nodes = self.session.node_names()
+        nodes = self._nodes(None)
         staged = {
             node: self.session.call(rpc.STAGE_CALIBRATION, node, file, _LOAD_TIMEOUT_S) for node in nodes
         }
@@ -66,11 +119,34 @@ class Admin:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _nodes(self, chosen: Sequence[str] | None) -> list[str]:
+        """The chosen nodes, or all, by the newest membership list."""
+        find_node(self.session)
+        for name in chosen or ():
+            self.session.node_names(name)
+        return list(dict.fromkeys(chosen or (node.name for node in self.session.membership.nodes)))
+
+    def _switch_classes(self, classes: Sequence[str], staged: Mapping[str, wire.Digest]) -> None:
+        if set(classes) == set(self.session.membership.classes):
+            self._activate(rpc.ACTIVATE_MODEL, staged)
+            return
+        self.change_membership(classes=classes)
+        deadline = time.monotonic() + _CHANGE_TIMEOUT_S
+        while late := [
+            node.name
+            for node in describe(self.session).nodes
+            if node.model_digest != staged[node.name].sha256.hex()
+        ]:
+            if time.monotonic() > deadline:
+                raise DeadlineError(
+                    f"The classes have changed, but {', '.join(late)} will switch only once back in touch."
+                )
+            time.sleep(0.05)
+
     def _stage_models(
         self, models: Mapping[str, Path], progress: Progress | None, new_classes: bool
     ) -> dict[str, wire.Digest]:
-        for node in models:
-            self.session.node_names(node)
+        self._nodes(list(models))
         digests = {}
         for node, path in models.items():
             chunks = _chunks(read_model_file(path), new_classes, f"Sending {path.name} to {node}", progress)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from edgenode.client import status
 from edgenode.client.dispatcher import Dispatcher, Source, check_many
+from edgenode.client.history import HistoryEntry, pages
 from edgenode.client.request import Keywords, Options, Request, resolve
 from edgenode.client.result import Result
 from edgenode.client.window import Window
@@ -54,6 +55,14 @@ class AsyncClient:
 
     async def status(self, *, measure_links: bool = False) -> status.ClusterStatus:
         return await asyncio.to_thread(status.describe, self._dispatcher.session, measure_links)
+
+    async def history(
+        self, *, node: str | None = None, after_height: int = 0, last_blocks: int | None = None
+    ) -> AsyncIterator[HistoryEntry]:
+        remaining = pages(self._dispatcher.session, node, after_height, last_blocks)
+        while page := await asyncio.to_thread(lambda: next(remaining, None)):
+            for entry in page:
+                yield entry
 
     async def close(self) -> None:
         await asyncio.to_thread(self._close)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from edgenode.client import replies
+from edgenode.client import certified, replies
 from edgenode.client.line import Line
 from edgenode.client.request import Options, Request
 from edgenode.client.result import Result
@@ -93,6 +93,10 @@ class Dispatcher:
             self._finish([request], [request.failure(ImageError(f"The image cannot be prepared: {error!r}"))])
 
     def _read_reply(self, node: str, reply: wire.Reply, requests: Sequence[Request]) -> list[Result]:
+        if reply.HasField("advice"):
+            self.session.follow(node, reply.advice.epoch)
+        if requests[0].options.mode == CONSENSUS:
+            return certified.read_certified(self.session, reply, requests)
         return replies.read_fused(reply, requests)
 
     def _finish(self, requests: Sequence[Request], results: Sequence[Result]) -> None:

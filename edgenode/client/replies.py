@@ -25,14 +25,16 @@ def _rows(reply: wire.Reply, requests: Sequence[Request]) -> list[Result]:
     now, mode = time.monotonic(), requests[0].options.mode
     scores = list(map(Score._make, zip(reply.top_labels, reply.top_probabilities, strict=True)))
     width, nodes, missing = len(scores) // len(requests), reply.nodes[:], reply.missing[:]
-    results = []
+    results, stage_ends = [], reply.stage_ends[:]
     columns = zip(requests, reply.node_counts, reply.missing_counts, reply.stages, strict=True)
     for place, (request, node_count, missing_count, stages) in enumerate(columns):
         top = scores[place * width : (place + 1) * width]
         label, confidence = top[0]
         latency_ms = (now - request.started) * 1000
         used, lost = nodes[:node_count], missing[:missing_count]
-        results.append(Result(request.file, mode, label, confidence, top, used, lost, stages, latency_ms))
+        results.append(
+            Result(request.file, mode, label, confidence, top, used, lost, stages, latency_ms, stage_ends)
+        )
     if content := reply.probabilities:
         for result, row in zip(results, np.frombuffer(content, "<f4").reshape(len(results), -1), strict=True):
             result.probabilities = row.copy()

@@ -1,5 +1,6 @@
 """What `classify` gives back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,12 +29,16 @@ class Result:
     missing: list[str] = field(default_factory=list)
     stages: int = 0
     latency_ms: float = 0.0
+    stage_ends: Sequence[int] = field(default=(), repr=False, compare=False)
     # With probabilities=True: one for each of `Client.classes`.
     probabilities: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
     # Consensus only.
     request_id: str | None = None
     height: int | None = None
     contested: bool | None = None
+    rule: str | None = None
+    # The voters whose own label it is.
+    backers: list[str] | None = None
     certificate: str | None = field(default=None, repr=False)
     # From `classify_many` only: what `classify` would have raised.
     exception: EdgenodeError | None = None
@@ -41,6 +46,11 @@ class Result:
     @property
     def error(self) -> str | None:
         return None if self.exception is None else str(self.exception)
+
+    @property
+    def nodes_by_stage(self) -> list[list[str]]:
+        ends = [*self.stage_ends[: self.stages - 1], len(self.nodes)]
+        return [self.nodes[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     def to_json(self) -> dict[str, Any]:
         """The object that `edgenode classify --json` prints."""
@@ -60,6 +70,7 @@ class Result:
         }
         if self.mode == CONSENSUS:
             document |= {
-                key: getattr(self, key) for key in ("request_id", "height", "contested", "certificate")
+                key: getattr(self, key)
+                for key in ("request_id", "height", "contested", "rule", "backers", "certificate")
             }
         return document

@@ -69,4 +69,5 @@ def find_node(session: Session, only: str | None = None) -> str:
     while (node := search.poll()) is None:
         woken.wait(HEAD_START_S)
         woken.clear()
+    session.follow(node, session.advice.epoch)
     return node

@@ -1,5 +1,6 @@
 """A client's view of its cluster: who the nodes are, where they are, and a channel to each."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ import grpc
 
 from edgenode.cluster import rpc, transport
 from edgenode.cluster.folder import Folder
+from edgenode.consensus import Verifier
 from edgenode.errors import EdgenodeError, UnavailableError, UsageError
 from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE, Membership
 from edgenode.wire import node_pb2 as wire
@@ -35,6 +37,8 @@ class Session:
         self.cluster = self.folder.read_cluster()
         self.identity = self.folder.identity(*roles)
         self.advice = wire.Advice()
+        self.verifier = Verifier(self.cluster.epochs)
+        self._following = threading.Lock()
         self._channels: dict[str, tuple[str, grpc.Channel]] = {}
         self._lock = threading.Lock()
 
@@ -86,6 +90,24 @@ class Session:
             known = self.cluster.addresses
             hints = {name: address for name, address in greeting.addresses.items() if name not in known}
             self.cluster = replace(self.cluster, addresses=known | hints)
+
+    def follow(self, node: str, epoch: int) -> None:
+        """Learn the membership lists up to `epoch`, which `node` says it is in, from their proofs."""
+        if epoch <= self.membership.epoch:
+            return
+        with self._following:
+            proofs = self.call(rpc.EPOCHS, node, wire.EpochsRequest(after_epoch=self.membership.epoch)).proofs
+            # On a copy, so that a bad proof after a good one cannot leave the two records apart.
+            verifier = Verifier(self.cluster.epochs)
+            learned = verifier.follow(proofs)
+            with self._lock:
+                self.cluster = replace(self.cluster, epochs=(*self.cluster.epochs, *learned))
+                self.verifier = verifier
+            self.note_greeting(node, self.call(rpc.GREET, node, wire.GreetRequest()))
+            # Saved so that `verify` knows them too, where the folder may be written.
+            with contextlib.suppress(OSError, EdgenodeError):
+                if self.folder.read_cluster().membership.epoch < self.membership.epoch:
+                    self.cluster.write(self.folder.cluster_file)
 
     def close(self) -> None:
         if _grpc_user_pid != os.getpid():

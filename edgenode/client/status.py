@@ -1,12 +1,15 @@
 """The state of every node, asked of all at once."""
 
+import contextlib
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from edgenode.client.session import Session
 from edgenode.cluster import rpc
+from edgenode.consensus import crashes_tolerated, liars_tolerated, quorum_size
 from edgenode.errors import EdgenodeError
 from edgenode.images.preprocess import Geometry
 from edgenode.wire import node_pb2 as wire
@@ -40,6 +43,15 @@ class NodeStatus:
     calibration: str | None = None
     # Whether the calibration was fitted to another model than this node's.
     stale: bool = False
+    voting: bool = False
+    # From 0 to 1, under the robust rule and under the qoi rule.
+    standing: float | None = None
+    reward: float | None = None
+    # Consensus messages that it rejected, by reason, and the double signing that it has seen.
+    rejected: dict[str, int] = field(default_factory=dict)
+    evidence: list[dict[str, Any]] = field(default_factory=list)
+    leader: str | None = None
+    epoch: int | None = None
     version: str | None = None
     clock_skew_s: float | None = None
     problems: list[str] = field(default_factory=list)
@@ -51,6 +63,11 @@ class ClusterStatus:
     epoch: int
     nodes: list[NodeStatus]
     distinct_models: int
+    leader: str | None
+    # How many lying nodes consensus survives, how many crashed ones, and how many must be voting.
+    tolerates: int
+    tolerates_crashes: int
+    quorum: int
 
     def to_json(self) -> dict[str, Any]:
         """The object that `edgenode status --json` prints."""
@@ -63,8 +80,24 @@ def describe(session: Session, measure_links: bool = False) -> ClusterStatus:
         nodes = list(
             pool.map(lambda node: _describe_node(session, node.name, measure_links), membership.nodes)
         )
+    for node in nodes:
+        if node.epoch is not None and node.epoch > membership.epoch:
+            with contextlib.suppress(EdgenodeError):
+                session.follow(node.name, node.epoch)
+    if session.membership is not membership:
+        return describe(session, measure_links)
+    leaders = Counter(node.leader for node in nodes if node.leader).most_common(1)
     digests = {node.model_digest for node in nodes if node.model_digest}
-    return ClusterStatus(membership.cluster_name, membership.epoch, nodes, len(digests))
+    return ClusterStatus(
+        name=membership.cluster_name,
+        epoch=membership.epoch,
+        nodes=nodes,
+        distinct_models=len(digests),
+        leader=leaders[0][0] if leaders else None,
+        tolerates=liars_tolerated(len(nodes)),
+        tolerates_crashes=crashes_tolerated(len(nodes)),
+        quorum=quorum_size(len(nodes)),
+    )
 
 
 def _describe_node(session: Session, name: str, measure_links: bool) -> NodeStatus:
@@ -87,6 +120,8 @@ def _describe_node(session: Session, name: str, measure_links: bool) -> NodeStat
     }
     status.calibration, status.stale = said.calibration or None, name in said.stale
     status.problems = list(said.problems)
+    status.epoch = said.epoch
+    _add_voter(status, said.voter)
     if said.HasField("model"):
         model = said.model
         status.model, status.model_digest, status.macs = model.name, model.digest.hex(), model.macs
@@ -95,3 +130,18 @@ def _describe_node(session: Session, name: str, measure_links: bool) -> NodeStat
             model.width, model.height, model.resize, model.crop_fraction, model.interpolation
         )
     return status
+
+
+def _add_voter(status: NodeStatus, voter: wire.VoterDescription) -> None:
+    status.height, status.head, status.leader = voter.height, voter.head.hex(), voter.leader
+    status.standing, status.reward = voter.standing.get(status.name), voter.rewards.get(status.name)
+    status.voting, status.rejected = voter.voting, dict(voter.rejected)
+    status.evidence = [
+        {key.name: getattr(each, key.name) for key in each.DESCRIPTOR.fields} for each in voter.evidence
+    ]
+    if not voter.voting:
+        status.problems.append(f"It does not vote, because {voter.reason}.")
+    for each in voter.evidence:
+        status.problems.append(
+            f"It has proof that {each.node} signed two conflicting messages at height {each.height}."
+        )

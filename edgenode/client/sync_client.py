@@ -6,10 +6,12 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from edgenode.client import status
 from edgenode.client.dispatcher import Dispatcher, Source, check_many
+from edgenode.client.history import HistoryEntry, pages
 from edgenode.client.request import Keywords, Options, Request, resolve
 from edgenode.client.result import Result
 from edgenode.client.window import Window
@@ -50,6 +52,12 @@ class Client:
 
     def status(self, *, measure_links: bool = False) -> status.ClusterStatus:
         return status.describe(self._dispatcher.session, measure_links)
+
+    def history(
+        self, *, node: str | None = None, after_height: int = 0, last_blocks: int | None = None
+    ) -> Iterator[HistoryEntry]:
+        """What consensus has decided, oldest first, on one node's word."""
+        return chain.from_iterable(pages(self._dispatcher.session, node, after_height, last_blocks))
 
     def close(self) -> None:
         self._close()

@@ -71,7 +71,7 @@ AGREE = declare(peer_pb2.DESCRIPTOR, "Peer.Agree", NODE)
 
 STAGE_MODEL = declare(admin_pb2.DESCRIPTOR, "Admin.StageModel", ADMIN)
 ACTIVATE_MODEL = declare(admin_pb2.DESCRIPTOR, "Admin.ActivateModel", ADMIN)
-ROLL_BACK_MODEL = declare(admin_pb2.DESCRIPTOR, "Admin.RollBackModel", ADMIN)
+STAGE_PREVIOUS_MODEL = declare(admin_pb2.DESCRIPTOR, "Admin.StagePreviousModel", ADMIN)
 STAGE_CALIBRATION = declare(admin_pb2.DESCRIPTOR, "Admin.StageCalibration", ADMIN)
 ACTIVATE_CALIBRATION = declare(admin_pb2.DESCRIPTOR, "Admin.ActivateCalibration", ADMIN)
 CHANGE_MEMBERSHIP = declare(admin_pb2.DESCRIPTOR, "Admin.ChangeMembership", ADMIN)

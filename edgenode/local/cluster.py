@@ -18,6 +18,7 @@ from edgenode.cluster.folder import Folder
 from edgenode.errors import ClusterError
 from edgenode.local import founding
 from edgenode.node import lock
+from edgenode.serving.folder import find_models
 
 LOG_FILE = "node.log"
 _START_TIMEOUT_S = 180.0
@@ -31,12 +32,14 @@ class LocalCluster:
         # Kept so that each can be reaped when it ends.
         self._children: list[subprocess.Popen[bytes]] = []
 
-    def up(self, models: Sequence[Path] = (), liars: Collection[str] = ()) -> status.ClusterStatus:
+    def up(
+        self, models: Sequence[Path] = (), *, liars: Collection[str] = (), metrics_port: int | None = None
+    ) -> status.ClusterStatus:
         """Make the cluster if it is new, start each node that is not running, and wait until all are linked.
 
         `models` are files or folders of them; a new cluster without any gets the built-in ones.
         """
-        files = [file for path in models for file in founding.find_models(path)]
+        files = [file for path in models for file in find_models(path)]
         self.folder.path.mkdir(parents=True, exist_ok=True)
         with self._alone():
             if not self.folder.cluster_file.exists():
@@ -47,7 +50,13 @@ class LocalCluster:
                 name: home for name, home in self.homes().items() if lock.running_pid(home.path) is None
             }
             self._assign_addresses(stopped)
-            started = {name: self._spawn(home, name in liars) for name, home in stopped.items()}
+            started = {}
+            for index, name in enumerate(self.homes()):
+                overrides = {"EDGENODE_DRILL": "lie"} if name in liars else {}
+                if metrics_port:
+                    overrides["EDGENODE_METRICS"] = f"127.0.0.1:{metrics_port + index}"
+                if name in stopped:
+                    started[name] = self._spawn(stopped[name], overrides)
             try:
                 return self._wait_until_ready(started)
             except BaseException:
@@ -105,7 +114,7 @@ class LocalCluster:
             if (own := folder.read_cluster()).addresses | addresses != own.addresses:
                 replace(own, addresses=own.addresses | addresses).write(folder.cluster_file)
 
-    def _spawn(self, home: Folder, lie: bool) -> subprocess.Popen[bytes]:
+    def _spawn(self, home: Folder, overrides: dict[str, str]) -> subprocess.Popen[bytes]:
         log_path = home.path / LOG_FILE
         if log_path.exists():
             log_path.replace(log_path.with_suffix(".previous.log"))
@@ -114,7 +123,7 @@ class LocalCluster:
             process = subprocess.Popen(
                 [sys.executable, "-m", "edgenode.node", str(home.path)],
                 cwd=home.path,
-                env=environment | ({"EDGENODE_DRILL": "lie"} if lie else {}),
+                env=environment | overrides,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -1,7 +1,6 @@
 """Making the folder of a cluster whose nodes all run on this machine."""
 
 import hashlib
-import re
 import secrets
 import shutil
 import socket
@@ -13,11 +12,12 @@ from edgenode import limits
 from edgenode.cluster.cluster_file import ClusterFile
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.keys import create_member
-from edgenode.errors import ClusterError, ModelError, UsageError
+from edgenode.errors import ClusterError, UsageError
 from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE, Membership
 from edgenode.node.model_store import ModelStore
-from edgenode.serving.card import check_classes
-from edgenode.serving.model import read_card, read_model_file
+from edgenode.node.voting import create_ledger
+from edgenode.serving.folder import shared_classes
+from edgenode.serving.model import read_model_file
 
 NODES_FOLDER = "nodes"
 _FOUNDING_MODEL_FILE = "founding-model.sha256"
@@ -28,18 +28,6 @@ _PORTS = range(20_000, 32_768)
 def node_folder(folder: Folder, name: str) -> Folder:
     """Complete in itself, like the folder on a device."""
     return Folder(folder.path / NODES_FOLDER / name)
-
-
-def find_models(path: Path) -> list[Path]:
-    """A model file, or those in a folder, in the order that a person would number them."""
-    if not path.is_dir():
-        return [path]
-    files = [
-        file for file in path.iterdir() if file.suffix.lower() == ".onnx" and not file.name.startswith(".")
-    ]
-    if not files:
-        raise ModelError(f"There is no .onnx file in {path}.")
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(12), file.name))
 
 
 def free_address(taken: Collection[str]) -> str:
@@ -69,7 +57,7 @@ def found(folder: Folder, models: Sequence[Path]) -> None:
             raise ClusterError(
                 f"{part} exists, but no cluster.json beside it: restore that file, or use another --dir."
             )
-    classes = _shared_classes(models)
+    classes = shared_classes(models)
     with tempfile.TemporaryDirectory(dir=folder.path, prefix=".draft-") as path:
         draft = Folder(path)
         names = [f"node-{index}" for index in range(len(models))]
@@ -88,6 +76,7 @@ def found(folder: Folder, models: Sequence[Path]) -> None:
             digest = store.stage(read_model_file(model))
             store.activate(digest)
             (home.path / _FOUNDING_MODEL_FILE).write_text(digest)
+            create_ledger(home.path, membership)
             cluster.write(home.cluster_file)
         for entry in list(draft.path.iterdir()):
             shutil.move(entry, folder.path)
@@ -103,13 +92,3 @@ def check_same_models(homes: Sequence[Folder], models: Sequence[Path]) -> None:
             "This folder already holds a cluster with other models. Start it with no models named, "
             "replace them with `edgenode model push`, or use another --dir."
         )
-
-
-def _shared_classes(models: Sequence[Path]) -> tuple[str, ...]:
-    cards = [read_card(read_model_file(model), str(model)) for model in models]
-    for index, (model, card) in enumerate(zip(models, cards, strict=True)):
-        try:
-            check_classes(card, cards[0].labels, str(models[0]))
-        except ModelError as error:
-            raise ModelError(f"{model} cannot be node-{index}. {error}") from None
-    return cards[0].labels

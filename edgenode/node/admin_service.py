@@ -29,7 +29,7 @@ class AdminService:
         changes: dict[rpc.Rpc, Handler] = {
             rpc.STAGE_MODEL: self._stage_model,
             rpc.ACTIVATE_MODEL: self._activate_model,
-            rpc.ROLL_BACK_MODEL: self._roll_back_model,
+            rpc.STAGE_PREVIOUS_MODEL: self._stage_previous_model,
             rpc.STAGE_CALIBRATION: self._stage_calibration,
             rpc.ACTIVATE_CALIBRATION: self._activate_calibration,
         }
@@ -60,25 +60,27 @@ class AdminService:
         await _off_loop(lambda: node.models.stage(content))
         return wire.Digest(sha256=model.digest)
 
-    async def _activate_model(self, request: wire.Digest, context: Context, _: Member) -> wire.Done:
-        slots = self._node.models.slots
-        if request.sha256.hex() not in (slots.staged, slots.current):
-            raise ModelError("That model is not staged here, perhaps because of another push: push it again.")
-        await self._switch_to(request.sha256.hex())
-        return wire.Done()
-
-    async def _roll_back_model(self, request: wire.RollBack, context: Context, _: Member) -> wire.Digest:
-        previous = self._node.models.slots.previous
+    async def _stage_previous_model(
+        self, request: wire.PreviousModelRequest, context: Context, _: Member
+    ) -> wire.PreviousModel:
+        node, previous = self._node, self._node.models.slots.previous
         if previous is None:
             raise ModelError("There is no earlier model to go back to.")
-        await self._switch_to(previous)
-        return wire.Digest(sha256=bytes.fromhex(previous))
+        model = await _off_loop(lambda: node.load_model(previous))
+        await _off_loop(lambda: node.models.stage(node.models.read(previous)))
+        same_classes = set(model.card.labels) == set(node.membership.classes)
+        return wire.PreviousModel(
+            sha256=model.digest, other_classes=() if same_classes else model.card.labels
+        )
 
-    async def _switch_to(self, digest: str) -> None:
-        node = self._node
+    async def _activate_model(self, request: wire.Digest, context: Context, _: Member) -> wire.Done:
+        node, digest = self._node, request.sha256.hex()
+        if digest not in (node.models.slots.staged, node.models.slots.current):
+            raise ModelError("That model is not staged here, perhaps because of another push: push it again.")
         served = node.prepare(await _off_loop(lambda: node.load_model(digest)), node.membership)
         await _off_loop(lambda: node.models.activate(digest))
         node.serve(served)
+        return wire.Done()
 
     async def _stage_calibration(
         self, request: wire.CalibrationFile, context: Context, _: Member

@@ -19,14 +19,16 @@ from edgenode.membership import Member
 from edgenode.node.origin import Origin, Work
 from edgenode.node.quota import Quota
 from edgenode.node.state import Node
-from edgenode.options import DEFAULT_TIMEOUT_S, DEFAULT_TOP, check_options, check_timeout
+from edgenode.node.voting_service import VotingService
+from edgenode.options import CONSENSUS, DEFAULT_TIMEOUT_S, DEFAULT_TOP, check_options, check_timeout
 from edgenode.wire import node_pb2 as wire
 
 _log = logging.getLogger(__name__)
 
 
 class ClassifyService:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, voting: VotingService) -> None:
+        self._voting = voting
         self._node = node
         self._origin = Origin(node)
 
@@ -62,7 +64,7 @@ class ClassifyService:
                     images = query.images[:]
                     size = sum(map(len, images))
                     try:
-                        _check(query, len(images))
+                        check_query(query, len(images))
                         quota.take(len(images), size)
                     except EdgenodeError as error:
                         send(wire.Reply(id=query.id, failure=as_failure(error)))
@@ -82,12 +84,17 @@ class ClassifyService:
         reply = wire.Reply(id=query.id)
         try:
             deadline = arrived + (query.timeout_ms / 1000 or DEFAULT_TIMEOUT_S)
-            await self._fuse(Work(caller, node.require_model(), images, query.options, deadline), reply)
+            if query.options.mode == CONSENSUS:
+                _add_certificates(await self._voting.decide(query, images, deadline), reply)
+            else:
+                await self._fuse(Work(caller, node.require_model(), images, query.options, deadline), reply)
         except EdgenodeError as error:
             reply.failure.CopyFrom(as_failure(error))
         except Exception as error:
             _log.exception("a query failed")
             reply.failure.CopyFrom(as_failure(EdgenodeError(f"{node.name} failed ({error!r}): see its log.")))
+        failed = len(images) if reply.HasField("failure") else len(reply.failures)
+        node.tallies[query.options.mode].record(len(images), failed, time.monotonic() - arrived)
         return reply
 
     async def _fuse(self, work: Work, reply: wire.Reply) -> None:
@@ -107,17 +114,25 @@ class ClassifyService:
         reply.missing.extend(outcome.missing)
         reply.missing_counts.extend(outcome.missing_counts)
         reply.stages.extend(outcome.stages)
+        reply.stage_ends.extend(outcome.stage_ends)
         if options.probabilities:
             reply.probabilities = probabilities.astype(np.dtype("<f4"), copy=False).tobytes()
         for place, error in outcome.scores.unreadable.items():
             reply.failures[place].CopyFrom(as_failure(error))
 
 
+def _add_certificates(outcomes: Sequence[bytes | EdgenodeError], reply: wire.Reply) -> None:
+    reply.certificates.extend([each if isinstance(each, bytes) else b"" for each in outcomes])
+    for place, each in enumerate(outcomes):
+        if not isinstance(each, bytes):
+            reply.failures[place].CopyFrom(as_failure(each))
+
+
 def as_failure(error: EdgenodeError) -> wire.Failure:
     return wire.Failure(kind=type(error).__name__, message=str(error))
 
 
-def _check(query: wire.Query, image_count: int) -> None:
+def check_query(query: wire.Query, image_count: int) -> None:
     if not 1 <= image_count <= limits.QUERY_MAX_IMAGES:
         raise UsageError(f"A query holds 1 to {limits.QUERY_MAX_IMAGES} images, not {image_count}.")
     options = query.options

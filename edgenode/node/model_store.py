@@ -56,7 +56,7 @@ class ModelStore:
         return digest
 
     def activate(self, digest: str) -> None:
-        """Put the staged or the previous model in use, and keep the one that it replaces."""
+        """Put the staged model in use, and keep the one that it replaces."""
         slots = self.slots
         previous = slots.previous if digest == slots.current else slots.current
         self._record(Slots(digest, previous, None if digest == slots.staged else slots.staged))

@@ -36,6 +36,7 @@ class Outcome:
     missing: list[str]
     missing_counts: Sequence[int]
     stages: Sequence[int]
+    stage_ends: Sequence[int] = ()
 
     @classmethod
     def in_one_stage(cls, scores: Scores, nodes: list[str], missing: list[str]) -> "Outcome":
@@ -92,6 +93,7 @@ class Origin:
         own = await self._own(work)
         run = cascade.Run(policy, self._node.name, own.probabilities, skipped=own.unreadable)
         missing: list[str] = []
+        stage_ends = [1]
         missing_counts = np.zeros(len(work.images), np.intp)
         line = self._line(policy) if run.wanted() else deque()
         while line and (wanted := run.wanted()) and time.monotonic() < peers_deadline:
@@ -101,8 +103,16 @@ class Origin:
             missing_counts[run.active] = len(missing)
             if answers:
                 run.absorb(answers)
-        counts = run.node_counts.tolist(), missing_counts.tolist(), run.stage_counts.tolist()
-        return Outcome(Scores(run.fused, own.unreadable), run.nodes, counts[0], missing, counts[1], counts[2])
+                stage_ends.append(len(run.nodes))
+        return Outcome(
+            Scores(run.fused, own.unreadable),
+            run.nodes,
+            run.node_counts.tolist(),
+            missing,
+            missing_counts.tolist(),
+            run.stage_counts.tolist(),
+            stage_ends,
+        )
 
     def _policy(self, work: Work) -> cascade.Policy:
         options, tuning = work.options, self._node.tuning

@@ -26,6 +26,7 @@ class Served:
         check_classes(model.card, classes, "the cluster")
         self.model = model
         self.geometry = model.card.geometry
+        self.class_names = tuple(classes)
         self.classes = np.array(classes, dtype=object)
         self.classes_digest = hashlib.sha256(json.dumps(list(classes)).encode()).digest()[:8]
         self.augmentations: Sequence[Augmentation] = ()

@@ -6,10 +6,12 @@ from typing import Any, Literal
 
 from edgenode.cluster.folder import Folder
 from edgenode.errors import SettingsError
+from edgenode.learning.settings import LearnerSettings
 from edgenode.toml_settings import build, read_toml
+from edgenode.watch.settings import WatchSettings
 
 FILE_NAME = "node.toml"
-_OVERRIDES = {"listen": str, "threads": int, "drill": str}
+_OVERRIDES = {"listen": str, "threads": int, "metrics": str, "log_format": str, "drill": str}
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,11 @@ class NodeSettings:
     listen: str | None = None
     # For a large model. By default, every core.
     threads: int | None = None
+    # Where to serve Prometheus metrics, over plain HTTP. By default, nowhere.
+    metrics: str | None = None
+    log_format: Literal["text", "json"] = "text"
+    learner: LearnerSettings | None = None
+    watch: tuple[WatchSettings, ...] = ()
     # Misbehaviour on purpose, to rehearse a hijacked device. No RPC can switch it on.
     drill: Literal["off", "lie"] = "off"
 

@@ -1,7 +1,9 @@
 """What a running node knows and serves, and how that changes: a new epoch, model, calibration or peer."""
 
 import asyncio
+import contextlib
 import logging
+from collections.abc import Callable
 
 from edgenode import limits
 from edgenode.cluster.folder import Folder
@@ -15,6 +17,8 @@ from edgenode.node.peers import Peers
 from edgenode.node.quota import Quota
 from edgenode.node.served import Served
 from edgenode.node.settings import NodeSettings
+from edgenode.node.tally import Tally
+from edgenode.options import MODES
 from edgenode.serving.model import Model
 from edgenode.wire import node_pb2, peer_pb2
 
@@ -44,12 +48,16 @@ class Node:
         # Replaced each time it is set. Peers' streams wait on it, to announce a new model at once.
         self.profile_changed = asyncio.Event()
         self.quota = Quota()
+        self.tallies = {mode: Tally() for mode in MODES}
         self.batcher = Batcher()
         self.peers = Peers(
             self.name, int(self.listen_address.rpartition(":")[2]), self.identity, self._on_link
         )
         # Held while the model files or the classes change.
         self.changing = asyncio.Lock()
+        self.link_watchers: list[Callable[[Link], None]] = []
+        self.epoch_watchers: list[Callable[[Membership], None]] = []
+        self._entering: set[asyncio.Task[None]] = set()
 
     @property
     def membership(self) -> Membership:
@@ -61,8 +69,26 @@ class Node:
         await self.peers.follow(self.membership, self.cluster.addresses)
 
     async def close(self) -> None:
+        await self.epoch_entered()
         await self.peers.close()
         self.batcher.close()
+
+    def enter_epoch(self, membership: Membership) -> None:
+        """Who is trusted changes at once. Links, the model and the file follow, until `epoch_entered` returns."""
+        if membership.epoch <= self.membership.epoch:
+            return
+        _log.info("epoch %d has %d nodes", membership.epoch, len(membership.nodes))
+        self.cluster = self.cluster.advanced(membership)
+        self._retune()
+        for watcher in self.epoch_watchers:
+            watcher(membership)
+        task = asyncio.create_task(self._catch_up_with_epoch())
+        self._entering.add(task)
+        task.add_done_callback(self._entering.discard)
+
+    async def epoch_entered(self) -> None:
+        while self._entering:
+            await asyncio.wait(self._entering)
 
     def require_model(self) -> Served:
         if self.served is None:
@@ -100,6 +126,16 @@ class Node:
         self.problems.pop("calibration", None)
         self._retune()
 
+    async def _catch_up_with_epoch(self) -> None:
+        await self.peers.follow(self.membership, self.cluster.addresses)
+        if self.served is None or self.served.class_names != self.membership.classes:
+            async with self.changing:
+                self.serve(await asyncio.to_thread(self._load_matching_model, self.membership))
+        try:
+            await asyncio.to_thread(self.cluster.write, self.folder.cluster_file)
+        except OSError as cause:
+            _log.error("cluster.json was not updated, and will be at the next start: %s", cause)
+
     def _own_name(self) -> str:
         for node in self.membership.nodes:
             if node.certificate == self.identity.certificate:
@@ -121,7 +157,10 @@ class Node:
                 reasons.append(str(error))
                 continue
             if digest != slots.current:
-                self.models.activate(digest)
+                with contextlib.suppress(
+                    OSError
+                ):  # It stays staged, and is found the same way at the next start.
+                    self.models.activate(digest)
             return served
         reason = reasons[0] if reasons else "The node has no model."
         self.problems["model"] = f"{reason} Send one with `edgenode model push FILE --node {self.name}`."
@@ -139,6 +178,8 @@ class Node:
 
     def _on_link(self, link: Link) -> None:
         self._retune()
+        for watcher in self.link_watchers:
+            watcher(link)
 
     def _retune(self) -> None:
         profiles = {self.name: self.profile()} | {

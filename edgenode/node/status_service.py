@@ -10,11 +10,13 @@ from edgenode.cluster import rpc
 from edgenode.cluster.gate import Context, Handler
 from edgenode.membership import Member
 from edgenode.node.state import Node
+from edgenode.node.voting_service import VotingService
 from edgenode.wire import node_pb2 as wire
 
 
 class StatusService:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, voting: VotingService) -> None:
+        self._voting = voting
         self._node = node
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
@@ -53,6 +55,7 @@ class StatusService:
                     if link.discarded
                 ),
             ],
+            voter=self._voting.describe(),
             unix_time=time.time(),
         )
 

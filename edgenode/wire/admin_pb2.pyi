@@ -1,6 +1,7 @@
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Optional as _Optional
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Optional
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -22,9 +23,17 @@ class Digest(_message.Message):
     sha256: bytes
     def __init__(self, sha256: _Optional[bytes] = ...) -> None: ...
 
-class RollBack(_message.Message):
+class PreviousModelRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class PreviousModel(_message.Message):
+    __slots__ = ("sha256", "other_classes")
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    OTHER_CLASSES_FIELD_NUMBER: _ClassVar[int]
+    sha256: bytes
+    other_classes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sha256: _Optional[bytes] = ..., other_classes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CalibrationFile(_message.Message):
     __slots__ = ("content",)

@@ -52,7 +52,7 @@ class Replies(_message.Message):
     def __init__(self, replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "failure", "failures", "top_labels", "top_probabilities", "nodes", "node_counts", "missing", "missing_counts", "stages", "probabilities", "certificates", "advice")
+    __slots__ = ("id", "failure", "failures", "top_labels", "top_probabilities", "nodes", "node_counts", "missing", "missing_counts", "stages", "stage_ends", "probabilities", "certificates", "advice")
     class FailuresEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +70,7 @@ class Reply(_message.Message):
     MISSING_FIELD_NUMBER: _ClassVar[int]
     MISSING_COUNTS_FIELD_NUMBER: _ClassVar[int]
     STAGES_FIELD_NUMBER: _ClassVar[int]
+    STAGE_ENDS_FIELD_NUMBER: _ClassVar[int]
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATES_FIELD_NUMBER: _ClassVar[int]
     ADVICE_FIELD_NUMBER: _ClassVar[int]
@@ -83,10 +84,11 @@ class Reply(_message.Message):
     missing: _containers.RepeatedScalarFieldContainer[str]
     missing_counts: _containers.RepeatedScalarFieldContainer[int]
     stages: _containers.RepeatedScalarFieldContainer[int]
+    stage_ends: _containers.RepeatedScalarFieldContainer[int]
     probabilities: bytes
     certificates: _containers.RepeatedScalarFieldContainer[bytes]
     advice: Advice
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., failures: _Optional[_Mapping[int, Failure]] = ..., top_labels: _Optional[_Iterable[str]] = ..., top_probabilities: _Optional[_Iterable[float]] = ..., nodes: _Optional[_Iterable[str]] = ..., node_counts: _Optional[_Iterable[int]] = ..., missing: _Optional[_Iterable[str]] = ..., missing_counts: _Optional[_Iterable[int]] = ..., stages: _Optional[_Iterable[int]] = ..., probabilities: _Optional[bytes] = ..., certificates: _Optional[_Iterable[bytes]] = ..., advice: _Optional[_Union[Advice, _Mapping]] = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., failures: _Optional[_Mapping[int, Failure]] = ..., top_labels: _Optional[_Iterable[str]] = ..., top_probabilities: _Optional[_Iterable[float]] = ..., nodes: _Optional[_Iterable[str]] = ..., node_counts: _Optional[_Iterable[int]] = ..., missing: _Optional[_Iterable[str]] = ..., missing_counts: _Optional[_Iterable[int]] = ..., stages: _Optional[_Iterable[int]] = ..., stage_ends: _Optional[_Iterable[int]] = ..., probabilities: _Optional[bytes] = ..., certificates: _Optional[_Iterable[bytes]] = ..., advice: _Optional[_Union[Advice, _Mapping]] = ...) -> None: ...
 
 class Advice(_message.Message):
     __slots__ = ("epoch", "short_side", "query_images")
@@ -194,8 +196,15 @@ class PeerDescription(_message.Message):
     def __init__(self, name: _Optional[str] = ..., up: bool = ..., round_trip_s: _Optional[float] = ...) -> None: ...
 
 class VoterDescription(_message.Message):
-    __slots__ = ("height", "head", "leader", "voting", "standing", "rejected", "double_signers")
+    __slots__ = ("height", "head", "leader", "voting", "reason", "standing", "rewards", "rejected", "evidence")
     class StandingEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class RewardsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -213,23 +222,47 @@ class VoterDescription(_message.Message):
     HEAD_FIELD_NUMBER: _ClassVar[int]
     LEADER_FIELD_NUMBER: _ClassVar[int]
     VOTING_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
     STANDING_FIELD_NUMBER: _ClassVar[int]
+    REWARDS_FIELD_NUMBER: _ClassVar[int]
     REJECTED_FIELD_NUMBER: _ClassVar[int]
-    DOUBLE_SIGNERS_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     height: int
     head: bytes
     leader: str
     voting: bool
+    reason: str
     standing: _containers.ScalarMap[str, float]
+    rewards: _containers.ScalarMap[str, float]
     rejected: _containers.ScalarMap[str, int]
-    double_signers: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, height: _Optional[int] = ..., head: _Optional[bytes] = ..., leader: _Optional[str] = ..., voting: bool = ..., standing: _Optional[_Mapping[str, float]] = ..., rejected: _Optional[_Mapping[str, int]] = ..., double_signers: _Optional[_Iterable[str]] = ...) -> None: ...
+    evidence: _containers.RepeatedCompositeFieldContainer[DoubleSigning]
+    def __init__(self, height: _Optional[int] = ..., head: _Optional[bytes] = ..., leader: _Optional[str] = ..., voting: bool = ..., reason: _Optional[str] = ..., standing: _Optional[_Mapping[str, float]] = ..., rewards: _Optional[_Mapping[str, float]] = ..., rejected: _Optional[_Mapping[str, int]] = ..., evidence: _Optional[_Iterable[_Union[DoubleSigning, _Mapping]]] = ...) -> None: ...
+
+class DoubleSigning(_message.Message):
+    __slots__ = ("node", "epoch", "height", "view", "phase", "first", "second")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    SECOND_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    epoch: int
+    height: int
+    view: int
+    phase: str
+    first: str
+    second: str
+    def __init__(self, node: _Optional[str] = ..., epoch: _Optional[int] = ..., height: _Optional[int] = ..., view: _Optional[int] = ..., phase: _Optional[str] = ..., first: _Optional[str] = ..., second: _Optional[str] = ...) -> None: ...
 
 class HistoryRequest(_message.Message):
-    __slots__ = ("after_height",)
+    __slots__ = ("after_height", "last_blocks")
     AFTER_HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    LAST_BLOCKS_FIELD_NUMBER: _ClassVar[int]
     after_height: int
-    def __init__(self, after_height: _Optional[int] = ...) -> None: ...
+    last_blocks: int
+    def __init__(self, after_height: _Optional[int] = ..., last_blocks: _Optional[int] = ...) -> None: ...
 
 class HistoryPage(_message.Message):
     __slots__ = ("entries",)

@@ -1,0 +1,1 @@
+"""Training rounds for an edgenode cluster. Inference never depends on this package."""

@@ -1,0 +1,92 @@
+"""`verify` and `history`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from edgenode.cli.common import AsJson, Directory, console, print_json, print_line, printable
+
+_IMAGE_FORMS = {
+    "sent": "  It is about the image given, which is what the voters saw.",
+    "original": "  The sender says that it shrank the image given; the voters saw only the smaller copy.",
+    None: "",
+}
+
+
+def verify(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="The output of classify --json, or - for standard input.")
+    ],
+    cluster: Annotated[
+        Path | None,
+        typer.Option(metavar="cluster.json", help="The cluster's public file. By default, the one in --dir."),
+    ] = None,
+    image: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A result must be about this image.")
+    ] = None,
+    directory: Directory = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the certificates of consensus results, offline.
+
+    Example: edgenode verify result.json --cluster cluster.json --image photo.jpg
+    """
+    from edgenode.client.verify import verify_results
+    from edgenode.cluster.folder import Folder
+
+    content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    text = content.decode("utf-8-sig", errors="replace")
+    verdicts = verify_results(
+        text, cluster or Folder(directory).cluster_file, image.read_bytes() if image else None
+    )
+    for number, verdict in enumerate(verdicts, 1):
+        name = printable(verdict.file or f"result {number}")
+        if as_json:
+            print_json({"valid": verdict.error is None, **vars(verdict)})
+        elif verdict.error:
+            print_line(Text.assemble(("INVALID", "bold red"), f"  {name}: {printable(verdict.error)}"))
+        else:
+            about = (
+                "  It is about another image." if image and not verdict.image else _IMAGE_FORMS[verdict.image]
+            )
+            facts = f"  {name}: {printable(verdict.label or '')}, decided at height {verdict.height}.{about}"
+            print_line(Text.assemble(("valid", "bold green"), facts))
+    if any(verdict.error for verdict in verdicts):
+        raise typer.Exit(1)
+
+
+def history(
+    directory: Directory = None,
+    node: Annotated[str | None, typer.Option(metavar="NAME", help="Whose copy to read.")] = None,
+    after: Annotated[
+        int, typer.Option(metavar="HEIGHT", min=0, max=2**62, help="Only results above this height.")
+    ] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """List the results that consensus has decided, oldest first.
+
+    Example: edgenode history --node node-1 --json
+    """
+    from edgenode import Client
+
+    count = 0
+    with Client(directory) as client:
+        for entry in client.history(node=node, after_height=after):
+            count += 1
+            if as_json:
+                print_json(vars(entry))
+                continue
+            label = f"{printable(entry.label)} {entry.confidence:.1%}" if entry.label else "no label"
+            print_line(
+                Text.assemble(
+                    f"{entry.height:>7}  {entry.request_id}  ",
+                    (label, "bold green"),
+                    (f"  backed by {len(entry.backers)} of {len(entry.votes)}, {entry.rule}", "dim"),
+                    ("  contested" if entry.contested else "", "yellow"),
+                )
+            )
+    if not count and not as_json:
+        console.print("Nothing has been decided yet: try `edgenode classify IMAGE --mode consensus`.")

@@ -1,0 +1,5 @@
+"""`watch` and `dashboard`."""
+
+from collections.abc import Callable
+
+COMMANDS: tuple[Callable[..., None], ...] = ()

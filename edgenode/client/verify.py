@@ -1,0 +1,100 @@
+"""Checking saved consensus results offline, with nothing but the cluster's public file."""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from edgenode.client.certified import as_result
+from edgenode.cluster.cluster_file import ClusterFile
+from edgenode.consensus import Verifier
+from edgenode.errors import CertificateError, EdgenodeError
+
+# Nobody signs where the image was kept, or how long the answer took.
+_UNSIGNED = ("file", "latency_ms")
+_NOT_SPACE = re.compile(r"\S")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    file: str | None
+    # Why the result does not hold; None if it does.
+    error: str | None = None
+    label: str | None = None
+    request_id: str | None = None
+    height: int | None = None
+    # Which form of the given image it is about. The voters saw only the bytes sent.
+    image: Literal["sent", "original"] | None = None
+
+
+def verify_results(text: str, cluster_file: Path, image: bytes | None = None) -> list[Verdict]:
+    """A verdict for each JSON object in `text`, as `classify --json` prints them.
+
+    Given an image, at least one result must be about it.
+    """
+    verifier = Verifier(ClusterFile.read(cluster_file).epochs)
+    digest = None if image is None else hashlib.sha256(image).digest()
+    verdicts = []
+    for printed in _objects(text):
+        name = printed.get("file") if isinstance(printed.get("file"), str) else None
+        try:
+            verdicts.append(_verdict(verifier, printed, name, digest))
+        except EdgenodeError as error:
+            verdicts.append(Verdict(name, str(error)))
+    if not verdicts:
+        raise CertificateError(
+            "There is no result to verify: give the output of `classify --mode consensus --json`."
+        )
+    if digest and not any(verdict.image for verdict in verdicts):
+        other_image = "The certificate is about another image than the one given."
+        return [Verdict(verdict.file, verdict.error or other_image) for verdict in verdicts]
+    return verdicts
+
+
+def _verdict(verifier: Verifier, printed: dict[str, Any], name: str | None, digest: bytes | None) -> Verdict:
+    if not isinstance(printed.get("certificate"), str):
+        raise CertificateError("The result has no certificate: only answers in the consensus mode do.")
+    try:
+        certificate = base64.b64decode(printed["certificate"], validate=True)
+    except ValueError:
+        raise CertificateError("The certificate is not valid base64.") from None
+    decision = verifier.verify(certificate)
+    shown = len(printed["top"]) if isinstance(printed.get("top"), list) else 0
+    for key, signed in as_result(decision, certificate, max(1, shown)).to_json().items():
+        if key not in _UNSIGNED and printed.get(key) != signed:
+            raise CertificateError(
+                f"{key} is {printed.get(key)!r:.200} here, but {signed!r:.200} was signed."
+            )
+    form: Literal["sent", "original"] | None = (
+        "sent"
+        if digest == decision.image_digest
+        else "original"
+        if digest == decision.original_digest
+        else None
+    )
+    return Verdict(name, None, decision.label, decision.request_id, decision.height, form)
+
+
+def _objects(text: str) -> Iterator[dict[str, Any]]:
+    """One a line, indented, or in an array: however a tool has passed them on."""
+    decoder, position = json.JSONDecoder(object_pairs_hook=_without_repeats), 0
+    while start := _NOT_SPACE.search(text, position):
+        try:
+            value, position = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as cause:
+            raise CertificateError(f"This is not the output of `classify --json`: {cause}.") from None
+        for each in value if isinstance(value, list) else [value]:
+            if not isinstance(each, dict):
+                raise CertificateError(f"This is not the output of `classify --json`: it holds {each!r:.40}.")
+            yield each
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # A person would read the first of two labels, and the check the last.
+    if len(dict(pairs)) != len(pairs):
+        raise ValueError("a key appears twice")
+    return dict(pairs)

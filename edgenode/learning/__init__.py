@@ -1,0 +1,1 @@
+"""A node as a learner in training rounds."""

@@ -1,0 +1,58 @@
+"""Work that a node runs in child processes, so that torch or a camera's decoder can neither stall nor crash it."""
+
+import asyncio
+import contextlib
+import logging
+import sys
+import time
+
+from edgenode.node.state import Node
+
+_RESTART_MIN_S, _RESTART_MAX_S = 1.0, 60.0
+_STOP_TIMEOUT_S = 5.0
+
+_log = logging.getLogger(__name__)
+
+
+def start_companions(node: Node) -> list[asyncio.Task[None]]:
+    """Cancelling a task stops its child."""
+    wanted = {"edgenode.learning": node.settings.learner, "edgenode.watch": node.settings.watch}
+    return [
+        asyncio.create_task(_keep_running(node, module)) for module, settings in wanted.items() if settings
+    ]
+
+
+async def _keep_running(node: Node, module: str) -> None:
+    delay_s = _RESTART_MIN_S
+    while True:
+        started = time.monotonic()
+        # The child watches its standard input, which ends when this process does, however it ends.
+        child = await asyncio.create_subprocess_exec(
+            sys.executable, "-m", module, str(node.folder.path), stdin=asyncio.subprocess.PIPE
+        )
+        try:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(child.wait(), _RESTART_MAX_S / 6)
+            if child.returncode is None:
+                node.problems.pop(module, None)
+            await child.wait()
+        finally:
+            await _stop(child)
+        delay_s = (
+            _RESTART_MIN_S
+            if time.monotonic() - started > _RESTART_MAX_S
+            else min(2 * delay_s, _RESTART_MAX_S)
+        )
+        node.problems[module] = (
+            f"{module} ended with status {child.returncode}, and is restarted: see the node's log."
+        )
+        _log.error("%s", node.problems[module])
+        await asyncio.sleep(delay_s)
+
+
+async def _stop(child: asyncio.subprocess.Process) -> None:
+    for stop in (child.terminate, child.kill):
+        if child.returncode is None:
+            with contextlib.suppress(ProcessLookupError, asyncio.TimeoutError):
+                stop()
+                await asyncio.wait_for(child.wait(), _STOP_TIMEOUT_S)

@@ -1,0 +1,70 @@
+import os
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from edgenode.local.cluster import LocalCluster
+from tests.support import colour_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Of the models of `four_nodes`, which also differ in input size and class order.
+SHARPNESS = (3.0, 5.0, 7.0, 9.0)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if "EDGENODE_TEST_DATA" not in os.environ:
+        pytest.skip("EDGENODE_TEST_DATA names no folder of reference data")
+    return Path(os.environ["EDGENODE_TEST_DATA"])
+
+
+@contextmanager
+def running_cluster(folder, models, **keywords):
+    cluster = LocalCluster(folder)
+    try:
+        cluster.up(models, **keywords)
+        yield cluster
+    finally:
+        if cluster.folder.cluster_file.exists():
+            cluster.down()
+
+
+def four_models(folder):
+    orders = [
+        ("red", "green", "blue"),
+        ("blue", "red", "green"),
+        ("green", "blue", "red"),
+        ("red", "blue", "green"),
+    ]
+    return [
+        colour_model(
+            folder / f"m{index}.onnx", size=size, labels=labels, sharpness=sharpness, macs=100 * size
+        )
+        for index, (size, labels, sharpness) in enumerate(
+            zip((8, 12, 16, 24), orders, SHARPNESS, strict=True)
+        )
+    ]
+
+
+@pytest.fixture
+def start_cluster(tmp_path):
+    """`start_cluster(models)` gives a LocalCluster of real processes, whose folder is `.folder.path`."""
+    with ExitStack() as stack:
+
+        def start(models=None, name="cluster", **keywords):
+            models = four_models(tmp_path / "models") if models is None else models
+            return stack.enter_context(running_cluster(tmp_path / name, models, **keywords))
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def four_nodes(tmp_path_factory):
+    """The folder of a running cluster that tests share, and so must leave as they found it."""
+    root = tmp_path_factory.mktemp("four-nodes")
+    with running_cluster(root / "cluster", four_models(root / "models")) as cluster:
+        yield cluster.folder.path

@@ -1,7 +1,6 @@
 """Keeping each class's recall: an image in which a class at risk shows at all goes to the whole ensemble."""
 
 from dataclasses import replace
-from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +18,9 @@ _RARE_SHARE = 0.1
 _CAUTIOUS_LEVEL = 0.05
 # New examples will be fainter than the faintest of a few, so a cautious guard is set this far below it.
 _CAUTIOUS_FACTOR = 0.5
-_ROUNDS_MAX = 4
+_ROUNDS_MAX = 6
+# A guard aims at this share of the tolerance, so that one more round is seldom needed.
+_AIM = 0.7
 
 
 def scarce_classes(judge: Judge) -> NDArray[np.intp]:
@@ -43,9 +44,10 @@ def protect(judge: Judge, plan: Plan, recall_tolerance: float) -> tuple[Plan, Ou
             return guarded, outcome
         for label in at_risk:
             lost = np.flatnonzero((outputs.ensemble_labels == label) & (outcome.labels != label))
-            # Win back what is over the tolerance and half of the rest, the most visible images first.
-            kept_lost = recall_tolerance / 100 / losses[label] / 2
-            level = np.quantile(_levels(judge, plan, label, lost), kept_lost) if len(lost) else 0.0
+            # The images in which the class shows most are won back first.
+            left_lost = _AIM * recall_tolerance / 100 / losses[label]
+            levels = _levels(judge, plan, label, lost)
+            level = np.quantile(levels, left_lost, method="lower") if len(lost) else 0.0
             guards[outputs.classes[label]] = 0.99 * float(level)
     return None
 
@@ -57,11 +59,16 @@ def _found(judge: Judge, label: np.intp) -> Labels:
 
 
 def _levels(judge: Judge, plan: Plan, label: np.intp, images: Labels) -> Floats:
-    """For each image, the guard that would carry it through every stage: the least that the class gets."""
+    """For each image, the highest guard that keeps it from stopping with another label."""
     rows = np.array([judge.outputs.names.index(name) for name in plan.nodes])
     answers, weights = judge.outputs.answers[rows[:, None], images], np.array(plan.weights, np.float32)
-    counts = accumulate(stage.size for stage in plan.stages)
-    levels: Floats = np.min([weighted_mean(weights[:n], answers[:n])[:, label] for n in counts], axis=0)
+    levels, count = np.ones(len(images), np.float32), 0
+    for stage in plan.stages:
+        count += stage.size
+        fused = weighted_mean(weights[:count], answers[:count])
+        second, first = np.sort(fused, axis=1)[:, -2:].T
+        lost = stage.stops(first, second) & (fused[:, label] < first)
+        levels[lost] = np.minimum(levels, fused[:, label])[lost]
     return levels
 
 

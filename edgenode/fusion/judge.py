@@ -12,16 +12,16 @@ import numpy as np
 from edgenode.fusion import combine, likelihood
 from edgenode.fusion.likelihood import Doubles
 from edgenode.fusion.outputs import Labels, Outputs
-from edgenode.fusion.weighting import UNLABELLED_TEMPERATURE, estimated_accuracies
+from edgenode.fusion.weighting import UNLABELLED_TEMPERATURE, cautious_temperature, estimated_accuracies
 from edgenode.fusion.weights import Floats, accuracy_weights, logits, weighted_mean
 
 # One-sided 95% confidence.
 _Z = 1.645
 # With the same confidence, something not seen in n images has a rate below this over n.
 _UNSEEN = 3.0
-# A mean of models is less sure than it is right, which hides losses. With no labels to measure that by,
-# its probabilities are raised to this power.
-_UNLABELLED_SHARPNESS = 1.5
+# The posterior mixes the four `_pools`. A pool of models is less sure than it is right, which hides losses,
+# so with no labels to measure that by, it is the weighted geometric mean raised to the power 1.5.
+_UNLABELLED_MIXTURE = (0.0, 0.0, 1.5, 0.0)
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,14 @@ class Judge:
     def __init__(self, outputs: Outputs) -> None:
         self.outputs = outputs
         self.accuracies = estimated_accuracies(outputs)
-        weights = accuracy_weights(self.accuracies, UNLABELLED_TEMPERATURE)
+        # With labels, the mixture below finds out how far to trust sharp weights.
+        sharp = outputs.labels is not None
+        temperature = UNLABELLED_TEMPERATURE if sharp else cautious_temperature(self.accuracies)
+        weights = accuracy_weights(self.accuracies, temperature)
         self._images = np.arange(outputs.image_count)
         parts = list(likelihood.chunks(outputs.image_count))
         scores = np.concatenate([_pools(weights, outputs.answers[:, part]) for part in parts], axis=1)
-        mixture, self._covariance = np.array([_UNLABELLED_SHARPNESS, 0, 0, 0]), np.zeros((4, 4))
+        mixture, self._covariance = np.array(_UNLABELLED_MIXTURE), np.zeros((4, 4))
         if outputs.labels is not None:
             mixture, self._covariance = likelihood.maximize(
                 lambda images: scores[:, images], outputs.labels, mixture
@@ -57,6 +60,11 @@ class Judge:
         self._slopes = np.multiply(scores, self.posterior, out=scores)
         likeliest = self.posterior.argmax(axis=1) if outputs.labels is None else outputs.labels
         self.examples = np.bincount(likeliest, minlength=len(outputs.classes))
+        if outputs.labels is None:
+            # A hard class wins fewer images than it has. The cap is for a rare one, whose summed
+            # probability is mostly the faint doubt in every other image.
+            expected = self.posterior.sum(axis=0).round().astype(np.intp)
+            self.examples = np.clip(expected, self.examples, 2 * self.examples)
 
     def loss(self, labels: Labels) -> Loss:
         images, reference, truth = self._images, self.outputs.ensemble_labels, self.outputs.labels

@@ -1,6 +1,6 @@
 """Fitting one origin's cascade: the cheapest plan that the judge finds within the tolerance."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,16 +8,17 @@ import numpy as np
 from edgenode.fusion import guards
 from edgenode.fusion.judge import Judge, Loss
 from edgenode.fusion.likelihood import Doubles
+from edgenode.fusion.outputs import Labels
 from edgenode.fusion.plan import NEVER, FittedCascade, Plan, Stage
 from edgenode.fusion.replay import Outcome, replay
 from edgenode.fusion.stopping import Proposal, Route, Shortlist
 from edgenode.fusion.weights import Floats, accuracy_weights
 
-# A plan's cost is its share of the ensemble's compute, plus this much of its share of the ensemble's latency.
-_LATENCY_WEIGHT = 0.05
-# Links slower than this dominate what a user notices, and latency then counts as much as compute.
-_SLOW_ENSEMBLE_S = 0.1
-_TEMPERATURES = (0.02, 0.06)
+# A plan's cost is its share of the ensemble's compute plus its share of the ensemble's latency. A quicker
+# ensemble counts as taking this long, so that jitter on a fast network decides nothing.
+_LATENCY_SCALE_MIN_S = 1.0
+# For the weights inside a cascade. The last gives the plain mean, which can always reach a loss of zero.
+_TEMPERATURES = (0.02, 0.08, np.inf)
 # Each next peer is the one that adds most accuracy for its cost raised to one of these powers.
 _THRIFTS = (0.0, 1.0)
 _GREEDY_PEERS = 4
@@ -27,8 +28,8 @@ _BISECTIONS = 9
 _STAGE_COSTS = (0.4, 1.5, 5.0, 15.0)
 # The share of the paper's extra stages that a plan may take, leaving room for chance on new images.
 _STAGE_ROOM = 0.95
-# If a plan fails its final check, it is fitted again to this much less loss, in shares of the tolerance.
-_RETREATS = (0.0, 0.25, 0.75)
+
+_Test = Callable[[Labels], bool]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,65 +45,57 @@ class Planner:
     def __init__(self, judge: Judge, tolerance: float, recall_tolerance: float) -> None:
         self._judge, self._outputs, self._shortlist = judge, judge.outputs, Shortlist(judge)
         self._tolerance, self._recall_tolerance = tolerance / 100, recall_tolerance
-        self._weightings = [accuracy_weights(judge.accuracies, temperature) for temperature in _TEMPERATURES]
-        if np.ptp(judge.accuracies) < _TEMPERATURES[0]:
-            del self._weightings[0]
+        unequal = np.ptp(judge.accuracies) > _TEMPERATURES[0]
+        temperatures = _TEMPERATURES if unequal else _TEMPERATURES[-1:]
+        self._weightings = [accuracy_weights(judge.accuracies, temperature) for temperature in temperatures]
+        self._scarce = guards.scarce_classes(judge)
 
     def fit(self, origin: int, paper_stage_count: float) -> Fit:
         """Among plans that take no more stages than `paper_stage_count` on average, if there are any."""
         routes = list(self._routes(origin))
         stage_limit = 1 + (paper_stage_count - 1) * _STAGE_ROOM
-        for retreat in _RETREATS:
-            proposal = self._search(routes, stage_limit, retreat * self._tolerance)
+        fits = []
+        # Recall is kept either by guards on the classes that lose it, or by being more careful with all.
+        for passes in (self._keeps_accuracy, self._keeps_recall):
+            proposal = self._search(routes, stage_limit, passes)
             if proposal is None:
                 break
             names = tuple(self._outputs.names[row] for row in proposal.route.order)
             plan = Plan(names, tuple(proposal.route.weights.tolist()), proposal.stages)
             # The search works on a shortlist, so the verdict comes from the policy that a node will follow.
-            if protected := guards.protect(self._judge, plan, self._recall_tolerance):
-                loss = self._judge.loss(protected[1].labels)
-                if self._within(loss, 0.0):
-                    return Fit(*protected, loss)
-        return self._whole_ensemble(origin)
+            protected = guards.protect(self._judge, plan, self._recall_tolerance)
+            if protected and self._keeps_accuracy(protected[1].labels):
+                fits.append(Fit(*protected, self._judge.loss(protected[1].labels)))
+                if len(protected[0].guards) == len(self._scarce):
+                    break
+        return min(fits, key=lambda fit: fit.outcome.compute.mean()) if fits else self._whole_ensemble(origin)
 
-    def _within(self, loss: Loss, retreat: float) -> bool:
+    def _keeps_accuracy(self, labels: Labels) -> bool:
         # On a small sample the allowance for unseen images alone can exceed the tolerance. A cascade is
         # then still fitted, to half of the tolerance, and nothing is promised.
-        allowed = self._tolerance - retreat + 1e-9
-        return loss.bound <= allowed or loss.sampled_bound <= allowed - self._tolerance / 2
+        loss, allowed = self._judge.loss(labels), self._tolerance + 1e-9
+        return loss.bound <= allowed or loss.sampled_bound <= allowed / 2
 
-    def _search(self, routes: list[Route], stage_limit: float, retreat: float) -> Proposal | None:
+    def _keeps_recall(self, labels: Labels) -> bool:
+        losses = np.delete(self._judge.recall_losses(labels), self._scarce)
+        return bool(np.all(losses <= self._recall_tolerance / 100)) and self._keeps_accuracy(labels)
+
+    def _search(self, routes: list[Route], stage_limit: float, passes: _Test) -> Proposal | None:
         cheapest = None
         for stage_cost in _STAGE_COSTS:
-            found = [self._cheapest(route, stage_cost / len(route.order), retreat) for route in routes]
+            found = [_cheapest(route, stage_cost / len(route.order), passes) for route in routes]
             ranked = sorted((proposal for proposal in found if proposal), key=lambda proposal: proposal.cost)
-            cheapest = cheapest or next(iter(ranked), None)
             if not ranked:
                 break
             if ranked[0].stage_count <= stage_limit:
                 return ranked[0]
+            cheapest = cheapest or ranked[0]
             routes = [proposal.route for proposal in ranked[:2]]
         return cheapest
 
-    def _cheapest(self, route: Route, stage_cost: float, retreat: float) -> Proposal | None:
-        """Bisect for the highest price of work at which the loss is still within the tolerance."""
-        low, high = np.log(_PRICES)
-        passing = []
-        for _ in range(_BISECTIONS):
-            middle = (low + high) / 2
-            proposal = route.solve(float(np.exp(middle)), stage_cost)
-            if self._within(self._judge.loss(proposal.labels), retreat):
-                passing.append(proposal)
-                low = middle
-            else:
-                high = middle
-        return min(passing, key=lambda one: one.cost + stage_cost * one.stage_count, default=None)
-
     def _routes(self, origin: int) -> Iterator[Route]:
         outputs = self._outputs
-        ensemble_s = outputs.ensemble_seconds(origin)
-        weight = np.clip(ensemble_s / _SLOW_ENSEMBLE_S, _LATENCY_WEIGHT, 1)
-        latency_price = float(weight / ensemble_s) if ensemble_s else 0.0
+        latency_price = 1 / max(outputs.ensemble_seconds(origin), _LATENCY_SCALE_MIN_S)
         waits_s = np.array([outputs.stage_seconds(origin, [peer]) for peer in range(len(outputs.nodes))])
         costs = outputs.compute_shares + latency_price * waits_s
         for weights in self._weightings:
@@ -132,3 +125,18 @@ class Planner:
         plan = Plan((names[origin], *peers), (1.0,) * len(names), stages)
         outcome = replay(FittedCascade(plan, self._outputs.classes), self._outputs, origin)
         return Fit(plan, outcome, Loss(0.0, 0.0, 0.0, 0.0))
+
+
+def _cheapest(route: Route, stage_cost: float, passes: _Test) -> Proposal | None:
+    """Bisect for the highest price of work at which the labels still pass."""
+    low, high = np.log(_PRICES)
+    passing = []
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        proposal = route.solve(float(np.exp(middle)), stage_cost)
+        if passes(proposal.labels):
+            passing.append(proposal)
+            low = middle
+        else:
+            high = middle
+    return min(passing, key=lambda one: one.cost + stage_cost * one.stage_count, default=None)

@@ -14,6 +14,9 @@ PLAIN = "none"
 # The middle of the range in which the paper found the best temperature on every data set. Without labels
 # it cannot be searched for: the plain mean agrees with itself, so the highest would always win.
 UNLABELLED_TEMPERATURE = 0.02
+# The effective number of models under weights w is 1 / sum(w^2).
+_EFFECTIVE_MODELS_MIN = 5
+_EFFECTIVE_SHARE_MIN = 0.7
 _TEMPERATURES = (1.0, 0.2, 0.1, 0.05, 0.03, 0.02, 0.01, 0.005)
 # A weighting must gain this many standard errors on held-out images to replace the plain mean.
 _CONVINCING = 2.0
@@ -21,17 +24,25 @@ _CONVINCING = 2.0
 _LOGIT_WEIGHT_MIN = 1e-3
 
 
-def predict(weights: Weights | None, outputs: Outputs) -> Labels:
-    if weights is None:
-        return outputs.ensemble_labels
-    everyone = np.arange(len(outputs.nodes))
+def predict(weights: Weights, outputs: Outputs, rows: NDArray[np.intp] | None = None) -> Labels:
+    """The labels when the nodes in `rows` answer; by default, all."""
+    rows = np.arange(len(outputs.nodes)) if rows is None else rows
     parts = likelihood.chunks(outputs.image_count)
-    return np.concatenate([weights.fuse(everyone, outputs.answers[:, part]).argmax(axis=1) for part in parts])
+    return np.concatenate([weights.fuse(rows, outputs.answers[rows, part]).argmax(axis=1) for part in parts])
+
+
+def cautious_temperature(accuracies: NDArray[np.float64]) -> float:
+    """The fixed temperature, raised if it would leave the answer to so few models that none checks them."""
+    fewest = min(_EFFECTIVE_MODELS_MIN, _EFFECTIVE_SHARE_MIN * len(accuracies))
+    temperature = UNLABELLED_TEMPERATURE
+    while 1 / np.sum(accuracy_weights(accuracies, temperature) ** 2) < fewest:
+        temperature *= 1.1
+    return temperature
 
 
 def by_accuracy(outputs: Outputs) -> Weights:
     """Equation 5. Each half of the images judges the temperatures with the other half's accuracies."""
-    temperature = UNLABELLED_TEMPERATURE
+    temperature = cautious_temperature(outputs.accuracies)
     if outputs.labels is not None and outputs.image_count > 1:
         right = np.zeros(len(_TEMPERATURES))
         for fit, held in outputs.folds(2):
@@ -129,7 +140,7 @@ def estimated_accuracies(outputs: Outputs) -> NDArray[np.float64]:
     accuracies = _shrunk(outputs.votes == outputs.targets)
     if outputs.labels is not None or len(outputs.nodes) == 1:
         return accuracies
-    weights = accuracy_weights(accuracies, UNLABELLED_TEMPERATURE)
+    weights = accuracy_weights(accuracies, cautious_temperature(accuracies))
     total = np.einsum("n,nic->ic", weights, outputs.answers)
     others = [
         (total - weight * own).argmax(axis=1) for weight, own in zip(weights, outputs.answers, strict=True)

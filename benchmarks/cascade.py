@@ -1,0 +1,128 @@
+"""The fitted cascade against the paper's m=4 rule: fitted on one data set, judged on another.
+
+    python benchmarks/cascade.py FIT_DATA EVAL_DATA MODEL.onnx... [--resplits N] [--table]
+
+The models run in this process and no time is measured, so the figures repeat from run to run.
+"""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from edgenode.fusion import combine, fitting, imsp, weighting
+from edgenode.fusion.cascade import ParallelCascade
+from edgenode.fusion.outputs import NodeFacts, Outputs
+from edgenode.images.dataset import open_dataset
+from edgenode.serving.model import Model
+from edgenode.tuning.bench import Bench
+from edgenode.tuning.evaluation import COLUMNS, cells
+from edgenode.tuning.table import Row, Table, fitted_policy, papers_policy
+
+SWEPT_THRESHOLDS = np.linspace(0, 1, 51)
+
+
+def run_models(models: Sequence[Model], path: Path) -> Outputs:
+    data, classes = open_dataset(path), models[0].card.labels
+    answers = []
+    for model in models:
+        pixels, readable = data.load(model.card.geometry)
+        answers.append(model.run(pixels)[:, [model.card.labels.index(name) for name in classes]])
+    nodes = (NodeFacts(f"node-{at}", each.digest.hex(), each.card.macs) for at, each in enumerate(models))
+    return Outputs(tuple(nodes), classes, np.array(answers), data.labels_in(classes)[readable])
+
+
+def show(name: str, row: Row, baseline: Row) -> None:
+    print(
+        f"  {name:<34}{row.accuracy:8.2%}{row.gain:+7.2f}{row.compute:9.3f}{row.models:8.2f}{row.stages:8.2f}"
+        f"{row.compute / baseline.compute:9.2f}"
+    )
+
+
+def compare(fit: Outputs, held: Outputs) -> None:
+    origins = range(len(fit.nodes))
+    labelled = fitting.fit(fit, fitting.Goal())
+    unlabelled = fitting.fit(replace(fit, labels=None), fitting.Goal())
+    table = Table(Bench(held, labelled.calibration), origins)
+    paper = table.cascade("", lambda calibration, origin: papers_policy(4, calibration, origin), origins)
+    swept = [table.cascade("", lambda *_, t=t: ParallelCascade(4, t), origins) for t in SWEPT_THRESHOLDS]
+
+    print(
+        f"Plain ensemble {np.mean(held.ensemble_labels == held.labels):.2%}; one node {held.accuracies.mean():.2%}"
+    )
+    print(f"  {'Mean over origins':<34}accuracy   gain  compute  models  stages  to m=4")
+    show("m=4, threshold searched", paper, paper)
+    for name, fitted in (("with labels", labelled), ("without labels", unlabelled)):
+        row = Table(Bench(held, fitted.calibration), origins).cascade("", fitted_policy, origins)
+        show(f"fitted {name}", row, paper)
+        if as_good := [each for each in swept if each.accuracy >= row.accuracy]:
+            show("  cheapest m=4 that is as accurate", as_good[0], paper)
+    for name, fitted in (("with labels", labelled), ("without labels", unlabelled)):
+        scores = (
+            f"{method} {np.mean(weighting.predict(weights, held) == held.labels):.2%}"
+            for method, weights in fitted.calibration.weightings.items()
+        )
+        print(f"Weights {name} (chose {fitted.calibration.weighting}): {', '.join(scores)}")
+
+
+def resplit(fit: Outputs, held: Outputs, count: int) -> None:
+    """Deal all the images into two halves afresh, `count` times, to see how often the tolerance holds."""
+    assert fit.labels is not None and held.labels is not None
+    pooled = replace(
+        fit, answers=np.concatenate([fit.answers, held.answers], 1), labels=np.append(fit.labels, held.labels)
+    )
+    origins = range(len(fit.nodes))
+    results: dict[str, list[list[Row]]] = {"m=4": [], "fitted with labels": [], "fitted without labels": []}
+    for seed in range(count):
+        first, second = map(
+            pooled.select, np.array_split(np.random.default_rng(seed).permutation(pooled.image_count), 2)
+        )
+        for name, data in (("with", first), ("without", replace(first, labels=None))):
+            table = Table(Bench(second, fitting.fit(data, fitting.Goal()).calibration), origins)
+            results[f"fitted {name} labels"].append(
+                [table.cascade("", fitted_policy, [at]) for at in origins]
+            )
+            if data is first:
+                results["m=4"].append(
+                    [table.cascade("", lambda c, origin: papers_policy(4, c, origin), [at]) for at in origins]
+                )
+    print(f"Over {count} random splits: gain, compute, stages, and how often an origin kept the tolerance")
+    for name, splits in results.items():
+        gains, compute, stages = np.array([(r.gain, r.compute, r.stages) for rows in splits for r in rows]).T
+        kept = np.mean(gains >= -fitting.DEFAULT_TOLERANCE - 1e-6)
+        print(f"  {name:<24}{gains.mean():+7.2f}{compute.mean():8.3f}{stages.mean():7.2f}{kept:7.0%}")
+
+
+def tabulate(fit: Outputs, held: Outputs) -> None:
+    table = Table(Bench(held, fitting.fit(fit, fitting.Goal()).calibration), range(len(fit.nodes)))
+    print(" " * 36 + "".join(f"{title:>10}" for title in COLUMNS[:5]))
+    for row in (row for section in table.sections() for row in section()):
+        print(f"{row.mode + ' ' + row.name:<36}" + "".join(f"{cell:>10}" for cell in cells(row)[:5]))
+    for name, rule in {"alone": lambda answers: combine.mean(answers[:1]), **imsp.IMSP_RULES}.items():
+        each = (rule(np.roll(held.answers, -origin, 0)).argmax(axis=1) for origin in range(len(held.nodes)))
+        print(
+            f"IMSP from each origin, {name:<7}", *(f"{np.mean(labels == held.labels):.2%}" for labels in each)
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("fit", type=Path, help="labelled images to fit on")
+    parser.add_argument("held", type=Path, help="other labelled images, to judge on")
+    parser.add_argument("models", type=Path, nargs="+", help="files from `edgenode model import` or `train`")
+    parser.add_argument("--resplits", type=int, default=0, help="also repeat on this many random splits")
+    parser.add_argument("--table", action="store_true", help="also print every mode and rule")
+    arguments = parser.parse_args()
+    models = [Model.load(path) for path in arguments.models]
+    fit, held = run_models(models, arguments.fit), run_models(models, arguments.held)
+    compare(fit, held)
+    if arguments.resplits:
+        resplit(fit, held, arguments.resplits)
+    if arguments.table:
+        tabulate(fit, held)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,178 @@
+"""`edgenode calibrate` and `edgenode evaluate`."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edgenode.cli.common import AsJson, Directory, console, messages, new_table, print_json, progress_bar
+from edgenode.errors import UsageError
+from edgenode.files import write_atomically
+
+if TYPE_CHECKING:
+    from edgenode.fusion.fitting import Fitted
+    from edgenode.tuning.evaluation import Evaluation
+
+Data = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA", help="A folder of class folders, an .npz file, or a CSV of paths and labels."
+    ),
+]
+Uplink = Annotated[
+    float | None,
+    typer.Option(
+        metavar="KBIT_S", help="The speed of the link that a node sends to all its peers over, if slow."
+    ),
+]
+
+_CLASSES_SHOWN = 5
+
+
+def calibrate(
+    data: Data,
+    directory: Directory = None,
+    no_labels: Annotated[
+        bool,
+        typer.Option(
+            "--no-labels", help="Learn from the ensemble's own answers. DATA may be a plain folder."
+        ),
+    ] = False,
+    tolerance: Annotated[
+        float,
+        typer.Option(help="Points of accuracy that the cascade may lose against the mean of all nodes."),
+    ] = 0.3,
+    recall_tolerance: Annotated[
+        float, typer.Option(help="Points of recall that any one class may lose.")
+    ] = 10.0,
+    weights: Annotated[
+        str | None,
+        typer.Option(
+            metavar="METHOD",
+            help="For ensemble mode: none, accuracy, f1, macro-f1 or super-learner. By default, the best.",
+        ),
+    ] = None,
+    adapt: Annotated[
+        bool, typer.Option("--adapt", help="Use accuracy weights, and keep adapting them to live traffic.")
+    ] = False,
+    tta: Annotated[
+        bool, typer.Option("--tta", help="Also search for each model's best 10 augmentations. This is slow.")
+    ] = False,
+    uplink: Uplink = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fit the cheapest cascade that keeps your accuracy, and install it on every node.
+
+    Example: edgenode calibrate photos/ --tolerance 0.5
+    """
+    from edgenode.fusion.fitting import Goal
+    from edgenode.tuning import calibrate as calibrating
+
+    goal = Goal(tolerance, recall_tolerance, weights, adapt)
+    with progress_bar() as progress:
+        fitted = calibrating.calibrate(
+            directory, data, goal, labelled=not no_labels, tta=tta, uplink_kbit_s=uplink, progress=progress
+        )
+    if as_json:
+        print_json(calibrating.to_json(fitted))
+    else:
+        _print_fitted(fitted)
+
+
+def evaluate(
+    data: Data,
+    directory: Directory = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="F.html", help="Also write a self-contained page with plots.")
+    ] = None,
+    node: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The origin. By default, the mean over all nodes.")
+    ] = None,
+    no_tta: Annotated[
+        bool, typer.Option("--no-tta", help="Leave out test-time augmentation, which takes most of the time.")
+    ] = False,
+    uplink: Uplink = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the accuracy and the cost of each node, mode and rule on labelled images.
+
+    Example: edgenode evaluate test-photos/ --report report.html
+    """
+    from edgenode.tuning import evaluate as evaluating
+    from edgenode.tuning.report import render
+
+    if report and (report.is_dir() or not report.parent.is_dir()):
+        raise UsageError(f"The report cannot be written to {report}: name a file in a folder that exists.")
+    with progress_bar() as progress:
+        evaluation = evaluating.evaluate(
+            directory, data, node=node, tta=not no_tta, uplink_kbit_s=uplink, progress=progress
+        )
+    if as_json:
+        print_json(asdict(evaluation))
+    else:
+        _print_evaluation(evaluation)
+    if report:
+        write_atomically(report, render(evaluation, data.absolute().name).encode(errors="replace"))
+        messages.print(f"Wrote {report}.")
+
+
+def _print_fitted(fitted: "Fitted") -> None:
+    table = new_table("Origin", "Stage sizes", "Models", "Stages", "Compute", "Expected loss", "At most")
+    for each in fitted.origins:
+        table.add_row(
+            each.origin,
+            " + ".join(map(str, each.stage_sizes)),
+            f"{each.models:.2f}",
+            f"{each.stages:.2f}",
+            f"{each.compute:.3f}",
+            f"{each.expected_loss:+.2f}",
+            f"{each.loss_bound:+.2f}",
+        )
+    console.print(table)
+    table = new_table("Class", "Examples", "Loss of recall, at most", "Guarded")
+    for worst in sorted(fitted.classes, key=lambda each: -each.recall_loss_bound)[:_CLASSES_SHOWN]:
+        table.add_row(
+            worst.label,
+            f"{worst.examples:,}",
+            f"{worst.recall_loss_bound:+.1f}",
+            "yes" if worst.guarded else "no",
+        )
+    console.print(table)
+    console.print(
+        "Compute is a share of the whole ensemble's. Losses are in points, and a negative one is a gain."
+    )
+    if fitted.held_out_accuracy:
+        scores = (f"{name} {accuracy:.2%}" for name, accuracy in fitted.held_out_accuracy.items())
+        console.print(f"Weights, on held-out images: {', '.join(scores)}.")
+    _print_notes(fitted.notes)
+    console.print(f"Installed on every node: {fitted.calibration.summary}.", style="green")
+
+
+def _print_evaluation(evaluation: "Evaluation") -> None:
+    from edgenode.tuning.evaluation import COLUMNS, cells
+
+    table = new_table("Mode", *COLUMNS)
+    table.padding = (0, 0)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for at, row in enumerate(evaluation.rows):
+        if at and row.mode != evaluation.rows[at - 1].mode:
+            table.add_row()
+        table.add_row(f"{row.mode} {row.name}", *cells(row))
+    console.print(table)
+    console.print("Gain is in points against the plain mean of all nodes. Latency is modelled, not timed.")
+    worst = evaluation.recall[0]
+    if worst.cascade < worst.ensemble:
+        console.print(
+            f"Recall falls most for {worst.label!r}: from {worst.ensemble:.1%} to {worst.cascade:.1%} "
+            f"of {worst.examples:,} examples."
+        )
+    _print_notes(evaluation.notes)
+    console.print(evaluation.headline, style="green")
+
+
+def _print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        console.print(note, style="yellow")

@@ -1,0 +1,1 @@
+"""Calibrating a running cluster, and judging every mode and rule on it."""

@@ -1,0 +1,75 @@
+"""`edgenode calibrate`: run the models over the data once, fit, and install the result on every node."""
+
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from edgenode.client.admin import Admin
+from edgenode.client.sync_client import Client
+from edgenode.errors import DataError
+from edgenode.fusion import fitting
+from edgenode.fusion.fitting import Fitted, Goal
+from edgenode.images.dataset import Dataset, open_dataset
+from edgenode.tuning import augmentations, installed
+from edgenode.tuning.collect import Collector, Progress
+
+
+def calibrate(
+    directory: Path | None,
+    data: Path,
+    goal: Goal,
+    *,
+    labelled: bool = True,
+    tta: bool = False,
+    uplink_kbit_s: float | None = None,
+    progress: Progress = lambda step, done, total: None,
+) -> Fitted:
+    """Nothing is installed until all of it is fitted, so a failure leaves the old calibration in force."""
+    dataset = _open(data, labelled)
+    with Admin(directory) as admin, Client(directory) as client:
+        collector = Collector(client, progress)
+        previous = installed.find(admin.session.folder, collector.statuses)
+        collected = collector.collect(dataset, uplink_kbit_s=uplink_kbit_s)
+        fitted = fitting.fit(collected.outputs, goal, partial(progress, "Fitting a cascade for each origin"))
+        if tta:
+            policies = augmentations.search(collector, collected, progress)
+        else:
+            # They belong to a model and are slow to find, so they outlive a calibration without a search.
+            policies = {node.model: node.augmentations for node in previous.nodes} if previous else {}
+        nodes = (
+            replace(node, augmentations=policies.get(node.model, ())) for node in fitted.calibration.nodes
+        )
+        calibration = replace(fitted.calibration, nodes=tuple(nodes))
+        content = calibration.to_json()
+        collector.check_unchanged()
+        admin.install_calibration(content)
+        installed.keep(admin.session.folder, content)
+    return replace(fitted, calibration=calibration, notes=(*collected.notes, *fitted.notes))
+
+
+def _open(data: Path, labelled: bool) -> Dataset:
+    try:
+        return open_dataset(data, labelled=labelled)
+    except DataError as error:
+        # If it does not open without labels either, that is the error to show.
+        open_dataset(data, labelled=False)
+        raise DataError(f"{error} To calibrate without labels, add --no-labels.") from None
+
+
+def to_json(fitted: Fitted) -> dict[str, Any]:
+    """The object that `edgenode calibrate --json` prints."""
+    calibration = fitted.calibration
+    return {
+        "calibration": calibration.summary,
+        "images": calibration.images,
+        "labelled": calibration.labelled,
+        "tolerance": calibration.tolerance,
+        "promised": fitted.promised,
+        "weights": calibration.weighting,
+        "held_out_accuracy": fitted.held_out_accuracy,
+        "nodes": [asdict(node) for node in calibration.nodes],
+        "origins": [asdict(origin) for origin in fitted.origins],
+        "classes": [asdict(each) for each in fitted.classes],
+        "notes": list(fitted.notes),
+    }

@@ -1,0 +1,160 @@
+"""Running every node's model over a data set, through the cluster."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edgenode.client.status import NodeStatus
+from edgenode.client.sync_client import Client
+from edgenode.errors import DataError, EdgenodeError, ImageError, UnavailableError, UsageError
+from edgenode.fusion import _limits
+from edgenode.fusion.combine import Probabilities
+from edgenode.fusion.outputs import Labels, NodeFacts, Outputs
+from edgenode.images import decode, shrink
+from edgenode.images.dataset import Dataset
+from edgenode.images.preprocess import Geometry, Pixels
+
+# Called with the step's name, how much of it is done, and its size.
+Progress = Callable[[str, int, int], None]
+
+_log = logging.getLogger(__name__)
+_CHUNK_IMAGES = 256
+# A dead node is noticed by keepalive in seconds. This only has to outlast a slow one's queue.
+_TIMEOUT_S = 600.0
+# A round trip is the least of this many, because every node measures at once and they disturb each other.
+_LINK_MEASUREMENTS = 3
+_NAMES_LISTED = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Collected:
+    outputs: Outputs
+    # The images that could be read, in the order of `outputs`.
+    data: Dataset
+    augmented: Probabilities | None
+    notes: list[str]
+
+
+class Collector:
+    """Raises at once unless every node is up with a model."""
+
+    def __init__(self, client: Client, progress: Progress) -> None:
+        self._client, self._progress = client, progress
+        measurements = [self._statuses(measure_links=True) for _ in range(_LINK_MEASUREMENTS)]
+        self.statuses = measurements[-1]
+        self.nodes = tuple(_facts(each) for each in zip(*measurements, strict=True))
+        self.geometries: list[Geometry] = [status.geometry for status in self.statuses if status.geometry]
+        self._short_side = max(geometry.short_side for geometry in self.geometries)
+
+    def collect(self, data: Dataset, tta: bool = False, uplink_kbit_s: float | None = None) -> Collected:
+        if uplink_kbit_s is not None and not uplink_kbit_s > 0:
+            raise UsageError(f"The uplink's speed is a number of kbit/s above 0, not {uplink_kbit_s:g}.")
+        classes, notes = self._client.classes, []
+        _check_classes(data, classes)
+        most = _limits.OUTPUTS_MAX_VALUES // (len(self.nodes) * len(classes) * (1 + tta))
+        if len(data) > most:
+            notes.append(f"{most:,} of the {len(data):,} images were used: more would not fit in memory.")
+            data = data.subset(_sample(data, most))
+        passes = (False, True) if tta else (False,)
+        answers = [np.empty((len(self.nodes), len(data), len(classes)), np.float32) for _ in passes]
+        kept: list[int] = []
+        sent_bytes = 0
+        with ThreadPoolExecutor(len(self.nodes)) as pool:
+            for start in range(0, len(data), _CHUNK_IMAGES):
+                self._progress("Running the models", start, len(data))
+                indices = range(start, min(start + _CHUNK_IMAGES, len(data)))
+                encoded = pool.map(lambda index: self._encode(data, index), indices)
+                readable = {index: image for index, image in zip(indices, encoded, strict=True) if image}
+                images, rows = list(readable.values()), slice(len(kept), len(kept) + len(readable))
+                for augmented, into in zip(passes, answers, strict=True):
+                    asked = [pool.submit(self.run, node.name, images, augmented) for node in self.nodes]
+                    into[:, rows] = [each.result() for each in asked]
+                kept += readable
+                sent_bytes += sum(map(len, images))
+        if len(kept) < 2:
+            raise DataError(f"Fewer than two images in {data.path} can be read.")
+        if len(kept) < len(data):
+            notes.append(f"{len(data) - len(kept):,} of the {len(data):,} images could not be read.")
+        self.check_unchanged()
+        data = data.subset(np.array(kept))
+        labels = None if data.labels is None else data.labels_in(classes)
+        plain, *augmented_answers = (each[:, : len(kept)] for each in answers)
+        outputs = Outputs(self.nodes, classes, plain, labels, sent_bytes / len(kept), uplink_kbit_s)
+        return Collected(outputs, data, next(iter(augmented_answers), None), notes)
+
+    def run(self, node: str, images: Iterable[bytes | Pixels], tta: bool = False) -> Probabilities:
+        """One node's own answers."""
+        rows = []
+        for result in self._client.classify_many(
+            images, mode="local", node=node, top=1, probabilities=True, tta=tta, timeout=_TIMEOUT_S
+        ):
+            if result.exception:
+                raise UnavailableError(f"{node} stopped answering, so nothing has changed. {result.error}")
+            rows.append(result.probabilities)
+        answers = np.array(rows, np.float32).reshape(-1, len(self._client.classes))
+        if not ((answers >= 0).all() and np.allclose(answers.sum(axis=1), 1, atol=0.02)):
+            raise EdgenodeError(f"{node} gave answers that are not probabilities: replace its model.")
+        return answers
+
+    def check_unchanged(self) -> None:
+        now = [(status.name, status.model_digest) for status in self._statuses()]
+        if now != [(node.name, node.model) for node in self.nodes]:
+            raise EdgenodeError("The cluster's models changed while they were being run: try again.")
+
+    def _statuses(self, measure_links: bool = False) -> list[NodeStatus]:
+        statuses = self._client.status(measure_links=measure_links).nodes
+        if absent := [status.name for status in statuses if not status.model_digest]:
+            raise UnavailableError(
+                f"Every node must be serving, and {', '.join(absent)} {'is' if len(absent) == 1 else 'are'} "
+                "not, so nothing has changed: see `edgenode status`."
+            )
+        return statuses
+
+    def _encode(self, data: Dataset, index: int) -> bytes | None:
+        """As the SDK would send it, but shrunk once for all nodes. None if it cannot be read."""
+        source = data.source(index)
+        try:
+            if not isinstance(source, Path):
+                return shrink.shrink(shrink.as_ppm(source), self._short_side)
+            encoded = shrink.shrink(decode.read_file(source), self._short_side)
+            decode.decode(encoded, self._short_side).load()
+        except ImageError as error:
+            _log.warning("Skipped %s: %s", data.name(index), error)
+            return None
+        return encoded
+
+
+def _facts(measurements: Sequence[NodeStatus]) -> NodeFacts:
+    round_trips_s: dict[str, float] = {}
+    for status in measurements:
+        for peer, seconds in status.round_trip_s.items():
+            round_trips_s[peer] = min(seconds, round_trips_s.get(peer, seconds))
+    last = measurements[-1]
+    return NodeFacts(
+        last.name, last.model_digest or "", last.macs or 0, last.seconds_per_image or 0.0, round_trips_s
+    )
+
+
+def _check_classes(data: Dataset, classes: Sequence[str]) -> None:
+    def listed(names: Sequence[str]) -> str:
+        more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
+        return ", ".join(map(repr, names[:_NAMES_LISTED])) + more
+
+    if data.labels is None:
+        return
+    used = [data.classes[label] for label in np.unique(data.labels)]
+    if unknown := sorted(set(used) - set(classes)):
+        unmatched = sorted(set(classes) - set(used)) or classes
+        raise DataError(
+            f"These labels in {data.path} are not classes of the models: {listed(unknown)}. "
+            f"Leave them out, or use the models' names: {listed(unmatched)}."
+        )
+
+
+def _sample(data: Dataset, count: int) -> Labels:
+    """At random, so that the classes keep their shares, which is what a tolerance is stated for."""
+    return np.sort(np.random.default_rng(0).permutation(len(data))[:count])

@@ -1,0 +1,25 @@
+"""The copy of the installed calibration that stays in the cluster folder, for `evaluate` to replay."""
+
+from collections.abc import Sequence
+
+from edgenode.client.status import NodeStatus
+from edgenode.cluster.folder import Folder
+from edgenode.errors import EdgenodeError
+from edgenode.files import write_atomically
+from edgenode.fusion.calibration import Calibration
+
+# A node keeps its own under the same name, so `evaluate` also works on any device of the cluster.
+_FILE = "calibration.json"
+
+
+def keep(folder: Folder, content: bytes) -> None:
+    write_atomically(folder.path / _FILE, content)
+
+
+def find(folder: Folder, statuses: Sequence[NodeStatus]) -> Calibration | None:
+    """The copy, if it is the calibration that every node says it has."""
+    try:
+        calibration = Calibration.from_json((folder.path / _FILE).read_bytes())
+    except (OSError, EdgenodeError):
+        return None
+    return calibration if all(status.calibration == calibration.summary for status in statuses) else None

@@ -1,0 +1,195 @@
+"""The evaluation's table: what each node, mode and rule scores and costs."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from edgenode.consensus import RULES, liars_tolerated
+from edgenode.fusion import combine, likelihood, thresholds
+from edgenode.fusion.calibration import Calibration
+from edgenode.fusion.cascade import DEFAULT_PARALLEL, DEFAULT_THRESHOLD, ParallelCascade, Policy
+from edgenode.fusion.combine import Probabilities
+from edgenode.fusion.imsp import IMSP_RULES
+from edgenode.fusion.outputs import Labels
+from edgenode.fusion.plan import FittedCascade
+from edgenode.fusion.weights import weighted_mean
+from edgenode.tuning import liars
+from edgenode.tuning.bench import Bench
+
+FITTED = "fitted"
+TTA_ALONE = "TTA, mean of the nodes"
+# The consensus rules run one image at a time in integers, so they see images x voters x voters up to this.
+_CONSENSUS_MAX_VOTE_PAIRS = 256_000
+# After the votes, a decision takes three one-way messages.
+_AGREEMENT_ROUND_TRIPS = 1.5
+
+
+@dataclass(frozen=True)
+class Row:
+    """Means over the images and the origins."""
+
+    mode: str
+    name: str
+    accuracy: float
+    # In points, against the plain mean of all nodes on the same images.
+    gain: float
+    # As a share of the whole ensemble's.
+    compute: float
+    models: float
+    stages: float
+    latency_ms: float
+    # Of the image, sent to peers.
+    bytes: float
+    images: int
+    # For the paper's cascade from one origin, or from several that share it.
+    threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class _WeightedCascade(ParallelCascade):
+    """The paper's first combination (section V-D): its cascade, fusing with weights."""
+
+    weights: Mapping[str, float] = field(default_factory=dict)
+
+    def fuse(self, nodes: Sequence[str], answers: Probabilities) -> Probabilities:
+        return weighted_mean(np.array([self.weights[name] for name in nodes], np.float32), answers)
+
+
+def fitted_policy(calibration: Calibration, origin: str) -> Policy:
+    return FittedCascade(calibration.plans[origin], calibration.classes)
+
+
+def papers_policy(parallel: int, calibration: Calibration, origin: str) -> Policy:
+    return ParallelCascade(parallel, calibration.thresholds[origin][parallel])
+
+
+def _weighted_policy(calibration: Calibration, origin: str) -> Policy:
+    names = [node.name for node in calibration.nodes]
+    weights = dict(zip(names, calibration.weightings["accuracy"].values.tolist(), strict=True))
+    return _WeightedCascade(1, calibration.thresholds[origin][1], weights)
+
+
+class Table:
+    def __init__(self, bench: Bench, origins: Sequence[int]) -> None:
+        self._bench, self._outputs, self._origins = bench, bench.outputs, origins
+        self._plain = bench.outputs.ensemble_labels == bench.labels
+
+    def sections(self) -> list[Callable[[], Iterator[Row]]]:
+        return [self._nodes, self._ensembles, self._cascades, self._augmented, self._imsp, self._consensus]
+
+    def cascade(
+        self, name: str, policy_of: Callable[[Calibration, str], Policy], origins: Sequence[int]
+    ) -> Row:
+        outcomes = [self._bench.replay(policy_of, origin) for origin in origins]
+
+        def mean(column: str) -> float:
+            return float(np.mean([getattr(outcome, column) for outcome in outcomes]))
+
+        return replace(
+            self._everyone("cascade", name, np.array([outcome.labels for outcome in outcomes])),
+            compute=mean("compute"),
+            models=mean("node_counts"),
+            stages=mean("stage_counts"),
+            latency_ms=1000 * mean("seconds"),
+            bytes=(mean("node_counts") - 1) * self._outputs.image_bytes,
+        )
+
+    def _everyone(self, mode: str, name: str, labels: Labels, images: Labels | slice = slice(None)) -> Row:
+        """The row of a rule that asks all nodes at once. `labels` may have a row for each origin."""
+        outputs, accuracy = self._outputs, float(np.mean(labels == self._bench.labels[images]))
+        return Row(
+            mode=mode,
+            name=name,
+            accuracy=accuracy,
+            gain=100 * (accuracy - float(self._plain[images].mean())),
+            compute=1.0,
+            models=float(len(outputs.nodes)),
+            stages=1.0,
+            latency_ms=1000 * float(np.mean([outputs.ensemble_seconds(origin) for origin in self._origins])),
+            bytes=(len(outputs.nodes) - 1) * outputs.image_bytes,
+            images=labels.shape[-1],
+        )
+
+    def _nodes(self) -> Iterator[Row]:
+        for node, labels, share in zip(
+            self._outputs.nodes, self._outputs.votes, self._outputs.compute_shares, strict=True
+        ):
+            row = self._everyone("local", node.name, labels)
+            yield replace(
+                row, compute=float(share), models=1.0, latency_ms=1000 * node.seconds_per_image, bytes=0.0
+            )
+
+    def _ensembles(self) -> Iterator[Row]:
+        yield self._everyone("ensemble", "mean", self._outputs.ensemble_labels)
+        yield self._everyone("ensemble", "vote", self._fused(combine.vote, 0))
+        for name in self._bench.parts[0].calibration.weightings:
+            yield self._everyone("ensemble", f"{name} weights", self._bench.weighted(name))
+
+    def _cascades(self) -> Iterator[Row]:
+        uncalibrated = f"m={DEFAULT_PARALLEL}, threshold {DEFAULT_THRESHOLD}"
+        row = self.cascade(uncalibrated, lambda calibration, origin: ParallelCascade(), self._origins)
+        yield replace(row, threshold=DEFAULT_THRESHOLD)
+        for parallel in thresholds.PARALLELS:
+            row = self.cascade(f"m={parallel}", partial(papers_policy, parallel), self._origins)
+            used = {
+                part.calibration.thresholds[self._outputs.names[origin]][parallel]
+                for part in self._bench.parts
+                for origin in self._origins
+            }
+            yield replace(row, threshold=used.pop() if len(used) == 1 else None)
+        yield self.cascade("m=1 + accuracy weights", _weighted_policy, self._origins)
+        yield self.cascade(FITTED, fitted_policy, self._origins)
+
+    def _augmented(self) -> Iterator[Row]:
+        bench, outputs = self._bench, self._outputs
+        if bench.augmented is None:
+            return
+        nodes = tuple(
+            replace(node, seconds_per_image=node.seconds_per_image * views)
+            for node, views in zip(outputs.nodes, bench.views.tolist(), strict=True)
+        )
+        slowed, work = replace(outputs, nodes=nodes), outputs.compute_shares * bench.views
+        yield replace(
+            self._everyone("local", TTA_ALONE, bench.augmented.votes),
+            compute=float(work.mean()),
+            models=1.0,
+            latency_ms=1000 * float(np.mean([node.seconds_per_image for node in nodes])),
+            bytes=0.0,
+        )
+        latency_ms = 1000 * float(np.mean([slowed.ensemble_seconds(origin) for origin in self._origins]))
+        for name, labels in (
+            ("TTA", bench.augmented.ensemble_labels),
+            ("TTA + accuracy weights", bench.weighted("accuracy", tta=True)),
+        ):
+            yield replace(
+                self._everyone("ensemble", name, labels), compute=float(work.sum()), latency_ms=latency_ms
+            )
+
+    def _imsp(self) -> Iterator[Row]:
+        for name, rule in IMSP_RULES.items():
+            yield self._everyone(
+                "imsp", name, np.array([self._fused(rule, origin) for origin in self._origins])
+            )
+
+    def _consensus(self) -> Iterator[Row]:
+        outputs, voters = self._outputs, len(self._outputs.nodes)
+        # Shuffled, because standing builds up over time and a data set often comes sorted by class.
+        images = np.random.default_rng(0).permutation(outputs.image_count)[
+            : _CONSENSUS_MAX_VOTE_PAIRS // voters**2
+        ]
+        answers = outputs.answers[:, images]
+        round_trips_s = [seconds for node in outputs.nodes for seconds in node.round_trips_s.values()]
+        agreement_ms = 1000 * _AGREEMENT_ROUND_TRIPS * float(np.median(round_trips_s or [0.0]))
+        for count in range(liars_tolerated(voters) + 1):
+            votes = liars.ballots(answers, liars.spread_liars(voters, count))
+            for rule in RULES:
+                name = f"{rule}, {count} {'liar' if count == 1 else 'liars'}"
+                row = self._everyone("consensus", name, liars.decide(rule, votes), images)
+                yield replace(row, latency_ms=row.latency_ms + agreement_ms)
+
+    def _fused(self, rule: combine.Rule, origin: int) -> Labels:
+        order = [origin, *(row for row in range(len(self._outputs.nodes)) if row != origin)]
+        parts = likelihood.chunks(self._outputs.image_count)
+        return np.concatenate([rule(self._outputs.answers[order, part]).argmax(axis=1) for part in parts])

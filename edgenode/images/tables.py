@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -56,10 +57,28 @@ def read_image_table(path: Path, labelled: bool | None) -> tuple[list[Path], lis
         if labelled:
             raise DataError(f"{path} has no labels: add a column named 'label'.")
         return files, None
-    for line, cells in body:
-        if not _cell(cells, label_column):
+    labels = [(line, _cell(cells, label_column)) for line, cells in body]
+    _check_labels(path, labels)
+    return files, [label for _, label in labels]
+
+
+def _check_labels(path: Path, labels: list[tuple[int, str]]) -> None:
+    """Labels are typed row by row, and a slip would silently become a class of its own."""
+    spellings: dict[str, str] = {}
+    for line, typed in labels:
+        label = unicodedata.normalize("NFC", typed)
+        if not label:
             raise DataError(f"Line {line} of {path} has no label: add one, or remove the line.")
-    return files, [cells[label_column] for _, cells in body]
+        if any(unicodedata.category(character) == "Cc" for character in label):
+            raise DataError(
+                f"Line {line} of {path} has a control character in its label {label!r}: remove it."
+            )
+        # Single letters are exempt: in a set of handwriting, "a" and "A" are two classes.
+        key = unicodedata.normalize("NFKC", label).casefold().rstrip(".") if len(label) > 1 else label
+        if (first := spellings.setdefault(key, label)) != label:
+            raise DataError(
+                f"Line {line} of {path} has {label!r}, and an earlier one {first!r}: spell them alike."
+            )
 
 
 def _split(path: Path, text: str, delimiter: str) -> list[_Row]:

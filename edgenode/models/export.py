@@ -90,7 +90,7 @@ def export_content(module: torch.nn.Module, draft: Card, normalization: Normaliz
 def normalized(pixels: torch.Tensor, normalization: Normalization) -> torch.Tensor:
     """uint8 (n, height, width, 3) to what a module takes, as the exported graph does it."""
     mean, std = torch.tensor([normalization.mean, normalization.std], device=pixels.device) * 255
-    return ((pixels.float() - mean) / std).permute(0, 3, 1, 2)
+    return torch.div(pixels.float() - mean, std).permute(0, 3, 1, 2)
 
 
 def _probabilities(scores: torch.Tensor, ending: str) -> Array:

@@ -11,8 +11,8 @@ from typing import Any
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 import timm
-import timm.data
 import torch
+from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 
 from edgenode.errors import ModelError, UsageError
 from edgenode.images.preprocess import INTERPOLATIONS, RESIZE_MODES, Geometry
@@ -95,10 +95,10 @@ def _own_labels(name: str, module: torch.nn.Module) -> list[str]:
     settings: Any = module.pretrained_cfg
     if names := settings.get("label_names"):
         return [str(label) for label in names]
-    subset = timm.data.infer_imagenet_subset(module)
+    subset = infer_imagenet_subset(module)
     if subset is None:
         raise UsageError(f"{name} does not name its classes: give --labels FILE, with one name a line.")
-    imagenet = timm.data.ImageNetInfo(subset)
+    imagenet: Any = ImageNetInfo(subset)
     synsets = imagenet.label_names()
     names = [imagenet.label_name_to_description(synset).split(",")[0].strip() for synset in synsets]
     # ImageNet has a crane that flies and one that lifts. Their WordNet ids tell them apart.

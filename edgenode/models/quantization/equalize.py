@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
+from edgenode.models.graphs import Array
 from edgenode.models.quantization.activations import Activity
 from edgenode.models.quantization.network import Network
 
@@ -64,13 +65,13 @@ def _narrow_branches(network: Network, activity: dict[str, Activity], add: onnx.
                 activity[name] = replace(seen, low=np.maximum(seen.low, -activity[other].high))
 
 
-def _relative(values: np.ndarray) -> np.ndarray:
+def _relative(values: Array) -> Array:
     """No channel counts as quieter than the median: one that these images never woke may wake on others."""
     floor = max(float(np.median(values)), float(values.max()) / 64, 1e-12)
-    return np.maximum(values / floor, 1)
+    return np.asarray(np.maximum(values / floor, 1))
 
 
-def _weight_by_input(grouped: np.ndarray) -> np.ndarray:
+def _weight_by_input(grouped: Array) -> Array:
     """How much of its output's int8 range each input channel's weights take."""
     sizes = np.abs(grouped).max(axis=3)
     shares = sizes / np.maximum(sizes.max(axis=2, keepdims=True), 1e-12)

@@ -49,7 +49,11 @@ class Network:
     def _as_layer(self, node: onnx.NodeProto) -> Layer | None:
         parameters = [self.constants.get(name) for name in node.input[1:] if name]
         known = [value for value in parameters if value is not None and value.dtype == np.float32]
-        if node.op_type not in ("Conv", "Gemm") or len(known) < len(parameters):
+        if (
+            node.op_type not in ("Conv", "Gemm")
+            or len(known) < len(parameters)
+            or node.input[0] in self.constants
+        ):
             return None
         weights = known[0]
         if node.op_type == "Gemm":

@@ -36,7 +36,7 @@ def rewrite(network: Network, activity: dict[str, Activity], recipe: Recipe) -> 
     return _Rewriter(network, activity, recipe).model()
 
 
-def int8_outputs(network: Network, activity: dict[str, Activity], layers: Collection[str]) -> dict[str, str]:
+def _int8_outputs(network: Network, activity: dict[str, Activity], layers: Collection[str]) -> dict[str, str]:
     """For each node that computes in int8, by its output, the tensor in which its result is rounded."""
     results: dict[str, str] = {}
     rounded: set[str] = set()
@@ -60,12 +60,13 @@ class _Rewriter:
     def __init__(self, network: Network, activity: dict[str, Activity], recipe: Recipe) -> None:
         self._network, self._activity, self._recipe = network, activity, recipe
         self._builder = Builder("^")
-        self._results = int8_outputs(network, activity, recipe.int8_layers)
+        self._results = _int8_outputs(network, activity, recipe.int8_layers)
         self._depth = {
             name: index / len(network.nodes)
             for index, node in enumerate(network.nodes)
             for name in node.output
         }
+        self._writers = {node.output[0]: node.op_type for node in network.nodes}
         self._grids: dict[str, tuple[Array, Array]] = {}
         self._rounded: dict[str, str] = {}
         self._float16 = self._choose_float16()
@@ -113,21 +114,22 @@ class _Rewriter:
                 max(float(np.quantile(peaks.max(axis=1), recipe.coverage)), 0)
                 for peaks in (-seen.low, seen.high)
             )
-            if not self._is_bounded(tensor):
+            if self._writers[tensor] not in ("Clip", "Sigmoid"):
                 low, high = (end * recipe.headroom ** self._depth[tensor] for end in (low, high))
             scale = max((low + high) / 255, 1e-12)
             self._grids[tensor] = np.array(scale, np.float32), np.array(round(low / scale), np.uint8)
         return self._grids[tensor]
 
-    def _is_bounded(self, tensor: str) -> bool:
-        return any(
-            node.output[0] == tensor and node.op_type in ("Clip", "Sigmoid") for node in self._network.nodes
-        )
+    def _fence(self, tensor: str) -> str:
+        """The same values, through a node that ONNX Runtime's optimizer neither removes nor looks past."""
+        return self._builder.add("Max", tensor, np.array(np.finfo(np.float32).min))
 
     def _round(self, tensor: str) -> str:
         if tensor not in self._rounded:
             grid = [self._builder.constant(value) for value in self._grid(tensor)]
-            levels = self._builder.add("QuantizeLinear", tensor, *grid)
+            # Unfenced, the rounding would be moved ahead of a float pooling, onto four times the values.
+            pooled = tensor not in self._results and self._writers[tensor] == "MaxPool"
+            levels = self._builder.add("QuantizeLinear", self._fence(tensor) if pooled else tensor, *grid)
             self._rounded[tensor] = self._builder.add("DequantizeLinear", levels, *grid)
         return self._rounded[tensor]
 
@@ -153,8 +155,8 @@ class _Rewriter:
                 weights = add("Mul", add("Cast", rounded.levels, to=TensorProto.FLOAT), scales)
                 bias = self._builder.constant(rounded.bias)
             if data != source:
-                # ONNX Runtime would quantize by itself a layer that reads straight from DequantizeLinear.
-                data = add("Max", data, np.array(np.finfo(np.float32).min))
+                # Unfenced, a layer that reads straight from DequantizeLinear would be quantized after all.
+                data = self._fence(data)
         node.input[:] = [data, weights, bias]
         if node.op_type == "Gemm":
             replace_all(node.attribute, [helper.make_attribute("transB", 1)])

@@ -138,7 +138,9 @@ class _Run:
             # of the epochs on its own bootstrap sample of all the data.
             common = replace(schedule, epochs=max(1, schedule.epochs // 2), seed=settings.seed)
             half = indices[: max(2, len(indices) // 2)]
-            self._fit(f"common-{member.name.partition('-')[2]}", module, normalization, half, common)
+            self._fit(
+                f"common-{settings.networks.index(member.network)}", module, normalization, half, common
+            )
             indices = np.random.default_rng(member.seed).choice(indices, len(indices))
             schedule = replace(schedule, epochs=max(1, schedule.epochs - common.epochs))
         self._fit(member.name, module, normalization, indices, schedule)

@@ -66,12 +66,8 @@ class Trainer:
         ]
         self._optimizer = torch.optim.AdamW(groups, fused=True)
 
-    def run_epoch(
-        self,
-        on_step: Callable[[int], None] | None = None,
-        penalty: Callable[[], torch.Tensor] | None = None,
-    ) -> float:
-        """The epoch's mean loss. `penalty` is added to each step's loss."""
+    def run_epoch(self, on_step: Callable[[int], None] | None = None) -> float:
+        """The epoch's mean loss. `on_step` is told the steps done since the first epoch began."""
         self._set_modes()
         random = np.random.default_rng([self._schedule.seed, self.epoch])
         torch.manual_seed(int(random.integers(2**63)))
@@ -83,7 +79,7 @@ class Trainer:
                 scores = self.module(images)
             loss = nn.functional.cross_entropy(scores.float(), labels)
             self._optimizer.zero_grad()
-            torch.autograd.backward(loss + penalty() if penalty else loss)
+            torch.autograd.backward(loss)
             self._optimizer.step()
             total += loss.detach()
             if on_step:

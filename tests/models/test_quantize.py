@@ -1,0 +1,146 @@
+import numpy as np
+import onnx
+import pytest
+
+from edgenode.errors import DataError, ModelError
+from edgenode.models.importer import import_onnx
+from edgenode.models.quantization import judge
+from edgenode.serving.model import Model
+from tests.models.support import COLOURS, cli, cli_json, network, node, save_tinted, tinted
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """Stands in for the stopwatch, so that no test depends on this machine's speed."""
+    times = {"float": 2.0, "candidate": 1.0}
+    monkeypatch.setattr(judge, "race_ms", lambda *_: (times["float"], times["candidate"]))
+    return times
+
+
+def colour_network(folder, imbalance=1.0, offset=0.0):
+    """A residual network that names an image's tint, with channels to spare.
+
+    Neither option changes its answers. `imbalance` makes one channel louder until the next layer undoes it.
+    `offset` does the same to every channel of the first layer by addition, which no rescaling repairs.
+    """
+    random = np.random.default_rng(0)
+    constants = {}
+    for name, inputs in (("w1", 3), ("w2", 48), ("w3", 48), ("w4", 48)):
+        kernels = random.normal(0, 0.01, (48, inputs, 3, 3))
+        kernels[:3, :3, 1, 1] += np.eye(3)
+        constants[name] = kernels
+    constants["w1"][5] *= imbalance
+    constants["w2"][:, 5] /= imbalance
+    constants |= {"b1": np.full(48, offset), "offset": offset, "dense": 6 * np.eye(48, 3)}
+    constants |= {"one": np.ones(48), "zero": np.zeros(48)}
+    same = {"pads": [1] * 4}
+    nodes = [
+        node("Conv", "x w1 b1", "c1", **same),
+        *(
+            [node("Sub", "c1 offset", "s1"), node("Relu", "s1", "r1")]
+            if offset
+            else [node("Relu", "c1", "r1")]
+        ),
+        node("Conv", "r1 w2", "c2", **same),
+        node("MaxPool", "c2", "p2", kernel_shape=[2, 2], strides=[2, 2]),
+        node("BatchNormalization", "p2 one zero zero one", "n2"),
+        node("Relu", "n2", "r2"),
+        node("Conv", "r2 w3", "c3", **same),
+        node("Relu", "c3", "r3"),
+        node("Conv", "r3 w4", "c4", **same),
+        node("Add", "c4 r2", "sum"),
+        node("Relu", "sum", "r4"),
+        node("GlobalAveragePool", "r4", "mean"),
+        node("Flatten", "mean", "flat"),
+        node("Gemm", "flat dense", "y"),
+    ]
+    as_floats = {name: np.asarray(value, np.float32) for name, value in constants.items()}
+    onnx.save(network(nodes, as_floats, ["n", 3, 16, 16]), folder / "net.onnx")
+    import_onnx(folder / "net.onnx", folder / "float.onnx", labels=COLOURS, mean=[0], std=[1])
+    return folder / "float.onnx"
+
+
+def quantize(folder, source, *options, count=90, classes=COLOURS):
+    data = save_tinted(folder / "data.npz", count, classes=classes)
+    return cli_json("quantize", source, "--data", data, "--out", folder / "int8.onnx", *options)
+
+
+def difference(folder):
+    """The largest change in a probability, on images that the quantizer never saw."""
+    images, _ = tinted(60, seed=9)
+    before, after = (Model.load(folder / name).run(images) for name in ("float.onnx", "int8.onnx"))
+    return np.abs(before - after).max()
+
+
+@pytest.mark.parametrize("imbalance", [1, 100])
+def test_the_result_is_int8_and_answers_alike(tmp_path, imbalance):
+    source = colour_network(tmp_path, imbalance)
+    report = quantize(tmp_path, source)
+    assert report["recipe"] == "int8"
+    assert (report["before"]["accuracy"], report["after"]["accuracy"], report["verdict"]["images"]) == (
+        1,
+        1,
+        60,
+    )
+    assert report["after"]["bytes"] == (tmp_path / "int8.onnx").stat().st_size < source.stat().st_size / 3
+    assert difference(tmp_path) < 0.03
+    before, after = Model.load(source).card, Model.load(tmp_path / "int8.onnx").card
+    assert (after.labels, after.geometry, after.macs) == (before.labels, before.geometry, before.macs)
+    onnx.checker.check_model(tmp_path / "int8.onnx", full_check=True)
+
+
+def test_a_sensitive_layer_is_left_in_float(tmp_path):
+    report = quantize(tmp_path, colour_network(tmp_path, offset=1000))
+    assert report["trials"][0]["verdict"]["estimated_loss"] > 1
+    assert "layers in float" in report["recipe"]
+    assert difference(tmp_path) < 0.03
+
+
+def test_where_int8_is_no_faster_only_the_weights_shrink_and_are_restored_at_load(tmp_path, clock):
+    clock["candidate"] = clock["float"]
+    report = quantize(tmp_path, colour_network(tmp_path))
+    assert [trial["recipe"] for trial in report["trials"]] == ["int8", "int8 weights only"]
+    assert difference(tmp_path) < 0.01
+    assert report["after"]["bytes"] < report["before"]["bytes"] / 3
+    assert "DequantizeLinear" not in {each.op_type for each in onnx.load(tmp_path / "int8.onnx").graph.node}
+
+
+def test_without_the_models_labels_the_loss_is_estimated(tmp_path):
+    data = save_tinted(tmp_path / "data.npz", 90, classes=("x", "y", "z"))
+    printed = cli("quantize", colour_network(tmp_path), "--data", data, "--out", tmp_path / "int8.onnx")
+    assert "Estimated accuracy" in printed
+    assert "no labels that the model knows" in printed
+
+
+def test_a_flipped_near_tie_costs_little():
+    reference = np.array([[0.51, 0.49], [0.99, 0.01], [0.7, 0.3]])
+    answers = np.array([[0.4, 0.6], [0.4, 0.6], [0.9, 0.1]])
+    np.testing.assert_allclose(judge.expected_losses(reference, answers), [2, 98, 0])
+
+
+def test_a_model_that_misses_the_budget_is_never_written(tmp_path):
+    # The scores rest on weights far below the largest in their column, which int8 rounds to zero.
+    dense = np.zeros((1028, 3), np.float32)
+    dense[:3], dense[3] = 20 * np.eye(3), 1e5
+    nodes = [
+        node("GlobalAveragePool", "x", "mean"),
+        node("Flatten", "mean", "flat"),
+        node("Pad", "flat pads", "padded"),
+        node("MatMul", "padded dense", "y"),
+    ]
+    onnx.save(
+        network(nodes, {"dense": dense, "pads": [0, 0, 0, 1025]}, ["n", 3, 16, 16]), tmp_path / "net.onnx"
+    )
+    import_onnx(tmp_path / "net.onnx", tmp_path / "float.onnx", labels=COLOURS, mean=[0], std=[1])
+    with pytest.raises(ModelError, match="nothing was written"):
+        quantize(tmp_path, tmp_path / "float.onnx")
+    assert not (tmp_path / "int8.onnx").exists()
+
+
+def test_too_few_images_and_a_second_quantization_are_refused(tmp_path):
+    source = colour_network(tmp_path)
+    with pytest.raises(DataError, match="at least 8 images"):
+        quantize(tmp_path, source, count=6)
+    quantize(tmp_path, source)
+    with pytest.raises(ModelError, match="already int8"):
+        quantize(tmp_path, (tmp_path / "int8.onnx").rename(tmp_path / "again.onnx"))

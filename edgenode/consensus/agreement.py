@@ -254,6 +254,10 @@ class Agreement:
 
     def _send_prepare(self, peers: Sequence[str], candidate: Candidate) -> None:
         if self.leader == self._notary.voter:
+            # A block is large, and a voter that has prepared it has it on disk.
+            names = self._committee.names
+            served = {names[each.voter] for each in self._prepares.values() if each.view >= self.view}
+            peers = [peer for peer in peers if peer not in served]
             message = wire.ConsensusMessage(proposal=wire.Proposal.FromString(self._proposal))
         else:
             prepare = self._notary.sign(PREPARE, self.height, self.view, candidate.digest)

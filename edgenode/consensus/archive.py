@@ -32,14 +32,15 @@ class Entry:
 
 
 def answer(archive: Archive, query: wire.BlockQuery | wire.DecisionQuery) -> list[bytes]:
-    if not 1 <= query.height <= archive.height:
-        return []
+    is_decided = 1 <= query.height <= archive.height
     if isinstance(query, wire.DecisionQuery):
-        certificate = recall(archive, query.height, query.key)
+        certificate = recall(archive, query.height, query.key) if is_decided else None
         recalled = wire.RecalledDecision(key=query.key, certificate=certificate)
         messages = [wire.ConsensusMessage(recalled=recalled)] if certificate else []
-    else:
+    elif is_decided:
         messages = _blocks(archive, query.height) or _snapshot(archive, query.epoch)
+    else:
+        messages = [wire.ConsensusMessage(blocks=wire.CertifiedBlocks(height=archive.height + 1))]
     return [message.SerializeToString() for message in messages]
 
 

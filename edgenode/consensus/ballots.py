@@ -176,13 +176,15 @@ class Ballots:
         if peer in self._leaders:
             self._send_votes([peer], self._own_batches(self.pool.entries.values()))
 
-    def sweep(self, now: int, reachable: Collection[str]) -> None:
-        """Drop what has expired, and send again what has waited."""
+    def sweep(self, now: int, reachable: Collection[str], proposed: Collection[bytes]) -> None:
+        """Drop what has expired, and send again what has waited, unless its key is in the proposal."""
         due: list[Pending] = []
         image_bytes = 0
         for entry in list(self.pool.entries.values()):
             if now >= entry.expires_at:
                 self.pool.remove(entry)
+            elif entry.key in proposed:
+                entry.resend_at = max(entry.resend_at, now + RESEND_MS)
             elif (
                 now >= entry.resend_at
                 and len(due) < RESEND_MAX_REQUESTS
@@ -223,7 +225,7 @@ class Ballots:
         if known is None or known.height < batch.height:
             entry.votes[batch.voter] = batch
             if self.chain.has_quorum(len(entry.votes)) and entry.subject not in self.pool.ready:
-                entry.ready_at = now
+                entry.ready_at, entry.resend_at = now, min(entry.resend_at, now + RESEND_MS)
                 self.pool.ready[entry.subject] = entry
 
     def _drop_expired_votes(self, entry: Pending) -> None:

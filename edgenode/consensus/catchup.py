@@ -13,8 +13,21 @@ from edgenode.consensus._limits import (
     SNAPSHOT_TIMEOUT_MS,
 )
 from edgenode.consensus.committee import Rejected
+from edgenode.consensus.window import ENTRY_BYTES
 from edgenode.limits import MEMBERS_MAX
 from edgenode.wire import consensus_pb2 as wire
+
+
+def read_snapshot(content: bytes, window_keys: int) -> wire.StateSnapshot:
+    """Less whatever no check would cover, since the snapshot is stored and served to others."""
+    snapshot = wire.StateSnapshot.FromString(content)
+    proofs = [wire.EpochProof.FromString(each) for each in snapshot.proofs]
+    for message in (snapshot, *proofs):
+        message.DiscardUnknownFields()
+    snapshot.proofs[:] = [each.SerializeToString() for each in proofs]
+    excess = len(snapshot.window) - min(window_keys, snapshot.checkpoint.decided) * ENTRY_BYTES
+    snapshot.window = snapshot.window[max(0, excess) :]
+    return snapshot
 
 
 class _Early(NamedTuple):
@@ -48,16 +61,23 @@ class EarlyMessages:
         return due
 
 
+class _Query(NamedTuple):
+    asked_at: int
+    patience_ms: int
+
+
 class Fetcher:
-    """Asks one peer at a time, in turn, so a liar that claims to be ahead wastes only its own turn."""
+    """Asks the peers that are ahead in turn, so a liar that claims to be wastes only its own turn."""
 
     def __init__(self) -> None:
         self.fetch_at: int | None = None
         self._ahead: dict[str, int] = {}
-        self._asked = ""
-        self._asked_at = 0
+        # An answer may be on its way over a slow link, so the same peer is asked ever more rarely.
+        self._unanswered: dict[str, _Query] = {}
+        # The snapshot being put together: its sender, height and number of chunks.
+        self._source = ("", 0, 0)
         self._chunks: dict[int, bytes] = {}
-        self._snapshot = (0, 0)
+        self._chunk_due_at = 0
 
     def note_ahead(self, now: int, peer: str, height: int) -> None:
         if peer in self._ahead or len(self._ahead) < MEMBERS_MAX:
@@ -73,22 +93,26 @@ class Fetcher:
         elif self.fetch_at is None:
             self.fetch_at = now + FETCH_GRACE_MS
 
-    def answered(self, now: int, peer: str) -> None:
-        """After an answer that helped, ask for more at once."""
-        if peer == self._asked and self._ahead:
-            self.fetch_at = now
+    def forget_query(self, peer: str) -> None:
+        """The peer has answered, or its link is new."""
+        self._unanswered.pop(peer, None)
+
+    def ask_for_more(self, now: int, peer: str, height: int) -> None:
+        self.note_ahead(now, peer, height)
+        self.fetch_at = now
 
     def whom_to_ask(self, now: int) -> str | None:
         if self.fetch_at is None or now < self.fetch_at:
             return None
-        self._chunks.clear()
-        if not self._ahead:
-            self.fetch_at, self._asked = None, ""
-            return None
-        self._asked, self._asked_at = next(iter(self._ahead)), now
-        del self._ahead[self._asked]
-        self.fetch_at = now + FETCH_TIMEOUT_MS
-        return self._asked
+        self.fetch_at = now + FETCH_TIMEOUT_MS if self._ahead else None
+        for peer in self._ahead:
+            query = self._unanswered.get(peer, _Query(0, 0))
+            if now >= query.asked_at + query.patience_ms:
+                patience_ms = min(max(2 * query.patience_ms, FETCH_TIMEOUT_MS), SNAPSHOT_TIMEOUT_MS)
+                self._unanswered[peer] = _Query(now, patience_ms)
+                del self._ahead[peer]
+                return peer
+        return None
 
     def on_chunk(self, now: int, peer: str, chunk: wire.SnapshotChunk) -> bytes | None:
         """The whole snapshot, once its last chunk is here."""
@@ -97,14 +121,19 @@ class Fetcher:
             or len(chunk.content) > SNAPSHOT_CHUNK_BYTES
         ):
             raise Rejected("oversized")
-        if peer != self._asked or chunk.index >= chunk.count:
+        query = self._unanswered.get(peer)
+        if query is None or chunk.index >= chunk.count:
             raise Rejected("unwanted snapshot")
-        if (chunk.height, chunk.count) != self._snapshot:
-            self._chunks, self._snapshot = {}, (chunk.height, chunk.count)
+        if (peer, chunk.height, chunk.count) != self._source:
+            if self._chunks and peer != self._source[0] and now < self._chunk_due_at:
+                return None
+            self._chunks, self._source = {}, (peer, chunk.height, chunk.count)
         if chunk.index not in self._chunks:
             self._chunks[chunk.index] = chunk.content
-            self.fetch_at = min(now + FETCH_TIMEOUT_MS, self._asked_at + SNAPSHOT_TIMEOUT_MS)
+            self._chunk_due_at = min(now + FETCH_TIMEOUT_MS, query.asked_at + SNAPSHOT_TIMEOUT_MS)
+            self.fetch_at = max(self._chunk_due_at, self.fetch_at or 0)
         if len(self._chunks) < chunk.count:
             return None
+        self.forget_query(peer)
         chunks, self._chunks = self._chunks, {}
         return b"".join(chunks[index] for index in range(chunk.count))

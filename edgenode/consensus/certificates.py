@@ -95,10 +95,7 @@ class Verifier:
         self._verify = verify
         self._committees = {each.epoch: Committee(each, verify) for each in memberships}
         self._checked: dict[bytes, Header] = {}
-
-    @property
-    def latest(self) -> Membership:
-        return self._committees[max(self._committees)].membership
+        self.latest = self._committees[max(self._committees)].membership
 
     def committee(self, epoch: int) -> Committee:
         if epoch not in self._committees:
@@ -116,6 +113,7 @@ class Verifier:
             if ended >= self.latest.epoch:
                 following = follow_epoch(self.latest, proof, self._verify)
                 self._committees[following.epoch] = Committee(following, self._verify)
+                self.latest = following
                 learned.append(following)
         return learned
 

@@ -23,6 +23,9 @@ from edgenode.consensus.window import Window, entries, extend_chain
 from edgenode.errors import CertificateError, ClusterError
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
+from edgenode.wire.membership_pb2 import SignedConfiguration
+
+_CHANGE_ENVELOPE_BYTES = 80
 
 
 @dataclass(frozen=True)
@@ -135,9 +138,13 @@ class Chain:
 
     def successor(self, change: bytes) -> Membership:
         try:
-            return self.committee.membership.successor(change)
+            following = self.committee.membership.successor(change)
         except ClusterError:
             raise Rejected("bad membership change") from None
+        # A change is kept for ever, and the admin's signature does not cover padding around it.
+        if len(change) > len(SignedConfiguration.FromString(change).body) + _CHANGE_ENVELOPE_BYTES:
+            raise Rejected("oversized")
+        return following
 
     def apply(self, candidate: Candidate, commits: wire.Quorum) -> Decided:
         window, following = self.window, candidate.following

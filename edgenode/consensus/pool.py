@@ -91,7 +91,7 @@ def fill_block(
     for entry in chain.from_iterable(zip_longest(*queues.values())):
         if entry is None or entry.key in chosen:
             continue
-        new = [batch for batch in entry.votes.values() if batch.signature not in batches]
+        new = [batch for batch in entry.votes.values() if batch.content not in batches]
         used_bytes += len(entry.subject) + _FRAMING_BYTES
         for batch in new:
             used_bytes += len(batch.content) + len(batch.signature) + _FRAMING_BYTES
@@ -103,5 +103,5 @@ def fill_block(
             break
         chosen[entry.key] = entry
         for batch in new:
-            batches[batch.signature] = batch
+            batches[batch.content] = batch
     return list(chosen.values()), list(batches.values())

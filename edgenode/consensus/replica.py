@@ -4,6 +4,8 @@
 """
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
@@ -11,23 +13,21 @@ from google.protobuf.message import DecodeError
 from edgenode.consensus._limits import (
     BLOCK_MAX_BATCHES,
     BLOCK_MAX_BYTES,
-    IDLE_HEARTBEAT_MS,
     PENDING_LIFETIME_MS,
-    RESEND_MAX_MS,
-    RESEND_MS,
     SWEEP_MS,
     VOTE_WINDOW_MS,
 )
 from edgenode.consensus.agreement import Agreement, last_position
 from edgenode.consensus.ballots import Ballots
 from edgenode.consensus.blocks import Header, digest_of
-from edgenode.consensus.catchup import EarlyMessages, Fetcher
+from edgenode.consensus.catchup import EarlyMessages, Fetcher, read_snapshot
 from edgenode.consensus.chain import Candidate, Chain, Parameters
 from edgenode.consensus.changes import Changes
 from edgenode.consensus.committee import COMMIT, Committee, Rejected, Statement
 from edgenode.consensus.effects import Effects, Installed, Outbox, Round
 from edgenode.consensus.notary import Identity, Notary
 from edgenode.consensus.pacemaker import Pacemaker
+from edgenode.consensus.peers import Peers, Pulse
 from edgenode.consensus.pool import fill_block
 from edgenode.consensus.votes import KEY_BYTES, Batch
 from edgenode.membership import Membership
@@ -60,52 +60,50 @@ class Replica:
         self.ballots = Ballots(self.chain, self.notary, self._outbox)
         self.agreement = Agreement(self.chain, self.notary, self._outbox)
         self.rejections: Counter[str] = Counter()
-        self.reachable: dict[str, None] = {}
+        self.peers = Peers(self.notary, self._outbox)
         # When `step` must next be called, if no event comes first.
         self.wake_at = 0
-        self._not_voting: set[str] = set()
         self._changes = Changes(self._outbox)
         self._pacemaker = Pacemaker()
         self._fetcher = Fetcher()
         self._early = EarlyMessages()
         self._released: list[tuple[str, bytes]] = []
         self._sweep_at: int | None = None
-        self._beat_at, self._beat_gap_ms, self._beat_place = 0, RESEND_MS, (0, 0, False)
+        self._pulse, self._place = Pulse(), (0, 0, False)
         if saved.round and saved.round.height > self.chain.height:
             raise Rejected("malformed round")
         if saved.round and saved.round.height == self.chain.height:
             self.agreement.restore(saved.round)
 
-    @property
-    def expected_voters(self) -> list[int]:
-        """Those that are reachable and sign, as far as this node knows."""
-        index = self.chain.committee.index
-        voters = [index[peer] for peer in self.reachable if peer in index and peer not in self._not_voting]
-        return voters if self.notary.voter is None else [*voters, self.notary.voter]
-
     def submit_change(self, now: int, signed: bytes, expires_at: int) -> None:
         self._changes.add(self.chain, signed, expires_at, is_own=True)
-        self._beat_at, self._beat_gap_ms = now, RESEND_MS
+        self._pulse.hurry(now)
 
     def set_reachable(self, peer: str, reachable: bool) -> None:
         if not reachable:
-            self.reachable.pop(peer, None)
+            self.peers.reachable.pop(peer, None)
         elif peer != self.notary.identity.name:
-            self.reachable[peer] = None
-            self._send_heartbeat(peer)
+            self.peers.reachable[peer] = None
+            self._fetcher.forget_query(peer)
+            self.peers.send_heartbeat(peer, self.chain.height)
             if peer in self.chain.committee.index:
                 self.agreement.resend([peer])
                 self.ballots.greet(peer)
 
     def receive(self, now: int, peer: str, message: bytes) -> None:
         """`peer` is the authenticated sender. A bad message is counted, and changes nothing else."""
-        try:
+        with self.counting_rejections():
             self._dispatch(now, peer, message)
+        self._decide_if_committed(now)
+
+    @contextmanager
+    def counting_rejections(self) -> Iterator[None]:
+        try:
+            yield
         except DecodeError:
             self.rejections["malformed"] += 1
         except Rejected as reason:
             self.rejections[str(reason)] += 1
-        self._decide_if_committed(now)
 
     def step(self, now: int) -> Effects:
         while True:
@@ -114,7 +112,8 @@ class Replica:
             self.ballots.follow(self._leaders())
             if self._sweep_at is not None and now >= self._sweep_at:
                 self._sweep_at = None
-                self.ballots.sweep(now, self.reachable)
+                accepted = self.agreement.accepted
+                self.ballots.sweep(now, self.peers.reachable, set(accepted.keys) if accepted else ())
             self._propose(now)
             if self._decide_if_committed(now):
                 continue
@@ -128,7 +127,7 @@ class Replica:
             self._outbox.send([peer], wire.ConsensusMessage(fetch=query))
         if self._sweep_at is None and self.ballots.pool.entries:
             self._sweep_at = now + SWEEP_MS
-        timers = [deadline, self._beat_at, self._sweep_at, self._fetcher.fetch_at]
+        timers = [deadline, self._pulse.due_at, self._sweep_at, self._fetcher.fetch_at]
         if (ready_at := self._oldest_ready_at()) is not None and self.agreement.may_propose:
             timers.append(ready_at + VOTE_WINDOW_MS)
         self.wake_at = min(timer for timer in timers if timer is not None)
@@ -136,6 +135,8 @@ class Replica:
 
     def _dispatch(self, now: int, peer: str, content: bytes) -> None:
         message = wire.ConsensusMessage.FromString(content)
+        # Parts of a message are stored and passed on, so a liar must not be able to pad them.
+        message.DiscardUnknownFields()
         kind = message.WhichOneof("kind")
         if peer == self.notary.identity.name:
             raise Rejected("own name")
@@ -171,7 +172,7 @@ class Replica:
                 self._on_blocks(now, peer, message.blocks)
             case "chunk":
                 if whole := self._fetcher.on_chunk(now, peer, message.chunk):
-                    self._install(now, wire.StateSnapshot.FromString(whole))
+                    self._install(now, read_snapshot(whole, self.chain.parameters.window_keys))
             case _:
                 raise Rejected("malformed")
 
@@ -207,16 +208,11 @@ class Replica:
             self.ballots.on_votes(now, peer, batches)
 
     def _on_heartbeat(self, now: int, peer: str, heartbeat: wire.Heartbeat) -> None:
-        if heartbeat.voting:
-            self._not_voting.discard(peer)
-        elif peer in self.chain.committee.index:
-            self._not_voting.add(peer)
+        self.peers.on_heartbeat(peer, heartbeat)
         if heartbeat.height > self.chain.height:
             self._fetcher.note_ahead(now, peer, heartbeat.height)
         elif heartbeat.height < self.chain.height:
-            self._send_heartbeat(peer)
-        if heartbeat.HasField("last_heard") and heartbeat.epoch == self.chain.committee.membership.epoch:
-            self.notary.check_own(Statement.read(heartbeat.last_heard))
+            self.peers.send_heartbeat(peer, self.chain.height)
 
     def _on_blocks(self, now: int, peer: str, reply: wire.CertifiedBlocks) -> None:
         before = self.chain.height
@@ -227,10 +223,9 @@ class Replica:
                     each.commits, COMMIT, self.chain.height, digest_of(each.block.header)
                 )
                 self._decide(now, self.chain.check(each.block), each.commits)
-        if self.chain.height > before:
-            if reply.height > self.chain.height:
-                self._fetcher.note_ahead(now, peer, reply.height)
-            self._fetcher.answered(now, peer)
+        self._fetcher.forget_query(peer)
+        if before < self.chain.height < reply.height:
+            self._fetcher.ask_for_more(now, peer, reply.height)
 
     def _install(self, now: int, snapshot: wire.StateSnapshot) -> None:
         old = self.chain
@@ -247,7 +242,7 @@ class Replica:
                 if entry.is_own:
                     self._outbox.effects.abandoned.append(entry.key)
         self._begin_height(now, old.committee)
-        self._beat_at = now
+        self._pulse.hurry(now)
 
     def _propose(self, now: int) -> None:
         agreement, change = self.agreement, self._changes.oldest
@@ -256,7 +251,7 @@ class Replica:
         if inherited := agreement.inherited():
             agreement.propose(inherited.candidate, inherited.prepares)
         elif change or self.ballots.pool.ready:
-            proposable = self.ballots.proposable(now, self.expected_voters)
+            proposable = self.ballots.proposable(now, self.peers.expected_voters)
             entries, batches = fill_block(proposable, self.chain.parameters.block_requests, len(change))
             if entries or change:
                 subjects = [entry.subject for entry in entries]
@@ -285,9 +280,9 @@ class Replica:
         if committee.membership.epoch != previous.membership.epoch:
             self.notary.seat(committee)
             self._changes.clear()
-            self._not_voting.clear()
+            self.peers.not_voting.clear()
             self.ballots.begin_epoch(now, committee.membership.classes != previous.membership.classes)
-            self._beat_at = now
+            self._pulse.hurry(now)
         self.notary.forget_statements()
         self.agreement = Agreement(self.chain, self.notary, self._outbox)
         self._fetcher.advanced(now, self.chain.height)
@@ -315,8 +310,8 @@ class Replica:
         name = committee.names[leader]
         is_lost = (
             leader != voter
-            and (name not in self.reachable or name in self._not_voting)
-            and len(self.expected_voters) >= committee.quorum
+            and not self.peers.is_voting(name)
+            and len(self.peers.expected_voters) >= committee.quorum
         )
         is_waiting = self._has_work() or (is_lost and self.ballots.pool.entries)
         if voter is None or not is_waiting or not agreement.has_gathered:
@@ -325,29 +320,15 @@ class Replica:
         return self._pacemaker.deadline(now, is_lost, None if leader == voter else self._oldest_ready_at())
 
     def _beat(self, now: int) -> None:
-        """Heartbeats and repeats, which slow down while nothing changes."""
-        place = (self.agreement.height, self.agreement.view, self.agreement.accepted is not None)
-        is_busy = self._has_work() or bool(self.ballots.pool.entries)
-        if place != self._beat_place:
-            self._beat_at, self._beat_gap_ms = min(self._beat_at, now + RESEND_MS), RESEND_MS
-        elif is_busy:
-            self._beat_at = min(self._beat_at, now + RESEND_MAX_MS)
-        if now >= self._beat_at:
-            for peer in self.reachable:
-                self._send_heartbeat(peer)
-            if place == self._beat_place:
-                self.agreement.resend(self.notary.others)
+        """Send heartbeats when they are due, and repeat what may have been lost."""
+        agreement = self.agreement
+        place = (agreement.height, agreement.view, agreement.accepted is not None)
+        has_moved, self._place = place != self._place, place
+        if has_moved:
+            self._pulse.progressed(now)
+        if self._pulse.is_due(now, self._has_work() or bool(self.ballots.pool.entries)):
+            for peer in self.peers.reachable:
+                self.peers.send_heartbeat(peer, self.chain.height)
+            if not has_moved:
+                agreement.resend(self.notary.others)
             self._changes.resend(now, self.notary.others, self._leaders())
-            self._beat_at = now + self._beat_gap_ms
-            self._beat_gap_ms = min(2 * self._beat_gap_ms, RESEND_MAX_MS if is_busy else IDLE_HEARTBEAT_MS)
-        self._beat_place = place
-
-    def _send_heartbeat(self, peer: str) -> None:
-        heard = self.notary.last_heard.get(peer)
-        heartbeat = wire.Heartbeat(
-            epoch=self.chain.committee.membership.epoch,
-            height=self.chain.height,
-            voting=self.notary.voter is not None,
-            last_heard=heard.write() if heard else None,
-        )
-        self._outbox.send([peer], wire.ConsensusMessage(heartbeat=heartbeat))

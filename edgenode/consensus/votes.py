@@ -49,9 +49,8 @@ class Subject(NamedTuple):
 
 def key_of(subject: bytes) -> bytes:
     """Half a digest is enough: a sender who finds a collision only blocks a request of its own."""
-    if len(subject) <= 32:
-        raise Rejected("malformed request")
-    return sha256(subject[33 + subject[32] :]).digest()[:KEY_BYTES]
+    rule_size = subject[32] if len(subject) > 32 else 0
+    return sha256(subject[33 + rule_size :]).digest()[:KEY_BYTES]
 
 
 def pack_pairs(pairs: Sequence[tuple[int, int]]) -> bytes:

@@ -42,7 +42,7 @@ def describe(replica: Replica, evidence: Sequence[Evidence]) -> Status:
         leader=committee.names[replica.agreement.leader],
         voting=voting,
         reason="" if voting else notary.refusal or f"its key is not a voter's in epoch {epoch}",
-        has_quorum=len(replica.expected_voters) >= committee.quorum,
+        has_quorum=len(replica.peers.expected_voters) >= committee.quorum,
         pending=len(replica.ballots.pool.entries),
         standings={
             rule: {

@@ -3,9 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,17 +14,13 @@ from edgenode.consensus import archive
 from edgenode.consensus._limits import (
     EVIDENCE_MAX,
     HISTORY_MAX_BYTES,
-    HISTORY_PAGE_MAX_DECISIONS,
-    PEER_QUERIES_MAX,
-    RESEND_MS,
 )
 from edgenode.consensus.certificates import Verifier, issue
 from edgenode.consensus.committee import Rejected
-from edgenode.consensus.effects import Decided, Evidence, Installed, Retired, Send, Write
+from edgenode.consensus.effects import Decided, Effects, Evidence, Installed, Retired, Send, Write
 from edgenode.consensus.notary import Identity
-from edgenode.consensus.votes import Subject, key_of
+from edgenode.consensus.votes import key_of
 from edgenode.errors import (
-    CertificateError,
     ClusterError,
     DeadlineError,
     EdgenodeError,
@@ -34,13 +28,13 @@ from edgenode.errors import (
     OverloadedError,
     UnavailableError,
 )
+from edgenode.limits import TIMEOUT_MAX_S
 from edgenode.membership import Membership
 from edgenode.node.voting import recovery, status
 from edgenode.node.voting.calls import Call, Calls, Request, subject_of
-from edgenode.node.voting.ledger import Ledger
+from edgenode.node.voting.lookups import Lookups
 from edgenode.node.voting.scoring import Score, Scorer
 from edgenode.node.voting.scribe import Scribe
-from edgenode.wire import consensus_pb2 as wire
 
 _log = logging.getLogger(__name__)
 
@@ -73,8 +67,8 @@ class Voter:
         self._send, self._on_epoch = send, on_epoch
         self._scorer = Scorer(score)
         self._calls = Calls()
-        self._reachable: dict[str, bool] = {}
-        self._queries: Counter[str] = Counter()
+        self._reachable: set[str] = set()
+        self._lookups = Lookups(lambda reader: self._scribe.read(reader), send, self._calls, self._verifier)
         self._tasks: set[asyncio.Task[None]] = set()
         self._has_images, self._new_epoch = asyncio.Event(), asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -111,14 +105,14 @@ class Voter:
             self._step_soon()
 
     def set_reachable(self, peer: str, reachable: bool) -> None:
-        self._reachable[peer] = reachable
+        (self._reachable.add if reachable else self._reachable.discard)(peer)
         if self._is_running:
             self._replica.set_reachable(peer, reachable)
             self._step_soon()
 
     async def decide(self, requests: Sequence[Request], timeout_s: float) -> list[bytes | EdgenodeError]:
         """A certificate or an error for each request."""
-        call, now = Call(requests), _now_ms()
+        call, now, timeout_s = Call(requests), _now_ms(), min(TIMEOUT_MAX_S, timeout_s)
         for index, request in enumerate(requests):
             try:
                 self._require_running()
@@ -177,19 +171,8 @@ class Voter:
 
         A page ends with a whole block, so it may pass `limit`, and the last height in it starts the next.
         """
-
-        def read(ledger: Ledger) -> list[archive.Entry]:
-            entries: list[archive.Entry] = []
-            height = max(0, min(after, ledger.height))
-            while len(entries) < min(limit, HISTORY_PAGE_MAX_DECISIONS) and (
-                row := ledger.block_after(height)
-            ):
-                height, block = row
-                entries += archive.history(block, self._verifier)
-            return entries
-
         self._require_running()
-        return await self._scribe.read(read)
+        return await self._lookups.history(after, limit)
 
     def status(self) -> status.Status:
         return status.describe(self._replica, self._evidence)
@@ -199,7 +182,7 @@ class Voter:
             raise UnavailableError("This node's consensus is not running.")
 
     def _lateness(self, what: str, timeout_s: float) -> str:
-        committee, present = self._replica.chain.committee, len(self._replica.expected_voters)
+        committee, present = self._replica.chain.committee, len(self._replica.peers.expected_voters)
         if present >= committee.quorum:
             return f"{what} within {timeout_s:g} s."
         return (
@@ -213,8 +196,8 @@ class Voter:
         self._is_running = True
         if refusal := self._replica.notary.refusal:
             _log.error("This node does not vote, because %s.", refusal)
-        for peer, reachable in self._reachable.items():
-            self._replica.set_reachable(peer, reachable)
+        for peer in self._reachable:
+            self._replica.set_reachable(peer, True)
         self._step_soon()
 
     def _lose_ledger(self, cause: str) -> None:
@@ -251,13 +234,7 @@ class Voter:
         if effects.after_store:
             size = sum(len(message) for _, message in effects.after_store)
             self._scribe.when_stored(partial(self._send_all, effects.after_store), size)
-        for peer, query in effects.queries:
-            self._queue_query(peer, query)
-        for recalled in effects.recalled:
-            self._on_recalled(recalled)
-        for key in effects.abandoned:
-            if not self._recall_if_decided(key):
-                self._calls.settle(key, UnavailableError(f"This node was far behind the others. {_RETRY}"))
+        self._look_up(effects)
         self._scribe.start_writing()
         self._wake_scorer()
         # A timer that fires too early costs one idle step, which is cheaper than moving it at every step.
@@ -302,49 +279,23 @@ class Voter:
             self._wake_scorer()
             self._on_epoch(membership)
 
-    def _queue_query(self, peer: str, query: wire.BlockQuery | wire.DecisionQuery) -> None:
-        # An answer to a block query can be a whole snapshot, so it takes half of the peer's quota and more.
-        cost = PEER_QUERIES_MAX // 2 + 1 if isinstance(query, wire.BlockQuery) else 1
-        if self._queries[peer] + cost > PEER_QUERIES_MAX:
-            self._replica.rejections["over quota"] += 1
-        else:
-            self._queries[peer] += cost
-            self._spawn(self._answer(peer, query, cost))
-
-    async def _answer(self, peer: str, query: wire.BlockQuery | wire.DecisionQuery, cost: int) -> None:
-        try:
-            with suppress(UnavailableError):
-                for message in await self._scribe.read(partial(archive.answer, query=query)):
-                    self._send([peer], message)
-        finally:
-            self._queries[peer] -= cost
+    def _look_up(self, effects: Effects) -> None:
+        for peer, query in effects.queries:
+            with self._replica.counting_rejections():
+                self._lookups.admit(peer, query)
+                self._spawn(self._lookups.answer(peer, query))
+        for recalled in effects.recalled:
+            with self._replica.counting_rejections():
+                self._lookups.on_recalled(recalled)
+        for key in effects.abandoned:
+            if not self._recall_if_decided(key):
+                self._calls.settle(key, UnavailableError(f"This node was far behind the others. {_RETRY}"))
 
     def _recall_if_decided(self, key: bytes) -> bool:
         height = self._replica.chain.window.heights.get(key)
         if height is not None:
-            self._spawn(self._recall(key, height))
+            self._spawn(self._lookups.recall(key, height, self._reachable))
         return height is not None
-
-    async def _recall(self, key: bytes, height: int) -> None:
-        """Find the first decision: in this node's history, or else in a peer's."""
-        with suppress(UnavailableError):
-            if certificate := await self._scribe.read(partial(archive.recall, height=height, key=key)):
-                self._calls.settle(key, certificate)
-        query = wire.ConsensusMessage(recall=wire.DecisionQuery(height=height, key=key)).SerializeToString()
-        while key in self._calls.waiting:
-            self._send(list(self._replica.reachable), query)
-            await asyncio.sleep(RESEND_MS / 1000)
-
-    def _on_recalled(self, recalled: wire.RecalledDecision) -> None:
-        if recalled.key not in self._calls.waiting:
-            return
-        try:
-            found = self._verifier.verify(recalled.certificate)
-        except CertificateError:
-            self._replica.rejections["bad certificate"] += 1
-            return
-        subject = Subject(found.request_id, found.image_digest, found.original_digest, found.rule)
-        self._calls.settle(key_of(subject.encode()), recalled.certificate)
 
     def _wake_scorer(self) -> None:
         if self._replica.ballots.pool.unscored:

@@ -1,0 +1,85 @@
+"""Replicas driven by hand, with no delay, for scenarios short enough to read."""
+
+from edgenode.consensus.blocks import digest_of
+from edgenode.consensus.certificates import issue
+from edgenode.consensus.chain import Parameters
+from edgenode.consensus.committee import Committee, Statement
+from edgenode.consensus.effects import Decided
+from edgenode.consensus.replica import Replica, Saved
+from edgenode.consensus.votes import Subject, key_of, pack_pairs
+from edgenode.wire import consensus_pb2 as wire
+from tests.consensus import clusters
+
+FIRE = pack_pairs([(0, 50_000), (1, 10_000)])
+
+
+def subject(request_id, rule="robust"):
+    """Its image is the bytes of its id."""
+    return Subject(request_id, digest_of(request_id.encode()), digest_of(b"original"), rule).encode()
+
+
+def encode(**kind):
+    return wire.ConsensusMessage(**kind).SerializeToString()
+
+
+class Bench:
+    def __init__(self, size=4, membership=None, **parameters):
+        self.membership = membership or clusters.founding(size)
+        self.names = clusters.names(size)
+        self.replicas = [
+            Replica(self.membership, clusters.identity(name), Saved(), Parameters(**parameters))
+            for name in self.names
+        ]
+        self.now, self.sent, self.decided = 0, [], [[] for _ in self.names]
+        self.predictions = dict.fromkeys(range(size), FIRE)
+        self.passes = lambda sender, receiver, message: True
+        for replica in self.replicas:
+            for name in self.names:
+                replica.set_reachable(name, True)
+        self.settle()
+
+    def submit(self, origin, *request_ids):
+        for request_id in request_ids:
+            asked = subject(request_id)
+            self.replicas[origin].ballots.submit(self.now, asked, key_of(asked), request_id.encode(), 10**9)
+        self.settle()
+
+    def settle(self):
+        while sum(self._step(voter) for voter in range(len(self.names))):
+            pass
+
+    def wait(self, milliseconds):
+        end = self.now + milliseconds
+        while self.now < end:
+            self.now = max(self.now + 1, min(end, *(replica.wake_at for replica in self.replicas)))
+            self.settle()
+
+    def certificates(self, voter):
+        return [
+            issue(block.certified, block.decisions, block.tree, index)
+            for block in self.decided[voter]
+            for index in range(len(block.keys))
+        ]
+
+    def sign(self, voter, phase, view, digest=b"", prepared_view=0, height=1):
+        statement = Statement(voter, phase, height, view, digest, prepared_view)
+        content = Committee(self.membership).statement_content(statement)
+        return statement._replace(signature=clusters.private_key(self.names[voter]).sign(content)).write()
+
+    def votes(self, voter, subjects, height=1):
+        return self.replicas[voter].notary.sign_votes(height, b"model", dict.fromkeys(subjects, FIRE))
+
+    def _step(self, voter):
+        replica = self.replicas[voter]
+        if voter in self.predictions:
+            waiting = [each for each, _ in replica.ballots.unscored(10_000)]
+            replica.ballots.scored(self.now, b"model", dict.fromkeys(waiting, self.predictions[voter]))
+        effects = replica.step(self.now)
+        self.decided[voter] += [each for each in effects.writes if isinstance(each, Decided)]
+        for peers, message in effects.sends + effects.after_store:
+            parsed = wire.ConsensusMessage.FromString(message)
+            for receiver in map(self.names.index, set(peers) & set(self.names)):
+                self.sent.append((voter, receiver, parsed))
+                if self.passes(voter, receiver, parsed):
+                    self.replicas[receiver].receive(self.now, self.names[voter], message)
+        return len(effects.sends + effects.after_store + effects.writes)

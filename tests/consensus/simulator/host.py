@@ -1,0 +1,180 @@
+"""One simulated device: a replica, a model that takes time, and a disk that loses what is not yet written."""
+
+from edgenode.consensus import archive, window
+from edgenode.consensus.certificates import issue
+from edgenode.consensus.effects import Decided, Evidence, Installed, Retired, Round
+from edgenode.consensus.replica import Replica, Saved
+from edgenode.consensus.votes import key_of
+from edgenode.wire import consensus_pb2 as wire
+
+
+class Disk:
+    def __init__(self, blocks_kept):
+        self.blocks_kept = blocks_kept
+        self.height, self.round, self.checkpoint = 0, None, b""
+        self.blocks, self.proofs, self.window = {}, [], b""
+
+    def write(self, record):
+        if isinstance(record, Round):
+            self.round = record
+        elif isinstance(record, Decided):
+            self.height, self.checkpoint = record.height, record.checkpoint
+            self.blocks[record.height] = record.stored
+            self.blocks.pop(record.height - self.blocks_kept, None)
+            self.window += b"".join(window.entries(record.height, record.keys))
+            self.proofs += [record.proof] if record.proof else []
+        elif isinstance(record, Installed):
+            self.height, self.checkpoint = record.height, record.snapshot.checkpoint.SerializeToString()
+            self.window = record.snapshot.window
+            self.proofs += record.snapshot.proofs
+
+    def block(self, height):
+        return self.blocks.get(height)
+
+    def snapshot(self, epoch):
+        checkpoint = wire.Checkpoint.FromString(self.checkpoint)
+        return wire.StateSnapshot(proofs=self.proofs[epoch:], checkpoint=checkpoint, window=self.window)
+
+
+class Host:
+    is_honest = True
+
+    def __init__(self, world, name):
+        self.world, self.name, self.random = world, name, world.random
+        self.disk = Disk(world.blocks_kept)
+        self.model_ms = self.random.choice(world.model_times_ms)
+        self.replica = None
+        self.life = 0
+
+    def boot(self):
+        world, disk = self.world, self.disk
+        saved = Saved(disk.snapshot(0) if disk.height else None, disk.round)
+        self.replica = Replica(world.founding, world.identity(self.name), saved, world.parameters)
+        self.unwritten, self.held_back, self.callers = [], [], {}
+        self.is_writing = self.is_scoring = self.is_step_due = False
+        self.timer_at = None
+        self.step_soon()
+
+    def crash(self):
+        """A write under way may or may not have landed."""
+        if self.is_writing and self.random.random() < 0.3:
+            for record in self.unwritten:
+                self.disk.write(record)
+                if isinstance(record, Decided):
+                    self.world.referee.on_decided(self.name, record)
+        self.replica = None
+        self.life += 1
+
+    def later(self, delay_ms, action, *arguments):
+        """Unless the host crashes first."""
+        self.world.later(delay_ms, self._if_alive, self.life, action, arguments)
+
+    def _if_alive(self, life, action, arguments):
+        if life == self.life:
+            action(*arguments)
+
+    def receive(self, peer, message):
+        self.replica.receive(self.world.now, peer, message)
+        self.step_soon()
+
+    def submit(self, request):
+        key = key_of(request.subject)
+        if key in self.replica.chain.window.heights:
+            height = self.replica.chain.window.heights[key]
+            self.later(2, self.when_stored, self.world.referee.on_known, request, height)
+            self.callers[key] = request
+        else:
+            self.callers[key] = request
+            self.replica.ballots.submit(self.world.now, request.subject, key, request.image, 10**9)
+            self.step_soon()
+
+    def step_soon(self):
+        if not self.is_step_due:
+            self.is_step_due = True
+            self.later(1, self.step)
+
+    def step(self):
+        self.is_step_due = False
+        world = self.world
+        effects = self.replica.step(world.now)
+        self.send_all(effects.sends)
+        for record in effects.writes:
+            self.record(record)
+        if effects.after_store:
+            self.when_stored(self.send_all, effects.after_store)
+        for peer, query in effects.queries:
+            self.start_writing()
+            self.held_back.append((self.answer, (peer, query)))
+        for key in effects.abandoned:
+            world.retry(self.callers.pop(key))
+        if self.replica.ballots.pool.unscored and not self.is_scoring:
+            self.is_scoring = True
+            classes = self.replica.chain.committee.membership.classes
+            self.later(self.model_ms, self.score, self.replica.ballots.unscored(3), classes)
+        if self.timer_at is None or self.replica.wake_at < self.timer_at:
+            self.timer_at = self.replica.wake_at
+            self.later(max(1, self.timer_at - world.now), self.on_timer, self.timer_at)
+        world.after_step(self)
+
+    def on_timer(self, at):
+        if at == self.timer_at:
+            self.timer_at = None
+            self.step()
+
+    def record(self, record):
+        self.unwritten.append(record)
+        if isinstance(record, Decided):
+            self.when_stored(self.announce, record)
+        else:
+            self.start_writing()
+        if self.is_honest and isinstance(record, Installed | Evidence | Retired):
+            self.world.referee.on_record(self.name, record)
+
+    def when_stored(self, action, *arguments):
+        if self.is_writing:
+            self.held_back.append((action, arguments))
+        else:
+            action(*arguments)
+
+    def start_writing(self):
+        if not self.is_writing:
+            self.is_writing = True
+            self.later(self.random.randint(1, self.world.disk_ms), self.finish_writing)
+
+    def finish_writing(self):
+        for record in self.unwritten:
+            self.disk.write(record)
+        held_back, self.held_back, self.unwritten, self.is_writing = self.held_back, [], [], False
+        for action, arguments in held_back:
+            action(*arguments)
+
+    def send_all(self, sends):
+        for peers, message in sends:
+            if self.is_honest:
+                self.world.referee.on_sent(self.name, message)
+            self.send(peers, message)
+
+    def send(self, peers, message):
+        self.world.network.send(self, peers, message)
+
+    def answer(self, peer, query):
+        for message in archive.answer(self.disk, query):
+            self.send([peer], message)
+
+    def announce(self, decided):
+        # Liars report too: a block that one of them holds a quorum of commits for could be shown to anyone.
+        self.world.referee.on_decided(self.name, decided)
+        for index, key in enumerate(decided.keys):
+            if request := self.callers.pop(key, None):
+                certificate = issue(decided.certified, decided.decisions, decided.tree, index)
+                self.world.referee.on_certificate(request, certificate)
+
+    def score(self, waiting, classes):
+        self.is_scoring = False
+        if classes == self.replica.chain.committee.membership.classes:
+            predictions = {subject: self.predict(image, classes) for subject, image in waiting}
+            self.replica.ballots.scored(self.world.now, b"model", predictions)
+        self.step_soon()
+
+    def predict(self, image, classes):
+        return self.world.requests[image].prediction(self.name, classes)

@@ -1,0 +1,67 @@
+"""Links that delay, lose, reorder, duplicate and partition, until they heal."""
+
+from google.protobuf.message import DecodeError
+
+from edgenode.wire import consensus_pb2 as wire
+
+
+class Network:
+    def __init__(self, world):
+        self.world, self.random = world, world.random
+        self.sides = {}
+        self.change_weather()
+
+    def change_weather(self):
+        choose = self.random.choice
+        self.delay_ms = choose([2, 2, 20, 200, 1500])
+        self.loss = choose([0, 0, 0.05, 0.3])
+        self.duplication = choose([0, 0.2])
+        # Losing most of one phase leaves some voters prepared or decided and the others not.
+        self.jammed_phase = choose([None, None, 2, 3, 3])
+        self.spared = choose(self.world.hosts)
+        is_split = self.random.random() < 0.4
+        self.sides = {host: self.random.randrange(2) if is_split else 0 for host in self.world.hosts}
+        for host in self.world.hosts:
+            if twin := getattr(host, "twin", None):
+                self.sides[host] = 1 - self.sides[twin] if is_split else 0
+
+    def heal(self):
+        self.delay_ms, self.loss, self.duplication, self.jammed_phase = 5, 0, 0, None
+        self.sides = dict.fromkeys(self.world.hosts, 0)
+
+    def send(self, sender, peers, message):
+        random = self.random.random
+        is_jammed = self.jammed_phase and self._phase(message) == self.jammed_phase
+        for peer in peers:
+            for host in self.world.by_name[peer]:
+                if self.sides[host] != self.sides[sender] or (self.loss and random() < self.loss):
+                    continue
+                if is_jammed and host is not self.spared:
+                    continue
+                for _ in range(2 if self.duplication and random() < self.duplication else 1):
+                    self.world.later(
+                        1 + int(random() * self.delay_ms), self._deliver, sender.name, host, message
+                    )
+
+    def _phase(self, message):
+        parsed = wire.ConsensusMessage()
+        try:
+            parsed.ParseFromString(message)
+        except DecodeError:
+            return None
+        # A decided block would let the others catch up, so it is jammed with the commits.
+        return 3 if parsed.HasField("blocks") else parsed.statement.phase
+
+    def _deliver(self, sender, host, message):
+        if host.replica:
+            host.receive(sender, message)
+
+    def report_links(self):
+        """Tell each host which links have come or gone. Between reports, a broken link is silent."""
+        for host in self.world.hosts:
+            if host.replica:
+                for name, others in self.world.by_name.items():
+                    is_up = any(each.replica and self.sides[each] == self.sides[host] for each in others)
+                    if name != host.name and is_up != (name in host.replica.peers.reachable):
+                        host.replica.set_reachable(name, is_up)
+                        host.step_soon()

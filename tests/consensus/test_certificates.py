@@ -1,0 +1,141 @@
+import subprocess
+import sys
+from functools import cache
+
+import pytest
+
+from edgenode.consensus import Decision, UnknownEpochError, Verifier, follow_epoch, merkle
+from edgenode.consensus.blocks import digest_of
+from edgenode.consensus.committee import PREPARE, verify_ed25519
+from edgenode.consensus.rules import ONE
+from edgenode.consensus.votes import pack_pairs
+from edgenode.errors import CertificateError
+from edgenode.wire import consensus_pb2 as wire
+from tests.consensus import clusters
+from tests.consensus.bench import Bench
+
+
+@cache
+def decided():
+    bench = Bench(7)
+    bench.predictions |= {4: pack_pairs([(2, ONE)]), 5: b""}
+    del bench.predictions[6]
+    bench.submit(0, *"abcde")
+    bench.wait(200)
+    return bench
+
+
+def with_commits(certificate, **commits):
+    parsed = wire.DecisionCertificate.FromString(certificate)
+    header = wire.CertifiedHeader.FromString(parsed.certified).header
+    parsed.certified = wire.CertifiedHeader(header=header, commits=commits).SerializeToString()
+    return parsed.SerializeToString()
+
+
+def test_a_certificate_tells_the_whole_decision():
+    assert Verifier([clusters.founding(7)]).verify(decided().certificates(0)[2]) == Decision(
+        request_id="c",
+        image_digest=digest_of(b"c"),
+        original_digest=digest_of(b"original"),
+        rule="robust",
+        label="fire",
+        confidence=50_000 / ONE,
+        top=(("fire", 50_000 / ONE), ("smoke", 10_000 / ONE)),
+        epoch=0,
+        height=1,
+        contested=False,
+        backers=("node-0", "node-1", "node-2", "node-3"),
+        counted=("node-0", "node-1", "node-2", "node-3", "node-4"),
+        abstentions=("node-5",),
+        omissions=("node-6",),
+    )
+
+
+def test_too_many_abstentions_leave_no_label():
+    bench = Bench()
+    bench.predictions |= dict.fromkeys([1, 2, 3], b"")
+    bench.submit(0, "a")
+    decision = Verifier([bench.membership]).verify(bench.certificates(0)[0])
+    assert (decision.label, decision.top, decision.contested) == (None, (), True)
+
+
+def test_no_changed_or_missing_byte_passes_even_after_the_original_has():
+    verifier, certificate = Verifier([clusters.founding(7)]), decided().certificates(0)[2]
+    verifier.verify(certificate)
+    for at in range(len(certificate)):
+        for edited in (
+            certificate[:at],
+            certificate[:at] + bytes([certificate[at] ^ 1]) + certificate[at + 1 :],
+        ):
+            with pytest.raises(CertificateError):
+                verifier.verify(edited)
+
+
+def test_only_a_quorum_of_distinct_commits_certifies():
+    bench, verifier = decided(), Verifier([clusters.founding(7)])
+    certificate = bench.certificates(0)[0]
+    certified = wire.CertifiedHeader.FromString(bench.decided[0][0].certified)
+    voters, signatures = list(certified.commits.voters), list(certified.commits.signatures)
+    prepares = [bench.sign(voter, PREPARE, 0, digest_of(certified.header)).signature for voter in voters]
+    for commits, reason in [
+        ({"voters": voters[:4], "signatures": signatures[:4]}, "too few signatures"),
+        ({"voters": voters[:1] * 5, "signatures": signatures[:1] * 5}, "malformed quorum"),
+        ({"voters": voters, "signatures": prepares}, "bad signature"),
+    ]:
+        with pytest.raises(CertificateError, match=reason):
+            verifier.verify(with_commits(certificate, **commits))
+
+
+def test_a_certificate_means_nothing_to_another_cluster_with_the_same_keys():
+    with pytest.raises(CertificateError, match="other cluster"):
+        Verifier([clusters.founding(7, cluster_id=b"other")]).verify(decided().certificates(0)[0])
+
+
+def test_a_blocks_signatures_are_checked_once():
+    checks = []
+    verifier = Verifier(
+        [clusters.founding(7)], lambda *signed: checks.append(signed) or verify_ed25519(*signed)
+    )
+    assert [verifier.verify(each).request_id for each in decided().certificates(0)] == list("abcde")
+    assert len(checks) == len(set(checks)) <= 7
+
+
+def test_an_older_membership_verifies_a_newer_certificate_given_the_proofs():
+    bench = Bench()
+    first = clusters.amended(bench.membership, classes=("ash", "fire"))
+    second = clusters.amended(first, remove="node-3")
+    for membership in (first, second):
+        bench.replicas[1].submit_change(0, membership.signed, 1000)
+        bench.settle()
+    bench.submit(1, "a")
+    proofs, (certificate,) = [each.proof for each in bench.decided[1] if each.proof], bench.certificates(1)
+
+    verifier = Verifier([bench.membership])
+    with pytest.raises(UnknownEpochError, match="epoch 2"):
+        verifier.verify(certificate)
+    with pytest.raises(CertificateError, match="proof of epoch 1"):
+        verifier.follow(proofs[1:])
+    assert verifier.follow(proofs) == [first, second]
+    assert verifier.follow(proofs) == [] and verifier.latest == second
+    assert verifier.verify(certificate).label == "ash"
+
+    never_ordered = wire.EpochProof.FromString(proofs[0])
+    never_ordered.change = clusters.amended(bench.membership, add="intruder").signed
+    with pytest.raises(CertificateError, match="orders no such change"):
+        follow_epoch(bench.membership, never_ordered.SerializeToString())
+
+
+def test_a_merkle_path_proves_one_leaf_at_one_place():
+    for count in range(1, 14):
+        leaves = [bytes([each]) for each in range(count)]
+        tree = merkle.Tree(leaves)
+        for index, leaf in enumerate(leaves):
+            places = [at for at in range(16) if merkle.proves(tree.root, count, at, leaf, tree.path(index))]
+            assert places == [index]
+            assert not merkle.proves(tree.root, count, index, b"other", tree.path(index))
+            assert not merkle.proves(tree.root, count, index, leaf, tree.path(index) + bytes(32))
+
+
+def test_the_core_imports_nothing_heavy_or_impure():
+    script = "import sys, edgenode.consensus.replica; print(*{'numpy', 'grpc', 'sqlite3', 'asyncio'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []

@@ -1,0 +1,166 @@
+import asyncio
+import shutil
+import sqlite3
+import threading
+from contextlib import closing
+
+import pytest
+
+from edgenode.consensus._limits import HISTORY_MAX_BYTES
+from edgenode.consensus.committee import COMMIT, Committee, Statement
+from edgenode.consensus.effects import Decided, Round
+from edgenode.errors import ClusterError
+from edgenode.node.voting import create_ledger
+from edgenode.node.voting.ledger import FILE_NAME, Ledger
+from edgenode.wire import consensus_pb2 as wire
+from tests.consensus import clusters
+from tests.voting.cluster import in_cluster, request, until
+
+
+def edit(path, statement):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(statement)
+
+
+def replace_with_another_clusters(path):
+    path.unlink()
+    create_ledger(path.parent, clusters.founding(4, cluster_id=b"other"))
+
+
+def signed_by(cluster, name):
+    kinds = (
+        wire.ConsensusMessage.FromString(each).WhichOneof("kind") for who, each in cluster.sent if who == name
+    )
+    return set(kinds) & {"votes", "proposal", "statement", "view_change"}
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda path: path.unlink(), "is missing"),
+        (lambda path: path.write_bytes(b""), "is damaged"),
+        (lambda path: path.write_bytes(b"garbage" * 1000), "is damaged"),
+        (lambda path: edit(path, "DELETE FROM decided_keys"), "is damaged"),
+        (lambda path: edit(path, "UPDATE facts SET value = x'' WHERE name = 'accepted'"), "is damaged"),
+        (lambda path: edit(path, "UPDATE facts SET value = x'ff' WHERE name = 'checkpoint'"), "is damaged"),
+        (lambda path: edit(path, "PRAGMA user_version = 2"), "has format 2, and this release reads up to 1"),
+        (replace_with_another_clusters, "belongs to another cluster"),
+    ],
+)
+def test_a_node_that_cannot_trust_its_ledger_follows_but_never_signs(spoil, reason, tmp_path):
+    async def check(cluster):
+        await cluster.decide(0, request(1))
+        await cluster.stop("node-0")
+        spoil(tmp_path / "node-0" / FILE_NAME)
+        cluster.sent.clear()
+        await cluster.start("node-0")
+        (decision,) = await cluster.decide(0, request(2))
+        assert decision.omissions == ("node-0",)
+        assert not cluster[0].status().voting and reason in cluster[0].status().reason
+        assert not any(
+            wire.VoteBatch.FromString(batch.batch).voter == 0
+            for _, message in cluster.sent
+            for batch in wire.ConsensusMessage.FromString(message).votes.batches
+        )
+        assert signed_by(cluster, "node-0") <= {"votes"}
+
+    in_cluster(4)(check)(tmp_path)
+
+
+@in_cluster(3)
+async def test_a_ledger_restored_from_a_backup_retires_the_key_for_good(cluster):
+    path, backup = cluster.folder / "node-1" / FILE_NAME, cluster.folder / "backup"
+    await cluster.stop("node-1")
+    shutil.copy(path, backup)
+    await cluster.start("node-1")
+    await cluster.stop("node-2")
+    await cluster.decide(1, request(1))
+    await cluster.converge()
+    await cluster.stop("node-1")
+    shutil.copy(backup, path)
+    await cluster.start("node-1")
+    await until(lambda: not cluster[1].status().voting)
+    await cluster.stop("node-0")
+    await cluster.stop("node-1")
+    await cluster.start("node-1")
+    assert "older than what its key has signed" in cluster[1].status().reason
+
+
+@in_cluster(4)
+async def test_a_node_that_cannot_write_sends_no_promise_and_the_rest_go_on(cluster):
+    await cluster.decide(0, request(1))
+    await cluster.converge()
+    await cluster[2]._scribe.read(lambda ledger: ledger._database.execute("PRAGMA query_only = ON"))
+    cluster.sent.clear()
+    await cluster.decide(0, request(2))
+    await until(lambda: not cluster[2].status().voting)
+    assert "cannot write its ledger" in cluster[2].status().reason
+    assert signed_by(cluster, "node-2") <= {"votes"}
+    assert (await cluster.decide(2, request(3)))[0].label == "fire"
+    await cluster.stop("node-2")
+    await cluster.start("node-2")
+    await cluster.converge()
+    assert cluster[2].status().voting
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_nothing_is_promised_or_answered_while_the_disk_is_busy(size, tmp_path):
+    async def check(cluster):
+        disk_is_free = threading.Event()
+        blocking = asyncio.ensure_future(cluster[0]._scribe.read(lambda _: disk_is_free.wait()))
+        deciding = asyncio.ensure_future(cluster.decide(0, request(1)))
+        try:
+            await until(lambda: cluster[0]._scribe._writing)
+            await asyncio.sleep(0.05)
+            assert not deciding.done() and signed_by(cluster, "node-0") <= {"votes"}
+        finally:
+            disk_is_free.set()
+        await asyncio.gather(blocking, deciding)
+
+    in_cluster(size)(check)(tmp_path)
+
+
+def test_a_block_costs_two_commits_and_an_idle_node_none(tmp_path, monkeypatch):
+    commits, write = [], Ledger.write
+    monkeypatch.setattr(
+        Ledger, "write", lambda ledger, writes: (commits.append(writes), write(ledger, writes))
+    )
+
+    async def check(cluster):
+        await cluster.decide(1, request(1))
+        await until(lambda: sum(isinstance(each, Decided) for writes in commits for each in writes) == 2)
+        assert sum(any(isinstance(each, Round) for each in writes) for writes in commits) <= 2 * 2
+        commits.clear()
+        cluster.sent.clear()
+        await until(lambda: len(cluster.sent) >= 4)
+        assert commits == []
+
+    in_cluster(2)(check)(tmp_path)
+
+
+@in_cluster(4)
+async def test_evidence_of_double_signing_outlives_a_restart(cluster):
+    committee, messages = Committee(cluster.founding), []
+    for digest in (b"a" * 32, b"b" * 32):
+        commit = Statement(3, COMMIT, 1, 0, digest)
+        signature = clusters.private_key("node-3").sign(committee.statement_content(commit))
+        messages.append(wire.ConsensusMessage(statement=commit._replace(signature=signature).write()))
+    cluster[0].receive("node-3", [each.SerializeToString() for each in messages])
+    await until(lambda: cluster[0].status().evidence)
+    await cluster.stop("node-0")
+    await cluster.start("node-0")
+    (evidence,) = cluster[0].status().evidence
+    assert (evidence["node"], evidence["phase"], evidence["height"]) == ("node-3", "commit", 1)
+    assert wire.Statement.FromString(bytes.fromhex(evidence["second"])) == messages[1].statement
+
+
+def test_a_ledger_is_durable_is_never_replaced_and_has_one_user(tmp_path):
+    founding = clusters.founding(1)
+    create_ledger(tmp_path, founding)
+    assert [each.name for each in tmp_path.iterdir()] == [FILE_NAME]
+    with pytest.raises(ClusterError, match="never replaced"):
+        create_ledger(tmp_path, founding)
+    with closing(Ledger.open(tmp_path, founding, HISTORY_MAX_BYTES)) as ledger:
+        assert ledger._database.execute("PRAGMA synchronous").fetchone() == (2,)
+        with pytest.raises(ClusterError, match="in use by another process"):
+            Ledger.open(tmp_path, founding, HISTORY_MAX_BYTES)

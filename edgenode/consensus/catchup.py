@@ -8,6 +8,7 @@ from edgenode.consensus._limits import (
     EARLY_MESSAGES_MAX_BYTES,
     FETCH_GRACE_MS,
     FETCH_TIMEOUT_MS,
+    FETCH_TURN_MAX_MS,
     SNAPSHOT_CHUNK_BYTES,
     SNAPSHOT_MAX_BYTES,
     SNAPSHOT_TIMEOUT_MS,
@@ -72,6 +73,7 @@ class Fetcher:
     def __init__(self) -> None:
         self.fetch_at: int | None = None
         self._ahead: dict[str, int] = {}
+        self._asked_at = 0
         # An answer may be on its way over a slow link, so the same peer is asked ever more rarely.
         self._unanswered: dict[str, _Query] = {}
         # The snapshot being put together: its sender, height and number of chunks.
@@ -109,7 +111,7 @@ class Fetcher:
             query = self._unanswered.get(peer, _Query(0, 0))
             if now >= query.asked_at + query.patience_ms:
                 patience_ms = min(max(2 * query.patience_ms, FETCH_TIMEOUT_MS), SNAPSHOT_TIMEOUT_MS)
-                self._unanswered[peer] = _Query(now, patience_ms)
+                self._unanswered[peer], self._asked_at = _Query(now, patience_ms), now
                 del self._ahead[peer]
                 return peer
         return None
@@ -131,7 +133,8 @@ class Fetcher:
         if chunk.index not in self._chunks:
             self._chunks[chunk.index] = chunk.content
             self._chunk_due_at = min(now + FETCH_TIMEOUT_MS, query.asked_at + SNAPSHOT_TIMEOUT_MS)
-            self.fetch_at = max(self._chunk_due_at, self.fetch_at or 0)
+            # A liar that drips chunks must not keep this node from asking the others for blocks.
+            self.fetch_at = min(now + FETCH_TIMEOUT_MS, self._asked_at + FETCH_TURN_MAX_MS)
         if len(self._chunks) < chunk.count:
             return None
         self.forget_query(peer)

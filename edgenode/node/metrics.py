@@ -1,0 +1,164 @@
+"""Prometheus metrics. They are read from the node's own counts at each scrape, so requests pay nothing."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from edgenode import __version__
+from edgenode.errors import SettingsError
+from edgenode.node.state import Node
+from edgenode.node.tally import LATENCY_BOUNDS_S
+from edgenode.node.voting_service import VotingService
+
+SCRAPES_MAX = 16
+SCRAPE_TIMEOUT_S = 10.0
+REQUEST_MAX_BYTES = 8192
+
+
+@contextlib.asynccontextmanager
+async def serving_metrics(node: Node, voting: VotingService, address: str) -> AsyncIterator[None]:
+    """Answers GET /metrics at `address`, on the event loop, which owns the counts."""
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or not 0 < int(port) < 65_536:
+        raise SettingsError(f"metrics is HOST:PORT, such as 127.0.0.1:9464, not {address!r}.")
+    registry = CollectorRegistry()
+    registry.register(_NodeCollector(node, voting))
+    ProcessCollector(registry=registry)
+    connections: set[asyncio.StreamWriter] = set()
+
+    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        connections.add(writer)
+        try:
+            if len(connections) <= SCRAPES_MAX:
+                await asyncio.wait_for(_scrape(registry, reader, writer), SCRAPE_TIMEOUT_S)
+        except (OSError, EOFError, asyncio.LimitOverrunError, asyncio.TimeoutError):
+            pass
+        finally:
+            connections.discard(writer)
+            writer.transport.abort()
+
+    try:
+        server = await asyncio.start_server(serve, host.strip("[]"), int(port), limit=REQUEST_MAX_BYTES)
+    except (OSError, UnicodeError):
+        raise SettingsError(
+            f"Cannot serve metrics on {address}: the port is in use, or the address is not this machine's."
+        ) from None
+    try:
+        yield
+    finally:
+        server.close()
+        for writer in list(connections):
+            writer.transport.abort()
+
+
+async def _scrape(
+    registry: CollectorRegistry, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    request = await reader.readuntil(b"\r\n\r\n")
+    if request.startswith((b"GET /metrics ", b"GET /metrics?")):
+        status, body = "200 OK", generate_latest(registry)
+    else:
+        status, body = "404 Not Found", b"The metrics are at /metrics.\n"
+    head = (
+        f"HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
+        f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+    )
+    writer.write(head.encode() + body)
+    writer.close()
+    await writer.wait_closed()
+
+
+class _NodeCollector(Collector):
+    def __init__(self, node: Node, voting: VotingService) -> None:
+        self._node = node
+        self._voting = voting
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._state()
+        yield from self._requests()
+        yield from self._consensus()
+
+    def _state(self) -> Iterator[Metric]:
+        node, served, links = self._node, self._node.served, self._node.peers.links
+        facts = {"node": node.name, "cluster": node.membership.cluster_name, "version": __version__}
+        if served:
+            model = served.model
+            facts |= {
+                "model": model.card.name,
+                "model_sha256": model.digest.hex(),
+                "provider": model.provider,
+            }
+            yield _gauge(
+                "model_image_seconds", "Recent time to decode and run one image.", served.seconds_per_image
+            )
+        info = GaugeMetricFamily("edgenode_node_info", "The node and its model.", labels=list(facts))
+        info.add_metric(list(facts.values()), 1)
+        yield info
+        yield _gauge("model_loaded", "Whether the node has a model to serve.", served is not None)
+        yield CounterMetricFamily(
+            "edgenode_model_images", "Images that the model has run, for any node.", node.batcher.images_run
+        )
+        yield _gauge("queued_images", "Images accepted and not yet answered.", node.quota.images)
+        yield _gauge("epoch", "The membership list in force.", node.membership.epoch)
+        yield _gauge("problems", "Problems that `edgenode status` reports.", len(node.problems))
+        up = {name: link.up for name, link in links.items()}
+        yield _by(GaugeMetricFamily, "peer_up", "Whether the link to a peer works.", "peer", up)
+        discarded = {name: link.discarded for name, link in links.items()}
+        yield _by(CounterMetricFamily, "peer_discarded_answers", "Malformed answers.", "peer", discarded)
+
+    def _requests(self) -> Iterator[Metric]:
+        tallies = self._node.tallies
+        asked = {mode: tally.images for mode, tally in tallies.items()}
+        failed = {mode: tally.failed for mode, tally in tallies.items()}
+        yield _by(CounterMetricFamily, "images", "Images asked of this node as their origin.", "mode", asked)
+        yield _by(CounterMetricFamily, "failed_images", "Those of them that got no answer.", "mode", failed)
+        latency = HistogramMetricFamily(
+            "edgenode_latency_seconds", "From an image's arrival to its answer.", labels=["mode"]
+        )
+        bounds = [*map(str, LATENCY_BOUNDS_S), "+Inf"]
+        for mode, tally in tallies.items():
+            latency.add_metric(
+                [mode], list(zip(bounds, accumulate(tally.buckets), strict=True)), tally.seconds
+            )
+        yield latency
+
+    def _consensus(self) -> Iterator[Metric]:
+        voter = self._voting.describe()
+        yield _gauge("consensus_height", "The last decided block.", voter.height)
+        yield _gauge("consensus_voting", "Whether the node votes.", voter.voting)
+        yield _gauge("consensus_leader", "Whether the node leads.", voter.leader == self._node.name)
+        yield _gauge(
+            "consensus_double_signings", "Proofs held of conflicting signatures.", len(voter.evidence)
+        )
+        yield _by(
+            GaugeMetricFamily,
+            "consensus_standing",
+            "From 0 to 1, by the robust rule.",
+            "voter",
+            voter.standing,
+        )
+        yield _by(
+            CounterMetricFamily, "consensus_rejected_messages", "Messages rejected.", "reason", voter.rejected
+        )
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"edgenode_{name}", meaning, float(value))
+
+
+def _by(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    meaning: str,
+    label: str,
+    values: Mapping[str, float],
+) -> Metric:
+    family = kind(f"edgenode_{name}", meaning, labels=[label])
+    for key in sorted(values):
+        family.add_metric([key], float(values[key]))
+    return family

@@ -1,0 +1,63 @@
+"""Real servers on loopback, for the tests that need one."""
+
+import shutil
+import socket
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from edgenode.local.founding import free_address
+from tests.support import eventually
+
+
+def program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not on PATH: source .ci/field-tools.sh")
+
+
+def free_port():
+    return int(free_address(()).rpartition(":")[2])
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def running(command, log, port=None, **keywords):
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            list(map(str, command)), **{"stdout": output, "stderr": output, **keywords}
+        )
+    try:
+        if port:
+            eventually(lambda: is_listening(port) or process.poll() is not None)
+            assert process.poll() is None, log.read_text()
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(20)
+        finally:
+            process.kill()
+
+
+def mosquitto(folder, port, *lines):
+    settings = folder / "mosquitto.conf"
+    settings.write_text("\n".join([f"listener {port} 127.0.0.1", "allow_anonymous true", *lines, ""]))
+    return running([program("mosquitto"), "-c", settings], folder / "mosquitto.log", port)
+
+
+def mediamtx(folder, port):
+    """Only RTSP over TCP, which anyone may publish and only camera:hunter2 may read."""
+    settings = folder / "mediamtx.yml"
+    off = "".join(f"{server}: no\n" for server in ("rtmp", "hls", "webrtc", "srt"))
+    settings.write_text(
+        f"rtspAddress: 127.0.0.1:{port}\nrtspTransports: [tcp]\n{off}"
+        "authInternalUsers:\n"
+        "- {user: any, permissions: [{action: publish}]}\n"
+        "- {user: camera, pass: hunter2, permissions: [{action: read}]}\n"
+        "paths:\n  all_others:\n"
+    )
+    return running([program("mediamtx"), settings], folder / "mediamtx.log", port, cwd=folder)

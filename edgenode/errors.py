@@ -30,6 +30,14 @@ class ClusterError(EdgenodeError):
     """A cluster folder, membership list or credential that cannot be used."""
 
 
+class InvitationError(EdgenodeError):
+    """An invitation that is mistyped, used, expired or for another cluster."""
+
+    @classmethod
+    def expired(cls) -> "InvitationError":
+        return cls("The invitation has expired: ask the admin for a new one.")
+
+
 class UnavailableError(EdgenodeError):
     """No node could be reached, or none could do the work."""
 
@@ -61,6 +69,7 @@ _BY_KIND = {
         DataError,
         ModelError,
         ClusterError,
+        InvitationError,
         UnavailableError,
         OverloadedError,
         DeadlineError,

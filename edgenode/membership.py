@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
 from cryptography.exceptions import InvalidSignature
@@ -13,11 +13,15 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from google.protobuf.message import DecodeError
 
 from edgenode import limits
-from edgenode.errors import ClusterError
+from edgenode.errors import ClusterError, InvitationError, UsageError
 from edgenode.wire import membership_pb2 as wire
 
 NODE, CLIENT, COORDINATOR, ADMIN = ROLES = ("node", "client", "coordinator", "admin")
+# Not a member: a caller whose certificate came with an invitation.
+GUEST = "guest"
 
+_INVITATION_DOMAIN = b"edgenode/v1/invitation\0"
+_INVITATION_ID_BYTES = 8
 _DOMAIN = b"edgenode/v1/configuration\0"
 # Names become folder names, so they hold nothing that a path could misread.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
@@ -30,6 +34,13 @@ class Member:
     certificate: bytes
     signing_key: bytes = b""
 
+    @classmethod
+    def from_wire(cls, member: wire.Member) -> Member:
+        return cls(member.name, member.role, member.certificate, member.signing_key)
+
+    def to_wire(self) -> wire.Member:
+        return wire.Member(**asdict(self))
+
 
 @dataclass(frozen=True)
 class Membership:
@@ -41,6 +52,7 @@ class Membership:
     admin_key: bytes
     members: tuple[Member, ...]
     classes: tuple[str, ...]
+    used_invitations: tuple[bytes, ...]
     digest: bytes
     signed: bytes = field(repr=False)
 
@@ -62,16 +74,28 @@ class Membership:
         members: Sequence[Member],
         classes: Sequence[str],
     ) -> Membership:
-        body = wire.Configuration(cluster_id=cluster_id, cluster_name=cluster_name)
-        return cls.first(_sign(admin, body, members, classes))
+        admin_key = admin.public_key().public_bytes_raw()
+        return cls.first(_sign(admin, _founding(cluster_id, cluster_name, admin_key, members, classes)))
+
+    @classmethod
+    def found_by_invitation(
+        cls,
+        signed: wire.SignedInvitation,
+        admin_key: bytes,
+        one_time_key: Ed25519PrivateKey,
+        founder: Member,
+        classes: Sequence[str],
+    ) -> Membership:
+        body = _invited(None, signed, admin_key, founder, classes)
+        return cls.first(_sign(one_time_key, body))
 
     @classmethod
     def first(cls, signed: bytes) -> Membership:
-        """Epoch 0, which signs itself: trust it only as far as the place that it came from."""
+        """Epoch 0, which vouches for itself: trust it only as far as its source, or a pinned admin key."""
         return _open(signed, None)
 
     def successor(self, signed: bytes) -> Membership:
-        """The epoch that `signed` describes, if the admin signed it to replace exactly this one."""
+        """The epoch that `signed` describes, if the admin allowed it to replace exactly this one."""
         return _open(signed, self)
 
     def amend(
@@ -82,40 +106,127 @@ class Membership:
         classes: Sequence[str] | None = None,
     ) -> Membership:
         """The next epoch. It takes effect once consensus has ordered its `signed` bytes."""
-        body = wire.Configuration(
-            cluster_id=self.cluster_id,
-            cluster_name=self.cluster_name,
-            epoch=self.epoch + 1,
-            previous=self.digest,
+        return self.successor(
+            _sign(admin, _following(self, members or self.members, classes or self.classes))
         )
-        return self.successor(_sign(admin, body, members or self.members, classes or self.classes))
+
+    def admit(
+        self, signed: wire.SignedInvitation, one_time_key: Ed25519PrivateKey, member: Member
+    ) -> Membership:
+        """Like `amend`, for the one change that an invitation allows."""
+        body = _invited(self, signed, self.admin_key, member, self.classes)
+        return self.successor(_sign(one_time_key, body))
+
+    def check_unused(self, invitation: wire.Invitation) -> None:
+        if invitation.cluster_id != self.cluster_id:
+            raise InvitationError("The invitation is for another cluster.")
+        if invitation.key[:_INVITATION_ID_BYTES] in self.used_invitations or invitation.HasField("admin"):
+            raise InvitationError("The invitation has been used: ask the admin for a new one.")
+        if invitation.name in self.by_name:
+            raise InvitationError(
+                f"The cluster has a member {invitation.name} already: remove it, or invite another name."
+            )
 
 
-def _sign(
-    admin: Ed25519PrivateKey, body: wire.Configuration, members: Sequence[Member], classes: Sequence[str]
-) -> bytes:
-    body.admin_key = admin.public_key().public_bytes_raw()
-    body.members.extend(wire.Member(**asdict(member)) for member in members)
-    body.classes.extend(classes)
+def check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise UsageError(f"{name!r} cannot be a name: use up to 63 letters, digits and . _ -")
+
+
+def sign_invitation(admin: Ed25519PrivateKey, invitation: wire.Invitation) -> wire.SignedInvitation:
+    body = invitation.SerializeToString()
+    return wire.SignedInvitation(body=body, signature=admin.sign(_INVITATION_DOMAIN + body))
+
+
+def open_invitation(signed: wire.SignedInvitation, admin_key: bytes) -> wire.Invitation:
+    try:
+        Ed25519PublicKey.from_public_bytes(admin_key).verify(
+            signed.signature, _INVITATION_DOMAIN + signed.body
+        )
+        return wire.Invitation.FromString(signed.body)
+    except (DecodeError, InvalidSignature, ValueError):
+        raise InvitationError("The invitation is not from this cluster's admin.") from None
+
+
+def invitation_in(signed_configuration: bytes) -> wire.SignedInvitation:
+    try:
+        return wire.Configuration.FromString(
+            wire.SignedConfiguration.FromString(signed_configuration).body
+        ).invitation
+    except DecodeError:
+        raise InvitationError("The membership change is malformed.") from None
+
+
+def _founding(
+    cluster_id: bytes, name: str, admin_key: bytes, members: Sequence[Member], classes: Sequence[str]
+) -> wire.Configuration:
+    listed = [member.to_wire() for member in members]
+    return wire.Configuration(
+        cluster_id=cluster_id, cluster_name=name, admin_key=admin_key, members=listed, classes=classes
+    )
+
+
+def _following(previous: Membership, members: Sequence[Member], classes: Sequence[str]) -> wire.Configuration:
+    body = _founding(previous.cluster_id, previous.cluster_name, previous.admin_key, members, classes)
+    body.epoch, body.previous = previous.epoch + 1, previous.digest
+    body.used_invitations.extend(previous.used_invitations)
+    return body
+
+
+def _invited(
+    previous: Membership | None,
+    signed: wire.SignedInvitation,
+    admin_key: bytes,
+    member: Member,
+    classes: Sequence[str],
+) -> wire.Configuration:
+    """The only configuration that this invitation may sign, given the newcomer's keys and a founder's classes."""
+    invitation = open_invitation(signed, admin_key)
+    member = replace(member, name=invitation.name, role=invitation.role)
+    if previous:
+        previous.check_unused(invitation)
+        body = _following(previous, (*previous.members, member), previous.classes)
+    elif invitation.HasField("admin"):
+        members = (member, Member.from_wire(invitation.admin))
+        body = _founding(invitation.cluster_id, invitation.cluster_name, admin_key, members, classes)
+    else:
+        raise InvitationError("The invitation is not the one that founds the cluster.")
+    body.used_invitations.append(invitation.key[:_INVITATION_ID_BYTES])
+    body.invitation.body, body.invitation.signature = signed.body, signed.signature
+    return body
+
+
+def _sign(key: Ed25519PrivateKey, body: wire.Configuration) -> bytes:
     content = body.SerializeToString()
-    return wire.SignedConfiguration(body=content, signature=admin.sign(_DOMAIN + content)).SerializeToString()
+    return wire.SignedConfiguration(body=content, signature=key.sign(_DOMAIN + content)).SerializeToString()
 
 
 def _open(signed: bytes, previous: Membership | None) -> Membership:
     try:
         envelope = wire.SignedConfiguration.FromString(signed)
         body = wire.Configuration.FromString(envelope.body)
-        signer = Ed25519PublicKey.from_public_bytes(previous.admin_key if previous else body.admin_key)
+        admin_key = previous.admin_key if previous else body.admin_key
+        invitation = open_invitation(body.invitation, admin_key) if body.HasField("invitation") else None
+        signer = Ed25519PublicKey.from_public_bytes(invitation.key if invitation else admin_key)
         signer.verify(envelope.signature, _DOMAIN + envelope.body)
-    except (DecodeError, InvalidSignature, ValueError):
+    except (DecodeError, InvalidSignature, InvitationError, ValueError):
         raise ClusterError("The membership list is not signed by this cluster's admin key.") from None
     place = (
         (previous.cluster_id, previous.epoch + 1, previous.digest) if previous else (body.cluster_id, 0, b"")
     )
     if (body.cluster_id, body.epoch, body.previous) != place:
         raise ClusterError(f"The membership list for epoch {body.epoch} does not follow the current one.")
-    members = tuple(Member(each.name, each.role, each.certificate, each.signing_key) for each in body.members)
+    members = tuple(map(Member.from_wire, body.members))
     _check_members(members)
+    if invitation:
+        newcomer = members[-1 if previous else 0]
+        try:
+            allowed = _invited(previous, body.invitation, admin_key, newcomer, body.classes)
+        except InvitationError as error:
+            raise ClusterError(str(error)) from None
+        if body != allowed:
+            raise ClusterError("The membership list changes more than its invitation allows.")
+        _check_certificates(members)
     return Membership(
         cluster_id=body.cluster_id,
         cluster_name=body.cluster_name,
@@ -123,6 +234,7 @@ def _open(signed: bytes, previous: Membership | None) -> Membership:
         admin_key=body.admin_key,
         members=members,
         classes=tuple(body.classes),
+        used_invitations=tuple(body.used_invitations),
         digest=hashlib.sha256(envelope.body).digest(),
         signed=signed,
     )
@@ -144,3 +256,24 @@ def _check_members(members: Sequence[Member]) -> None:
     for values in (keys, [member.name for member in members], [member.certificate for member in members]):
         if len(set(values)) != len(values):
             raise ClusterError("Two members share a name, a certificate or a key.")
+
+
+def _check_certificates(members: Sequence[Member]) -> None:
+    """A newcomer chooses its own, and every node's TLS would choke on a bad one or on a second of one subject."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import Encoding
+
+    try:
+        parsed = [x509.load_pem_x509_certificate(member.certificate) for member in members]
+        sound = len(
+            {certificate.subject.rfc4514_string().casefold().replace(" ", "") for certificate in parsed}
+        ) == len(members) and all(
+            len(member.certificate) <= limits.MEMBER_CERTIFICATE_MAX_BYTES
+            and len(member.signing_key) in (0, 32)
+            and certificate.public_bytes(Encoding.PEM) == member.certificate
+            for member, certificate in zip(members, parsed, strict=True)
+        )
+    except (ValueError, x509.InvalidVersion):
+        sound = False
+    if not sound:
+        raise ClusterError("The new member's certificate is malformed, or has another member's subject.")

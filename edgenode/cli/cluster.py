@@ -107,9 +107,8 @@ def show_status(report: "ClusterStatus", as_json: bool) -> None:
         )
     console.print(table)
     up_count, voting = sum(node.up for node in report.nodes), sum(node.voting for node in report.nodes)
-    console.print(
-        f"{up_count} of {counted(len(report.nodes), 'node')} up, with {counted(report.distinct_models, 'distinct model')}."
-    )
+    models = counted(report.distinct_models, "distinct model")
+    console.print(f"{up_count} of {counted(len(report.nodes), 'node')} up, with {models}.")
     crashes = counted(report.tolerates_crashes, "crashed node", zero="no")
     liars = counted(report.tolerates, "liar", zero="no")
     tolerance = f"{crashes} or {liars}" if report.tolerates else f"{crashes}, and no liar"
@@ -122,7 +121,7 @@ def show_status(report: "ClusterStatus", as_json: bool) -> None:
         console.print(f"Calibrated on {summary}.")
     if stale := [node.name for node in report.nodes if node.stale]:
         console.print(
-            f"The calibration is stale for {', '.join(stale)}, whose model changed: run `edgenode calibrate`.",
+            f"The calibration is stale for {', '.join(stale)} (a new model): run `edgenode calibrate`.",
             style="yellow",
         )
     for node in report.nodes:

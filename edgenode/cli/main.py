@@ -1,12 +1,27 @@
 """The `edgenode` command. Each command imports what it needs when it runs, so that the rest start quickly."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
-from edgenode.cli import classify, cluster, consensus, field, model, push
-from edgenode.cli.common import messages
+from edgenode.cli import classify, cluster, consensus, devices, doctor, field, model, push, tuning
+from edgenode.cli.common import messages, printable
 from edgenode.errors import EdgenodeError, UsageError
+
+_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Run": (cluster.up, cluster.down, cluster.status, classify.classify, consensus.verify, consensus.history),
+    "Tune and judge": (tuning.calibrate, tuning.evaluate),
+    "Real devices": (
+        devices.init,
+        devices.invite,
+        devices.join,
+        devices.run,
+        devices.remove,
+        *doctor.COMMANDS,
+        *field.COMMANDS,
+    ),
+}
 
 app = typer.Typer(
     help="Small devices that classify images together.",
@@ -15,17 +30,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    cluster.up,
-    cluster.down,
-    cluster.status,
-    classify.classify,
-    consensus.verify,
-    consensus.history,
-):
-    app.command(rich_help_panel="Run")(command)
-for command in field.COMMANDS:
-    app.command(rich_help_panel="Real devices")(command)
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 model.app.command()(push.push)
 model.app.command()(push.rollback)
 app.add_typer(model.app, name="model", rich_help_panel="Models")
@@ -33,7 +40,8 @@ app.add_typer(model.app, name="model", rich_help_panel="Models")
 
 def main() -> None:
     try:
-        app()
+        app(prog_name="edgenode")
     except (EdgenodeError, OSError) as error:
-        messages.print(f"Error: {error}", style="red")
+        lines = map(printable, str(error).splitlines())
+        messages.print("Error: " + "\n".join(lines), style="red")
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edgenode import limits
 from edgenode.client.search import find_node
 from edgenode.client.session import Session
 from edgenode.client.status import describe
-from edgenode.cluster import rpc
+from edgenode.cluster import model_transfer, rpc
 from edgenode.errors import DeadlineError, EdgenodeError, ModelError, UsageError
 from edgenode.membership import ADMIN, Member
 from edgenode.serving.folder import find_models, shared_classes
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
 # Called with the step's name, how much of it is done, and its size.
 Progress = Callable[[str, int, int], None]
 
-_CHUNK_BYTES = limits.MIB
 # A dead node is noticed by keepalive long before this; it only has to outlast a large model on a slow link.
 _TRANSFER_TIMEOUT_S = 3600.0
 _LOAD_TIMEOUT_S = 600.0
@@ -96,7 +93,8 @@ class Admin:
         amended = self.session.membership.amend(
             self.session.folder.signing_key(ADMIN), members=members, classes=classes
         )
-        node = find_node(self.session)
+        # Through a node that stays, since one that is removed may be cut off before it can answer.
+        node = find_node(self.session, *(each.name for each in amended.nodes))
         change = wire.MembershipChange(signed=amended.signed, timeout_ms=int(_CHANGE_TIMEOUT_S * 1000))
         self.session.call(rpc.CHANGE_MEMBERSHIP, node, change, _LOAD_TIMEOUT_S)
         self.session.follow(node, amended.epoch)
@@ -170,8 +168,9 @@ class Admin:
 def _chunks(
     content: bytes, new_classes: bool, step: str, progress: Progress | None
 ) -> Iterator[wire.ModelChunk]:
-    yield wire.ModelChunk(size=len(content), sha256=hashlib.sha256(content).digest(), new_classes=new_classes)
-    for start in range(0, len(content), _CHUNK_BYTES):
-        yield wire.ModelChunk(content=content[start : start + _CHUNK_BYTES])
+    sent = 0
+    for chunk in model_transfer.chunks(content, new_classes):
+        yield chunk
+        sent += len(chunk.content)
         if progress:
-            progress(step, min(start + _CHUNK_BYTES, len(content)), len(content))
+            progress(step, sent, len(content))

@@ -89,6 +89,8 @@ class Line:
 
     def _step(self) -> bool:
         """False if there is nothing to wait for."""
+        if self._stream and self._stream.node not in self._session.membership.by_name:
+            self._stream.end(UnavailableError(f"{self._stream.node} was removed from the cluster."))
         if self._stream and (error := self._stream.error):
             self._drop_stream(error)
         timeout_s = self._expire()
@@ -117,7 +119,9 @@ class Line:
 
     def _candidates(self) -> list[str]:
         names = self._session.node_names(self._pinned)
-        trusted = [name for name in names if name not in self._shunned] or names
+        if self._shunned >= set(names):
+            self._shunned.clear()
+        trusted = [name for name in names if name not in self._shunned]
         return sorted(trusted, key=lambda name: name != self._preferred)
 
     def _use(self, node: str) -> None:
@@ -166,6 +170,8 @@ class Line:
                 else:
                     live.append(requests[0])
         self._finish(late, [request.failure(_lateness(request)) for request in late])
+        if stream and any(request.options.mode == CONSENSUS for request in late):
+            self._distrust(stream)
         return min((request.options.timeout_s for request in live), default=None)
 
     def _on_reply(self, stream: Stream, reply: wire.Reply, requests: list[Request]) -> None:
@@ -181,8 +187,17 @@ class Line:
             else:
                 self._fail(requests, error)
             return
-        self._shunned.clear()
         self._finish(requests, results)
+        if requests[0].options.mode == CONSENSUS and isinstance(results[0].exception, DeadlineError):
+            self._distrust(stream)
+        else:
+            self._shunned.clear()
+
+    def _distrust(self, stream: Stream) -> None:
+        """An origin that gets no decision may be cut off or withholding it, so the next request tries another."""
+        if not self._pinned and stream.node not in self._shunned:
+            self._shunned.add(stream.node)
+            stream.end(UnavailableError(f"{stream.node} got no decision."))
 
     def _fail_queued(self, error: EdgenodeError) -> None:
         with self._changed:

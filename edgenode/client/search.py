@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from edgenode.client.session import Session
@@ -21,7 +22,9 @@ class Search:
         self, session: Session, candidates: Sequence[str], head_start_s: float, wake: Callable[[], None]
     ) -> None:
         self._session = session
+        self._candidates = list(candidates)
         self._unasked = list(candidates)
+        self._relocation: Future[list[str]] | None = None
         self._others_at = time.monotonic() + head_start_s
         self._wake = wake
         self._calls: dict[str, Any] = {}
@@ -41,13 +44,29 @@ class Search:
             return node
         if not self._calls or time.monotonic() >= self._others_at:
             self._greet(len(self._unasked))
-        if self._calls:
+        if self._calls or self._relocating():
             return None
         if len(self._errors) == 1:
             raise self._errors[0]
         raise UnavailableError(
             f"No node answers: start them with `edgenode up` or `edgenode run`. {self._errors[0]}"
         )
+
+    def _relocating(self) -> bool:
+        """When nobody answers, ask once whether the candidates have moved, and greet those that have."""
+        if self._relocation is None:
+            pool = ThreadPoolExecutor(1, "edgenode-search")
+            self._relocation = pool.submit(self._session.relocate, self._candidates)
+            self._relocation.add_done_callback(lambda _: self._wake())
+            pool.shutdown(wait=False)
+        if not self._relocation.done():
+            return True
+        self._unasked, self._candidates = (
+            [each for each in self._candidates if each in self._relocation.result()],
+            [],
+        )
+        self._greet(len(self._unasked))
+        return bool(self._calls)
 
     def _greet(self, count: int) -> None:
         nodes, self._unasked = self._unasked[:count], self._unasked[count:]
@@ -63,9 +82,11 @@ class Search:
             call.add_done_callback(lambda _: self._wake())
 
 
-def find_node(session: Session, only: str | None = None) -> str:
+def find_node(session: Session, *among: str | None) -> str:
+    """One of the named nodes that answers, or any if none is named. The session is brought up to its epoch."""
     woken = threading.Event()
-    search = Search(session, session.node_names(only), HEAD_START_S, woken.set)
+    named = [name for each in among if each for name in session.node_names(each)]
+    search = Search(session, named or session.node_names(), HEAD_START_S, woken.set)
     while (node := search.poll()) is None:
         woken.wait(HEAD_START_S)
         woken.clear()

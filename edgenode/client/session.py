@@ -9,6 +9,8 @@ from typing import Any
 
 import grpc
 
+from edgenode.client.doorstep import read_or_meet
+from edgenode.client.relocation import find_moved
 from edgenode.cluster import rpc, transport
 from edgenode.cluster.folder import Folder
 from edgenode.consensus import Verifier
@@ -34,7 +36,7 @@ def check_not_forked() -> None:
 class Session:
     def __init__(self, directory: str | os.PathLike[str] | None, roles: Sequence[str] = _ANY_ROLE) -> None:
         self.folder = Folder(directory)
-        self.cluster = self.folder.read_cluster()
+        self.cluster = read_or_meet(self.folder)
         self.identity = self.folder.identity(*roles)
         self.advice = wire.Advice()
         self.verifier = Verifier(self.cluster.epochs)
@@ -85,11 +87,18 @@ class Session:
 
     def note_greeting(self, node: str, greeting: wire.Greeting) -> None:
         self.advice = greeting.advice
-        # A peer's hint is taken only where there is no working address, so that a liar cannot cut nodes off.
+        # A hint never replaces an address here, so that a liar cannot cut a client off from the other nodes.
         with self._lock:
-            known = self.cluster.addresses
-            hints = {name: address for name, address in greeting.addresses.items() if name not in known}
-            self.cluster = replace(self.cluster, addresses=known | hints)
+            self.cluster = replace(self.cluster, addresses=dict(greeting.addresses) | self.cluster.addresses)
+
+    def relocate(self, lost: Sequence[str]) -> list[str]:
+        """Look for nodes that do not answer at their addresses, and return those found elsewhere."""
+        check_not_forked()
+        if found := find_moved(self.cluster, self.identity, lost):
+            with self._lock:
+                self.cluster = replace(self.cluster, addresses=self.cluster.addresses | found)
+            self._save(found)
+        return list(found)
 
     def follow(self, node: str, epoch: int) -> None:
         """Learn the membership lists up to `epoch`, which `node` says it is in, from their proofs."""
@@ -104,10 +113,7 @@ class Session:
                 self.cluster = replace(self.cluster, epochs=(*self.cluster.epochs, *learned))
                 self.verifier = verifier
             self.note_greeting(node, self.call(rpc.GREET, node, wire.GreetRequest()))
-            # Saved so that `verify` knows them too, where the folder may be written.
-            with contextlib.suppress(OSError, EdgenodeError):
-                if self.folder.read_cluster().membership.epoch < self.membership.epoch:
-                    self.cluster.write(self.folder.cluster_file)
+            self._save({})
 
     def close(self) -> None:
         if _grpc_user_pid != os.getpid():
@@ -116,3 +122,8 @@ class Session:
             channels, self._channels = self._channels, {}
         for _, channel in channels.values():
             channel.close()
+
+    def _save(self, moved: dict[str, str]) -> None:
+        """For the next client and for `verify`. A folder that cannot be written loses only that."""
+        with contextlib.suppress(OSError, EdgenodeError):
+            self.folder.update_cluster(self.cluster, moved)

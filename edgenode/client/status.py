@@ -38,6 +38,8 @@ class NodeStatus:
     # How long the node took to say all this.
     latency_ms: float | None = None
     peers_up: list[str] = field(default_factory=list)
+    # For each peer that it cannot reach, why not.
+    peers_down: dict[str, str] = field(default_factory=dict)
     # To each peer, if `measure_links` was asked for.
     round_trip_s: dict[str, float] = field(default_factory=dict)
     calibration: str | None = None
@@ -74,7 +76,7 @@ class ClusterStatus:
         return asdict(self)
 
 
-def describe(session: Session, measure_links: bool = False) -> ClusterStatus:
+def describe(session: Session, measure_links: bool = False, relocate: bool = True) -> ClusterStatus:
     membership = session.membership
     with ThreadPoolExecutor(len(membership.nodes)) as pool:
         nodes = list(
@@ -84,8 +86,9 @@ def describe(session: Session, measure_links: bool = False) -> ClusterStatus:
         if node.epoch is not None and node.epoch > membership.epoch:
             with contextlib.suppress(EdgenodeError):
                 session.follow(node.name, node.epoch)
-    if session.membership is not membership:
-        return describe(session, measure_links)
+    down = [node.name for node in nodes if not node.up]
+    if session.membership is not membership or (down and relocate and session.relocate(down)):
+        return describe(session, measure_links, relocate=False)
     leaders = Counter(node.leader for node in nodes if node.leader).most_common(1)
     digests = {node.model_digest for node in nodes if node.model_digest}
     return ClusterStatus(
@@ -115,6 +118,7 @@ def _describe_node(session: Session, name: str, measure_links: bool) -> NodeStat
     status.clock_skew_s = round(said.unix_time - time.time(), 1)
     status.images_run, status.images_queued = said.images_run, said.images_queued
     status.peers_up = [peer.name for peer in said.peers if peer.up]
+    status.peers_down = {peer.name: peer.trouble for peer in said.peers if not peer.up}
     status.round_trip_s = {
         peer.name: peer.round_trip_s for peer in said.peers if peer.HasField("round_trip_s")
     }

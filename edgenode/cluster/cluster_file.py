@@ -6,12 +6,20 @@ import base64
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from edgenode.errors import ClusterError
 from edgenode.files import parse_versioned, write_atomically
 from edgenode.membership import Membership
 
 FORMAT = 1
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    try:
+        return parse_versioned(path.read_bytes(), str(path), FORMAT, ClusterError)
+    except OSError as cause:
+        raise ClusterError(f"{path} cannot be read: {cause.strerror}.") from None
 
 
 @dataclass(frozen=True)
@@ -31,10 +39,11 @@ class ClusterFile:
 
     @classmethod
     def read(cls, path: Path) -> ClusterFile:
-        try:
-            document = parse_versioned(path.read_bytes(), str(path), FORMAT, ClusterError)
-        except OSError as cause:
-            raise ClusterError(f"{path} cannot be read: {cause.strerror}.") from None
+        document = read_document(path)
+        if "charter" in document:
+            raise ClusterError(
+                f"{path} lists no node yet: once one runs, `edgenode status` there fills it in."
+            )
         try:
             first, *later = (base64.b64decode(signed, validate=True) for signed in document["epochs"])
             epochs = [Membership.first(first)]
@@ -45,10 +54,12 @@ class ClusterFile:
             raise ClusterError(f"{path} is damaged ({cause}): copy it again from another member.") from None
 
     def write(self, path: Path) -> None:
-        nodes = [node.name for node in self.membership.nodes]
+        removed = {
+            node.name for epoch in self.epochs for node in epoch.nodes
+        } - self.membership.by_name.keys()
         document = {
             "format": FORMAT,
-            "addresses": {name: self.addresses[name] for name in nodes if name in self.addresses},
+            "addresses": {name: address for name, address in self.addresses.items() if name not in removed},
             "epochs": [base64.b64encode(epoch.signed).decode() for epoch in self.epochs],
         }
         write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from edgenode.cluster import addresses
 from edgenode.cluster.cluster_file import ClusterFile
 from edgenode.errors import ClusterError
 
@@ -41,9 +43,21 @@ class Folder:
     def read_cluster(self) -> ClusterFile:
         if not self.cluster_file.exists():
             raise ClusterError(
-                f"There is no cluster in {self.path}: start one with `edgenode up`, or name its folder with --dir."
+                f"There is no cluster in {self.path}: run `edgenode up` or `edgenode join`, or give its --dir."
             )
         return ClusterFile.read(self.cluster_file)
+
+    def update_cluster(self, known: ClusterFile, moved: Mapping[str, str]) -> None:
+        """Merge newer epochs and addresses into the file, which a node and its device's clients share.
+
+        A DNS name that the owner gave outlasts any address, so it is never replaced.
+        """
+        stored = self.read_cluster()
+        names = {node: address for node, address in stored.addresses.items() if addresses.is_name(address)}
+        epochs = max(stored.epochs, known.epochs, key=len)
+        merged = ClusterFile(epochs, known.addresses | stored.addresses | dict(moved) | names)
+        if merged != stored:
+            merged.write(self.cluster_file)
 
     def identity(self, *roles: str) -> Identity:
         """The keys of the first of `roles` that this folder holds."""

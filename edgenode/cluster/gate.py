@@ -13,12 +13,13 @@ from edgenode import errors
 from edgenode.cluster import transport
 from edgenode.cluster.folder import Identity
 from edgenode.cluster.rpc import ERROR_KIND_KEY, Rpc, declare, serialize
-from edgenode.membership import ROLES, Member, Membership
+from edgenode.membership import GUEST, ROLES, Member, Membership
 
 Context = grpc.aio.ServicerContext[Any, Any]
 # Takes the request (an async iterator, for a stream), the context and the caller. A stream replies by context.write.
 Handler = Callable[[Any, Context, Member], Awaitable[Any]]
 
+_GUEST = Member(GUEST, GUEST, b"")
 _STOP_GRACE_S = 0.5
 _CODES = {
     errors.UsageError: grpc.StatusCode.INVALID_ARGUMENT,
@@ -39,7 +40,7 @@ class Gate:
         self._server = transport.new_server(address, identity, lambda: self._membership)
         services: dict[str, dict[str, Any]] = defaultdict(dict)
         for rpc, handler in {**handlers, **self._standard_handlers(handlers)}.items():
-            services[rpc.method.containing_service.full_name][rpc.method.name] = self._guarded(rpc, handler)
+            services[rpc.service_name][rpc.method.name] = self._guarded(rpc, handler)
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler(name, methods) for name, methods in services.items()]
         )
@@ -55,7 +56,7 @@ class Gate:
         """Use a new list from now on, and end the open calls of anyone who is not on it."""
         self._membership = membership
         for task, caller in self._calls.items():
-            if caller not in membership.members:
+            if caller is not _GUEST and caller not in membership.members:
                 task.cancel()
 
     def _guarded(self, rpc: Rpc, handler: Handler) -> Any:
@@ -64,6 +65,8 @@ class Gate:
             caller = next(
                 (each for each in self._membership.members if each.certificate in certificates), None
             )
+            if caller is None and GUEST in rpc.roles:
+                caller = _GUEST
             if caller is None:
                 refusal = errors.ClusterError("This certificate is not on the cluster's membership list.")
                 return await _abort(context, refusal, grpc.StatusCode.UNAUTHENTICATED)
@@ -80,7 +83,7 @@ class Gate:
             except errors.EdgenodeError as error:
                 await _abort(context, error, _CODES.get(type(error), grpc.StatusCode.FAILED_PRECONDITION))
             except asyncio.CancelledError:
-                if caller in self._membership.members:
+                if caller is _GUEST or caller in self._membership.members:
                     raise
                 # gRPC sends no status for a cancelled handler, so the caller would wait for ever.
                 refusal = errors.ClusterError(f"{caller.name} was removed from the cluster.")

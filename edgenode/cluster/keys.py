@@ -9,10 +9,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.x509.oid import NameOID
 
-from edgenode.cluster.folder import Folder
+from edgenode.cluster.folder import Folder, Identity
 from edgenode.cluster.transport import SERVER_NAME
+from edgenode.errors import InvitationError
 from edgenode.files import write_atomically
-from edgenode.membership import ADMIN, NODE, Member
+from edgenode.membership import ADMIN, GUEST, NODE, Member
 
 # Valid whatever the clock says: a Raspberry Pi without a battery boots in 1970.
 _FROM = datetime.datetime(1969, 12, 31)
@@ -23,30 +24,61 @@ def create_member(folder: Folder, name: str, role: str) -> Member:
     """Write new keys for `role` into `folder`, and give their public half."""
     folder.keys.mkdir(mode=0o700, parents=True, exist_ok=True)
     key = ec.generate_private_key(ec.SECP256R1())
-    certificate = _self_signed(key, role).public_bytes(serialization.Encoding.PEM)
-    write_atomically(folder.key_file(role), _private_pem(key), private=True)
-    write_atomically(folder.certificate_file(role), certificate)
-    if role not in (NODE, ADMIN):
-        return Member(name, role, certificate)
-    signing_key = Ed25519PrivateKey.generate()
-    write_atomically(folder.signing_key_file(role), signing_key.private_bytes_raw(), private=True)
-    return Member(name, role, certificate, signing_key.public_key().public_bytes_raw())
-
-
-def _self_signed(key: ec.EllipticCurvePrivateKey, role: str) -> x509.Certificate:
-    # TLS looks a trusted certificate up by its subject, so no two may share one.
-    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"edgenode {role} {secrets.token_hex(8)}")])
-    return (
-        x509.CertificateBuilder()
-        .subject_name(subject)
-        .issuer_name(subject)
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(_FROM)
-        .not_valid_after(_UNTIL)
+    subject = _new_subject(role)
+    certificate = (
+        _certificate(subject, subject, key)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)]), critical=False)
-        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        # The admin's issues the certificates that guests knock with.
+        .add_extension(x509.BasicConstraints(ca=role == ADMIN, path_length=None), critical=True)
         .sign(key, hashes.SHA256())
+    )
+    write_atomically(folder.key_file(role), _private_pem(key), private=True)
+    write_atomically(folder.certificate_file(role), certificate.public_bytes(serialization.Encoding.PEM))
+    if role in (NODE, ADMIN):
+        write_atomically(
+            folder.signing_key_file(role), Ed25519PrivateKey.generate().private_bytes_raw(), private=True
+        )
+    return read_member(folder, name, role)
+
+
+def read_member(folder: Folder, name: str, role: str) -> Member:
+    signing_key = folder.signing_key(role).public_key().public_bytes_raw() if role in (NODE, ADMIN) else b""
+    return Member(name, role, folder.identity(role).certificate, signing_key)
+
+
+def issue_guest(admin: Identity) -> tuple[bytes, bytes]:
+    """A certificate as DER and its private number: short forms, because they are pasted."""
+    admin_key = serialization.load_pem_private_key(admin.key, None)
+    assert isinstance(admin_key, ec.EllipticCurvePrivateKey)
+    issuer = x509.load_pem_x509_certificate(admin.certificate).subject
+    key = ec.generate_private_key(ec.SECP256R1())
+    certificate = _certificate(_new_subject(GUEST), issuer, key).sign(admin_key, hashes.SHA256())
+    return certificate.public_bytes(serialization.Encoding.DER), key.private_numbers().private_value.to_bytes(
+        32, "big"
+    )
+
+
+def guest_identity(certificate: bytes, private_number: bytes) -> Identity:
+    try:
+        key = ec.derive_private_key(int.from_bytes(private_number, "big"), ec.SECP256R1())
+        return Identity(
+            _private_pem(key),
+            x509.load_der_x509_certificate(certificate).public_bytes(serialization.Encoding.PEM),
+        )
+    except ValueError:
+        raise InvitationError("The invitation is damaged: ask the admin for a new one.") from None
+
+
+def _new_subject(role: str) -> x509.Name:
+    # TLS looks a trusted certificate up by its subject, so no two may share one.
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"{role} {secrets.token_hex(8)}")])
+
+
+def _certificate(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey
+) -> x509.CertificateBuilder:
+    return x509.CertificateBuilder(
+        issuer, subject, key.public_key(), x509.random_serial_number(), _FROM, _UNTIL
     )
 
 

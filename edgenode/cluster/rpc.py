@@ -9,8 +9,8 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import FileDescriptor, MethodDescriptor
 
 from edgenode import errors
-from edgenode.membership import ADMIN, NODE, ROLES
-from edgenode.wire import admin_pb2, node_pb2, peer_pb2
+from edgenode.membership import ADMIN, GUEST, NODE, ROLES
+from edgenode.wire import admin_pb2, joining_pb2, node_pb2, peer_pb2
 
 PROTOCOL = 1
 ERROR_KIND_KEY = "edgenode-error"
@@ -20,6 +20,12 @@ ERROR_KIND_KEY = "edgenode-error"
 class Rpc:
     method: MethodDescriptor
     roles: tuple[str, ...]
+    # The service's name on the wire, where a standard fixes one that differs from the proto file's.
+    served_as: str | None = None
+
+    @property
+    def service_name(self) -> str:
+        return self.served_as or self.method.containing_service.full_name
 
     @property
     def shape(self) -> str:
@@ -34,7 +40,7 @@ class Rpc:
     def on(self, channel: grpc.Channel | grpc.aio.Channel) -> Any:
         """The callable that makes this call over `channel`."""
         return getattr(channel, self.shape)(
-            f"/{self.method.containing_service.full_name}/{self.method.name}",
+            f"/{self.service_name}/{self.method.name}",
             request_serializer=serialize,
             response_deserializer=message_factory.GetMessageClass(self.method.output_type).FromString,
         )
@@ -75,3 +81,7 @@ STAGE_PREVIOUS_MODEL = declare(admin_pb2.DESCRIPTOR, "Admin.StagePreviousModel",
 STAGE_CALIBRATION = declare(admin_pb2.DESCRIPTOR, "Admin.StageCalibration", ADMIN)
 ACTIVATE_CALIBRATION = declare(admin_pb2.DESCRIPTOR, "Admin.ActivateCalibration", ADMIN)
 CHANGE_MEMBERSHIP = declare(admin_pb2.DESCRIPTOR, "Admin.ChangeMembership", ADMIN)
+
+LOOK = declare(joining_pb2.DESCRIPTOR, "Joining.Look", GUEST, *ROLES)
+FETCH_MODEL = declare(joining_pb2.DESCRIPTOR, "Joining.FetchModel", GUEST)
+JOIN = declare(joining_pb2.DESCRIPTOR, "Joining.Join", GUEST)

@@ -1,18 +1,22 @@
 """Channels and servers, always under mutual TLS. The gRPC options of both ends are here so that they agree."""
 
+import socket
+import ssl
 from collections.abc import Callable
 from typing import Any
 
 import grpc
 
 from edgenode import limits
+from edgenode.cluster import addresses
 from edgenode.cluster.folder import Identity
-from edgenode.errors import ClusterError
+from edgenode.errors import ClusterError, UnavailableError
 from edgenode.membership import Member, Membership
 
 # Every certificate has this one name. A caller trusts only the certificate of the node that it dials.
 SERVER_NAME = "edgenode"
 
+_PEEK_TIMEOUT_S = 5.0
 _KEEPALIVE_MS = 5_000
 _BOTH_ENDS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", limits.MESSAGE_MAX_BYTES),
@@ -51,6 +55,23 @@ def open_channel(address: str, node: Member, identity: Identity) -> grpc.Channel
 
 def open_async_channel(address: str, node: Member, identity: Identity) -> grpc.aio.Channel:
     return grpc.aio.secure_channel(_target(address), _pinned(node, identity), _CALLER)
+
+
+def peek_certificate(address: str) -> bytes:
+    """The certificate that the server at `address` shows, which proves nothing yet."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
+    try:
+        with (
+            socket.create_connection(addresses.split(address), _PEEK_TIMEOUT_S) as plain,
+            context.wrap_socket(plain) as tls,
+        ):
+            return ssl.DER_cert_to_PEM_cert(tls.getpeercert(binary_form=True) or b"").encode()
+    except (OSError, UnicodeError, OverflowError) as cause:
+        raise UnavailableError(
+            f"Nothing answers at {address} ({getattr(cause, 'strerror', None) or cause})."
+        ) from None
 
 
 def new_server(address: str, identity: Identity, current: Callable[[], Membership]) -> grpc.aio.Server:

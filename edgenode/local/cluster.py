@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -12,8 +11,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from edgenode import builtin
 from edgenode.client import status
 from edgenode.client.session import Session
+from edgenode.cluster.addresses import is_free, is_listening
 from edgenode.cluster.folder import Folder
 from edgenode.errors import ClusterError
 from edgenode.local import founding
@@ -43,7 +44,7 @@ class LocalCluster:
         self.folder.path.mkdir(parents=True, exist_ok=True)
         with self._alone():
             if not self.folder.cluster_file.exists():
-                founding.found(self.folder, files or _builtin_models())
+                founding.found(self.folder, files or builtin.model_paths())
             elif files:
                 founding.check_same_models(list(self.homes().values()), files)
             stopped = {
@@ -108,7 +109,7 @@ class LocalCluster:
         cluster = self.folder.read_cluster()
         addresses = dict(cluster.addresses)
         for name in stopped:
-            if not founding.is_free(addresses[name]):
+            if not is_free(addresses[name]):
                 addresses[name] = founding.free_address(addresses.values())
         for folder in (self.folder, *stopped.values()):
             if (own := folder.read_cluster()).addresses | addresses != own.addresses:
@@ -144,8 +145,8 @@ class LocalCluster:
                             f"{name} did not start. {last_line.removeprefix('Error: ')} (See {log_path}.)"
                         )
                 # Asking costs the nodes CPU while they start, so it begins once all are listening.
-                if all(_is_listening(session.cluster.addresses[name]) for name in started):
-                    report = status.describe(session)
+                if all(is_listening(session.cluster.addresses[name]) for name in started):
+                    report = status.describe(session, relocate=False)
                     if self._all_linked(report, homes.keys(), started.keys()):
                         return report
                 time.sleep(_POLL_S)
@@ -159,15 +160,3 @@ class LocalCluster:
         up = [node for node in report.nodes if node.up and node.name in names]
         up_names = {node.name for node in up}
         return up_names >= set(started) and all(up_names <= {node.name, *node.peers_up} for node in up)
-
-
-def _is_listening(address: str) -> bool:
-    host, _, port = address.rpartition(":")
-    with socket.socket() as probe:
-        return probe.connect_ex((host, int(port))) == 0
-
-
-def _builtin_models() -> list[Path]:
-    from edgenode import builtin
-
-    return builtin.model_paths()

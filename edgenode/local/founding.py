@@ -3,12 +3,12 @@
 import hashlib
 import secrets
 import shutil
-import socket
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from edgenode import limits
+from edgenode.cluster.addresses import is_free
 from edgenode.cluster.cluster_file import ClusterFile
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.keys import create_member
@@ -35,15 +35,6 @@ def free_address(taken: Collection[str]) -> str:
         address = f"127.0.0.1:{secrets.choice(_PORTS)}"
         if address not in taken and is_free(address):
             return address
-
-
-def is_free(address: str) -> bool:
-    host, _, port = address.rpartition(":")
-    try:
-        socket.create_server((host, int(port))).close()
-    except OSError:
-        return False
-    return True
 
 
 def found(folder: Folder, models: Sequence[Path]) -> None:

@@ -5,8 +5,7 @@ import hashlib
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
-from edgenode import limits
-from edgenode.cluster import rpc
+from edgenode.cluster import model_transfer, rpc
 from edgenode.cluster.gate import Context, Handler
 from edgenode.errors import EdgenodeError, ModelError
 from edgenode.files import write_atomically
@@ -48,9 +47,12 @@ class AdminService:
         self, chunks: AsyncIterator[wire.ModelChunk], context: Context, _: Member
     ) -> wire.Digest:
         node = self._node
-        first, content = await _receive(chunks)
+        receiver = model_transfer.Receiver()
+        async for chunk in chunks:
+            receiver.add(chunk)
+        content = await _off_loop(receiver.content)
         model = await _off_loop(lambda: Model(content, "The pushed model", node.settings.threads))
-        if not first.new_classes:
+        if not (receiver.first and receiver.first.new_classes):
             try:
                 check_classes(model.card, node.membership.classes, "the cluster")
             except ModelError as error:
@@ -97,20 +99,6 @@ class AdminService:
         self._node.calibrate(await _off_loop(lambda: Calibration.from_json(content)))
         self._staged_calibration = b""
         return wire.Done()
-
-
-async def _receive(chunks: AsyncIterator[wire.ModelChunk]) -> tuple[wire.ModelChunk, bytes]:
-    first, content = None, bytearray()
-    async for chunk in chunks:
-        first = first or chunk
-        content += chunk.content
-        if first.size > limits.MODEL_MAX_BYTES or len(content) > first.size:
-            raise ModelError(
-                f"The model is past its stated size or the limit of {limits.MODEL_MAX_BYTES // limits.MIB} MiB."
-            )
-    if first is None or hashlib.sha256(content).digest() != first.sha256:
-        raise ModelError("The model did not arrive whole: push it again.")
-    return first, bytes(content)
 
 
 async def _off_loop(work: Callable[[], Value]) -> Value:

@@ -7,19 +7,24 @@ import signal
 
 import uvloop
 
+from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.gate import Gate
+from edgenode.membership import Membership
 from edgenode.node import lock
 from edgenode.node.admin_service import AdminService
 from edgenode.node.classify_service import ClassifyService
 from edgenode.node.companions import start_companions
 from edgenode.node.inference_service import InferenceService
+from edgenode.node.joining_service import JoiningService
 from edgenode.node.logs import configure_logging
 from edgenode.node.peer_service import PeerService
 from edgenode.node.settings import NodeSettings, read_settings
 from edgenode.node.state import Node
 from edgenode.node.status_service import StatusService
 from edgenode.node.voting_service import VotingService
+
+_REMOVED_LINGER_S = 2.0
 
 _log = logging.getLogger(__name__)
 
@@ -42,6 +47,7 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
         voting = VotingService(node)
         running.push_async_callback(voting.close)
         gate = _gate(node, voting)
+        node.epoch_watchers.append(lambda membership: _stop_if_removed(node, membership, stopping))
         await node.start()
         await voting.start()
         await gate.open()
@@ -51,6 +57,8 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
 
             await running.enter_async_context(serving_metrics(node, voting, settings.metrics))
         running.push_async_callback(_cancel, start_companions(node))
+        if settings.mdns and not addresses.is_loopback(node.listen_address):
+            running.push_async_callback(_cancel, [asyncio.create_task(_keep_discovering(node))])
         _log.info("%s is listening on %s", node.name, node.listen_address)
         await stopping.wait()
     _log.info("%s has stopped", node.name)
@@ -63,12 +71,36 @@ def _gate(node: Node, voting: VotingService) -> Gate:
         **voting.handlers(),
         **PeerService(node).handlers(),
         **StatusService(node, voting).handlers(),
+        **JoiningService(node, voting).handlers(),
         **AdminService(node).handlers(),
         **InferenceService(node, classify).handlers(),
     }
     gate = Gate(node.listen_address, node.identity, node.membership, handlers)
     node.epoch_watchers.append(gate.admit)
     return gate
+
+
+def _stop_if_removed(node: Node, membership: Membership, stopping: asyncio.Event) -> None:
+    if node.name not in membership.by_name:
+        _log.error("%s was removed from the cluster", node.name)
+        # Its last messages may still be needed to finish that very decision.
+        asyncio.get_running_loop().call_later(_REMOVED_LINGER_S, stopping.set)
+
+
+async def _keep_discovering(node: Node) -> None:
+    from edgenode.cluster import discovery
+
+    cluster_id, loop = node.membership.cluster_id, asyncio.get_running_loop()
+
+    def suggest(tag: str, address: str) -> None:
+        for name, link in node.peers.links.items():
+            if discovery.tag(cluster_id, name) == tag:
+                link.suggest(address)
+
+    def found(tag: str, address: str) -> None:
+        loop.call_soon_threadsafe(suggest, tag, address)
+
+    await discovery.keep_announcing(cluster_id, node.name, node.listen_address, found)
 
 
 async def _cancel(tasks: list[asyncio.Task[None]]) -> None:

@@ -24,6 +24,7 @@ TICK_S = 0.5
 _SILENT_TICKS = 5
 _DIAL_TICKS = 10
 _REDIAL_S = 1.0
+_HINTS_MAX = 4
 
 _log = logging.getLogger(__name__)
 
@@ -45,13 +46,14 @@ class Link:
         self.profile = wire.Profile()
         # A running mean of how long its answers take.
         self.latency_s = 0.0
-        self.trouble = ""
+        self.trouble = "" if address else "No address is known for it."
         self.discarded = 0
         self._identity = identity
         self._introduction = wire.Asks(introduction=introduction).SerializeToString()
         self._on_change = on_change
         self._given_address = address
         self._hints: list[str] = []
+        self._next_address: str | None = None
         self._waiting: dict[int, tuple[OnAnswer, float, float]] = {}
         self._asks, self._envelopes = Outbox(), Outbox()
         self._call: Any = None
@@ -73,9 +75,12 @@ class Link:
 
     def suggest(self, address: str) -> None:
         """The peer may be at `address`. Trying costs nothing, because its certificate is pinned."""
+        self._hints = [address, *(hint for hint in self._hints if hint != address)][:_HINTS_MAX]
         if not self.up:
-            self._hints = [address, *(hint for hint in self._hints if hint != address)][:4]
+            self._next_address = address
             self._nudged.set()
+            if self._call is not None and self._quiet_ticks > 1:
+                self._call.cancel()
 
     def tick(self) -> None:
         self._quiet_ticks += 1
@@ -96,9 +101,14 @@ class Link:
         while True:
             started = time.monotonic()
             self._nudged.clear()
-            known = [each for each in dict.fromkeys((self.address, self._given_address)) if each]
-            attempt += 1
-            address = self._hints.pop(0) if self._hints else known[attempt % len(known)] if known else None
+            # The address that last worked gets every other turn.
+            others = [each for each in (self._given_address, *self._hints) if each and each != self.address]
+            turn = (
+                others[attempt // 2 % len(others)]
+                if others and (attempt % 2 or not self.address)
+                else self.address
+            )
+            address, self._next_address, attempt = self._next_address or turn, None, attempt + 1
             if address:
                 # In a task of its own, because grpc.aio reports a cancelled call by raising CancelledError.
                 connection = asyncio.create_task(self._connect(address))
@@ -107,7 +117,7 @@ class Link:
                 finally:
                     connection.cancel()
                     await asyncio.wait([connection])
-            if not self._hints:
+            if not self._next_address:
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(
                         self._nudged.wait(), max(0.05, started + _REDIAL_S - time.monotonic())
@@ -150,9 +160,11 @@ class Link:
             if not self.up:
                 _log.info("%s is up at %s", self.name, address)
                 self.up, self.address, self.trouble, self.latency_s = True, address, "", 0.0
-                self._hints.clear()
+                self._next_address = None
             if changed:
                 self._on_change(self)
+        if message.roll_call:
+            self._asks.put(self._introduction)
         for answer in message.answers:
             if waiting := self._waiting.pop(answer.id, None):
                 on_answer, asked_at, _ = waiting

@@ -22,6 +22,8 @@ from edgenode.wire import peer_pb2 as wire
 class PeerService:
     def __init__(self, node: Node) -> None:
         self._node = node
+        # The name and the process behind each open stream.
+        self._streams: dict[Outbox, tuple[str, bytes]] = {}
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         return {rpc.INFER: self._infer}
@@ -36,13 +38,27 @@ class PeerService:
             asyncio.create_task(outbox.drain(context.write)),
             asyncio.create_task(self._keep_beating(outbox)),
         ]
+        # The older stream may be left over from before a restart. If it still answers, two devices share a key.
+        instance = first.introduction.instance
+        for other, (name, other_instance) in self._streams.items():
+            if name == caller.name and other_instance != instance:
+                other.put(wire.Answers(roll_call=True).SerializeToString())
+        self._streams[outbox] = (caller.name, instance)
         try:
             message = first
             while isinstance(message, wire.Asks):
                 for ask in message.asks:
                     self._start(ask, quota, outbox)
+                if message is not first and message.HasField("introduction"):
+                    self._node.problems[f"clone {caller.name}"] = (
+                        f"Two devices are running as {caller.name}, perhaps from a cloned SD card: "
+                        "remove it, and invite each device under a name of its own."
+                    )
                 message = await context.read()
         finally:
+            del self._streams[outbox]
+            if len({each for each in self._streams.values() if each[0] == caller.name}) < 2:
+                self._node.problems.pop(f"clone {caller.name}", None)
             for task in tasks:
                 task.cancel()
 

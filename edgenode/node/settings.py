@@ -1,23 +1,38 @@
 """A node's settings: `node.toml` in its folder, under overrides from the environment."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
-from edgenode.errors import SettingsError
+from edgenode.errors import SettingsError, UsageError
+from edgenode.files import write_atomically
 from edgenode.learning.settings import LearnerSettings
 from edgenode.toml_settings import build, read_toml
 from edgenode.watch.settings import WatchSettings
 
 FILE_NAME = "node.toml"
-_OVERRIDES = {"listen": str, "threads": int, "metrics": str, "log_format": str, "drill": str}
+_SWITCH = {"true": True, "1": True, "false": False, "0": False}
+_OVERRIDES: dict[str, Callable[[str], Any]] = {
+    "listen": str,
+    "threads": int,
+    "metrics": str,
+    "log_format": str,
+    "drill": str,
+    "mdns": lambda text: _SWITCH[text.lower()],
+}
 
 
 @dataclass(frozen=True)
 class NodeSettings:
     # By default, the node's own address in cluster.json.
     listen: str | None = None
+    # Addresses by node name, tried before those in cluster.json.
+    peers: dict[str, str] = field(default_factory=dict)
+    # Announce this node and find its peers on the local network. Never done by a node that listens on loopback.
+    mdns: bool = True
     # For a large model. By default, every core.
     threads: int | None = None
     # Where to serve Prometheus metrics, over plain HTTP. By default, nowhere.
@@ -31,6 +46,25 @@ class NodeSettings:
     def __post_init__(self) -> None:
         if self.threads is not None and not 1 <= self.threads <= 256:
             raise SettingsError(f"threads is from 1 to 256, not {self.threads}.")
+        try:
+            key = "listen"
+            object.__setattr__(self, key, self.listen and addresses.normalized(self.listen))
+            key = "metrics"
+            object.__setattr__(self, key, self.metrics and addresses.normalized(self.metrics))
+            key = "peers"
+            object.__setattr__(
+                self, key, {name: addresses.normalized(each) for name, each in self.peers.items()}
+            )
+        except UsageError as error:
+            raise SettingsError(f"{key}: {error}") from None
+
+
+def record_listen(folder: Folder, listen: str) -> None:
+    """Put `listen` at the top of node.toml, unless its owner has set it."""
+    path = folder.path / FILE_NAME
+    if not path.exists() or "listen" not in read_toml(path):
+        rest = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+        write_atomically(path, f'listen = "{listen}"\n{rest}'.encode(), private=True)
 
 
 def read_settings(folder: Folder) -> NodeSettings:
@@ -41,6 +75,7 @@ def read_settings(folder: Folder) -> NodeSettings:
         if text := os.environ.get(variable):
             try:
                 table[key] = kind(text)
-            except ValueError:
-                raise SettingsError(f"{variable} is a whole number, not {text!r}.") from None
+            except (ValueError, KeyError):
+                wanted = "a whole number" if kind is int else "true or false"
+                raise SettingsError(f"{variable} is {wanted}, not {text!r}.") from None
     return build(NodeSettings, table, path)

@@ -3,9 +3,13 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Any
 
 from edgenode import limits
+from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
 from edgenode.errors import ClusterError, EdgenodeError, ModelError, UnavailableError
 from edgenode.fusion.calibration import Calibration, Tuning
@@ -25,6 +29,7 @@ from edgenode.wire import node_pb2, peer_pb2
 CALIBRATION_FILE = "calibration.json"
 # Clients are advised to keep a query within both of these.
 _QUERY_S, _QUERY_IMAGES = 0.05, 32
+_DEFAULT_LISTEN = f"{addresses.EVERY_INTERFACE}:{addresses.DEFAULT_PORT}"
 _SHORT_SIDE_MAX = 4 * limits.MODEL_MAX_SIDE_PIXELS
 
 _log = logging.getLogger(__name__)
@@ -37,7 +42,7 @@ class Node:
         self.cluster = folder.read_cluster()
         self.identity = folder.identity(NODE)
         self.name = self._own_name()
-        self.listen_address = settings.listen or self.cluster.addresses[self.name]
+        self.listen_address = settings.listen or self.cluster.addresses.get(self.name, _DEFAULT_LISTEN)
         self.models = ModelStore(folder.path)
         self.served: Served | None = None
         self.calibration: Calibration | None = None
@@ -50,11 +55,10 @@ class Node:
         self.quota = Quota()
         self.tallies = {mode: Tally() for mode in MODES}
         self.batcher = Batcher()
-        self.peers = Peers(
-            self.name, int(self.listen_address.rpartition(":")[2]), self.identity, self._on_link
-        )
+        self.peers = Peers(self.name, addresses.split(self.listen_address)[1], self.identity, self._on_link)
         # Held while the model files or the classes change.
         self.changing = asyncio.Lock()
+        self._saving = asyncio.Lock()
         self.link_watchers: list[Callable[[Link], None]] = []
         self.epoch_watchers: list[Callable[[Membership], None]] = []
         self._entering: set[asyncio.Task[None]] = set()
@@ -66,7 +70,8 @@ class Node:
     async def start(self) -> None:
         self._read_calibration()
         self.serve(self._load_matching_model(self.membership))
-        await self.peers.follow(self.membership, self.cluster.addresses)
+        await self.peers.follow(self.membership, self.cluster.addresses | self.settings.peers)
+        await self._save_cluster({self.name: addresses.from_this_machine(self.listen_address)})
 
     async def close(self) -> None:
         await self.epoch_entered()
@@ -82,9 +87,7 @@ class Node:
         self._retune()
         for watcher in self.epoch_watchers:
             watcher(membership)
-        task = asyncio.create_task(self._catch_up_with_epoch())
-        self._entering.add(task)
-        task.add_done_callback(self._entering.discard)
+        self._in_background(self._catch_up_with_epoch())
 
     async def epoch_entered(self) -> None:
         while self._entering:
@@ -97,13 +100,14 @@ class Node:
 
     def profile(self) -> peer_pb2.Profile:
         if self.served is None:
-            return peer_pb2.Profile()
+            return peer_pb2.Profile(unix_time=time.time())
         model = self.served.model
         return peer_pb2.Profile(
             model_digest=model.digest,
             macs=model.card.macs,
             short_side=model.card.geometry.short_side,
             seconds_per_image=self.served.seconds_per_image,
+            unix_time=time.time(),
         )
 
     def prepare(self, model: Model, membership: Membership) -> Served:
@@ -127,20 +131,31 @@ class Node:
         self._retune()
 
     async def _catch_up_with_epoch(self) -> None:
-        await self.peers.follow(self.membership, self.cluster.addresses)
+        await self.peers.follow(self.membership, self.cluster.addresses | self.settings.peers)
         if self.served is None or self.served.class_names != self.membership.classes:
             async with self.changing:
                 self.serve(await asyncio.to_thread(self._load_matching_model, self.membership))
+        await self._save_cluster({})
+
+    async def _save_cluster(self, moved: dict[str, str]) -> None:
         try:
-            await asyncio.to_thread(self.cluster.write, self.folder.cluster_file)
-        except OSError as cause:
-            _log.error("cluster.json was not updated, and will be at the next start: %s", cause)
+            async with self._saving:
+                await asyncio.to_thread(self.folder.update_cluster, self.cluster, moved)
+        except (OSError, EdgenodeError) as cause:
+            _log.error("cluster.json was not updated: %s", cause)
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._entering.add(task)
+        task.add_done_callback(self._entering.discard)
 
     def _own_name(self) -> str:
         for node in self.membership.nodes:
             if node.certificate == self.identity.certificate:
                 return node.name
-        raise ClusterError(f"The node key in {self.folder.path} is not on the cluster's membership list.")
+        raise ClusterError(
+            f"The node in {self.folder.path} was removed from its cluster: join again in a new folder."
+        )
 
     def _load_matching_model(self, membership: Membership) -> Served | None:
         """The model in use or, once the cluster's classes have changed, the one that was staged for them."""
@@ -178,6 +193,9 @@ class Node:
 
     def _on_link(self, link: Link) -> None:
         self._retune()
+        if link.up and link.address and link.address != self.cluster.addresses.get(link.name):
+            self.cluster = replace(self.cluster, addresses=self.cluster.addresses | {link.name: link.address})
+            self._in_background(self._save_cluster({link.name: link.address}))
         for watcher in self.link_watchers:
             watcher(link)
 

@@ -40,7 +40,7 @@ class StatusService:
             epoch=node.membership.epoch,
             model=self._model(),
             peers=[
-                wire.PeerDescription(name=link.name, up=link.up, round_trip_s=seconds)
+                wire.PeerDescription(name=link.name, up=link.up, round_trip_s=seconds, trouble=link.trouble)
                 for link, seconds in zip(links, times, strict=True)
             ],
             calibration=node.calibration.summary if node.calibration else "",

@@ -41,7 +41,7 @@ class VotingService:
             rpc.AGREE: self._agree,
             rpc.HISTORY: self._history,
             rpc.EPOCHS: self._epochs,
-            rpc.CHANGE_MEMBERSHIP: self._change_membership,
+            rpc.CHANGE_MEMBERSHIP: self.change_membership,
         }
 
     async def start(self) -> None:
@@ -65,6 +65,9 @@ class VotingService:
         return await self._voter.decide(
             requests, remaining_s - min(_RESERVE_MAX_S, _RESERVE_SHARE * remaining_s)
         )
+
+    async def epoch_proofs(self, after_epoch: int) -> list[bytes]:
+        return await self._voter.epoch_proofs(min(after_epoch, 2**62))
 
     def describe(self) -> wire.VoterDescription:
         status = self._voter.status()
@@ -109,9 +112,9 @@ class VotingService:
         return wire.HistoryPage(entries=map(_as_message, await self._voter.history(after, _HISTORY_PAGE)))
 
     async def _epochs(self, request: wire.EpochsRequest, context: Context, _: Member) -> wire.EpochProofs:
-        return wire.EpochProofs(proofs=await self._voter.epoch_proofs(min(request.after_epoch, 2**62)))
+        return wire.EpochProofs(proofs=await self.epoch_proofs(request.after_epoch))
 
-    async def _change_membership(
+    async def change_membership(
         self, request: admin_pb2.MembershipChange, context: Context, _: Member
     ) -> admin_pb2.Done:
         await self._voter.change(request.signed, min(request.timeout_ms / 1000, limits.TIMEOUT_MAX_S))

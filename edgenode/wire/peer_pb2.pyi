@@ -38,12 +38,14 @@ class Ask(_message.Message):
     def __init__(self, id: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., tta: bool = ..., timeout_ms: _Optional[int] = ..., classes_digest: _Optional[bytes] = ...) -> None: ...
 
 class Answers(_message.Message):
-    __slots__ = ("answers", "profile")
+    __slots__ = ("answers", "profile", "roll_call")
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
+    ROLL_CALL_FIELD_NUMBER: _ClassVar[int]
     answers: _containers.RepeatedCompositeFieldContainer[Answer]
     profile: Profile
-    def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
+    roll_call: bool
+    def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., roll_call: bool = ...) -> None: ...
 
 class Answer(_message.Message):
     __slots__ = ("id", "probabilities", "unreadable")
@@ -56,16 +58,18 @@ class Answer(_message.Message):
     def __init__(self, id: _Optional[int] = ..., probabilities: _Optional[bytes] = ..., unreadable: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Profile(_message.Message):
-    __slots__ = ("model_digest", "macs", "short_side", "seconds_per_image")
+    __slots__ = ("model_digest", "macs", "short_side", "seconds_per_image", "unix_time")
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
     MACS_FIELD_NUMBER: _ClassVar[int]
     SHORT_SIDE_FIELD_NUMBER: _ClassVar[int]
     SECONDS_PER_IMAGE_FIELD_NUMBER: _ClassVar[int]
+    UNIX_TIME_FIELD_NUMBER: _ClassVar[int]
     model_digest: bytes
     macs: int
     short_side: int
     seconds_per_image: float
-    def __init__(self, model_digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., short_side: _Optional[int] = ..., seconds_per_image: _Optional[float] = ...) -> None: ...
+    unix_time: float
+    def __init__(self, model_digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., short_side: _Optional[int] = ..., seconds_per_image: _Optional[float] = ..., unix_time: _Optional[float] = ...) -> None: ...
 
 class Envelopes(_message.Message):
     __slots__ = ("messages",)

@@ -1,0 +1,5 @@
+"""`python -m edgenode`."""
+
+from edgenode.cli.main import main
+
+main()

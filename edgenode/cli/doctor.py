@@ -1,0 +1,5 @@
+"""`doctor`."""
+
+from collections.abc import Callable
+
+COMMANDS: tuple[Callable[..., None], ...] = ()

@@ -1,0 +1,121 @@
+"""First contact with a cluster of which only the id and the admin key are known."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import grpc
+
+from edgenode.cluster import addresses, rpc, transport
+from edgenode.cluster.charter import Charter
+from edgenode.cluster.cluster_file import ClusterFile
+from edgenode.cluster.folder import Folder, Identity
+from edgenode.consensus import Verifier
+from edgenode.errors import EdgenodeError, InvitationError, UnavailableError
+from edgenode.membership import ADMIN, NODE, Member, Membership
+from edgenode.wire import joining_pb2 as wire
+
+_LOOK_TIMEOUT_S = 20.0
+
+
+@dataclass(frozen=True)
+class Pin:
+    cluster_id: bytes
+    admin_key: bytes
+    least_epoch: int = 0
+
+
+@dataclass(frozen=True)
+class Contact:
+    """A node that has proved to be a member of the pinned cluster."""
+
+    node: Member
+    cluster: ClusterFile
+    model_digests: list[bytes]
+    identity: Identity
+
+    @contextlib.contextmanager
+    def calling(self, method: rpc.Rpc) -> Iterator[Any]:
+        with _calling(method, self.cluster.addresses[self.node.name], self.node, self.identity) as call:
+            yield call
+
+
+def meet(
+    pin: Pin, candidates: Iterable[str], identity: Identity, knock: wire.Knock, only: str | None = None
+) -> Contact:
+    """The first node that answers, at these addresses or else at those found by mDNS. `only` names the one wanted."""
+    troubles: list[EdgenodeError] = []
+    for address in _addresses(pin, list(candidates)):
+        try:
+            contact = _meet_at(pin, address, identity, knock)
+            if only in (None, contact.node.name):
+                return contact
+            if only not in contact.cluster.addresses:
+                raise InvitationError(f"The cluster knows no address for a node {only!r}.")
+            return _meet_at(pin, contact.cluster.addresses[only], identity, knock)
+        except InvitationError:
+            raise
+        except EdgenodeError as error:
+            troubles.append(error)
+    raise UnavailableError(" ".join(["No node of the cluster was found.", *map(str, troubles[:3])]))
+
+
+def read_or_meet(folder: Folder) -> ClusterFile:
+    """The admin's folder learns the first membership list from the node that founded the cluster."""
+    charter = Charter.read(folder.cluster_file)
+    if charter is None:
+        return folder.read_cluster()
+    if charter.founder is None:
+        raise UnavailableError(f"No device has joined {charter.name} yet: start with `edgenode invite NAME`.")
+    pin = Pin(bytes.fromhex(charter.cluster_id), folder.signing_key(ADMIN).public_key().public_bytes_raw())
+    try:
+        cluster = meet(pin, charter.addresses.values(), folder.identity(ADMIN), wire.Knock()).cluster
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"{error} Run `edgenode join` and `edgenode run` on {charter.founder}. "
+            f"If it runs where mDNS does not reach, say where: edgenode invite {charter.founder} --address HOST"
+        ) from None
+    cluster = replace(cluster, addresses=cluster.addresses | charter.addresses)
+    cluster.write(folder.cluster_file)
+    return cluster
+
+
+def _addresses(pin: Pin, given: list[str]) -> Iterator[str]:
+    yield from dict.fromkeys(given)
+    if not given or not all(map(addresses.is_loopback, given)):
+        from edgenode.cluster import discovery
+
+        yield from (
+            each for found in discovery.look(pin.cluster_id).values() for each in found if each not in given
+        )
+
+
+def _meet_at(pin: Pin, address: str, identity: Identity, knock: wire.Knock) -> Contact:
+    # Trusted for one call only, which sends nothing secret. The lists that it returns must then vouch for it.
+    stranger = Member(address, NODE, transport.peek_certificate(address))
+    try:
+        with _calling(rpc.LOOK, address, stranger, identity) as call:
+            view = call(knock, timeout=_LOOK_TIMEOUT_S)
+    except UnavailableError:
+        raise UnavailableError(
+            f"The node at {address} refuses this key: it belongs to another cluster."
+        ) from None
+    founding = Membership.first(view.founding)
+    if (founding.cluster_id, founding.admin_key) != (pin.cluster_id, pin.admin_key):
+        raise UnavailableError(f"The node at {address} belongs to another cluster.")
+    epochs = (founding, *Verifier([founding]).follow(view.proofs))
+    node = next((each for each in epochs[-1].nodes if each.certificate == stranger.certificate), None)
+    if node is None or epochs[-1].epoch < pin.least_epoch:
+        raise UnavailableError(f"The node at {address} is not a current member of the cluster.")
+    cluster = ClusterFile(epochs, {**view.addresses, node.name: address})
+    return Contact(node, cluster, list(view.model_digests), identity)
+
+
+@contextlib.contextmanager
+def _calling(method: rpc.Rpc, address: str, node: Member, identity: Identity) -> Iterator[Any]:
+    with transport.open_channel(address, node, identity) as channel:
+        try:
+            yield method.on(channel)
+        except grpc.RpcError as error:
+            raise rpc.translate(error, node.name) from None

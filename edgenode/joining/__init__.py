@@ -1,0 +1,1 @@
+"""Making a cluster of real devices: init, invite, join and remove."""

@@ -1,0 +1,171 @@
+"""Devices join with the documented commands. Every folder stands for one machine, on a loopback port of its own."""
+
+import json
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from edgenode import Client, EdgenodeError
+from edgenode.joining import admin
+from edgenode.local.founding import free_address
+from tests.support import EDGENODE, colour_model, edgenode, eventually, flat, json_lines
+
+
+class Site:
+    def __init__(self, root):
+        self.root, self.admin, self.daemons, self.addresses = root, root / "laptop", {}, {}
+        edgenode("init", "valley", "--dir", self.admin)
+
+    def invite(self, name, *flags):
+        if "--role" not in flags:
+            self.addresses[name] = free_address(self.addresses.values())
+            flags = (*flags, "--address", self.addresses[name])
+        line = edgenode("invite", name, "--dir", self.admin, *flags).stdout
+        assert line.startswith("edgenode join ") and line.count("\n") == 1
+        return line.split()[2]
+
+    def add(self, name, *flags):
+        edgenode("join", self.invite(name), "--dir", self.root / name, *flags)
+        self.run(name)
+
+    def run(self, name, *environment):
+        command = ["env", *environment, EDGENODE, "run", "--dir", self.root / name]
+        self.daemons[name] = subprocess.Popen(command)
+        eventually(lambda: self.answers(name))
+
+    def answers(self, name):
+        try:
+            with Client(self.root / name) as client:
+                return bool(
+                    client.classify(flat((255, 0, 0)), mode="local", node=name.removesuffix("-clone"))
+                )
+        except EdgenodeError:
+            return False
+
+    def model(self, name, **keywords):
+        return colour_model(self.root / f"{name}.onnx", **keywords)
+
+    def stop(self):
+        for daemon in self.daemons.values():
+            daemon.terminate()
+        assert [daemon.wait(60) for daemon in self.daemons.values()] == [0] * len(self.daemons)
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(tmp_path)
+    try:
+        site.add("ridge", "--model", site.model("ridge"))
+        yield site
+    finally:
+        site.stop()
+
+
+def test_a_cluster_grows_and_shrinks_while_its_certificates_stay_good(site):
+    site.add("barn", "--model", site.model("barn", labels=("blue", "green", "red"), size=12))
+    site.add("gate")
+    phone = site.root / "phone"
+    edgenode("join", site.invite("phone", "--role", "client"), "--dir", phone)
+    photo = site.root / "green.png"
+    Image.fromarray(flat((0, 255, 0))).save(photo)
+    early = edgenode("classify", photo, "--mode", "consensus", "--json", "--dir", phone).stdout
+
+    with Client(phone) as client:
+        site.add("mast", "--model", site.model("mast", sharpness=9))
+        everyone = ["ridge", "barn", "gate", "mast"]
+        eventually(lambda: client.classify(photo, mode="consensus").nodes == everyone)
+
+        edgenode("remove", "ridge", "--dir", site.admin)
+        assert site.daemons["ridge"].wait(60) == 0
+        assert "was removed" in edgenode("run", "--dir", site.root / "ridge", status=1).stderr
+        result = client.classify(photo, mode="consensus")
+        assert result.label == "green"
+        assert set(result.nodes + result.missing) == {"barn", "gate", "mast"}
+
+        edgenode("remove", "phone", "--dir", site.admin)
+
+        def is_shut_out():
+            try:
+                return not client.classify(photo)
+            except EdgenodeError:
+                return True
+
+        eventually(is_shut_out)
+
+    edgenode("verify", "-", "--cluster", site.admin / "cluster.json", "--image", photo, input=early)
+
+    def heads():
+        return {
+            node["head"]
+            for node in json.loads(edgenode("status", "--dir", site.admin, "--json").stdout)["nodes"]
+        }
+
+    eventually(lambda: len(heads()) == 1)
+    history = json_lines(edgenode("history", "--node", "mast", "--dir", site.admin, "--json"))
+    assert history[0]["request_id"] == json.loads(early)["request_id"]
+    keys = [*(site.root / "mast" / "keys").glob("*.key"), *(site.root / "mast" / "keys").glob("*.ed25519")]
+    assert [(key.name.split(".")[0], key.stat().st_mode & 0o777) for key in keys] == [("node", 0o600)] * 2
+
+
+def test_each_bad_invitation_has_its_own_message_and_leaves_nothing(site):
+    def refused(token, *flags):
+        folder = site.root / "newcomer"
+        message = edgenode("join", token, "--dir", folder, *flags, status=1).stderr
+        assert not folder.exists()
+        return message
+
+    used = site.invite("phone", "--role", "client")
+    edgenode("join", used, "--dir", site.root / "phone")
+    assert "has been used" in refused(used)
+    edgenode("remove", "phone", "--dir", site.admin)
+    assert "has been used" in refused(used)
+
+    good = site.invite("barn")
+    assert "mistyped" in refused(good[:200] + ("A" if good[200] != "A" else "B") + good[201:])
+    assert "cut short" in refused(good[:-30])
+    assert "not an invitation" in refused("hello")
+    assert "the port is in use" in refused(good, "--listen", site.addresses["ridge"])
+    other_classes = site.model("other", labels=("cat", "dog"), channels=[0, 1])
+    assert "other classes" in refused(good, "--model", other_classes)
+
+    expired = site.invite("late", "--role", "client", "--hours", "0.0001")
+    time.sleep(1.5)
+    assert "expired" in refused(expired)
+
+    elsewhere = site.root / "elsewhere"
+    admin.init(elsewhere, "other")
+    admin.invite(elsewhere, "first", "node", site.addresses["ridge"], 1)
+    foreign = admin.invite(elsewhere, "second", "client", None, 1)
+    assert "another cluster" in refused(foreign)
+    assert "another cluster" in edgenode("join", foreign, "--dir", site.root / "ridge", status=1).stderr
+
+    assert "already running" in edgenode("run", "--dir", site.root / "ridge", status=1).stderr
+
+
+def test_a_node_that_moves_is_found_again_and_its_clone_is_reported(site):
+    site.add("barn")
+    site.daemons["barn"].terminate()
+    site.daemons["barn"].wait(60)
+    moved = free_address(site.addresses.values())
+    site.run("barn", f"EDGENODE_LISTEN={moved}")
+
+    def nodes():
+        with Client(site.admin) as client:
+            return {node.name: node for node in client.status().nodes}
+
+    eventually(lambda: nodes()["ridge"].peers_up == ["barn"] and nodes()["barn"].address == moved)
+    assert nodes()["ridge"].problems == []
+
+    shutil.copytree(site.root / "barn", site.root / "barn-clone")
+    site.run("barn-clone", f"EDGENODE_LISTEN={free_address([moved, *site.addresses.values()])}")
+    eventually(lambda: "Two devices are running as barn" in " ".join(nodes()["ridge"].problems))
+
+
+def test_a_mistake_in_the_settings_is_named(site):
+    settings = Path(site.root / "ridge" / "node.toml")
+    settings.write_text(settings.read_text() + "thraeds = 2\n")
+    assert "Did you mean threads?" in edgenode("run", "--dir", site.root / "ridge", status=1).stderr

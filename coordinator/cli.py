@@ -1,0 +1,170 @@
+"""The `edgenode-coordinator` command. torch is imported only once the arguments and files have been checked."""
+
+import enum
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from edgenode.cli.common import (
+    AsJson,
+    Directory,
+    console,
+    messages,
+    new_table,
+    print_json,
+    printable,
+    progress_bar,
+)
+from edgenode.errors import EdgenodeError, UsageError
+from edgenode.models.extras import require_extra
+
+app = typer.Typer(
+    help="Training rounds for an edgenode cluster, and studies of where to train.",
+    epilog="Example: edgenode-coordinator demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class SchemeName(str, enum.Enum):
+    fl = "fl"
+    ael = "ael"
+    rel = "rel"
+    cl = "cl"
+
+
+@app.command(epilog="Example: edgenode-coordinator run examples/federated.toml")
+def run(
+    job_file: Annotated[Path, typer.Argument(metavar="JOB.toml", show_default=False)],
+    directory: Directory = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Begin again, replacing the job's checkpoint.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train over the cluster's learners. Run it again, and it resumes."""
+    require_extra("train", "The coordinator")
+    from coordinator.job import read_job
+    from edgenode.cluster.folder import Folder
+
+    job = read_job(job_file)
+    Folder(directory).read_cluster()
+    from coordinator.run import run_job
+
+    _print_outcome(run_job(job, directory, _round_printer(as_json), restart=restart), as_json)
+
+
+@app.command(epilog="Example: edgenode-coordinator demo --scheme rel")
+def demo(
+    scheme: Annotated[SchemeName, typer.Option(help="Where the training happens.")] = SchemeName.fl,
+    as_json: AsJson = False,
+) -> None:
+    """Start a small cluster, train it on the built-in images, roll the result out, and clean up."""
+    require_extra("train", "The coordinator")
+    if not as_json:
+        console.print(
+            f"Starting nodes with untrained models, to learn Fashion-MNIST by {scheme.value.upper()}."
+        )
+    from coordinator.demo import run_demo
+
+    _print_outcome(run_demo(scheme.value, _round_printer(as_json)), as_json)
+
+
+@app.command(epilog="Example: edgenode-coordinator study examples/small-study.toml --report study.html")
+def study(
+    scenario_file: Annotated[Path, typer.Argument(metavar="SCENARIO.toml", show_default=False)],
+    report: Annotated[
+        Path | None, typer.Option(metavar="F.html", help="Also write a page with plots.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare FL, AEL, REL and CL for a scenario, with real training on a virtual clock."""
+    require_extra("train", "A study")
+    from coordinator.study import page, summary
+    from coordinator.study.scenario import read_scenario
+    from coordinator.study.trace import trace_of
+    from edgenode.files import write_atomically
+
+    scenario = read_scenario(scenario_file)
+    if report and (
+        report.is_dir() or not report.parent.is_dir() or report.suffix.lower() not in (".html", ".htm")
+    ):
+        raise UsageError(f"--report is an .html file in a folder that exists, not {report}.")
+    trace = trace_of(scenario.mobility)
+    from coordinator.study.experiment import run_study
+
+    with progress_bar() as progress:
+        result = run_study(scenario, trace, progress)
+    if report:
+        write_atomically(report, page.render(result).encode())
+    if as_json:
+        print_json(result.to_json())
+        return
+    table = new_table(*summary.COLUMNS, title=printable(result.name))
+    for each in result.schemes:
+        table.add_row(*summary.cells(each))
+    console.print(table)
+    for line in (*result.notes, result.advice):
+        console.print(printable(line))
+
+
+def _round_printer(as_json: bool) -> Any:
+    def print_round(record: Any) -> None:
+        accuracy = "" if record.accuracy is None else f"{record.accuracy:.1%} right, "
+        energy = ", ".join(f"{name} {joules:,.1f}" for name, joules in record.energy_j.items())
+        console.print(
+            f"Round {record.round}: {accuracy}{record.learners} of {record.chosen} learners, "
+            f"{record.seconds:.1f} s, {record.bytes / 1e6:,.2f} MB. Estimated joules: {energy}.",
+            soft_wrap=True,
+        )
+        for name, problem in sorted(record.problems.items()):
+            messages.print(printable(f"  {name}: {problem}"), style="yellow")
+
+    return (lambda record: None) if as_json else print_round
+
+
+def _print_outcome(outcome: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(outcome)
+        return
+    lines = []
+    if outcome["resumed_after"]:
+        lines.append(f"The first {outcome['resumed_after']} rounds came from the checkpoint.")
+    if outcome["declined"]:
+        lines.append(f"These declined to share their images: {', '.join(outcome['declined'])}.")
+    if outcome["model"]:
+        lines.append(f"The model is {outcome['model']}.")
+    if rollout := outcome["rollout"]:
+        lines += [f"{name} keeps its model. {reason}" for name, reason in sorted(rollout["skipped"].items())]
+        lines.append(_describe_rollout(rollout))
+    for line in lines:
+        console.print(printable(line), soft_wrap=True)
+
+
+def _describe_rollout(rollout: dict[str, Any]) -> str:
+    if not rollout["models"]:
+        return "Nothing was pushed: no chosen node can take a new model."
+    change = (
+        f"from {rollout['accuracy_before']:.1%} to {rollout['accuracy_after']:.1%} "
+        f"on {rollout['images']:,} held-out images"
+    )
+    if rollout["pushed"]:
+        return f"Pushed to {', '.join(rollout['models'])}. The ensemble went {change}."
+    return f"Nothing was pushed, because the ensemble would fall {change}."
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    # As an interrupt, so that the progress file is closed and a demo's nodes are stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except (EdgenodeError, OSError) as error:
+        messages.print(f"Error: {printable(str(error))}", style="red")
+        sys.exit(2 if isinstance(error, UsageError) else 1)

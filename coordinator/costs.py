@@ -1,0 +1,61 @@
+"""What a round used, and the energy that this costs each stakeholder (Drainakis et al., section II-E)."""
+
+from dataclasses import dataclass
+
+from edgenode.learning.settings import check_range
+
+STAKEHOLDERS = ("devices", "edge", "network", "cloud")
+
+
+@dataclass(frozen=True)
+class Power:
+    device_send_w: float = 2.2
+    device_receive_w: float = 1.5
+    device_train_w: float = 2.0
+    edge_train_w: float = 50.0
+    cloud_train_w: float = 384.0
+    cloud_aggregate_w: float = 15.0
+    # The paper prints no figure for the wired network, so these two are assumptions. The metro network
+    # is a switch and a gateway; the backbone is two edge routers, three core routers and a switch.
+    metro_nj_per_bit: float = 40.0
+    backbone_nj_per_bit: float = 100.0
+
+    def __post_init__(self) -> None:
+        for key, value in vars(self).items():
+            check_range(key, value, 0, 1e9)
+
+
+@dataclass
+class Usage:
+    """Measured in a real round, and modelled in a study."""
+
+    # Between devices and edges, devices and the cloud, and edges and the cloud.
+    device_edge_bytes: float = 0
+    device_cloud_bytes: float = 0
+    edge_cloud_bytes: float = 0
+    device_send_s: float = 0
+    device_receive_s: float = 0
+    device_train_s: float = 0
+    edge_train_s: float = 0
+    cloud_train_s: float = 0
+    cloud_aggregate_s: float = 0
+
+    @property
+    def bytes(self) -> int:
+        return round(self.device_edge_bytes + self.device_cloud_bytes + self.edge_cloud_bytes)
+
+    def energy_j(self, power: Power, scheme: str) -> dict[str, float]:
+        # An access edge is at the base station, before the metro network. A regional one is after it.
+        metro_bytes = self.device_cloud_bytes + (
+            self.device_edge_bytes if scheme == "rel" else self.edge_cloud_bytes
+        )
+        backbone_bytes = self.device_cloud_bytes + self.edge_cloud_bytes
+        joules = (
+            self.device_send_s * power.device_send_w
+            + self.device_receive_s * power.device_receive_w
+            + self.device_train_s * power.device_train_w,
+            self.edge_train_s * power.edge_train_w,
+            8e-9 * (metro_bytes * power.metro_nj_per_bit + backbone_bytes * power.backbone_nj_per_bit),
+            self.cloud_train_s * power.cloud_train_w + self.cloud_aggregate_s * power.cloud_aggregate_w,
+        )
+        return {name: round(value, 4) for name, value in zip(STAKEHOLDERS, joules, strict=True)}

@@ -1,0 +1,243 @@
+"""A round over real learners, in each of the four schemes."""
+
+import logging
+import math
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from coordinator.job import Job, lesson_for
+from coordinator.rounds import Round
+from coordinator.switchboard import Assignment, Switchboard
+from coordinator.versions import Versions
+from edgenode.errors import DataError, UnavailableError
+from edgenode.learning import _limits
+from edgenode.learning.recipe import Lesson
+from edgenode.learning.samples import Samples
+from edgenode.learning.student import Student
+from edgenode.learning.weights import Weights, decode
+from edgenode.limits import KIB
+from edgenode.wire import training_pb2 as wire
+
+Task = wire.TrainingTask
+
+_RECIPIENTS = {"ael": "edge", "rel": "edge", "cl": "coordinator"}
+_EDGE_KEYS = {"ael": "access_edge", "rel": "regional_edge"}
+_HEADER_MAX_BYTES = 4 * KIB
+_log = logging.getLogger(__name__)
+
+
+class LiveFleet:
+    def __init__(self, job: Job, student: Student, versions: Versions, switchboard: Switchboard) -> None:
+        # Those that would not share their images, and those left out for any reason.
+        self.declined: set[str] = set()
+        self.left_out: dict[str, str] = {}
+        self._job, self._student, self._versions, self._switchboard = job, student, versions, switchboard
+        self._lesson = lesson_for(job.training, job.aggregation)
+        self._run = secrets.token_bytes(16)
+        self._enlisted: dict[str, wire.Enlistment] = {}
+        self._settled_at = time.monotonic() + job.rounds.grace_s
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def online(self) -> Sequence[str]:
+        rounds, started = self._job.rounds, self.now()
+        announced = False
+        while True:
+            self._enlisted = self._switchboard.enlisted()
+            able, settled = self._able(), self.now() >= self._settled_at
+            if len(able) >= (rounds.learners or math.inf) or (settled and len(able) >= rounds.min_replies):
+                self._settled_at = 0
+                return able
+            # Waiting cannot help when the learners are there, and say no.
+            refused = len(able) + len(self.declined & self._enlisted.keys()) >= rounds.min_replies
+            if settled and (refused or self.now() >= started + rounds.deadline_s):
+                reasons = " ".join(f"{name}: {reason}" for name, reason in sorted(self.left_out.items()))
+                raise UnavailableError(
+                    f"Only {len(able)} learners can take part, and rounds.min_replies is {rounds.min_replies}. "
+                    + (
+                        reasons
+                        or f"Give nodes a [learner] table whose coordinator reaches {self._job.listen}."
+                    )
+                )
+            if settled and not announced:
+                announced = True
+                _log.warning(
+                    "Waiting on %s for learners: %d of %d.", self._job.listen, len(able), rounds.min_replies
+                )
+            self._switchboard.wait_for_news()
+
+    def play(self, current: Round) -> None:
+        if self._job.scheme == "fl":
+            self._train_on_devices(current)
+        elif self._job.scheme == "cl":
+            self._train_here(current)
+        else:
+            self._train_on_edges(current)
+
+    def adopt(self, weights: Weights, change: Weights) -> Weights:
+        return self._versions.advance(change)
+
+    def fine_tune(self, current: Round, lesson: Lesson) -> Iterator[tuple[str, Weights]]:
+        """Each chosen node's own version of the model. `current.problems` says why any has none."""
+        while (
+            self.now() < self._settled_at and not set(current.chosen) <= self._switchboard.enlisted().keys()
+        ):
+            self._switchboard.wait_for_news()
+        able = {name for name, enlistment in self._switchboard.enlisted().items() if enlistment.has_images}
+        current.problems |= dict.fromkeys(
+            set(current.chosen) - able, "It is not an online learner with images."
+        )
+        names = [name for name in current.chosen if name in able]
+        tasks = {name: self._task(current, name, Task.TRAIN_ON_OWN_IMAGES, lesson) for name in names}
+        for done in self._exchange(current, tasks, current.deadline, lambda: True):
+            try:
+                yield done.learner, current.weights.after(current.aggregate.bounded(_change_in(done)))
+            except DataError as error:
+                current.problems[done.learner] = f"Its update was rejected. {error}"
+
+    def _able(self) -> list[str]:
+        able = []
+        for name, enlistment in self._enlisted.items():
+            if not enlistment.has_images:
+                continue
+            if (reason := self._obstacle(name, enlistment)) is None:
+                able.append(name)
+                self.left_out.pop(name, None)
+            else:
+                self.left_out[name] = reason
+        return able
+
+    def _obstacle(self, name: str, enlistment: wire.Enlistment) -> str | None:
+        recipient, key = _RECIPIENTS.get(self._job.scheme), _EDGE_KEYS.get(self._job.scheme)
+        if recipient and recipient not in enlistment.share_images_with:
+            self.declined.add(name)
+            return f'It declined to share its images: its owner may add "{recipient}" to learner.share_images_with.'
+        self.declined.discard(name)
+        if key is None:
+            return None
+        edge = getattr(enlistment, key)
+        if edge not in self._enlisted or not self._enlisted[edge].edge_port:
+            return f"Its learner.{key}, {edge!r:.70}, is not an online learner with an edge_port."
+        return None
+
+    def _train_on_devices(self, current: Round) -> None:
+        tasks = {name: self._task(current, name, Task.TRAIN_ON_OWN_IMAGES) for name in current.chosen}
+        for done in self._exchange(current, tasks, current.deadline, lambda: current.has_minimum):
+            self._accept(current, done, devices=1)
+
+    def _train_here(self, current: Round) -> None:
+        tasks = {name: self._task(current, name, Task.UPLOAD_TO_COORDINATOR) for name in current.chosen}
+        parts: dict[str, Samples] = {}
+        minimum = self._job.rounds.min_replies
+        for done in self._exchange(current, tasks, current.deadline, lambda: len(parts) >= minimum):
+            try:
+                content = done.read_reply()
+                if (
+                    len(content) + sum(part.pixels.nbytes for part in parts.values())
+                    > _limits.UPLOADS_MAX_BYTES
+                ):
+                    raise DataError(
+                        "The round holds all the images that it may: set rounds.images_per_round."
+                    )
+                parts[done.learner] = Samples.decode(content, self._student.network)
+            except DataError as error:
+                current.problems[done.learner] = f"Its images were rejected. {error}"
+        if parts:
+            devices, started = len(parts), self.now()
+            samples = Samples.merged([parts.pop(name) for name in sorted(parts)])
+            change = self._student.learn(current.weights, samples, self._lesson, current.seed_for(""))
+            current.usage.cloud_train_s += self.now() - started
+            current.accept("coordinator", lambda: change, len(samples), devices)
+
+    def _train_on_edges(self, current: Round) -> None:
+        upload_id, tasks = secrets.token_bytes(16), {}
+        for name in current.chosen:
+            edge = getattr(self._enlisted[name], _EDGE_KEYS[self._job.scheme])
+            port = self._enlisted[edge].edge_port
+            tasks[name] = self._task(
+                current, name, Task.UPLOAD_TO_EDGE, id=upload_id, edge=edge, edge_port=port
+            )
+        served: dict[str, list[str]] = defaultdict(list)
+
+        def enough_uploaded() -> bool:
+            return sum(map(len, served.values())) >= self._job.rounds.min_replies
+
+        # Half of the time is kept for the edges, so that one slow upload cannot spoil the round.
+        for done in self._exchange(current, tasks, (current.started + current.deadline) / 2, enough_uploaded):
+            done.read_reply()
+            served[done.task.edge].append(done.learner)
+        tasks = {
+            edge: self._task(
+                current, edge, Task.TRAIN_ON_UPLOADS, upload_task=upload_id, devices=sorted(devices)
+            )
+            for edge, devices in served.items()
+        }
+        for done in self._exchange(current, tasks, current.deadline, lambda: current.has_minimum):
+            self._accept(current, done, len(served[done.learner]))
+
+    def _accept(self, current: Round, done: Assignment, devices: int) -> None:
+        started = self.now()
+        current.accept(done.learner, partial(_change_in, done), done.report.examples, devices)
+        current.usage.cloud_aggregate_s += self.now() - started
+
+    def _task(
+        self, current: Round, learner: str, kind: Any, lesson: Lesson | None = None, **more: Any
+    ) -> Task:
+        return Task(
+            id=more.pop("id", secrets.token_bytes(16)),
+            kind=kind,
+            run=self._run,
+            network=asdict(self._student.network),
+            lesson=asdict(lesson or self._lesson),
+            weights_version=self._versions.current,
+            compress=self._job.rounds.compress,
+            seed=current.seed_for(learner),
+            round=current.number,
+            images_max=self._job.rounds.images_per_round,
+            **more,
+        )
+
+    def _exchange(
+        self, current: Round, tasks: Mapping[str, Task], deadline: float, has_minimum: Callable[[], bool]
+    ) -> Iterator[Assignment]:
+        """Yields the tasks that were done. The others go into `current.problems`, and all into its usage."""
+        limits = {Task.UPLOAD_TO_EDGE: 0, Task.UPLOAD_TO_COORDINATOR: _limits.UPLOAD_MAX_BYTES}
+        change_max_bytes = current.weights.nbytes + _HEADER_MAX_BYTES
+        assignments = [
+            Assignment(name, task, deadline, limits.get(task.kind, change_max_bytes))
+            for name, task in tasks.items()
+        ]
+        for done in self._switchboard.exchange(assignments, self._job.rounds.grace_s, has_minimum):
+            _charge(current, done, self.now() - current.started)
+            if done.report.problem:
+                current.problems[done.learner] = done.report.problem
+                if done.reply:
+                    done.reply.close()
+            else:
+                yield done
+
+
+def _change_in(done: Assignment) -> Weights:
+    return decode(done.read_reply())[0]
+
+
+def _charge(current: Round, done: Assignment, elapsed_s: float) -> None:
+    def believable(seconds: float) -> float:
+        return min(seconds, elapsed_s) if seconds > 0 else 0.0
+
+    usage, report = current.usage, done.report
+    if done.task.kind == Task.TRAIN_ON_UPLOADS:
+        usage.edge_cloud_bytes += done.carried_bytes
+        usage.edge_train_s += believable(report.train_s)
+        return
+    usage.device_cloud_bytes += done.carried_bytes
+    usage.device_edge_bytes += min(report.sent_bytes, _limits.UPLOAD_MAX_BYTES)
+    usage.device_send_s += done.send_s + believable(report.send_s)
+    usage.device_receive_s += believable(report.receive_s)
+    usage.device_train_s += believable(report.train_s)

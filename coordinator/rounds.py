@@ -1,0 +1,120 @@
+"""The round loop. Real jobs and placement studies both run it, and differ only in their `Fleet`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from coordinator.aggregation import Aggregate, Aggregation
+from coordinator.costs import Power, Usage
+from edgenode.errors import DataError
+from edgenode.learning.weights import Arrays, Weights
+
+
+@dataclass(frozen=True)
+class Policy:
+    scheme: str
+    # K, or None for all that are online.
+    learners: int | None
+    min_replies: int
+    deadline_s: float
+    aggregation: Aggregation
+    power: Power
+    seed: int
+
+
+@dataclass(frozen=True)
+class State:
+    """All that the next round depends on."""
+
+    weights: Weights
+    moments: Arrays = field(default_factory=dict)
+    rounds_done: int = 0
+
+
+@dataclass(frozen=True)
+class Record:
+    round: int
+    # On the held-out images, as a fraction.
+    accuracy: float | None
+    seconds: float
+    bytes: int
+    # How many devices' examples went into the model, and how many were asked.
+    learners: int
+    chosen: int
+    energy_j: dict[str, float]
+    # Why each of the others did not count.
+    problems: dict[str, str]
+    # With too few replies, the model stays as it was.
+    failed: bool
+
+
+class Round:
+    def __init__(self, state: State, chosen: Sequence[str], policy: Policy, started: float) -> None:
+        self.number, self.weights, self.chosen = state.rounds_done + 1, state.weights, chosen
+        self.started, self.deadline = started, started + policy.deadline_s
+        self.usage = Usage()
+        self.problems: dict[str, str] = {}
+        self.replies = 0
+        self.aggregate = Aggregate(state.weights, policy.aggregation)
+        self._policy = policy
+
+    @property
+    def has_minimum(self) -> bool:
+        return self.replies >= self._policy.min_replies
+
+    def seed_for(self, trainer: str) -> int:
+        return int(np.random.default_rng([self._policy.seed, self.number, *trainer.encode()]).integers(2**63))
+
+    def accept(self, trainer: str, change: Callable[[], Weights], examples: int, devices: int = 1) -> None:
+        """Folds in what `trainer` learned from the examples of this many devices, unless it is malformed."""
+        try:
+            self.aggregate.add(change(), examples, devices)
+        except DataError as error:
+            self.problems[trainer] = f"Its update was rejected. {error}"
+        else:
+            self.replies += devices
+
+
+class Fleet(Protocol):
+    def now(self) -> float:
+        """Seconds on the fleet's own clock."""
+
+    def online(self) -> Sequence[str]:
+        """The devices that can take part. It may wait for some."""
+
+    def play(self, current: Round) -> None:
+        """Has the chosen devices' examples learned by the deadline, and passes each change to `accept`."""
+
+    def adopt(self, weights: Weights, change: Weights) -> Weights:
+        """The model after `change`, exactly as learners will have it."""
+
+
+def run_rounds(
+    fleet: Fleet, state: State, policy: Policy, score: Callable[[Weights], float | None]
+) -> Iterator[tuple[State, Record]]:
+    """Plays a round for each item that is asked for."""
+    while True:
+        online = sorted(fleet.online())
+        random = np.random.default_rng([policy.seed, state.rounds_done])
+        chosen = [online[index] for index in random.permutation(len(online))[: policy.learners]]
+        current = Round(state, chosen, policy, fleet.now())
+        fleet.play(current)
+        weights, moments = state.weights, state.moments
+        if current.has_minimum:
+            change, moments = current.aggregate.result(moments)
+            weights = fleet.adopt(weights, change)
+        state, seconds = State(weights, moments, current.number), fleet.now() - current.started
+        record = Record(
+            round=current.number,
+            accuracy=score(weights),
+            seconds=round(seconds, 4),
+            bytes=current.usage.bytes,
+            learners=current.replies,
+            chosen=len(chosen),
+            energy_j=current.usage.energy_j(policy.power, policy.scheme),
+            problems=current.problems,
+            failed=not current.has_minimum,
+        )
+        yield state, record

@@ -1,0 +1,100 @@
+"""What a job keeps under DIR/training: a checkpoint of its own, and the progress file that dashboards read."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.numpy
+
+from coordinator.job import Job
+from coordinator.rounds import Record, State
+from edgenode.errors import ClusterError, DataError, ModelError, SettingsError
+from edgenode.files import parse_versioned, write_atomically
+from edgenode.learning.recipe import Network
+from edgenode.learning.weights import Weights, from_arrays
+
+FORMAT = 1
+_METADATA_KEY = "edgenode"
+_MOMENT_PREFIX = "moment."
+
+
+class Store:
+    def __init__(self, directory: Path, job: Job, network: Network) -> None:
+        self._root = directory / "training"
+        self.folder = self._root / job.name
+        self._checkpoint = self.folder / "checkpoint.safetensors"
+        self._job = job
+        # What may not change between the runs of one job. Through JSON, to compare with what is read back.
+        self._identity = json.loads(json.dumps({"scheme": job.scheme, "model": asdict(network)}))
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with open(self._root / "coordinator.lock", "a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ClusterError(
+                    f"A job is already running in {self._root}: wait for it, or stop it."
+                ) from None
+            # A coordinator that is killed while it writes leaves a draft as large as the model.
+            for draft in self.folder.glob(".*.draft"):
+                draft.unlink()
+            yield
+
+    def load(self, fresh: Weights) -> tuple[State, list[Record], dict[str, Any] | None]:
+        """The state, the rounds so far, and the rollout if it has been made."""
+        if not self._checkpoint.exists():
+            return State(fresh), [], None
+        again = "Run it with --restart to begin again, or give it another name."
+        try:
+            with safetensors.safe_open(self._checkpoint, "np") as file:
+                text, arrays = (
+                    file.metadata()[_METADATA_KEY],
+                    {key: file.get_tensor(key) for key in file.keys()},
+                )
+            document = parse_versioned(text, str(self._checkpoint), FORMAT, ModelError)
+            for key, value in self._identity.items():
+                if document[key] != value:
+                    raise SettingsError(f"The job {self._job.name} was begun with another {key}. {again}")
+            weights, records = from_arrays(arrays), [Record(**each) for each in document["rounds"]]
+            weights.check_like(fresh)
+            moments = {
+                key.removeprefix(_MOMENT_PREFIX): arrays[key] for key in arrays.keys() - weights.arrays.keys()
+            }
+            return State(weights, moments, len(records)), records, document["rollout"]
+        except (safetensors.SafetensorError, DataError, KeyError, TypeError):
+            raise ModelError(f"{self._checkpoint} is damaged. {again}") from None
+
+    def save(self, state: State, records: Sequence[Record], rollout: dict[str, Any] | None = None) -> None:
+        document = {
+            "format": FORMAT,
+            **self._identity,
+            "rounds": list(map(vars, records)),
+            "rollout": rollout,
+        }
+        arrays = state.weights.arrays | {_MOMENT_PREFIX + key: value for key, value in state.moments.items()}
+        write_atomically(
+            self._checkpoint, safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(document)})
+        )
+
+    def progress(self, state: str, records: Sequence[Record], **more: Any) -> dict[str, Any]:
+        """Rewrites progress.json, and gives its content."""
+        document = {
+            "format": FORMAT,
+            "job": self._job.name,
+            "scheme": self._job.scheme,
+            "state": state,
+            "rounds_total": self._job.rounds.count,
+            "rounds": list(map(vars, records)),
+            **more,
+        }
+        write_atomically(self._root / "progress.json", json.dumps(document).encode() + b"\n")
+        return document

@@ -1,0 +1,209 @@
+"""The coordinator's gRPC service. It runs on a thread of its own, so learners are heard while the model is busy."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import tempfile
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import uvloop
+
+from coordinator.versions import Versions
+from edgenode.cluster import rpc
+from edgenode.cluster.folder import Identity
+from edgenode.cluster.gate import Context, Gate, Handler
+from edgenode.errors import DataError, DeadlineError, OverloadedError, UsageError
+from edgenode.learning import _limits, parcels
+from edgenode.membership import Member, Membership
+from edgenode.wire import training_pb2 as wire
+
+# A second attempt may begin before the first one's connection is known to be dead.
+_ATTEMPTS_AT_ONCE_MAX = 2
+_POLL_S = 0.2
+
+
+@dataclass(eq=False)
+class Assignment:
+    learner: str
+    task: wire.TrainingTask
+    deadline: float
+    reply_max_bytes: int
+    # In both directions, with any attempt that broke off.
+    carried_bytes: int = 0
+    attempts: int = 0
+    # These are set when it ends. The reply waits on disk, so memory does not grow with the learners.
+    report: wire.TaskReport = field(default_factory=wire.TaskReport)
+    send_s: float = 0.0
+    reply: IO[bytes] | None = None
+
+    def read_reply(self) -> bytes:
+        assert self.reply is not None
+        with self.reply:
+            self.reply.seek(0)
+            return self.reply.read()
+
+
+@dataclass(eq=False)
+class _Line:
+    enlistment: wire.Enlistment
+    wake: asyncio.Event
+
+
+class Switchboard:
+    def __init__(self, versions: Versions, spool: Path) -> None:
+        self._versions, self._spool = versions, spool
+        self._loop = uvloop.new_event_loop()
+        self._gate: Gate | None = None
+        # Guards all that follows.
+        self._changed = threading.Condition()
+        self._lines: dict[str, _Line] = {}
+        self._left_at: dict[str, float] = {}
+        self._open: dict[str, Assignment] = {}
+        self._ended: deque[Assignment] = deque()
+
+    @contextlib.contextmanager
+    def serving(self, address: str, identity: Identity, membership: Membership) -> Iterator[None]:
+        async def open_gate() -> Gate:
+            handlers: dict[rpc.Rpc, Handler] = {
+                parcels.ENLIST: self._enlist,
+                parcels.FETCH_WEIGHTS: self._fetch_weights,
+                parcels.SUBMIT: self._submit,
+            }
+            gate = Gate(address, identity, membership, handlers)
+            await gate.open()
+            return gate
+
+        thread = threading.Thread(target=self._loop.run_forever, name="switchboard", daemon=True)
+        thread.start()
+        try:
+            gate = self._gate = self._on_loop(open_gate())
+            try:
+                yield
+            finally:
+                self._on_loop(gate.close())
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            thread.join()
+
+    def admit(self, membership: Membership) -> None:
+        if self._gate:
+            self._loop.call_soon_threadsafe(self._gate.admit, membership)
+
+    def enlisted(self) -> dict[str, wire.Enlistment]:
+        with self._changed:
+            return {name: line.enlistment for name, line in self._lines.items()}
+
+    def wait_for_news(self) -> None:
+        with self._changed:
+            self._changed.wait(_POLL_S)
+
+    def exchange(
+        self, assignments: Sequence[Assignment], grace_s: float, has_minimum: Callable[[], bool]
+    ) -> Iterator[Assignment]:
+        """Hands out the tasks, and yields each once it has ended: with a reply, or with `report.problem`.
+
+        A learner that is gone for `grace_s` is given up early, but only if the round can do without it.
+        """
+        with self._changed:
+            self._open = {each.learner: each for each in assignments}
+            for name in self._open.keys() & self._lines.keys():
+                self._loop.call_soon_threadsafe(self._lines[name].wake.set)
+        for _ in assignments:
+            with self._changed:
+                while not self._ended:
+                    self._give_up_on_absent(grace_s, has_minimum())
+                    if not self._ended:
+                        self._changed.wait(_POLL_S)
+                ended = self._ended.popleft()
+            yield ended
+
+    def _give_up_on_absent(self, grace_s: float, has_minimum: bool) -> None:
+        now = time.monotonic()
+        for name, assignment in list(self._open.items()):
+            gone = name not in self._lines and not assignment.attempts
+            if now >= assignment.deadline or (gone and has_minimum and now >= self._left_at[name] + grace_s):
+                problem = "It dropped out." if gone else "It missed the deadline."
+                self._end(assignment, wire.TaskReport(problem=problem))
+
+    def _end(self, assignment: Assignment, report: wire.TaskReport, reply: IO[bytes] | None = None) -> None:
+        with self._changed:
+            self._assignment_of(assignment.learner, assignment.task.id)
+            assignment.report, assignment.reply = report, reply
+            self._ended.append(self._open.pop(assignment.learner))
+            self._changed.notify_all()
+
+    def _assignment_of(self, learner: str, task: bytes) -> Assignment:
+        assignment = self._open.get(learner)
+        if assignment is None or assignment.task.id != task:
+            raise DeadlineError("That task is over.")
+        return assignment
+
+    async def _enlist(self, enlistment: wire.Enlistment, context: Context, caller: Member) -> None:
+        if enlistment.protocol != rpc.PROTOCOL:
+            raise UsageError(
+                f"It speaks protocol {rpc.PROTOCOL} and this learner {enlistment.protocol}: upgrade the older."
+            )
+        name, line = caller.name, _Line(enlistment, asyncio.Event())
+        with self._changed:
+            if name in self._lines:
+                self._lines[name].wake.set()
+            self._lines[name] = line
+            self._changed.notify_all()
+        try:
+            while self._lines.get(name) is line:
+                line.wake.clear()
+                if assignment := self._open.get(name):
+                    assignment.task.seconds_left = assignment.deadline - time.monotonic()
+                    assignment.carried_bytes += assignment.task.ByteSize()
+                    await context.write(assignment.task)
+                await line.wake.wait()
+        finally:
+            with self._changed:
+                if self._lines.get(name) is line:
+                    del self._lines[name]
+                    self._left_at[name] = time.monotonic()
+
+    async def _fetch_weights(self, request: wire.WeightsRequest, context: Context, caller: Member) -> None:
+        assignment = self._assignment_of(caller.name, request.task)
+        for message in self._versions.parcels_since(request.version_held):
+            await context.write(message)
+            assignment.carried_bytes += len(message)
+
+    async def _submit(
+        self, stream: AsyncIterator[wire.Parcel], _: Context, caller: Member
+    ) -> wire.ParcelReceipt:
+        stream = aiter(stream)
+        first, started = await anext(stream, wire.Parcel()), time.monotonic()
+        assignment = self._assignment_of(caller.name, first.report.task)
+        if assignment.attempts >= _ATTEMPTS_AT_ONCE_MAX:
+            raise OverloadedError("This reply is already being received.")
+        first.report.problem = first.report.problem[: _limits.PROBLEM_MAX_CHARACTERS]
+        assignment.attempts += 1
+        assignment.carried_bytes += first.ByteSize()
+        try:
+            with contextlib.ExitStack() as unless_kept:
+                reply = unless_kept.enter_context(tempfile.TemporaryFile(dir=self._spool))
+
+                def write(content: bytes) -> None:
+                    assignment.carried_bytes += reply.write(content)
+
+                await parcels.receive(first, stream, write, assignment.reply_max_bytes)
+                assignment.send_s = time.monotonic() - started
+                self._end(assignment, first.report, reply)
+                unless_kept.pop_all()
+        except (DataError, OSError) as error:
+            self._end(assignment, wire.TaskReport(problem=f"Its reply was not taken: {error}"))
+            raise DataError(str(error)) from None
+        finally:
+            assignment.attempts -= 1
+        return wire.ParcelReceipt()
+
+    def _on_loop(self, work: Coroutine[Any, Any, Any]) -> Any:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()

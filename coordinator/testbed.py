@@ -1,0 +1,90 @@
+"""A cluster on this machine whose nodes are all learners, for the demo, the tests and the benchmarks."""
+
+import contextlib
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from coordinator.job import ModelChoice
+from coordinator.rollout import export
+from coordinator.start import first_student
+from edgenode.cluster.folder import Folder
+from edgenode.images.dataset import Dataset
+from edgenode.local import founding
+from edgenode.local.cluster import LocalCluster
+from edgenode.node.settings import FILE_NAME
+
+
+@dataclass(frozen=True)
+class Testbed:
+    cluster: LocalCluster
+    # Where the learners look for the coordinator.
+    address: str
+
+    @property
+    def directory(self) -> Path:
+        return self.cluster.folder.path
+
+
+def save_dataset(dataset: Dataset, path: Path) -> Path:
+    labels = dataset.labels_in(dataset.classes)
+    np.savez(path, images=np.asarray(dataset.images), labels=labels, classes=dataset.classes)
+    return path
+
+
+@contextlib.contextmanager
+def running_testbed(
+    directory: Path,
+    models: Sequence[Path],
+    shares: Sequence[Dataset],
+    *,
+    liars: Collection[str] = (),
+    overrides: Mapping[str, Mapping[str, object]] | None = None,
+) -> Iterator[Testbed]:
+    """One node for each model and share of the data. Every one agrees to share its images.
+
+    Each pair of nodes is a cell, served by the first of the two, and node-0 serves the one region.
+    """
+    folder, taken = Folder(directory), list[str]()
+    folder.path.mkdir(parents=True)
+    founding.found(folder, models)
+    taken += folder.read_cluster().addresses.values()
+
+    def new_address() -> str:
+        taken.append(founding.free_address(taken))
+        return taken[-1]
+
+    testbed = Testbed(LocalCluster(directory), new_address())
+    for index, ((name, home), share) in enumerate(zip(testbed.cluster.homes().items(), shares, strict=True)):
+        table: dict[str, object] = {
+            "data": save_dataset(share, home.path / "images.npz").name,
+            "coordinator": testbed.address,
+            "share_images_with": ["edge", "coordinator"],
+            "access_edge": f"node-{index - index % 2}",
+            "regional_edge": "node-0",
+            "threads": 1,
+            "niceness": 0,
+        }
+        if index % 2 == 0:
+            table["edge_port"] = int(new_address().rpartition(":")[2])
+        table |= (overrides or {}).get(name, {})
+        lines = [f"{key} = {json.dumps(value)}\n" for key, value in table.items()]
+        (home.path / FILE_NAME).write_text("[learner]\n" + "".join(lines))
+    try:
+        testbed.cluster.up(liars=liars)
+        yield testbed
+    finally:
+        testbed.cluster.down()
+
+
+def deal(dataset: Dataset, hands: int) -> list[Dataset]:
+    return [dataset.subset(np.arange(start, len(dataset), hands)) for start in range(hands)]
+
+
+def untrained_model(choice: ModelChoice, classes: Sequence[str], path: Path) -> Path:
+    student = first_student(choice, classes, seed=1)
+    path.write_bytes(export(student, student.weights(), path.stem))
+    return path

@@ -1,0 +1,28 @@
+"""`python -m edgenode.learning FOLDER`: the child process in which a node learns."""
+
+import logging
+import os
+import sys
+
+import uvloop
+
+from edgenode.errors import EdgenodeError
+from edgenode.learning.learner import Learner
+from edgenode.node.companion_start import start_as_companion
+
+
+def main() -> None:
+    try:
+        folder, settings = start_as_companion()
+        if settings.learner is None:
+            return
+        os.nice(max(0, settings.learner.niceness - os.nice(0)))
+        uvloop.run(Learner(folder, settings.learner, settings.listen, settings.drill == "lie").run())
+    except (EdgenodeError, OSError) as error:
+        logging.getLogger("edgenode.learning").error("The learner cannot run: %s", error)
+        sys.exit(1)
+    # The same process to the daemon, but without torch and the images in memory.
+    os.execv(sys.executable, [sys.executable, "-m", "edgenode.learning", *sys.argv[1:]])
+
+
+main()

@@ -1,0 +1,41 @@
+"""The edge's side of AEL and REL: devices' images, held in memory until they have been trained on."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from edgenode.cluster.gate import Context
+from edgenode.errors import DataError
+from edgenode.learning import _limits, parcels
+from edgenode.membership import Member
+from edgenode.wire import training_pb2 as wire
+
+
+class Uploads:
+    def __init__(self) -> None:
+        # For each device, its newest upload and the task that it was for.
+        self._held: dict[str, tuple[bytes, bytes]] = {}
+        self._arriving_bytes = 0
+
+    async def receive(
+        self, stream: AsyncIterator[wire.Parcel], _: Context, caller: Member
+    ) -> wire.ParcelReceipt:
+        stream = aiter(stream)
+        first = await anext(stream, wire.Parcel())
+        self._held.pop(caller.name, None)
+        taken = self._arriving_bytes + sum(len(content) for _, content in self._held.values())
+        room = min(_limits.UPLOAD_MAX_BYTES, _limits.UPLOADS_MAX_BYTES - taken)
+        pieces: list[bytes] = []
+        self._arriving_bytes += first.size
+        try:
+            await parcels.receive(first, stream, pieces.append, room)
+        finally:
+            self._arriving_bytes -= first.size
+        self._held[caller.name] = (first.report.task, b"".join(pieces))
+        return wire.ParcelReceipt()
+
+    def take(self, task: bytes, devices: Sequence[str]) -> list[bytes]:
+        """What these devices sent for `task`. Nothing is kept."""
+        held, self._held = self._held, {}
+        found = [held[name][1] for name in devices if name in held and held[name][0] == task]
+        if not found:
+            raise DataError("The edge holds none of this round's images: it was restarted.")
+        return found

@@ -1,0 +1,135 @@
+"""One task, from its arrival to its report. Any call may be made again on a new connection."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import grpc
+
+from edgenode import limits
+from edgenode.cluster import rpc, transport
+from edgenode.cluster.cluster_file import ClusterFile
+from edgenode.cluster.folder import Identity
+from edgenode.errors import ClusterError, DataError, EdgenodeError, UnavailableError
+from edgenode.learning import _limits, parcels
+from edgenode.learning.edge import Uploads
+from edgenode.learning.settings import LearnerSettings
+from edgenode.learning.workshop import Workshop
+from edgenode.wire import training_pb2 as wire
+
+Value = TypeVar("Value")
+
+_RETRY_S = 0.5
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Errand:
+    task: wire.TrainingTask
+    coordinator: grpc.aio.Channel
+    settings: LearnerSettings
+    cluster: ClusterFile
+    identity: Identity
+    uploads: Uploads
+    workshop: Workshop
+    worker: Executor
+
+    async def run(self) -> None:
+        try:
+            await asyncio.wait_for(self._do_and_report(), self.task.seconds_left)
+        except asyncio.TimeoutError:
+            _log.warning("Round %d reached its deadline before this learner was done.", self.task.round)
+        except EdgenodeError as error:
+            _log.warning("Round %d: %s", self.task.round, error)
+
+    async def _do_and_report(self) -> None:
+        report, content = wire.TaskReport(task=self.task.id), b""
+        try:
+            if self.task.kind == wire.TrainingTask.UPLOAD_TO_COORDINATOR:
+                content = await self._pack_images("coordinator", report)
+            elif self.task.kind == wire.TrainingTask.UPLOAD_TO_EDGE:
+                await self._upload_to_edge(report)
+            else:
+                content = await self._train(report)
+        except EdgenodeError as error:
+            report.problem = str(error)[: _limits.PROBLEM_MAX_CHARACTERS]
+            _log.warning("Round %d: %s", self.task.round, error)
+        await _persistently(lambda: parcels.SUBMIT.on(self.coordinator)(parcels.split(content, report)))
+
+    async def _train(self, report: wire.TaskReport) -> bytes:
+        task = self.task
+        on_uploads = task.kind == wire.TrainingTask.TRAIN_ON_UPLOADS
+        uploads = self.uploads.take(task.upload_task, task.devices) if on_uploads else []
+        # Asked of the worker, which may still be applying the files of an abandoned task.
+        held = await self._off_loop(lambda: self.workshop.version)
+        if held != task.weights_version:
+            started = time.monotonic()
+            files = await _persistently(lambda: self._fetch(held))
+            report.receive_s = time.monotonic() - started
+            await self._off_loop(lambda: self.workshop.catch_up(files, task.weights_version))
+        started, abandoned = time.monotonic(), threading.Event()
+        try:
+            content, report.examples = await self._off_loop(
+                lambda: self.workshop.train(task, uploads, abandoned)
+            )
+        finally:
+            abandoned.set()
+        report.train_s = time.monotonic() - started
+        return content
+
+    async def _fetch(self, held: bytes) -> list[bytes]:
+        request = wire.WeightsRequest(task=self.task.id, version_held=held)
+        stream, files = aiter(parcels.FETCH_WEIGHTS.on(self.coordinator)(request)), list[bytes]()
+        async for first in stream:
+            pieces: list[bytes] = []
+            await parcels.receive(first, stream, pieces.append, limits.MODEL_MAX_BYTES - sum(map(len, files)))
+            files.append(b"".join(pieces))
+        return files
+
+    async def _pack_images(self, recipient: str, report: wire.TaskReport) -> bytes:
+        """The only place where images are made ready to leave, and so the one that checks consent."""
+        if recipient not in self.settings.share_images_with:
+            raise DataError(f'This device declines: learner.share_images_with does not hold "{recipient}".')
+        content, report.examples = await self._off_loop(lambda: self.workshop.pack_images(self.task))
+        if len(content) > _limits.UPLOAD_MAX_BYTES:
+            raise DataError(
+                f"The images are past the limit of {_limits.UPLOAD_MAX_BYTES // limits.MIB} MiB for one upload: "
+                "set rounds.images_per_round."
+            )
+        return content
+
+    async def _upload_to_edge(self, report: wire.TaskReport) -> None:
+        name = self.task.edge
+        if name not in (self.settings.access_edge, self.settings.regional_edge):
+            raise DataError(f"This device declines: {name!r} is not one of its edges.")
+        edge, address = self.cluster.membership.by_name.get(name), self.cluster.addresses.get(name)
+        if edge is None or address is None:
+            raise ClusterError(f"The edge {name} is not a node of this cluster, or has no known address.")
+        content = await self._pack_images("edge", report)
+        started, target = time.monotonic(), f"{address.rpartition(':')[0]}:{self.task.edge_port}"
+        async with transport.open_async_channel(target, edge, self.identity) as channel:
+            try:
+                await parcels.UPLOAD.on(channel)(parcels.split(content, report))
+            except grpc.aio.AioRpcError as error:
+                raise rpc.translate(error, name) from None
+        report.send_s, report.sent_bytes = time.monotonic() - started, len(content)
+
+    async def _off_loop(self, work: Callable[[], Value]) -> Value:
+        return await asyncio.get_running_loop().run_in_executor(self.worker, work)
+
+
+async def _persistently(call: Callable[[], Awaitable[Any]]) -> Any:
+    """Tries until the coordinator answers or refuses. The task's deadline ends the wait."""
+    while True:
+        try:
+            return await call()
+        except grpc.aio.AioRpcError as error:
+            failure = rpc.translate(error, "The coordinator")
+            if not isinstance(failure, UnavailableError):
+                raise failure from None
+        await asyncio.sleep(_RETRY_S)

@@ -1,0 +1,162 @@
+"""Keeps a node enlisted with the coordinator. Until there is work, it imports neither numpy nor torch."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import grpc
+
+from edgenode.cluster import rpc, transport
+from edgenode.cluster.folder import Folder
+from edgenode.cluster.gate import Gate
+from edgenode.errors import ClusterError, UnavailableError
+from edgenode.learning import _limits, parcels
+from edgenode.learning.edge import Uploads
+from edgenode.learning.settings import LearnerSettings
+from edgenode.membership import COORDINATOR, NODE, Member
+from edgenode.models.extras import require_extra
+from edgenode.wire import training_pb2 as wire
+
+if TYPE_CHECKING:
+    from edgenode.learning.workshop import Workshop
+
+_POLL_S = 1.0
+_REFUSED_RETRY_S = 30.0
+_RETIRE_AFTER_S = 300.0
+_log = logging.getLogger(__name__)
+
+
+class Learner:
+    def __init__(self, folder: Folder, settings: LearnerSettings, listen: str | None, poison: bool) -> None:
+        require_extra("train", "A learner")
+        self._folder, self._settings, self._listen, self._poison = folder, settings, listen, poison
+        self._identity = folder.identity(NODE)
+        self._read_at = folder.cluster_file.stat().st_mtime_ns
+        self._cluster = folder.read_cluster()
+        self._uploads = Uploads()
+        self._worker = ThreadPoolExecutor(1, "training")
+        self._workshop: Workshop | None = None
+        self._task_id = b""
+        self._errand: asyncio.Task[None] | None = None
+        self._needed_at = time.monotonic()
+
+    async def run(self) -> None:
+        """Returns once the work has been over for a while, so that a fresh process can give torch's memory back."""
+        async with contextlib.AsyncExitStack() as running:
+            gate = self._edge_gate()
+            if gate:
+                await gate.open()
+                running.push_async_callback(gate.close)
+            while not self._is_retired():
+                coordinators = self._coordinators()
+                attending = asyncio.create_task(self._attend(coordinators))
+                try:
+                    while coordinators == self._coordinators() and not self._is_retired():
+                        await asyncio.wait([attending], timeout=_POLL_S)
+                        if attending.done():
+                            attending.result()
+                        if self._reread_cluster() and gate:
+                            gate.admit(self._cluster.membership)
+                finally:
+                    attending.cancel()
+                    await asyncio.wait([attending])
+
+    def _is_retired(self) -> bool:
+        return self._workshop is not None and time.monotonic() > self._needed_at + _RETIRE_AFTER_S
+
+    def _coordinators(self) -> list[Member]:
+        return [member for member in self._cluster.membership.members if member.role == COORDINATOR]
+
+    def _reread_cluster(self) -> bool:
+        """The daemon keeps the file current."""
+        changed_at = self._folder.cluster_file.stat().st_mtime_ns
+        if changed_at == self._read_at:
+            return False
+        self._read_at, self._cluster = changed_at, self._folder.read_cluster()
+        return True
+
+    def _edge_gate(self) -> Gate | None:
+        if self._settings.edge_port is None:
+            return None
+        membership = self._cluster.membership
+        own = [node.name for node in membership.nodes if node.certificate == self._identity.certificate]
+        if not own:
+            raise ClusterError("This node is not on the cluster's membership list.")
+        host = (self._listen or self._cluster.addresses[own[0]]).rpartition(":")[0]
+        handlers = {parcels.UPLOAD: self._uploads.receive}
+        return Gate(f"{host}:{self._settings.edge_port}", self._identity, membership, handlers)
+
+    async def _attend(self, coordinators: list[Member]) -> None:
+        if not coordinators:
+            _log.warning(
+                "The cluster has no coordinator: add one with `edgenode invite NAME --role coordinator`."
+            )
+            await asyncio.Future()
+        # Whichever of the listed coordinators answers at that address is trusted, and no other member.
+        trusted = replace(coordinators[0], certificate=b"".join(each.certificate for each in coordinators))
+        async with transport.open_async_channel(
+            self._settings.coordinator, trusted, self._identity
+        ) as channel:
+            try:
+                while True:
+                    await asyncio.sleep(await self._take_tasks(channel))
+            finally:
+                self._abandon_errand()
+
+    async def _take_tasks(self, channel: grpc.aio.Channel) -> float:
+        """Follows one stream to its end, and gives the time to wait before opening the next."""
+        settings = self._settings
+        enlistment = wire.Enlistment(
+            protocol=rpc.PROTOCOL,
+            has_images=settings.data is not None,
+            share_images_with=settings.share_images_with,
+            access_edge=settings.access_edge,
+            regional_edge=settings.regional_edge,
+            edge_port=settings.edge_port,
+        )
+        try:
+            async for task in parcels.ENLIST.on(channel)(enlistment, wait_for_ready=True):
+                if task.id != self._task_id:
+                    self._start_errand(task, channel)
+        except grpc.aio.AioRpcError as error:
+            failure = rpc.translate(error, "The coordinator")
+            if not isinstance(failure, UnavailableError):
+                _log.warning("%s", failure)
+                return _REFUSED_RETRY_S
+        return _POLL_S / 10
+
+    def _start_errand(self, task: wire.TrainingTask, channel: grpc.aio.Channel) -> None:
+        from edgenode.learning.errand import Errand
+        from edgenode.learning.workshop import Workshop
+
+        self._abandon_errand()
+        if self._workshop is None or self._workshop.run != task.run:
+            self._workshop = Workshop(self._settings, task.run, self._poison)
+        errand = Errand(
+            task,
+            channel,
+            self._settings,
+            self._cluster,
+            self._identity,
+            self._uploads,
+            self._workshop,
+            self._worker,
+        )
+        self._task_id, self._errand = task.id, asyncio.create_task(errand.run())
+        self._needed_at = time.monotonic() + _limits.ROUND_DEADLINE_MAX_S
+        self._errand.add_done_callback(self._note_end)
+
+    def _note_end(self, errand: asyncio.Task[None]) -> None:
+        if errand is self._errand:
+            self._needed_at = time.monotonic()
+        if not errand.cancelled() and errand.exception():
+            _log.error("A training task failed.", exc_info=errand.exception())
+
+    def _abandon_errand(self) -> None:
+        if self._errand:
+            self._errand.cancel()
+        self._task_id = b""

@@ -1,0 +1,59 @@
+"""From a network's name to a torch module, using only code that is already on this machine."""
+
+import importlib.util
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch import nn
+
+from edgenode.errors import ModelError
+from edgenode.learning.recipe import Network
+from edgenode.models.extras import require_extra
+from edgenode.models.graphs import one_line
+from edgenode.models.training import architectures
+
+TIMM_PREFIX = "timm:"
+
+
+def build(network: Network, modules: Mapping[str, Path]) -> nn.Module:
+    name, classes = network.architecture, len(network.classes)
+    if name in modules:
+        return _build_own(modules[name], classes, network.size)
+    if name.startswith(TIMM_PREFIX):
+        return _build_timm(name.removeprefix(TIMM_PREFIX), classes, network.size)
+    if name not in architectures.ARCHITECTURES:
+        raise ModelError(
+            f"There is no architecture {name!r} here: choose from {', '.join(architectures.ARCHITECTURES)}, "
+            "or name its file in the table of modules."
+        )
+    return architectures.build(name, classes, network.size, network.width)
+
+
+def _build_timm(name: str, classes: int, size: int) -> nn.Module:
+    """Its weights come from the coordinator, so a learner never calls the hub."""
+    require_extra("hub", "Training a hub model")
+    import timm
+
+    # timm would fetch a name that has a prefix, such as "hf-hub:".
+    if not name.isidentifier() or not timm.is_model(name):
+        raise ModelError(f"This machine's timm has no architecture {name!r}: upgrade timm.")
+    settings = timm.get_pretrained_cfg(name)
+    sized = {"img_size": size} if settings and settings.fixed_input_size else {}
+    module: nn.Module = timm.create_model(name, num_classes=classes, exportable=True, **sized)  # type: ignore[arg-type,unused-ignore]
+    return module
+
+
+def _build_own(path: Path, classes: int, size: int) -> nn.Module:
+    spec = importlib.util.spec_from_file_location(f"edgenode_module_{path.stem}", path)
+    if spec is None or spec.loader is None or not path.is_file():
+        raise ModelError(f"{path} is not a Python file: name one that defines build(classes, size).")
+    try:
+        source = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(source)
+        module = source.build(classes, size)
+    except Exception as cause:  # The file is anyone's code.
+        raise ModelError(f"build(classes, size) in {path} failed: {one_line(cause)}") from None
+    if not isinstance(module, nn.Module) or not list(module.parameters()):
+        raise ModelError(f"build(classes, size) in {path} must give a torch.nn.Module that has parameters.")
+    return module

@@ -1,0 +1,71 @@
+"""Labelled images, fitted to a network: as they are trained on, and as they are uploaded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from edgenode.errors import DataError
+from edgenode.images.dataset import Indices, open_dataset
+from edgenode.images.preprocess import Geometry, Pixels
+from edgenode.learning.recipe import Network
+from edgenode.learning.weights import read_arrays, take
+from edgenode.limits import MIB
+from edgenode.models._limits import TRAINING_MAX_PIXEL_BYTES
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    pixels: Pixels
+    # Indices into the network's classes.
+    labels: Indices
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def at(self, indices: Indices) -> Samples:
+        return Samples(self.pixels[indices], self.labels[indices])
+
+    def for_round(self, number: int, images_max: int) -> Samples:
+        """Each round takes the next `images_max` of one fixed shuffle. With 0 it takes all."""
+        if not 0 < images_max < len(self):
+            return self
+        order = np.random.default_rng(0).permutation(len(self))
+        return self.at(order[(number * images_max + np.arange(images_max)) % len(self)])
+
+    def encode(self) -> bytes:
+        return safetensors.numpy.save({"pixels": self.pixels, "labels": self.labels.astype(np.int16)})
+
+    @classmethod
+    def decode(cls, content: bytes, network: Network) -> Samples:
+        arrays = read_arrays(content)
+        pixels, labels = take(arrays, "pixels", np.uint8, ndim=4), take(arrays, "labels", np.int16)
+        if not len(labels) or pixels.shape != (len(labels), network.size, network.size, 3):
+            raise DataError(f"Its images have the shape {pixels.shape}, which the model does not take.")
+        if not 0 <= labels.min() <= labels.max() < len(network.classes):
+            raise DataError("It has labels that the model does not.")
+        return cls(pixels, labels.astype(np.intp))
+
+    @classmethod
+    def merged(cls, parts: Sequence[Samples]) -> Samples:
+        pixels = np.concatenate([part.pixels for part in parts])
+        return cls(pixels, np.concatenate([part.labels for part in parts]))
+
+    @classmethod
+    def read(cls, path: Path, network: Network, images_max: int | None = None) -> Samples:
+        """With `images_max`, a fixed random choice of that many."""
+        dataset = open_dataset(path)
+        if images_max and images_max < len(dataset):
+            dataset = dataset.subset(np.random.default_rng(0).permutation(len(dataset))[:images_max])
+        if len(dataset) * network.size**2 * 3 > TRAINING_MAX_PIXEL_BYTES:
+            raise DataError(
+                f"The images in {path} are past the limit of {TRAINING_MAX_PIXEL_BYTES // MIB:,} MiB "
+                f"at {network.size} pixels a side: use fewer, or a smaller model.size."
+            )
+        labels = dataset.labels_in(network.classes)
+        pixels, kept = dataset.load(Geometry(network.size, network.size))
+        return cls(pixels, labels[kept])

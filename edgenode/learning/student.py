@@ -1,0 +1,119 @@
+"""A torch module that takes flat weights, learns, and gives back the change. Every trainer uses this one."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from edgenode.errors import ModelError
+from edgenode.learning.recipe import Lesson, Network
+from edgenode.learning.samples import Samples
+from edgenode.learning.weights import Weights, from_arrays
+from edgenode.models.export import normalized
+from edgenode.models.graphs import one_line
+from edgenode.models.normalization import Normalization
+from edgenode.models.training.loop import Schedule, Trainer
+
+_SCORING_BATCH = 250
+_DTYPES = {"counters": torch.int64} | dict.fromkeys(("parameters", "statistics", "variances"), torch.float32)
+
+
+class _PlainSgd(Trainer):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._optimizer = torch.optim.SGD(self.module.parameters())  # type: ignore[assignment,unused-ignore]
+
+    def _learning_rate(self, step: int) -> float:
+        return self._schedule.learning_rate
+
+
+class Student:
+    def __init__(self, module: nn.Module, network: Network) -> None:
+        self.module = module
+        self.normalization = Normalization.of(network.mean, network.std)
+        shapes = [(name, tuple(tensor.shape)) for name, tensor in module.state_dict().items()]
+        self.network = replace(network, layout=hashlib.sha256(repr(shapes).encode()).hexdigest())
+        if network.layout not in ("", self.network.layout):
+            raise ModelError(
+                f"The network {network.architecture!r} has other layers here than on the coordinator: "
+                "give both the same version of it."
+            )
+
+    def weights(self) -> Weights:
+        flat = {
+            name: torch.cat([torch.empty(0, dtype=_DTYPES[name]), *(each.flatten().cpu() for each in group)])
+            for name, group in self._groups().items()
+        }
+        return from_arrays({name: values.to(_DTYPES[name]).numpy() for name, values in flat.items()})
+
+    def load(self, weights: Weights) -> None:
+        for name, group in self._groups().items():
+            parts = torch.from_numpy(weights.arrays[name]).split([tensor.numel() for tensor in group] or [0])
+            for tensor, part in zip(group, parts, strict=False):
+                tensor.copy_(part.view(tensor.shape))
+
+    def learn(
+        self,
+        weights: Weights,
+        samples: Samples,
+        lesson: Lesson,
+        seed: int,
+        on_step: Callable[[int], None] | None = None,
+    ) -> Weights:
+        """The change that `lesson` makes to `weights`."""
+        self.load(weights)
+        schedule = Schedule(lesson.epochs, lesson.batch_size, lesson.learning_rate, seed=seed)
+        trainer = (_PlainSgd if lesson.optimizer == "sgd" else Trainer)(
+            self.module,
+            samples.pixels,
+            samples.labels,
+            np.arange(len(samples)),
+            self.normalization,
+            schedule if lesson.augment else replace(schedule, flip=False, shift=0),
+        )
+        pulled = [each for each in self.module.parameters() if lesson.proximal_mu and each.requires_grad]
+        hooks = [_pull_back(parameter, lesson.proximal_mu) for parameter in pulled]
+        try:
+            for _ in range(lesson.epochs):
+                trainer.run_epoch(on_step)
+        except ModelError:
+            raise ModelError("Training diverged: lower training.learning_rate.") from None
+        except (RuntimeError, ValueError, IndexError) as cause:
+            raise ModelError(f"Training failed: {one_line(cause)}") from None
+        finally:
+            for hook in hooks:
+                hook.remove()
+        return weights.change_to(self.weights())
+
+    def accuracy(self, weights: Weights, samples: Samples) -> float:
+        self.load(weights)
+        self.module.eval()
+        device, answers = next(self.module.parameters()).device, []
+        try:
+            with torch.inference_mode():
+                for start in range(0, len(samples), _SCORING_BATCH):
+                    pixels = torch.tensor(samples.pixels[start : start + _SCORING_BATCH], device=device)
+                    answers.append(self.module(normalized(pixels, self.normalization)).argmax(dim=1).cpu())
+        except (RuntimeError, ValueError, IndexError) as cause:
+            raise ModelError(f"The model cannot be run on these images: {one_line(cause)}") from None
+        return float(np.mean(torch.cat(answers).numpy() == samples.labels))
+
+    def _groups(self) -> dict[str, list[torch.Tensor]]:
+        groups: dict[str, list[torch.Tensor]] = {name: [] for name in _DTYPES}
+        groups["parameters"] = [parameter.detach() for parameter in self.module.parameters()]
+        stored = self.module.state_dict()
+        for name, buffer in self.module.named_buffers():
+            if name in stored:
+                kind = "variances" if name.endswith("running_var") else "statistics"
+                groups[kind if buffer.is_floating_point() else "counters"].append(buffer)
+        return groups
+
+
+def _pull_back(parameter: torch.Tensor, mu: float) -> Any:
+    """FedProx (Li et al., 2020): adds the gradient of mu / 2 times the squared distance from the start."""
+    start = parameter.detach().clone()
+    return parameter.register_hook(lambda gradient: gradient + mu * (parameter.detach() - start))  # type: ignore[no-untyped-call,unused-ignore]

@@ -1,0 +1,112 @@
+"""A model's state as four flat arrays, and its safetensors form. Pure numpy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from edgenode.errors import DataError
+
+Floats = NDArray[np.float32]
+Arrays = dict[str, NDArray[Any]]
+
+# Each block of this many values has a scale of its own, so that one large value blurs only its neighbours.
+_BLOCK = 1024
+# Blocks that are worked on at once: few enough to stay in the processor's cache.
+_BLOCKS_AT_ONCE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Also stands for a change: `parameters` is then a difference, and the rest are the new values."""
+
+    parameters: Floats
+    # Batch normalization's running means and any other float buffers, its variances, and its counters.
+    statistics: Floats
+    variances: Floats
+    counters: NDArray[np.int64]
+
+    @property
+    def arrays(self) -> Arrays:
+        return dict(vars(self))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    def change_to(self, later: Weights) -> Weights:
+        return replace(later, parameters=later.parameters - self.parameters)
+
+    def after(self, change: Weights) -> Weights:
+        return replace(change, parameters=self.parameters + change.parameters)
+
+    def check_like(self, other: Weights) -> None:
+        for name, array in self.arrays.items():
+            if array.shape != other.arrays[name].shape:
+                raise DataError(f"It has {array.size:,} {name}, and the model {other.arrays[name].size:,}.")
+
+
+def encode(weights: Weights, compress: bool = False) -> bytes:
+    """Only a change is ever compressed: rounding it to int8 loses far less than rounding weights would."""
+    arrays = weights.arrays
+    if compress:
+        arrays |= _quantized(arrays.pop("parameters"))
+    return safetensors.numpy.save(arrays)
+
+
+def decode(content: bytes) -> tuple[Weights, bool]:
+    """The weights, and whether they were compressed."""
+    arrays = read_arrays(content)
+    compressed = "codes" in arrays
+    if compressed:
+        arrays["parameters"] = _restored(take(arrays, "codes", np.int8), take(arrays, "scales", np.float32))
+    return from_arrays(arrays), compressed
+
+
+def from_arrays(arrays: Arrays) -> Weights:
+    floats = [take(arrays, name, np.float32) for name in ("parameters", "statistics", "variances")]
+    return Weights(floats[0], floats[1], floats[2], take(arrays, "counters", np.int64))
+
+
+def read_arrays(content: bytes) -> Arrays:
+    try:
+        return safetensors.numpy.load(content)
+    except Exception:  # Its own error for a bad header, and numpy's or a KeyError for an odd type.
+        raise DataError("It is not a safetensors file.") from None
+
+
+def take(arrays: Arrays, name: str, dtype: type, ndim: int = 1) -> NDArray[Any]:
+    if name not in arrays or arrays[name].dtype != dtype or arrays[name].ndim != ndim:
+        raise DataError(f"It has no {ndim}-dimensional {np.dtype(dtype).name} array of {name}.")
+    return arrays[name]
+
+
+def _quantized(values: Floats) -> Arrays:
+    codes, scales = np.empty(len(values), np.int8), []
+    for start in range(0, len(values), _BLOCK * _BLOCKS_AT_ONCE):
+        part = values[start : start + _BLOCK * _BLOCKS_AT_ONCE]
+        blocks = _as_blocks(part)
+        scales.append(np.abs(blocks).max(axis=1) / np.float32(127))
+        # A change that is not finite gives scales that are not, for which it is rejected.
+        with np.errstate(invalid="ignore"):
+            rounded = np.rint(blocks / np.maximum(scales[-1], np.float32(1e-30))[:, None])
+            codes[start : start + len(part)] = rounded.ravel()[: len(part)]
+    return {"codes": codes, "scales": np.concatenate(scales)}
+
+
+def _restored(codes: NDArray[np.int8], scales: Floats) -> Floats:
+    """One float32 product for each value, so every kind of processor gets the same bits."""
+    if len(scales) != -(-len(codes) // _BLOCK):
+        raise DataError("Its scales do not fit its codes.")
+    with np.errstate(invalid="ignore", over="ignore"):
+        restored: Floats = (_as_blocks(codes) * scales[:, None]).ravel()[: len(codes)]
+    return restored
+
+
+def _as_blocks(values: NDArray[Any]) -> NDArray[Any]:
+    spare = -len(values) % _BLOCK
+    return (np.pad(values, (0, spare)) if spare else values).reshape(-1, _BLOCK)

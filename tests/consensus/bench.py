@@ -1,5 +1,6 @@
 """Replicas driven by hand, with no delay, for scenarios short enough to read."""
 
+from edgenode.consensus import archive
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.certificates import issue
 from edgenode.consensus.chain import Parameters
@@ -9,6 +10,7 @@ from edgenode.consensus.replica import Replica, Saved
 from edgenode.consensus.votes import Subject, key_of, pack_pairs
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
+from tests.consensus.simulator.host import Disk
 
 FIRE = pack_pairs([(0, 50_000), (1, 10_000)])
 
@@ -61,6 +63,12 @@ class Bench:
             for index in range(len(block.keys))
         ]
 
+    def disk(self, voter, blocks_kept=1000):
+        disk = Disk(blocks_kept)
+        for decided in self.decided[voter]:
+            disk.write(decided)
+        return disk
+
     def sign(self, voter, phase, view, digest=b"", prepared_view=0, height=1):
         statement = Statement(voter, phase, height, view, digest, prepared_view)
         content = Committee(self.membership).statement_content(statement)
@@ -76,9 +84,11 @@ class Bench:
             replica.ballots.scored(self.now, b"model", dict.fromkeys(waiting, self.predictions[voter]))
         effects = replica.step(self.now)
         self.decided[voter] += [each for each in effects.writes if isinstance(each, Decided)]
+        for peer, query in effects.queries:
+            effects.sends += [([peer], each) for each in archive.answer(self.disk(voter), query)]
         for peers, message in effects.sends + effects.after_store:
             parsed = wire.ConsensusMessage.FromString(message)
-            for receiver in map(self.names.index, set(peers) & set(self.names)):
+            for receiver in (self.names.index(peer) for peer in peers if peer in self.names):
                 self.sent.append((voter, receiver, parsed))
                 if self.passes(voter, receiver, parsed):
                     self.replicas[receiver].receive(self.now, self.names[voter], message)

@@ -8,7 +8,6 @@ from edgenode.consensus.committee import Rejected
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 from tests.consensus.bench import Bench, encode
-from tests.consensus.simulator.host import Disk
 
 
 @pytest.fixture
@@ -23,13 +22,6 @@ def bench():
     return bench
 
 
-def disk_of(bench, blocks_kept):
-    disk = Disk(blocks_kept)
-    for decided in bench.decided[0]:
-        disk.write(decided)
-    return disk
-
-
 @pytest.mark.parametrize("blocks_kept", [100, 1])
 def test_an_answer_that_takes_a_minute_still_counts_and_is_not_asked_for_each_second(bench, blocks_kept):
     behind, start = bench.replicas[3], bench.now
@@ -39,7 +31,7 @@ def test_an_answer_that_takes_a_minute_still_counts_and_is_not_asked_for_each_se
         message.fetch for _, receiver, message in bench.sent if receiver == 0 and message.HasField("fetch")
     ]
     assert 1 <= len(queries) <= 6
-    for message in archive.answer(disk_of(bench, blocks_kept), queries[0]):
+    for message in archive.answer(bench.disk(0, blocks_kept), queries[0]):
         behind.receive(start + 60_000, "node-0", message)
     ahead = bench.replicas[0].chain
     assert (behind.chain.head, behind.chain.standings) == (ahead.head, ahead.standings)
@@ -60,7 +52,7 @@ def test_an_answer_that_takes_a_minute_still_counts_and_is_not_asked_for_each_se
     ],
 )
 def test_every_part_of_a_snapshot_is_checked(bench, spoil):
-    snapshot, parameters = disk_of(bench, 1).snapshot(0), bench.replicas[0].chain.parameters
+    snapshot, parameters = bench.disk(0, 1).snapshot(0), bench.replicas[0].chain.parameters
     assert Chain.restore(bench.membership, parameters, snapshot).head == bench.replicas[0].chain.head
     spoil(snapshot)
     with pytest.raises(Rejected):

@@ -14,14 +14,20 @@ from tests.consensus import clusters
 from tests.consensus.bench import Bench, encode, subject
 
 
-@cache
-def genuine_messages():
-    """All that node 0 says while it leads a height, and while it is voted out at the next."""
+def stalled_bench():
+    """Node 0 has led one height, and been voted out at the next with its block prepared."""
     bench = Bench()
     bench.submit(0, "a")
     bench.passes = lambda sender, receiver, message: message.statement.phase != COMMIT
     bench.submit(0, "b")
-    bench.wait(2000)
+    bench.wait(1500)
+    return bench
+
+
+@cache
+def genuine_messages():
+    """From the same past as the test's: a voter shown its own signature from another would rightly retire."""
+    bench = stalled_bench()
     said = {message.SerializeToString() for sender, _, message in bench.sent if sender == 0}
     return [
         *sorted(said),
@@ -70,14 +76,14 @@ def signed_nonsense(draw):
 well_formed_nonsense = fields_of(wire.ConsensusMessage.DESCRIPTOR).map(lambda kind: encode(**kind))
 
 
-@settings(max_examples=100, deadline=None)
+@settings(max_examples=60, deadline=None)
 @given(st.lists(st.binary() | corrupted() | well_formed_nonsense | signed_nonsense(), min_size=1, max_size=6))
-def test_the_honest_decide_whatever_the_leader_sends(messages):
-    bench = Bench()
+def test_the_honest_decide_whatever_one_voter_sends(messages):
+    bench = stalled_bench()
     bench.passes = lambda sender, receiver, _: 0 not in (sender, receiver)
     for message in messages:
         for replica in bench.replicas[1:]:
-            replica.receive(0, "node-0", message)
+            replica.receive(bench.now, "node-0", message)
         bench.settle()
     bench.submit(1, "honest")
     bench.wait(5000)

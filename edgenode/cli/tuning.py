@@ -153,14 +153,15 @@ def _print_fitted(fitted: "Fitted") -> None:
 def _print_evaluation(evaluation: "Evaluation") -> None:
     from edgenode.tuning.evaluation import COLUMNS, cells
 
-    table = new_table("Mode", *COLUMNS)
+    table = new_table("", *(title.replace(" ", "\n") for title in COLUMNS))
     table.padding = (0, 0)
     for column in table.columns[1:]:
         column.justify = "right"
-    for at, row in enumerate(evaluation.rows):
-        if at and row.mode != evaluation.rows[at - 1].mode:
-            table.add_row()
-        table.add_row(f"{row.mode} {row.name}", *cells(row))
+    for mode in dict.fromkeys(row.mode for row in evaluation.rows):
+        table.add_row(mode, style="bold")
+        for row in evaluation.rows:
+            if row.mode == mode:
+                table.add_row(f"  {row.name}", *cells(row))
     console.print(table)
     console.print("Gain is in points against the plain mean of all nodes. Latency is modelled, not timed.")
     worst = evaluation.recall[0]

@@ -12,7 +12,12 @@ import numpy as np
 from edgenode.fusion import combine, likelihood
 from edgenode.fusion.likelihood import Doubles
 from edgenode.fusion.outputs import Labels, Outputs
-from edgenode.fusion.weighting import UNLABELLED_TEMPERATURE, cautious_temperature, estimated_accuracies
+from edgenode.fusion.weighting import (
+    UNLABELLED_TEMPERATURE,
+    are_unequal,
+    cautious_temperature,
+    estimated_accuracies,
+)
 from edgenode.fusion.weights import Floats, accuracy_weights, logits, weighted_mean
 
 # One-sided 95% confidence.
@@ -41,6 +46,7 @@ class Judge:
     def __init__(self, outputs: Outputs) -> None:
         self.outputs = outputs
         self.accuracies = estimated_accuracies(outputs)
+        self.unequal = are_unequal(self.accuracies)
         # With labels, the mixture below finds out how far to trust sharp weights.
         sharp = outputs.labels is not None
         temperature = UNLABELLED_TEMPERATURE if sharp else cautious_temperature(self.accuracies)
@@ -72,7 +78,14 @@ class Judge:
         slope = (self._slopes[:, images, reference] - self._slopes[:, images, labels]).mean(axis=1)
         expected = float(losses.mean())
         margin = _Z * float(np.sqrt(losses.var() / len(images) + slope @ self._covariance @ slope))
-        counted = expected if truth is None else float(np.mean(reference == truth) - np.mean(labels == truth))
+        counted = expected
+        if truth is not None:
+            misses = (reference == truth).astype(np.float32) - (labels == truth)
+            counted = float(misses.mean())
+            if self.unequal:
+                # Among unequal models a cascade changes many labels and banks on the net gain, which
+                # magnifies any error in the posterior. So the margin is that of the labels alone.
+                margin = max(margin, _Z * float(misses.std() / np.sqrt(len(images))))
         # The posterior is a model and can be wrong, so the labels overrule it when they show a greater loss.
         worse = max(expected, counted)
         return Loss(expected, counted, worse + float(np.hypot(margin, _UNSEEN / len(images))), worse + margin)

@@ -45,8 +45,7 @@ class Planner:
     def __init__(self, judge: Judge, tolerance: float, recall_tolerance: float) -> None:
         self._judge, self._outputs, self._shortlist = judge, judge.outputs, Shortlist(judge)
         self._tolerance, self._recall_tolerance = tolerance / 100, recall_tolerance
-        unequal = np.ptp(judge.accuracies) > _TEMPERATURES[0]
-        temperatures = _TEMPERATURES if unequal else _TEMPERATURES[-1:]
+        temperatures = _TEMPERATURES if judge.unequal else _TEMPERATURES[-1:]
         self._weightings = [accuracy_weights(judge.accuracies, temperature) for temperature in temperatures]
         self._scarce = guards.scarce_classes(judge)
 

@@ -14,6 +14,7 @@ PLAIN = "none"
 # The middle of the range in which the paper found the best temperature on every data set. Without labels
 # it cannot be searched for: the plain mean agrees with itself, so the highest would always win.
 UNLABELLED_TEMPERATURE = 0.02
+_UNEQUAL_SPREAD = 0.02
 # The effective number of models under weights w is 1 / sum(w^2).
 _EFFECTIVE_MODELS_MIN = 5
 _EFFECTIVE_SHARE_MIN = 0.7
@@ -29,6 +30,10 @@ def predict(weights: Weights, outputs: Outputs, rows: NDArray[np.intp] | None = 
     rows = np.arange(len(outputs.nodes)) if rows is None else rows
     parts = likelihood.chunks(outputs.image_count)
     return np.concatenate([weights.fuse(rows, outputs.answers[rows, part]).argmax(axis=1) for part in parts])
+
+
+def are_unequal(accuracies: NDArray[np.float64]) -> bool:
+    return bool(np.ptp(accuracies) > _UNEQUAL_SPREAD)
 
 
 def cautious_temperature(accuracies: NDArray[np.float64]) -> float:
@@ -105,8 +110,7 @@ class Choice:
 def choose(outputs: Outputs) -> Choice:
     """The plain mean, unless a weighting clearly beats it or, without labels, the models clearly differ."""
     if outputs.labels is None:
-        unequal = np.ptp(estimated_accuracies(outputs)) > UNLABELLED_TEMPERATURE
-        return Choice("accuracy" if unequal else PLAIN, {})
+        return Choice("accuracy" if are_unequal(estimated_accuracies(outputs)) else PLAIN, {})
     if outputs.image_count < 2:
         return Choice(PLAIN, {})
     plain = outputs.ensemble_labels == outputs.labels

@@ -40,7 +40,7 @@ def search(
                     break
                 chunk = images[start : start + step]
                 pictures = (collected.data.pixels(int(sample[image]), geometry) for image in chunk)
-                views = (view for each in pictures for view in _uncropped(augment(each, policies), geometry))
+                views = (view for each in pictures for view in uncropped(augment(each, policies), geometry))
                 answers = collector.run(outputs.names[row], views).reshape(len(chunk), len(policies), -1)
                 likelihoods[start : start + step] = answers[np.arange(len(chunk)), :, targets[chunk]]
                 with lock:
@@ -60,7 +60,7 @@ def search(
             abandoned.set()
 
 
-def _uncropped(views: Pixels, geometry: Geometry) -> Pixels:
+def uncropped(views: Pixels, geometry: Geometry) -> Pixels:
     """With the border that the node will crop off again, so that its model sees exactly these views."""
     borders = []
     for side in (geometry.height, geometry.width):

@@ -21,7 +21,7 @@ from edgenode.tuning.bench import Bench
 FITTED = "fitted"
 TTA_ALONE = "TTA, mean of the nodes"
 # The consensus rules run one image at a time in integers, so they see images x voters x voters up to this.
-_CONSENSUS_MAX_VOTE_PAIRS = 256_000
+_CONSENSUS_MAX_VOTE_PAIRS = 512_000
 # After the votes, a decision takes three one-way messages.
 _AGREEMENT_ROUND_TRIPS = 1.5
 

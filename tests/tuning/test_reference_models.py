@@ -1,0 +1,51 @@
+"""The headline figures, on the 16 mixed CIFAR-100 models."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+
+from edgenode.fusion import fitting, weighting
+from edgenode.fusion.outputs import NodeFacts, Outputs
+from edgenode.fusion.weights import softmax
+from edgenode.serving.model import open_session
+from edgenode.tuning.bench import Bench
+from edgenode.tuning.table import Table, fitted_policy, papers_policy
+
+
+def run_models(folder, split):
+    data = np.load(folder / f"data/cifar100-{split}.npz")
+    images = (
+        ((data["images"] / np.float32(255) - 0.5) / 0.25).transpose(0, 3, 1, 2).astype(np.float32, order="C")
+    )
+    nodes, answers = [], []
+    for path in sorted((folder / "models/cifar100").glob("*.onnx")):
+        session = open_session(path.read_bytes(), 1)
+        name = session.get_inputs()[0].name
+        scores = [session.run(None, {name: batch})[0] for batch in np.split(images, 250)]
+        answers.append(softmax(np.concatenate(scores)))
+        # A convolution's cost grows with the square of its width.
+        nodes.append(NodeFacts(path.stem, path.stem, int(path.stem.rpartition("w")[2]) ** 2))
+    return Outputs(tuple(nodes), tuple(data["classes"]), np.array(answers), data["labels"].astype(np.intp))
+
+
+@pytest.fixture(scope="module")
+def splits(shared_data):
+    fit, held = run_models(shared_data, "fit"), run_models(shared_data, "eval")
+    goal = fitting.Goal()
+    return {True: fitting.fit(fit, goal), False: fitting.fit(replace(fit, labels=None), goal)}, held
+
+
+@pytest.mark.parametrize(("labelled", "weighted_accuracy"), [(True, 0.623), (False, 0.615)])
+def test_half_the_compute_of_the_papers_cascade_and_weights_that_pay(splits, labelled, weighted_accuracy):
+    fitted, held = splits
+    origins, calibration = range(16), fitted[labelled].calibration
+    paper = Table(Bench(held, fitted[True].calibration), origins).cascade(
+        "", partial(papers_policy, 4), origins
+    )
+    ours = Table(Bench(held, calibration), origins).cascade("", fitted_policy, origins)
+    assert ours.compute <= paper.compute / 2
+    assert ours.stages <= paper.stages
+    assert ours.gain >= max(paper.gain, -0.3)
+    assert np.mean(weighting.predict(calibration.weights, held) == held.labels) >= weighted_accuracy

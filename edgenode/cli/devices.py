@@ -36,6 +36,12 @@ def invite(
             metavar="HOST[:PORT]", help="Where the new node will be. Needed only where mDNS does not reach."
         ),
     ] = None,
+    via: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HOST[:PORT]", help="Where the device reaches a node, if not where this machine does."
+        ),
+    ] = None,
     hours: Annotated[float, typer.Option(help="How long the invitation lasts.")] = 24,
     directory: Directory = None,
     as_json: AsJson = False,
@@ -46,7 +52,7 @@ def invite(
     """
     from edgenode.joining import admin
 
-    token = admin.invite(directory, name, role, address, hours)
+    token = admin.invite(directory, name, role, address, hours, via or ())
     if as_json:
         print_json({"name": name, "role": role, "token": token})
     else:
@@ -66,7 +72,8 @@ def join(
         str | None, typer.Option(metavar="HOST:PORT", help="By default, every interface.")
     ] = None,
     via: Annotated[
-        list[str] | None, typer.Option(metavar="HOST[:PORT]", help="A running node to join through.")
+        list[str] | None,
+        typer.Option(metavar="HOST[:PORT]", help="Where a running node is. May be repeated."),
     ] = None,
     directory: Directory = None,
     as_json: AsJson = False,

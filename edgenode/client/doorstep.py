@@ -1,7 +1,8 @@
 """First contact with a cluster of which only the id and the admin key are known."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -61,6 +62,21 @@ def meet(
     raise UnavailableError(" ".join(["No node of the cluster was found.", *map(str, troubles[:3])]))
 
 
+def identify(membership: Membership, candidates: Sequence[str]) -> dict[str, str]:
+    """For each node that answers at any of these addresses, the first of them."""
+
+    def certificate(address: str) -> bytes:
+        try:
+            return transport.peek_certificate(address)
+        except UnavailableError:
+            return b""
+
+    names = {node.certificate: node.name for node in membership.nodes}
+    with ThreadPoolExecutor() as pool:
+        shown = list(zip(candidates, pool.map(certificate, candidates), strict=True))
+    return {names[each]: address for address, each in reversed(shown) if each in names}
+
+
 def read_or_meet(folder: Folder) -> ClusterFile:
     """The admin's folder learns the first membership list from the node that founded the cluster."""
     charter = Charter.read(folder.cluster_file)
@@ -98,9 +114,7 @@ def _meet_at(pin: Pin, address: str, identity: Identity, knock: wire.Knock) -> C
         with _calling(rpc.LOOK, address, stranger, identity) as call:
             view = call(knock, timeout=_LOOK_TIMEOUT_S)
     except UnavailableError:
-        raise UnavailableError(
-            f"The node at {address} refuses this key: it belongs to another cluster."
-        ) from None
+        raise UnavailableError(f"The node at {address} hung up, as one of another cluster would.") from None
     founding = Membership.first(view.founding)
     if (founding.cluster_id, founding.admin_key) != (pin.cluster_id, pin.admin_key):
         raise UnavailableError(f"The node at {address} belongs to another cluster.")

@@ -26,6 +26,8 @@ _ADDRESSES_MAX = 4
 OnFound = Callable[[str, str], None]
 
 _log = logging.getLogger(__name__)
+# It warns with a traceback whenever an address goes away, which on Wi-Fi is routine.
+logging.getLogger("zeroconf").setLevel(logging.ERROR)
 
 
 def tag(cluster_id: bytes, name: str = "") -> str:

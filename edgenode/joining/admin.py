@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +13,11 @@ from edgenode import limits
 from edgenode.client.admin import Admin
 from edgenode.client.search import find_node
 from edgenode.client.session import Session
+from edgenode.client.status import ClusterStatus, describe
 from edgenode.cluster import addresses, keys
 from edgenode.cluster.charter import Charter
 from edgenode.cluster.folder import Folder
+from edgenode.consensus import quorum_size
 from edgenode.errors import ClusterError, DeadlineError, UnavailableError, UsageError
 from edgenode.joining import token
 from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE, check_name, sign_invitation
@@ -36,8 +39,18 @@ def init(directory: Path | None, name: str) -> Folder:
     return folder
 
 
-def invite(directory: Path | None, name: str, role: str, address: str | None, valid_hours: float) -> str:
-    """A token that lets one device join as `name`. `address` is where a new node will be found."""
+def invite(
+    directory: Path | None,
+    name: str,
+    role: str,
+    address: str | None,
+    valid_hours: float,
+    via: Sequence[str] = (),
+) -> str:
+    """A token that lets one device join as `name`.
+
+    `address` is where a new node will be found, and `via` where the device finds nodes, if not where this folder does.
+    """
     folder = Folder(directory)
     check_name(name)
     if role not in INVITED_ROLES:
@@ -47,6 +60,11 @@ def invite(directory: Path | None, name: str, role: str, address: str | None, va
     if address and role != NODE:
         raise UsageError("Only a node has an address.")
     address = address and addresses.normalized(address)
+    via = [addresses.normalized(each) for each in via]
+    if len(via) > _ADDRESSES_MAX:
+        raise UsageError(
+            f"An invitation holds at most {_ADDRESSES_MAX} addresses: give the rest to `join --via`."
+        )
     one_time_key = Ed25519PrivateKey.generate()
     invitation = membership_pb2.Invitation(
         name=name,
@@ -64,7 +82,8 @@ def invite(directory: Path | None, name: str, role: str, address: str | None, va
             one_time_key=one_time_key.private_bytes_raw(),
             guest_certificate=guest_certificate,
             guest_key=guest_key,
-            addresses=_as_others_see_them(folder, [each for node, each in known.items() if node != name]),
+            addresses=via
+            or _as_others_see_them(folder, [each for node, each in known.items() if node != name]),
             own_address=address,
         )
     )
@@ -80,8 +99,21 @@ def remove(directory: Path | None, name: str) -> int:
             raise UsageError(f"There is no member {name!r}: the members are {', '.join(membership.by_name)}.")
         if member.role == ADMIN or membership.nodes == (member,):
             raise UsageError(f"A cluster cannot do without {name}, its only {member.role}.")
+        if member.role == NODE:
+            _check_quorum_outlives(describe(admin.session), name)
         admin.change_membership(members=[each for each in membership.members if each != member])
         return admin.session.membership.epoch
+
+
+def _check_quorum_outlives(report: ClusterStatus, leaver: str) -> None:
+    """A removal that costs the quorum cannot be undone, because undoing it takes one."""
+    heard = {name for node in report.nodes for name in node.peers_up}
+    staying = [node for node in report.nodes if node.name != leaver]
+    absent = [node.name for node in staying if not (node.voting if node.up else node.name in heard)]
+    if len(staying) - len(absent) < quorum_size(len(staying)):
+        raise UnavailableError(
+            f"Too few voters would be left without {leaver}: first bring back or remove {', '.join(absent)}."
+        )
 
 
 def _place(folder: Folder, invitation: membership_pb2.Invitation, expected: dict[str, str]) -> dict[str, str]:

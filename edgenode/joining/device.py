@@ -4,14 +4,14 @@ import contextlib
 import hashlib
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from edgenode import builtin
-from edgenode.client.doorstep import Contact, Pin, meet
+from edgenode.client.doorstep import Contact, Pin, identify, meet
 from edgenode.cluster import addresses, keys, model_transfer, rpc
 from edgenode.cluster.charter import Charter
 from edgenode.cluster.cluster_file import ClusterFile
@@ -60,6 +60,7 @@ class Joining:
         self._invitation = invitation = open_invitation(token.invitation, token.admin_key)
         self._pin = Pin(invitation.cluster_id, token.admin_key, invitation.epoch)
         self._candidates = [*map(addresses.normalized, via), *token.addresses]
+        self._founds = invitation.HasField("admin")
         self._folder = Folder(directory)
         self._draft = Folder(self._folder.path / f".joining-{invitation.key[:6].hex()}")
 
@@ -76,10 +77,12 @@ class Joining:
             return self._move_in(cluster)
         if time.time() > self._invitation.expires_at:
             raise InvitationError.expired()
-        contact = None if self._invitation.HasField("admin") else self._meet(model_from)
+        if self._founds:
+            self._check_unfounded(model_from)
+        contact = None if self._founds else self._meet(model_from)
         listen = self._listen_address(listen) if self._invitation.role == NODE else None
         content = self._choose_model(model, contact, fetch=bool(model_from)) if listen else b""
-        existed = self._folder.path.exists()
+        existed, resumed = self._folder.path.exists(), self._draft.cluster_file.exists()
         try:
             cluster = self._enter(contact, content, listen)
         except (DeadlineError, UnavailableError) as error:
@@ -87,7 +90,9 @@ class Joining:
                 f"{error} Check that every node runs, and run the same command again."
             ) from None
         except EdgenodeError:
-            shutil.rmtree(self._draft.path, ignore_errors=True)
+            # An earlier attempt may yet be ordered, and then its keys are a member's.
+            if not resumed:
+                shutil.rmtree(self._draft.path, ignore_errors=True)
             if not existed:
                 with contextlib.suppress(OSError):
                     self._folder.path.rmdir()
@@ -111,11 +116,22 @@ class Joining:
                 f"{folder.path} has joined as a {role} already: use another --dir for a second one."
             )
 
-    def _meet(self, only: str | None = None) -> Contact:
+    def _check_unfounded(self, model_from: str | None) -> None:
+        """Any node of the cluster refuses the founder's invitation, which would otherwise found a twin."""
+        if model_from:
+            raise UsageError("The first device has no node to fetch a model from: give one with --model.")
+        with contextlib.suppress(UnavailableError):
+            self._meet(also=filter(None, [self._token.own_address]))
+
+    def _meet(self, only: str | None = None, also: Iterable[str] = ()) -> Contact:
         guest = keys.guest_identity(self._token.guest_certificate, self._token.guest_key)
         try:
             return meet(
-                self._pin, self._candidates, guest, wire.Knock(invitation=self._token.invitation), only
+                self._pin,
+                [*self._candidates, *also],
+                guest,
+                wire.Knock(invitation=self._token.invitation),
+                only,
             )
         except UnavailableError as error:
             raise UnavailableError(
@@ -124,7 +140,7 @@ class Joining:
 
     def _already_in(self) -> ClusterFile | None:
         cluster = self._draft.read_cluster()
-        if self._invitation.HasField("admin"):
+        if self._founds:
             return cluster
         try:
             identity = self._draft.identity(self._invitation.role)
@@ -223,10 +239,12 @@ class Joining:
                 contact = self._meet()
                 if contact.cluster.membership.epoch == membership.epoch:
                     raise
-            # A node is not taken at its word: the new list must come with a quorum's proof.
-            if cluster := self._already_in():
-                return cluster
-        raise UnavailableError("The cluster did not take this device in.")
+            else:
+                # A node is not taken at its word: the new list must come with a quorum's proof.
+                if cluster := self._already_in():
+                    return cluster
+                break
+        raise UnavailableError("The cluster has not confirmed that this device is in.")
 
     def _move_in(self, cluster: ClusterFile) -> Joined:
         """Each step may be repeated, and the draft goes last."""
@@ -234,6 +252,8 @@ class Joining:
         name, role = self._invitation.name, self._invitation.role
         charter = Charter.read(folder.cluster_file)
         known = (charter.addresses if charter else {}) | cluster.addresses
+        # Behind a port mapping, the nodes' addresses for each other are of no use here.
+        known |= identify(membership, [each for each in self._candidates if each not in known.values()])
         joined = Joined(name, role, membership.cluster_name, membership.epoch, str(folder.path))
         if role == NODE:
             listen, store = settings.read_settings(draft).listen or "", ModelStore(draft.path)

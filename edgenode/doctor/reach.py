@@ -1,0 +1,96 @@
+"""Checks over the network: whether each node can be reached from here, and what it says of itself."""
+
+import socket
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from edgenode import __version__
+from edgenode.client.session import Session
+from edgenode.client.status import ClusterStatus, NodeStatus, describe
+from edgenode.cluster import addresses, transport
+from edgenode.doctor.finding import Finding, fine, problem, warning
+from edgenode.doctor.machine import SET_CLOCK
+from edgenode.errors import UnavailableError
+
+_SKEW_MAX_S = 30
+_CONNECT_TIMEOUT_S = 3.0
+
+
+def check_reach(session: Session, known_stopped: Collection[str]) -> Iterator[Finding]:
+    report = describe(session)
+    down = [node for node in report.nodes if not node.up and node.name not in known_stopped]
+    with ThreadPoolExecutor() as pool:
+        yield from pool.map(lambda node: _why_down(session, node), down)
+    up = {node.name for node in report.nodes if node.up}
+    for node in report.nodes:
+        if node.up:
+            yield from _check_up(node, up)
+    if up:
+        yield _check_quorum(report)
+
+
+def _check_up(node: NodeStatus, up: Collection[str]) -> Iterator[Finding]:
+    name = node.name
+    yield fine(name, f"answers at {node.address}, at height {node.height}")
+    if node.version != __version__:
+        detail = f"It runs edgenode {node.version}, and this machine has {__version__}."
+        yield warning(name, detail, "Install one release everywhere, and restart the nodes.")
+    if abs(skew_s := node.clock_skew_s or 0) > _SKEW_MAX_S:
+        detail = f"Its clock is {_span(abs(skew_s))} {'ahead of' if skew_s > 0 else 'behind'} this machine's."
+        yield warning(name, detail, f"On whichever is wrong: {SET_CLOCK}")
+    for peer, trouble in node.peers_down.items():
+        if peer in up:
+            remedy = (
+                f"If a firewall is between them, open {peer}'s port. Or give its address in {name}'s [peers]."
+            )
+            yield problem(name, f"It has no link to {peer}, which runs: {trouble.rstrip('.')}.", remedy)
+    for said in node.problems:
+        yield problem(name, said, f"See the log of {name}, and the recovery steps in docs/devices.md.")
+
+
+def _why_down(session: Session, node: NodeStatus) -> Finding:
+    name, address = node.name, node.address
+    if not address:
+        return problem(
+            name, "No address is known for it.", f"Run `edgenode run` on {name}: it then tells its peers."
+        )
+    host, port = addresses.split(address)
+    try:
+        socket.create_connection((host, port), _CONNECT_TIMEOUT_S).close()
+        shown = transport.peek_certificate(address)
+    except (socket.gaierror, UnicodeError):
+        remedy = "Mend the name in DNS, or change it under `addresses` in cluster.json."
+        return problem(name, f"The name {host} does not resolve.", remedy)
+    except ConnectionRefusedError:
+        return problem(name, f"Nothing listens at {address}.", f"Start the node on {name}.")
+    except OSError as cause:
+        remedy = f"Check that {name} is on, and that no firewall blocks TCP port {port}."
+        return problem(name, f"{address} is out of reach ({cause.strerror or cause}).", remedy)
+    except UnavailableError:
+        detail = f"What listens at {address} does not answer as a node."
+        return problem(name, detail, f"Restart {name}, and check that no other program has its port.")
+    if shown != session.membership.by_name[name].certificate:
+        remedy = f"Start {name}: once it reaches a peer, its new address is learned."
+        return problem(name, f"Another machine or node has its address, {address}.", remedy)
+    return problem(
+        name,
+        f"It runs at {address}, but is too busy to answer or does not accept this folder's key.",
+        "If every node does so, this member was removed: ask the admin for a new invitation.",
+    )
+
+
+def _check_quorum(report: ClusterStatus) -> Finding:
+    voting = sum(node.voting for node in report.nodes)
+    detail = f"{voting} of {len(report.nodes)} nodes vote, and a decision needs {report.quorum}"
+    if voting < report.quorum:
+        return problem(
+            "quorum", f"{detail}.", "Bring nodes back. If they are lost for good, see docs/devices.md."
+        )
+    return fine("quorum", detail)
+
+
+def _span(seconds: float) -> str:
+    for unit, size in (("years", 365.25 * 86_400), ("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} seconds"

@@ -1,0 +1,96 @@
+"""Holds what a client saw against the histories that the nodes keep."""
+
+import itertools
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from edgenode.client.verify import verify_results
+from tests.hosts.site import PATIENCE_S
+from tests.support import eventually
+
+# A busy machine may leave the client itself waiting for a processor.
+LATE_MAX_S = 2.0
+
+
+@dataclass(frozen=True)
+class Audit:
+    violations: list
+    counts: dict
+
+
+def settle_and_audit(caller, names, cluster_file):
+    """Stop the load, require every node to vote and to serve again, and check everything that was recorded."""
+    caller.ask("stop_load")
+    caller.await_health(names)
+    for name in names:
+        eventually(lambda name=name: caller.ask("classify", node=name), PATIENCE_S)
+
+    def head():
+        heads = {node["head"] for node in caller.nodes().values()}
+        return heads.pop() if len(heads) == 1 else None
+
+    # A request that timed out may still be decided, so the histories count only if the head stood still.
+    def still_histories():
+        if before := head():
+            histories = {name: caller.ask("history", node=name) for name in names}
+            return head() == before and histories
+        return None
+
+    histories = eventually(still_histories, PATIENCE_S)
+    records = caller.records()
+    audit = compare(records, histories)
+    results = [each["result"] for each in records if each.get("result") and each["id"]]
+    verdicts = verify_results(json.dumps(results), cluster_file)
+    audit.violations.extend(f"a certificate fails: {each.error}" for each in verdicts if each.error)
+    return audit
+
+
+def compare(records, histories):
+    requests = [each for each in records if each["kind"] == "request"]
+    answered = [each for each in requests if each["result"]]
+    acknowledged = [each for each in answered if each["id"]]
+    violations = [
+        *(f"the SDK raised {each['error']}" for each in records if each["kind"] == "crash"),
+        *(
+            f"late by {each['late_s']:.1f} s: {each['error']}"
+            for each in requests
+            if each["late_s"] > LATE_MAX_S
+        ),
+        *(
+            f"wrong: {each['result']['label']} for {each['expected']}"
+            for each in answered
+            if each["result"]["label"] != each["expected"]
+        ),
+        *_forks([each for each in records if each["kind"] == "head"], histories),
+        *_lost_or_doubled(acknowledged, histories),
+    ]
+    counts = {
+        "requests": len(requests),
+        "failed with an error": len(requests) - len(answered),
+        "answers checked": len(answered),
+        "decisions checked": len({each["id"] for each in acknowledged}),
+        "decisions in the history": max(map(len, histories.values())),
+    }
+    return Audit(violations, counts)
+
+
+def _forks(heads, histories):
+    at_height = defaultdict(set)
+    for each in heads:
+        at_height[each["height"]].add(each["head"])
+    yield from (f"fork: two heads at height {height}" for height, seen in at_height.items() if len(seen) > 1)
+    yield from {f"double signing by {proof['node']}" for each in heads for proof in each["evidence"]}
+    for (one, first), (other, second) in itertools.combinations(histories.items(), 2):
+        if first != second:
+            yield f"fork: the histories of {one} ({len(first)}) and {other} ({len(second)}) differ"
+
+
+def _lost_or_doubled(acknowledged, histories):
+    for name, history in histories.items():
+        times = Counter(entry["request_id"] for entry in history)
+        yield from (f"doubled: {request} on {name}" for request, count in times.items() if count > 1)
+        kept = {(entry["request_id"], entry["height"], entry["label"]) for entry in history}
+        for each in acknowledged:
+            if (each["id"], each["result"]["height"], each["result"]["label"]) not in kept:
+                yield f"lost: {each['id']} at height {each['result']['height']} on {name}"

@@ -1,0 +1,158 @@
+"""`python -m tests.hosts.faults --minutes N --seed S`: real daemons on separate hosts, under load and faults.
+
+Every kind of fault comes at least once, however short the run. The seed fixes the choices, but not the timing.
+Afterwards there must be no fork, no acknowledged decision lost or doubled, no wait past a deadline, no daemon
+that died or grew without bound, and every node must vote and serve again.
+"""
+
+import argparse
+import contextlib
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from tests.hosts import network
+from tests.hosts.audit import settle_and_audit
+from tests.hosts.mishaps import Mishaps
+from tests.hosts.site import FAKETIME, new_site
+
+NODES = ("anchor", "barn", "gate", "mast")
+MEMORY_MAX_MIB, DESCRIPTORS_MAX = 400, 100
+_MIB = 2**20
+_ROWS_MAX = 30
+
+
+@dataclass
+class Report:
+    faults: Counter = field(default_factory=Counter)
+    counts: dict = field(default_factory=dict)
+    # The seconds since the start, and each daemon's MiB of memory, descriptors and MiB on disk.
+    usage: list = field(default_factory=list)
+    violations: list = field(default_factory=list)
+
+
+def run(root, minutes, seed):
+    report = Report()
+    with new_site(root) as site:
+        try:
+            _torment(site, report, minutes, random.Random(seed))
+        except AssertionError:
+            report.violations.append(traceback.format_exc())
+        report.violations += site.tracebacks()
+    for at_s, daemons in report.usage:
+        report.violations += [
+            f"{name} had {memory:.0f} MiB and {descriptors} descriptors at {at_s:.0f} s"
+            for name, (memory, descriptors, _) in daemons.items()
+            if memory > MEMORY_MAX_MIB or descriptors > DESCRIPTORS_MAX
+        ]
+    return report
+
+
+def _torment(site, report, minutes, chance):
+    machines = [site.machine(name, disk_mib=int(32 + 4 * minutes)) for name in (*NODES, "pond")]
+    for machine in machines if FAKETIME else ():
+        machine.set_clock(0)
+    nodes = [site.add_node(machine) for machine in machines[:-1]]
+    phone = site.machine("phone")
+    phone.edgenode(*site.invite(phone, "--role", "client"))
+    caller = site.caller(phone)
+    caller.await_health(NODES)
+    caller.ask("start_load")
+
+    mishaps, started = Mishaps(site, caller, nodes, machines[-1], chance), time.monotonic()
+    kinds_left = {each.__name__ for each in (*mishaps.passing(), *mishaps.chores())}
+    for faults, chore in _rounds(mishaps, chance):
+        at_s = time.monotonic() - started
+        report.usage.append((at_s, {node.name: _usage(node) for node in mishaps.nodes}))
+        if at_s > 60 * minutes and not kinds_left:
+            break
+        kinds = [each.__name__ for each in (*faults, chore) if each]
+        print(f"{at_s:6.0f} s  {' + '.join(kinds)}", flush=True)
+        _play(faults, chore, chance.uniform(1, 3 if minutes < 1 else 8))
+        caller.await_health(mishaps.names)
+        caller.await_decisions(10)
+        report.faults.update(kinds)
+        kinds_left -= set(kinds)
+
+    audit = settle_and_audit(caller, mishaps.names, phone.folder / "cluster.json")
+    report.counts = {**mishaps.effects, **audit.counts}
+    report.violations += audit.violations
+
+
+def _rounds(mishaps, chance):
+    """For ever: the faults to hold together, and a chore to do meanwhile. Each deck has every kind."""
+    while True:
+        faults = chance.sample(mishaps.passing(), len(mishaps.passing()))
+        deck = [
+            ([faults.pop()], mishaps.model_push),
+            ([faults.pop()], mishaps.membership_change),
+            ([faults.pop(), faults.pop()], None),
+            *(([fault], None) for fault in faults),
+            ([], mishaps.damaged_database),
+        ]
+        yield from chance.sample(deck, len(deck))
+
+
+def _play(faults, chore, hold_s):
+    """A chore runs up to its `yield` under the faults, and on from there once they have ended."""
+    with contextlib.ExitStack() as in_force:
+        for fault in faults:
+            in_force.enter_context(fault())
+        time.sleep(hold_s if faults else 0)
+        steps = chore() if chore else iter(())
+        next(steps, None)
+    list(steps)
+
+
+def _usage(node):
+    assert node.daemon.poll() is None, (
+        f"{node.name} died with status {node.daemon.returncode}: see {node.log}"
+    )
+    process = psutil.Process(node.daemon.pid)
+    return process.memory_info().rss / _MIB, process.num_fds(), shutil.disk_usage(node.home).used / _MIB
+
+
+def show(report):
+    print("\nMiB of memory / file descriptors / MiB on disk (anchor is never restarted)")
+    names = list(dict.fromkeys(name for _, daemons in report.usage for name in daemons))
+    print(" " * 8 + "".join(f"{name:>18}" for name in names))
+    for at_s, daemons in report.usage[:: -1 - len(report.usage) // _ROWS_MAX][::-1]:
+        cells = ("{:.0f} / {} / {:.1f}".format(*daemons[name]) if name in daemons else "-" for name in names)
+        print(f"{at_s:6.0f} s" + "".join(f"{cell:>18}" for cell in cells))
+    for title, counts in (("Faults", report.faults), ("Counts", report.counts)):
+        print(
+            f"\n{title}",
+            *(f"{count:8}  {kind.replace('_', ' ')}" for kind, count in counts.items()),
+            sep="\n",
+        )
+    print(f"\nViolations: {len(report.violations)}", *report.violations[:50], sep="\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.hosts.faults", description=__doc__)
+    parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    if reason := network.unavailable() or (not FAKETIME and "clock jumps need libfaketime"):
+        sys.exit(f"Error: {reason}.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    root = Path(tempfile.mkdtemp(prefix="edgenode-faults-"))
+    print(f"Seed {arguments.seed}. The logs are in {root}, which is kept if the run fails.", flush=True)
+    report = run(root, arguments.minutes, arguments.seed)
+    show(report)
+    if report.violations:
+        sys.exit(1)
+    shutil.rmtree(root)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,180 @@
+"""The faults. Each lasts for a `with`, whose end undoes it or does what docs/devices.md tells an owner to do.
+
+The first node is never restarted, so that its memory and descriptors show a leak.
+"""
+
+import contextlib
+import errno
+import json
+import os
+import signal
+import time
+from collections import Counter
+
+from tests.hosts.site import FAKETIME, PATIENCE_S
+from tests.support import eventually
+
+_PAGE_BYTES = 4096
+_YEAR_S = 365 * 86_400
+# A ledger with room left in its log goes on for a while on a full disk.
+_FILL_PATIENCE_S = 10
+
+
+class Mishaps:
+    def __init__(self, site, caller, nodes, spare, chance):
+        self.site, self.caller, self.chance = site, caller, chance
+        self.nodes, self.spare = list(nodes), spare
+        # Proof that the faults bit, such as the packets dropped.
+        self.effects = Counter()
+        self._busy = [nodes[0]]
+
+    @property
+    def names(self):
+        return [node.name for node in self.nodes]
+
+    def passing(self):
+        """The faults that end by themselves, and so may overlap."""
+        faults = [self.partition, self.one_way_partition, self.packet_loss, self.kill, self.suspend]
+        return [*faults, self.full_disk, *([self.clock_jump] if FAKETIME else [])]
+
+    def chores(self):
+        """What an admin has to do."""
+        return [self.model_push, self.membership_change, self.damaged_database]
+
+    def partition(self):
+        hosts = [each.host for each in self.chance.sample(self.nodes, len(self.nodes))]
+        size = self.chance.randint(1, len(hosts) // 2)
+        return self._counting_drops(self.site.network.cut(hosts[:size], hosts[size:]))
+
+    def one_way_partition(self):
+        one = [self.chance.choice(self.nodes).host]
+        rest = [machine.host for machine in self.site.machines.values() if machine.host not in one]
+        return self._counting_drops(self.site.network.cut(*self.chance.sample([one, rest], 2), one_way=True))
+
+    def packet_loss(self):
+        hosts = [
+            node.host for node in self.chance.sample(self.nodes, self.chance.randint(1, len(self.nodes)))
+        ]
+        return self._counting_drops(self.site.network.losing(hosts, self.chance.choice([3, 10, 25])))
+
+    @contextlib.contextmanager
+    def kill(self):
+        with self._victims(self.chance.choice([1, 1, 2, 3])) as victims:
+            for node in victims:
+                node.stop(signal.SIGKILL)
+            self.effects["processes killed"] += len(victims)
+            yield
+            for node in victims:
+                node.start()
+
+    @contextlib.contextmanager
+    def suspend(self):
+        with self._victims(self.chance.choice([1, 1, 2])) as victims:
+            for node in victims:
+                node.daemon.send_signal(signal.SIGSTOP)
+            self.effects["processes suspended"] += len(victims)
+            yield
+            for node in victims:
+                node.daemon.send_signal(signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def clock_jump(self):
+        node = self.chance.choice(self.nodes)
+        node.set_clock(self.chance.choice([3600 - time.time(), -_YEAR_S, -600, 600, 5 * _YEAR_S]))
+        yield
+        skew_s = self.caller.nodes()[node.name]["clock_skew_s"]
+        self.effects["clock jumps that showed in status"] += abs(skew_s or 0) > 300
+        node.set_clock(0)
+
+    @contextlib.contextmanager
+    def full_disk(self):
+        with self._victims(1) as victims:
+            for node in victims:
+                _fill(node.home / "filler")
+                deadline = time.monotonic() + _FILL_PATIENCE_S
+                while time.monotonic() < deadline and self.caller.nodes()[node.name]["voting"]:
+                    _fill(node.home / "filler")
+            yield
+            for node in victims:
+                (node.home / "filler").unlink()
+                if not self.caller.nodes()[node.name]["voting"]:
+                    self.effects["restarts after a full disk"] += 1
+                    assert node.stop() == 0
+                    node.start()
+
+    def model_push(self):
+        node, model = self.chance.choice(self.nodes), self.site.new_model()
+        push = ("model", "push", model, "--node", node.name, "--json")
+        pushed = json.loads((yield from self._insist(self.site.laptop, *push)).stdout)["nodes"][0]
+        eventually(lambda: self.caller.nodes()[node.name]["model_digest"] == pushed["sha256"], PATIENCE_S)
+
+    def membership_change(self):
+        if self.spare not in self.nodes:
+            yield from self._join(self.spare)
+        else:
+            yield from self._remove(self.spare)
+
+    def damaged_database(self):
+        node = self.chance.choice(self.nodes[1:])
+        node.stop(signal.SIGKILL)
+        for path in node.folder.glob("ledger.sqlite*"):
+            with path.open("r+b") as file:
+                pages = range(path.stat().st_size // _PAGE_BYTES)
+                for page in self.chance.sample(pages, (len(pages) + 3) // 4):
+                    file.seek(page * _PAGE_BYTES)
+                    file.write(self.chance.randbytes(_PAGE_BYTES))
+        node.start()
+        self.caller.await_decisions(10)
+        self.effects["damaged ledgers refused"] += not self.caller.nodes()[node.name]["voting"]
+        yield from self._remove(node)
+        yield from self._join(node)
+
+    def _join(self, machine):
+        line = self.site.invite(machine)
+        yield from self._insist(machine, *line, "--model", self.site.new_model())
+        machine.start()
+        self.nodes.append(machine)
+
+    def _remove(self, machine):
+        yield from self._insist(self.site.laptop, "remove", machine.name, done="There is no member")
+        self.nodes.remove(machine)
+        assert machine.stop() in (0, -signal.SIGTERM)
+        machine.wipe()
+
+    def _insist(self, machine, *command, done=None):
+        """Tries the command, yields so that the faults can end, and then repeats it if it had failed."""
+        outcome = machine.edgenode(*command, status=None)
+        yield
+        if outcome.returncode:
+            self.effects["commands repeated after a fault"] += 1
+            self.caller.await_decisions(5)
+            for _ in range(3):
+                outcome = machine.edgenode(*command, status=None)
+                if not outcome.returncode or (done and done in outcome.stderr):
+                    return outcome
+            raise AssertionError(f"edgenode {command[0]} fails with no fault in force: {outcome.stderr}")
+        return outcome
+
+    @contextlib.contextmanager
+    def _victims(self, count):
+        free = [node for node in self.nodes if node not in self._busy]
+        victims = self.chance.sample(free, min(count, len(free)))
+        self._busy += victims
+        yield victims
+        self._busy = [node for node in self._busy if node not in victims]
+
+    @contextlib.contextmanager
+    def _counting_drops(self, fault):
+        with fault as dropped:
+            yield
+            self.effects["packets dropped"] += dropped()
+
+
+def _fill(path):
+    with path.open("ab", buffering=0) as file:
+        try:
+            while True:
+                os.write(file.fileno(), bytes(256 * _PAGE_BYTES))
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise

@@ -1,0 +1,54 @@
+import pytest
+
+from tests.hosts import faults
+from tests.hosts.audit import compare
+from tests.hosts.site import FAKETIME
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.skipif(not FAKETIME, reason="clock jumps need libfaketime")
+def test_a_cluster_survives_one_fault_of_each_kind(namespaces, tmp_path):
+    report = faults.run(tmp_path, minutes=0, seed=1)
+    faults.show(report)
+    assert report.violations == []
+    assert len(report.faults) == 10
+    assert report.counts["packets dropped"] > 0
+    assert report.counts["decisions checked"] >= 50
+
+
+def request(label="red", height=1, late_s=-1.0):
+    result = {"label": label, "height": height}
+    return {
+        "kind": "request",
+        "id": "a",
+        "expected": "red",
+        "late_s": late_s,
+        "result": result,
+        "error": None,
+    }
+
+
+def head(digest, evidence=()):
+    return {"kind": "head", "node": "barn", "height": 1, "head": digest, "evidence": evidence}
+
+
+ENTRY = {"request_id": "a", "height": 1, "label": "red"}
+SOUND = {"barn": [ENTRY], "gate": [ENTRY]}
+
+
+@pytest.mark.parametrize(
+    ("records", "histories", "expected"),
+    [
+        ([request(), request(), head("aa"), head("aa")], SOUND, set()),
+        ([request()], {"barn": [], "gate": []}, {"lost:"}),
+        ([request(), request(height=2)], SOUND, {"lost:"}),
+        ([request()], {"barn": [ENTRY, ENTRY | {"height": 2}]}, {"doubled:"}),
+        ([], {"barn": [ENTRY], "gate": [ENTRY | {"label": "blue"}]}, {"fork:"}),
+        ([head("aa"), head("bb")], SOUND, {"fork:"}),
+        ([head("aa", [{"node": "gate"}])], SOUND, {"double"}),
+        ([request(late_s=5)], SOUND, {"late"}),
+        ([request(label="blue")], SOUND, {"wrong:", "lost:"}),
+    ],
+)
+def test_the_audit_names_each_kind_of_violation(records, histories, expected):
+    assert {violation.split()[0] for violation in compare(records, histories).violations} == expected

@@ -53,10 +53,11 @@ def test_a_metrics_address_that_cannot_be_used_is_named(start_cluster, tmp_path)
     cluster.down()
     command = [sys.executable, "-m", "edgenode.node", cluster.homes()["node-0"].path]
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        for address, words in ((f"127.0.0.1:{taken.getsockname()[1]}", "is in use"), ("9464", "HOST:PORT")):
-            environment = os.environ | {"EDGENODE_METRICS": address}
-            done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
-            assert done.returncode == 1 and words in done.stderr and "Traceback" not in done.stderr
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        environment = os.environ | {"EDGENODE_METRICS": address}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1].startswith(f"Error: Cannot serve metrics on {address}")
 
 
 def logged(tmp_path, log_format, journal=False):

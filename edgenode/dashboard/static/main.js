@@ -1,0 +1,40 @@
+import { showAlerts, showDecisions } from "./decisions.js";
+import { showCluster, showHealth } from "./nodes.js";
+import { byId, call, element, showList } from "./parts.js";
+import { showTraining } from "./training.js";
+import { listenForPhotos, offerTrials } from "./trial.js";
+
+const REFRESH_MS = 1000;
+
+const showNotices = (notices) => showList(byId("notices"), notices, (notice) => element("li", notice));
+
+function show(state) {
+  const { nodes } = state.cluster;
+  const names = nodes.map((node) => node.name);
+  const troubles = nodes.filter((node) => node.up).flatMap((node) => node.problems.map((text) => `${node.name}: ${text}`));
+  showNotices([...troubles, ...state.notices]);
+  showCluster(state.cluster, state.time_s);
+  showAlerts(state.alerts, names);
+  showDecisions(state.decisions, names);
+  showTraining(state.training);
+  offerTrials(state);
+}
+
+async function refresh() {
+  try {
+    show(await (await call("/api/state")).json());
+    document.body.classList.remove("stale");
+  } catch (error) {
+    showHealth("Not connected", "bad");
+    showNotices([error.message]);
+    document.body.classList.add("stale");
+  }
+}
+
+listenForPhotos();
+await refresh();
+for (;;) {
+  await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
+  // A tab that nobody sees costs the devices nothing.
+  if (!document.hidden) await refresh();
+}

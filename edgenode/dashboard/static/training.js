@@ -1,0 +1,52 @@
+// The progress of the coordinator's job.
+
+import { amount, badge, byId, element, fact, meter, percent, scaled, shape, showList } from "./parts.js";
+
+const TONES = new Map([["running", "accent"], ["done", "good"], ["failed", "bad"]]);
+
+export function showTraining(progress) {
+  showList(byId("training"), progress ? [progress] : [], draw, "No training job has run in this folder.");
+}
+
+function draw({ job, scheme, state, rounds, rounds_total: planned }) {
+  const total = (read) => rounds.reduce((sum, round) => sum + read(round), 0);
+  const energy = total((round) => Object.values(round.energy_j ?? {}).reduce((sum, part) => sum + part, 0));
+  const scored = rounds.filter((round) => Number.isFinite(round.accuracy) && Number.isFinite(round.round));
+  const reached = rounds.at(-1)?.round ?? 0;
+  return element(
+    "",
+    element(
+      ".heading",
+      element("strong", String(job)),
+      badge(String(scheme).toUpperCase(), "plain"),
+      badge(String(state), TONES.get(state) ?? "plain"),
+    ),
+    element(".standing", `Round ${reached} of ${planned}`, meter(reached / planned, "accent")),
+    scored.length > 0 && chart(scored, Math.max(planned, reached, 1)),
+    element(
+      "dl",
+      fact("Accuracy", percent(scored.at(-1)?.accuracy, 1)),
+      fact("Time", amount(total((round) => round.seconds), "s")),
+      fact("Traffic", scaled(total((round) => round.bytes), "B")),
+      fact("Modelled energy", scaled(energy, "J")),
+    ),
+  );
+}
+
+function chart(rounds, planned) {
+  const accuracies = rounds.map((round) => round.accuracy);
+  const low = Math.min(0.9, Math.floor(10 * Math.min(...accuracies)) / 10);
+  const high = Math.max(low + 0.1, Math.ceil(10 * Math.max(...accuracies)) / 10);
+  const points = rounds.map((round) => [(100 * round.round) / planned, (100 * (high - round.accuracy)) / (high - low)]);
+  const line = `M${points.join("L")}`;
+  const plot = shape(
+    "svg",
+    { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": "Accuracy by round" },
+    shape("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }),
+    shape("path", { class: "area", d: `${line}V100H${points[0][0]}z` }),
+    shape("path", { class: "line", d: line }),
+    shape("path", { class: "line dot", d: `M${points.at(-1)}h0` }),
+  );
+  const scale = [high, (high + low) / 2, low].map((share) => element("span", percent(share)));
+  return element(".chart", element(".scale", scale), plot);
+}

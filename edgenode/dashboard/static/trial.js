@@ -1,0 +1,102 @@
+// A photo that the user drops, pastes or chooses: each node's answer, and the cascade's stages.
+
+import { amount, badge, byId, call, counted, element, meter, percent, titled, withProperties } from "./parts.js";
+
+let maxBytes = Infinity;
+// Only the newest photo's answer is shown.
+let turn = 0;
+
+export function offerTrials(state) {
+  maxBytes = state.photo_max_bytes;
+  byId("sample").hidden = !state.samples;
+}
+
+export function listenForPhotos() {
+  const take = (files) => files.length && examine(files[0]);
+  const hover = (on) => document.body.classList.toggle("hovered", on);
+  byId("choose").onclick = () => byId("file").click();
+  byId("file").onchange = ({ target }) => {
+    take(target.files);
+    target.value = "";
+  };
+  byId("sample").onclick = () => examine(call("/api/sample").then((response) => response.blob()));
+  addEventListener("paste", (event) => take(event.clipboardData.files));
+  addEventListener("dragleave", () => hover(false));
+  addEventListener("dragover", (event) => {
+    event.preventDefault();
+    hover(true);
+  });
+  addEventListener("drop", (event) => {
+    event.preventDefault();
+    hover(false);
+    take(event.dataTransfer.files);
+  });
+}
+
+async function examine(coming) {
+  const own = ++turn;
+  const place = byId("trial");
+  place.ariaBusy = "true";
+  let content;
+  try {
+    const photo = await coming;
+    if (photo.size > maxBytes) throw new Error(`The image is past the limit of ${maxBytes / 2 ** 20} MiB: scale it down.`);
+    content = draw(photo, await (await call("/api/photo", photo)).json());
+  } catch (error) {
+    content = element("p.failure", error.message);
+  }
+  if (own !== turn) return;
+  place.replaceChildren(content);
+  place.ariaBusy = "false";
+  place.scrollIntoView({ block: "nearest" });
+}
+
+function draw(photo, { preview, cascade, stages, answers }) {
+  const verdict = element(
+    ".verdict",
+    withProperties(element("img"), { src: preview, alt: "The photo" }),
+    element(
+      ".grow",
+      photo.name && element("p.muted", photo.name),
+      element("p.answer", element("strong", cascade.label), element("span", percent(cascade.confidence))),
+      element(
+        "p.muted",
+        `The cascade used ${cascade.nodes.length} of ${counted(answers.length, "node")}, ` +
+          `in ${counted(cascade.stages, "stage")} and ${amount(cascade.latency_ms, "ms")}.`,
+      ),
+      voteButton(photo),
+    ),
+  );
+  const groups = stages.map((nodes, index) => [`Stage ${index + 1}`, nodes]);
+  groups.push(["Not used", answers.map((answer) => answer.node).filter((node) => !cascade.nodes.includes(node))]);
+  const drawn = groups
+    .map(([name, nodes]) => [name, answers.filter((answer) => nodes.includes(answer.node))])
+    .filter(([, members]) => members.length)
+    .map(([name, members]) =>
+      element(".stage", element("h3", name), element("ul", members.map((answer) => answerRow(answer, cascade.label)))),
+    );
+  return element("", verdict, drawn);
+}
+
+function answerRow({ node, label, confidence, error }, agreed) {
+  const name = element("span.muted", node);
+  if (error) return element("li", name, titled(element("span.muted", "no answer"), error));
+  const tone = label === agreed ? "good" : "warn";
+  return element("li", name, element("span", label), meter(confidence, tone), element("span.share", percent(confidence)));
+}
+
+function voteButton(photo) {
+  const button = element("button", "Put it to a vote");
+  const place = element(".ballot", button);
+  button.onclick = async () => {
+    button.disabled = true;
+    try {
+      const { label, height, backers, nodes } = await (await call("/api/vote", photo)).json();
+      place.replaceChildren(badge("certified", "good"), `${label}, by ${backers.length} of ${nodes.length}, in block ${height}`);
+    } catch (error) {
+      button.disabled = false;
+      place.replaceChildren(button, element("p.failure", error.message));
+    }
+  };
+  return place;
+}

@@ -1,0 +1,13 @@
+"""`python -m edgenode.watch FOLDER`: the [[watch]] tables of a node's settings, run by its daemon."""
+
+import sys
+
+from edgenode.errors import EdgenodeError
+from edgenode.node.companion_start import start_as_companion
+from edgenode.watch.running import watch_all
+
+try:
+    folder, settings = start_as_companion()
+    watch_all(folder, settings.watch)
+except (EdgenodeError, OSError) as error:
+    sys.exit(f"Error: {error}")

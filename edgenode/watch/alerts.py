@@ -1,0 +1,60 @@
+"""What an alert says. A confirmed one is also a result that `edgenode verify` accepts."""
+
+import base64
+import io
+from datetime import datetime, timezone
+from typing import Any
+
+from PIL import Image
+
+from edgenode.watch import _limits as limits
+
+FORMAT = 1
+START, END, OVERRULED = "start", "end", "overruled"
+PICTURES = ("frame", "whole_frame")
+_JPEG_QUALITY = 88
+
+Alert = dict[str, Any]
+
+
+def new_alert(kind: str, event: str, facts: Alert) -> Alert:
+    """The id is made here once, and is the same in every attempt at delivery."""
+    now = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    head = {"format": FORMAT, "id": f"{event}-{kind}", "event": event, "type": kind, "time": now}
+    return head | {key: value for key, value in facts.items() if key not in head}
+
+
+def ending(start: Alert, cause: str) -> Alert:
+    """It repeats the start's certificate, for a receiver that sees only this one."""
+    return new_alert(
+        END, start["event"], without_pictures(start) | {"started": start["time"], "cause": cause}
+    )
+
+
+def without_pictures(alert: Alert) -> Alert:
+    return {key: value for key, value in alert.items() if key not in PICTURES}
+
+
+def as_jpeg(picture: Image.Image) -> bytes:
+    side = limits.PICTURE_MAX_SIDE_PIXELS
+    while True:
+        smaller, file = picture.copy(), io.BytesIO()
+        smaller.thumbnail((side, side))
+        smaller.save(file, "JPEG", quality=_JPEG_QUALITY, comment=b"")
+        if file.tell() <= limits.PICTURE_MAX_BYTES:
+            return file.getvalue()
+        side = max(smaller.size) * 3 // 4
+
+
+def as_text(jpeg: bytes) -> str:
+    return base64.b64encode(jpeg).decode()
+
+
+def summary(alert: Alert) -> str:
+    if alert["type"] == END:
+        return f"{alert['label']} has ended"
+    if alert["type"] == OVERRULED:
+        return f"{alert['suspected']} was suspected, and consensus says {alert['label']}: no alert is sent"
+    if alert["confirmed"]:
+        return f"{alert['label']}, confirmed by {len(alert['backers'])} of {len(alert['nodes'])} voters"
+    return f"{alert['label']}, UNCONFIRMED: {alert['reason']}"

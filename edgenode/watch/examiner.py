@@ -1,0 +1,96 @@
+"""Asking the cluster about a frame: the cascade for every one, and consensus for a suspect."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from edgenode.client.result import Result
+from edgenode.client.sync_client import Client
+from edgenode.errors import EdgenodeError, UnavailableError, UsageError
+from edgenode.images.preprocess import Geometry
+from edgenode.images.shrink import shrink_picture
+from edgenode.options import CASCADE, CONSENSUS
+from edgenode.watch.alerts import Alert, as_jpeg, as_text
+from edgenode.watch.frames import Frame
+from edgenode.watch.settings import WatchSettings
+from edgenode.watch.tiles import View, views
+
+# How soon a pushed model that crops is noticed.
+_SURVEY_EVERY_S = 30.0
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The view of a frame in which one class is likeliest."""
+
+    label: str
+    probability: float
+    view: View
+    result: Result
+
+
+def check_labels(labels: Sequence[str], classes: Sequence[str]) -> None:
+    for label in labels:
+        if label not in classes:
+            some = ", ".join(map(repr, classes[:20])) + (", ..." if len(classes) > 20 else "")
+            raise UsageError(f"The cluster has no class {label!r} to alert on: its classes are {some}.")
+
+
+class Examiner:
+    def __init__(self, client: Client, settings: WatchSettings) -> None:
+        self._client, self._settings = client, settings
+        # A node that is down keeps its place, because it may be back before the next survey.
+        self._geometries: dict[str, Geometry] = {}
+        self._surveyed_s = -math.inf
+
+    def look(self, frame: Frame) -> list[Sighting]:
+        """One for each class that is watched for."""
+        settings, geometries = self._settings, self._survey()
+        parts = views(frame.picture, geometries, settings.tiles)
+        short_side = max(geometry.short_side for geometry in geometries)
+        images = [shrink_picture(part.picture, short_side) for part in parts]
+        results = list(
+            self._client.classify_many(images, mode=CASCADE, timeout=settings.timeout_s, probabilities=True)
+        )
+        classes = self._client.classes
+        check_labels(settings.alert_on, classes)
+        rows = []
+        for result in results:
+            if result.probabilities is None or len(result.probabilities) != len(classes):
+                raise result.exception or UnavailableError("The cluster's classes are changing.")
+            rows.append(result.probabilities)
+        sightings = []
+        for label in dict.fromkeys(settings.alert_on):
+            column = [float(row[classes.index(label)]) for row in rows]
+            best = column.index(max(column))
+            sightings.append(Sighting(label, column[best], parts[best], results[best]))
+        return sightings
+
+    def put_to_vote(self, frame: Frame, sighting: Sighting, request_id: str) -> Alert:
+        """What the alert says of the frame. If consensus gives no answer, it says what the cascade saw."""
+        jpeg = as_jpeg(sighting.view.picture)
+        try:
+            result = self._client.classify(
+                jpeg, mode=CONSENSUS, request_id=request_id, timeout=self._settings.timeout_s
+            )
+            facts = {"confirmed": result.label == sighting.label, **result.to_json()}
+        except EdgenodeError as error:
+            seen = {"label": sighting.label, "confidence": round(sighting.probability, 6)}
+            facts = {"confirmed": False, "reason": str(error), **sighting.result.to_json(), **seen}
+        facts |= {"file": frame.file, "region": sighting.view.region, "frame": as_text(jpeg)}
+        if sighting.view.region:
+            facts["whole_frame"] = as_text(as_jpeg(frame.picture))
+        return facts
+
+    def _survey(self) -> list[Geometry]:
+        if time.monotonic() - self._surveyed_s > _SURVEY_EVERY_S or not self._geometries:
+            known = {
+                node.name: node.geometry or self._geometries.get(node.name)
+                for node in self._client.status().nodes
+            }
+            self._geometries = {name: geometry for name, geometry in known.items() if geometry}
+            self._surveyed_s = time.monotonic()
+        if not self._geometries:
+            raise UnavailableError("No node is up with a model: see `edgenode status`.")
+        return list(self._geometries.values())

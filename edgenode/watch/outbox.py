@@ -1,0 +1,251 @@
+"""A watcher's file: the alerts that each destination is owed, and what a restart has to know."""
+
+import fcntl
+import json
+import logging
+import os
+import sqlite3
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgenode.errors import EdgenodeError
+from edgenode.watch import _limits as limits
+from edgenode.watch.alerts import Alert, without_pictures
+from edgenode.watch.problems import Problems
+
+FORMAT = 1
+FOLDER, SUFFIX = "watch", ".sqlite"
+# The note in which a watcher describes itself and its problems.
+STATUS = "status"
+_DISK = "disk"
+# An alert's head is the alert without its pictures. Its delivery is a JSON object of PENDING, DELIVERED or a
+# refusal, by destination. It has a table of its own, so that a change does not write the pictures again.
+_SCHEMA = f"""
+PRAGMA auto_vacuum = FULL;
+BEGIN;
+CREATE TABLE alerts (number INTEGER PRIMARY KEY, head TEXT NOT NULL, body BLOB NOT NULL);
+CREATE TABLE deliveries (number INTEGER PRIMARY KEY, delivery TEXT NOT NULL);
+CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+PENDING, DELIVERED = "pending", "delivered"
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Entry:
+    size: int
+    delivery: dict[str, str]
+    # Set if the disk refused it. A fire does not wait for a disk either.
+    unsaved: bytes | None = None
+
+
+class Outbox:
+    """Threads may share it. Only one process at a time can have it open."""
+
+    def __init__(self, path: Path, problems: Problems) -> None:
+        self._path, self._problems = path, problems
+        self._changed = threading.Condition()
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        self._claim = os.open(path.with_suffix(".lock"), os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._load()
+        except BlockingIOError:
+            os.close(self._claim)
+            raise EdgenodeError(
+                f"{path.stem} is already being watched: stop that watcher, or give this one another name."
+            ) from None
+        except BaseException:
+            os.close(self._claim)
+            raise
+
+    def close(self) -> None:
+        with self._changed:
+            self._database.close()
+            os.close(self._claim)
+
+    def add(self, alert: Alert, destinations: Collection[str], notes: Mapping[str, Any]) -> None:
+        """The alert and the notes are saved together, so that a crash neither repeats a start nor loses an end."""
+        body = json.dumps(alert).encode()
+        entry = _Entry(len(body), dict.fromkeys(destinations, PENDING), body)
+        with self._saving() as database:
+            self._last += 1
+            self._entries[self._last] = entry
+            self._notes |= notes
+            self._changed.notify_all()
+            surplus = [(number,) for number in self._trim()]
+            with database:
+                database.executemany("DELETE FROM alerts WHERE number = ?", surplus)
+                database.executemany("DELETE FROM deliveries WHERE number = ?", surplus)
+                head = json.dumps(without_pictures(alert))
+                database.execute("INSERT INTO alerts VALUES (?, ?, ?)", (self._last, head, body))
+                database.execute(
+                    "INSERT INTO deliveries VALUES (?, ?)", (self._last, json.dumps(entry.delivery))
+                )
+                self._write_notes()
+            entry.unsaved = None
+
+    def oldest(self, destination: str, wait_s: float) -> tuple[int, Alert] | None:
+        """The next alert that `destination` is owed, with its number."""
+        with self._changed:
+            owed = self._changed.wait_for(lambda: self._owed([destination]), wait_s)
+            if not owed:
+                return None
+            number = owed[0]
+            try:
+                query = "SELECT body FROM alerts WHERE number = ?"
+                body = self._entries[number].unsaved or self._database.execute(query, (number,)).fetchone()[0]
+                return number, json.loads(body)
+            except (sqlite3.Error, TypeError, ValueError) as cause:
+                _log.error("An alert in %s is damaged, and cannot be sent: %s.", self._path, cause)
+        self.settle(number, destination, "damaged")
+        return None
+
+    def settle(self, number: int, destination: str, outcome: str) -> None:
+        with self._saving() as database, database:
+            if entry := self._entries.get(number):
+                entry.delivery[destination] = outcome
+                self._changed.notify_all()
+                query = "UPDATE deliveries SET delivery = ? WHERE number = ?"
+                database.execute(query, (json.dumps(entry.delivery), number))
+
+    def flush(self, destinations: Collection[str], wait_s: float) -> int:
+        """Waits until they are owed nothing, and gives how many alerts are left."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._owed(destinations), wait_s)
+            return len(self._owed(destinations))
+
+    def recall(self, key: str, default: Any) -> Any:
+        return self._notes.get(key, default)
+
+    def remember(self, key: str, value: Any) -> None:
+        if self._notes.get(key) != value:
+            with self._saving() as database, database:
+                self._notes[key] = value
+                self._write_notes()
+
+    def _load(self) -> None:
+        try:
+            self._open()
+        except sqlite3.OperationalError as cause:
+            raise EdgenodeError(f"{self._path} cannot be opened: {cause}.") from None
+        except (sqlite3.DatabaseError, ValueError) as cause:
+            self._database.close()
+            kept = self._path.replace(self._path.with_suffix(".damaged"))
+            _log.error(
+                "%s is damaged (%s). It is kept as %s, and a new one is begun.", self._path, cause, kept.name
+            )
+            self._open()
+
+    def _open(self) -> None:
+        database = self._database = sqlite3.connect(self._path, check_same_thread=False)
+        if not _check_format(database, self._path):
+            database.executescript(_SCHEMA)
+        self._notes = _read_notes(database)
+        rows = database.execute(
+            "SELECT number, length(body), delivery FROM alerts JOIN deliveries USING (number)"
+        )
+        self._entries = {
+            number: _Entry(size, json.loads(delivery)) for number, size, delivery in sorted(rows)
+        }
+        self._last = max(self._entries, default=0)
+
+    def _owed(self, destinations: Collection[str]) -> list[int]:
+        return [
+            number
+            for number, entry in self._entries.items()
+            if any(entry.delivery.get(each) == PENDING for each in destinations)
+        ]
+
+    def _trim(self) -> list[int]:
+        """Forgets what is past a limit, and gives its numbers: finished alerts first, then the oldest."""
+        entries = self._entries
+        finished = [number for number, entry in entries.items() if PENDING not in entry.delivery.values()]
+        unsaved = [number for number, entry in entries.items() if entry.unsaved]
+        excess = {*finished[: -limits.OUTBOX_MAX_FINISHED], *unsaved[: -limits.OUTBOX_MAX_UNSAVED - 1]}
+        size, dropped = sum(entry.size for entry in entries.values()), []
+        for number in dict.fromkeys([*excess, *finished, *entries]):
+            full = len(entries) > limits.OUTBOX_MAX_ALERTS or size > limits.OUTBOX_MAX_BYTES
+            if (full or number in excess) and number != self._last:
+                entry = entries.pop(number)
+                size -= entry.size
+                dropped.append(number)
+                if PENDING in entry.delivery.values():
+                    _log.error("%s is full, so its oldest alert is dropped undelivered.", self._path)
+        return dropped
+
+    def _write_notes(self) -> None:
+        rows = [(key, json.dumps(value)) for key, value in self._notes.items()]
+        self._database.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?)", rows)
+
+    @contextmanager
+    def _saving(self) -> Iterator[sqlite3.Connection]:
+        """A failure is reported and not raised: the copy in memory carries on."""
+        with self._changed:
+            try:
+                yield self._database
+            except sqlite3.Error as cause:
+                self._problems.report(
+                    _DISK,
+                    f"{self._path} cannot be written ({cause}). Alerts still go out, but a restart loses them.",
+                )
+            else:
+                if not any(
+                    entry.unsaved and PENDING in entry.delivery.values() for entry in self._entries.values()
+                ):
+                    self._problems.clear(_DISK)
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a reader sees of a watcher that may be running."""
+
+    notes: dict[str, Any]
+    # Newest first, without pictures. Each has its "number" and "delivery" added.
+    alerts: list[Alert]
+
+
+def read_record(path: Path, count: int) -> Record:
+    with _reading(path) as database:
+        query = "SELECT number, head, delivery FROM alerts JOIN deliveries USING (number) ORDER BY number DESC LIMIT ?"
+        alerts = [
+            json.loads(head) | {"number": number, "delivery": json.loads(delivery)}
+            for number, head, delivery in database.execute(query, (count,)).fetchall()
+        ]
+        return Record(_read_notes(database), alerts)
+
+
+def read_alert(path: Path, number: int) -> Alert | None:
+    with _reading(path) as database:
+        row = database.execute("SELECT body FROM alerts WHERE number = ?", (number,)).fetchone()
+        return json.loads(row[0]) if row else None
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+            _check_format(database, path)
+            yield database
+    except (sqlite3.Error, ValueError) as cause:
+        raise EdgenodeError(f"{path} cannot be read: {cause}.") from None
+
+
+def _check_format(database: sqlite3.Connection, path: Path) -> int:
+    found: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if found > FORMAT:
+        raise EdgenodeError(
+            f"{path} has format {found}, and this release reads up to {FORMAT}: upgrade edgenode."
+        )
+    return found
+
+
+def _read_notes(database: sqlite3.Connection) -> dict[str, Any]:
+    return {key: json.loads(value) for key, value in database.execute("SELECT key, value FROM notes")}

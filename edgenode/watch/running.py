@@ -1,0 +1,68 @@
+"""Running watchers as a whole process, which a signal stops."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from edgenode.cluster.folder import Folder
+from edgenode.errors import EdgenodeError
+from edgenode.watch import _limits as limits
+from edgenode.watch.alerts import Alert
+from edgenode.watch.problems import Problems
+from edgenode.watch.settings import WatchSettings
+from edgenode.watch.watcher import UndeliveredError, watch
+
+_log = logging.getLogger(__name__)
+
+
+def watch_one(folder: Folder, settings: WatchSettings, announce: Callable[[Alert], None]) -> None:
+    watch(folder, settings, Path.cwd(), _set_by_signals(), announce)
+
+
+def watch_all(folder: Folder, tables: Sequence[WatchSettings]) -> None:
+    """A source that cannot start, such as a folder not yet mounted, is tried again and stops no other."""
+    stopping = _set_by_signals()
+    threads = [
+        threading.Thread(
+            target=_keep_watching, args=(folder, settings, f"watch[{index}]", stopping), daemon=True
+        )
+        for index, settings in enumerate(tables)
+    ]
+    for thread in threads:
+        thread.start()
+    # Even after a video file has ended: the daemon would start this process, and the file, again.
+    while not stopping.is_set():
+        time.sleep(0.25)
+    for thread in threads:
+        thread.join()
+
+
+def _keep_watching(folder: Folder, settings: WatchSettings, place: str, stopping: threading.Event) -> None:
+    problems = Problems(settings.name or place)
+    while not stopping.is_set():
+        try:
+            watch(folder, settings, folder.path, stopping)
+            return
+        except UndeliveredError as error:
+            problems.report(place, str(error))
+            return
+        except (EdgenodeError, OSError) as error:
+            problems.report(place, f"{error} It is tried again every {limits.RETRY_MAX_S:g} s.")
+        except Exception:
+            _log.exception("%s failed, and is started again", place)
+        stopping.wait(limits.RETRY_MAX_S)
+
+
+def _set_by_signals() -> threading.Event:
+    stopping = threading.Event()
+
+    def stop(*_: object) -> None:
+        # Not set here: the interrupted code may hold the event's own lock.
+        threading.Thread(target=stopping.set).start()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    return stopping

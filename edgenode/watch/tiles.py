@@ -1,0 +1,68 @@
+"""Cutting a frame so that every part of it reaches every model."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from edgenode.errors import ImageError
+from edgenode.images.preprocess import Geometry
+from edgenode.watch import _limits as limits
+
+# Left, top, right and bottom, in the frame's pixels.
+Box = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True)
+class View:
+    picture: Image.Image
+    # The part of the frame that the models see in it; None for the whole frame.
+    region: Box | None = None
+
+
+def views(frame: Image.Image, geometries: Iterable[Geometry], rows: int = 1) -> list[View]:
+    """The frame itself if no model crops, or else squares whose kept middles cover it.
+
+    With several `rows`, smaller squares are added, for every kind of model.
+    """
+    cropping = [each for each in geometries if each.resize == "crop"]
+    # The share of a square's width and of its height that every model keeps.
+    across = min((each.crop_fraction * min(1, each.width / each.height) for each in cropping), default=1.0)
+    down = min((each.crop_fraction * min(1, each.height / each.width) for each in cropping), default=1.0)
+    grids = [_grid(frame.size, across, down, count) for count in sorted({1, rows}) if cropping or count > 1]
+    if sum(len(boxes) for _, boxes in grids) > limits.TILES_MAX:
+        raise ImageError(
+            f"A frame of {frame.width}x{frame.height} takes over {limits.TILES_MAX} tiles: use a less narrow one."
+        )
+    found = [] if cropping else [View(frame)]
+    for side, boxes in grids:
+        found += [View(_square_around(frame, box, side), box) for box in boxes]
+    return found
+
+
+def _grid(size: tuple[int, int], across: float, down: float, rows: int) -> tuple[int, list[Box]]:
+    side = math.ceil(min(size[0] / across, size[1] / down) / rows)
+    width, height = (
+        max(1, min(whole, int(side * share))) for whole, share in zip(size, (across, down), strict=True)
+    )
+    return side, [
+        (left, top, left + width, top + height)
+        for top in _starts(size[1], height)
+        for left in _starts(size[0], width)
+    ]
+
+
+def _starts(whole: int, part: int) -> list[int]:
+    """Evenly spread, from one edge to the other."""
+    count = math.ceil(whole / part)
+    return [(whole - part) * index // max(1, count - 1) for index in range(count)]
+
+
+def _square_around(frame: Image.Image, box: Box, side: int) -> Image.Image:
+    """Where the margin that a model discards lies outside the frame, the frame's edge is drawn out."""
+    left, top = (box[0] + box[2] - side) // 2, (box[1] + box[3] - side) // 2
+    inside = (max(0, left), max(0, top), min(frame.width, left + side), min(frame.height, top + side))
+    margins = ((inside[1] - top, top + side - inside[3]), (inside[0] - left, left + side - inside[2]), (0, 0))
+    return Image.fromarray(np.pad(np.asarray(frame.crop(inside)), margins, "edge"))

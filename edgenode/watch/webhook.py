@@ -1,0 +1,60 @@
+"""Alerts as HTTP POSTs of JSON."""
+
+import json
+import urllib.error
+import urllib.request
+from http import HTTPStatus
+
+from edgenode.watch import _limits as limits
+from edgenode.watch import web
+from edgenode.watch.addresses import Url
+from edgenode.watch.alerts import Alert, without_pictures
+from edgenode.watch.delivery import Refused, Undeliverable
+
+# The statuses from 400 to 499 that speak of the moment or of the path to the server, and not of the alert.
+_PASSING = (
+    HTTPStatus.PROXY_AUTHENTICATION_REQUIRED,
+    HTTPStatus.REQUEST_TIMEOUT,
+    HTTPStatus.TOO_EARLY,
+    HTTPStatus.TOO_MANY_REQUESTS,
+)
+_TOO_LARGE = 413
+
+
+class Webhook:
+    kind = "webhook"
+
+    def __init__(self, url: Url) -> None:
+        self._url = url
+        self._opener = web.new_opener(url, proxied=True)
+
+    def tend(self) -> None:
+        """There is no connection to keep up."""
+
+    def close(self) -> None:
+        self._opener.close()
+
+    def deliver(self, alert: Alert) -> None:
+        status = self._post(alert)
+        if status == _TOO_LARGE and "frame" in alert:
+            status = self._post(without_pictures(alert))
+        if 400 <= status < 500 and status not in _PASSING:
+            raise Refused(f"HTTP status {status}")
+        if status >= 300:
+            raise Undeliverable(f"The webhook at {self._url.shown} answers with HTTP status {status}.")
+
+    def _post(self, alert: Alert) -> int:
+        headers = {"Content-Type": "application/json", "Idempotency-Key": alert["id"]}
+        request = urllib.request.Request(
+            self._url.bare, json.dumps(alert).encode(), headers | web.basic_authorization(self._url)
+        )
+        try:
+            with self._opener.open(request, timeout=limits.DELIVERY_TIMEOUT_S) as response:
+                return int(response.status)
+        except urllib.error.HTTPError as answer:
+            answer.close()
+            return answer.code
+        except web.FAILURES as error:
+            raise Undeliverable(
+                f"The webhook at {self._url.shown} cannot be reached: {web.reason(error)}."
+            ) from None

@@ -1,0 +1,130 @@
+import sqlite3
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from edgenode.errors import EdgenodeError, ImageError, SettingsError
+from edgenode.images.preprocess import Geometry
+from edgenode.watch import _limits as limits
+from edgenode.watch.addresses import slug
+from edgenode.watch.outbox import Outbox, read_record
+from edgenode.watch.problems import Problems
+from edgenode.watch.settings import WatchSettings
+from edgenode.watch.tiles import views
+from edgenode.watch.trigger import Call, Trigger
+
+
+@pytest.mark.parametrize(
+    ("frames", "calls", "overruled"),
+    [
+        ("..#....#....#..", "               ", 0),
+        ("#.#.#.....", "    S    E", 0),
+        # Between the two thresholds nothing starts, and nothing ends.
+        ("+++++###++++++....+.....", "       S               E", 0),
+        # The cooldown is 6 frames. What lasts through it starts when it is over.
+        ("###.....########", "  S    E     S  ", 0),
+        # A refusal starts no cooldown.
+        ("#####.....", "  SSS    E", 2),
+    ],
+)
+def test_events(frames, calls, overruled):
+    trigger, made = Trigger(WatchSettings(".", ("fire",), cooldown_s=6)), ""
+    for second, frame in enumerate(frames):
+        call = trigger.see({"#": 0.9, "+": 0.4, ".": 0.1}[frame], second)
+        made += {Call.NOTHING: " ", Call.SUSPECT: "S", Call.END: "E"}[call]
+        if call is Call.SUSPECT and made.count("S") > overruled:
+            trigger.start()
+    assert made == calls
+
+
+@settings(max_examples=40)
+@given(
+    size=st.sampled_from([(192, 108), (108, 192), (100, 100), (400, 61)]),
+    geometry=st.sampled_from(
+        [Geometry(64, 64, "crop", 0.875), Geometry(64, 40, "crop", 0.7), Geometry(64, 64)]
+    ),
+    rows=st.integers(1, 2),
+    place=st.tuples(*[st.sampled_from([0, 0.13, 0.5, 0.71, 1])] * 2),
+)
+def test_a_speck_anywhere_reaches_the_model(size, geometry, rows, place):
+    frame = Image.new("RGB", size)
+    left, top = (int(share * (side - 3)) for share, side in zip(place, size, strict=True))
+    frame.paste("white", (left, top, left + 3, top + 3))
+    assert any(geometry.fit(view.picture).max() > 20 for view in views(frame, [geometry], rows))
+
+
+def test_a_frame_is_cut_only_for_a_reason():
+    frame = Image.fromarray(np.zeros((108, 192, 3), np.uint8))
+    assert [view.picture for view in views(frame, [Geometry(8, 8)])] == [frame]
+    assert len(views(frame, [Geometry(8, 8), Geometry(8, 8, "crop", 0.875)])) == 2
+    with pytest.raises(ImageError, match="tiles"):
+        views(Image.new("RGB", (5000, 2)), [Geometry(8, 8, "crop")])
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "rtsp://a:hunter/2@camera/x",
+        "rtsp://a:12/hunter@camera",
+        "rtsp://a:hunter2",
+        "ftp://a:hunter2@h",
+        "http://h/hunter 2",
+    ],
+)
+def test_a_bad_url_is_not_quoted(url):
+    with pytest.raises(SettingsError, match=r"^source ") as refusal:
+        WatchSettings(url, ("fire",))
+    assert "hunter" not in str(refusal.value)
+
+
+def test_slugs_are_plain_and_distinct():
+    slugs = [slug(name) for name in ("a-b", "a/b", "a+b", "#", "../..", "火", "x" * 99, "x" * 98)]
+    assert slugs[0] == "a-b" and len(set(slugs)) == len(slugs)
+    assert all(each.isascii() and each.replace("-", "").isalnum() for each in slugs)
+
+
+def drain(outbox, destination):
+    ids = []
+    while waiting := outbox.oldest(destination, 0):
+        outbox.settle(waiting[0], destination, "delivered")
+        ids.append(waiting[1]["id"])
+    return ids
+
+
+@pytest.mark.parametrize(("limit", "value"), [("OUTBOX_MAX_ALERTS", 3), ("OUTBOX_MAX_BYTES", 30)])
+def test_a_full_outbox_drops_the_finished_and_then_the_oldest(tmp_path, monkeypatch, caplog, limit, value):
+    monkeypatch.setattr(limits, limit, value)
+    outbox = Outbox(tmp_path / "a.sqlite", Problems("a"))
+    for number in range(4):
+        outbox.add({"id": number}, [] if number == 1 else ["webhook", "broker"], {})
+    assert not caplog.text
+    outbox.add({"id": 4}, ["webhook"], {"note": 1})
+    assert "dropped undelivered" in caplog.text
+    assert drain(outbox, "broker") == [2, 3]
+    outbox.close()
+
+    outbox = Outbox(tmp_path / "a.sqlite", Problems("a"))
+    assert (drain(outbox, "webhook"), drain(outbox, "broker"), outbox.recall("note", 0)) == ([2, 3, 4], [], 1)
+    assert len(read_record(tmp_path / "a.sqlite", 9).alerts) == 3
+
+
+def test_a_full_disk_holds_back_no_alert(tmp_path):
+    problems = Problems("a")
+    outbox = Outbox(tmp_path / "a.sqlite", problems)
+    outbox._database.execute("PRAGMA max_page_count = 1")
+    outbox.add({"id": 1, "frame": "x" * 50_000}, ["webhook"], {})
+    assert "disk is full" in problems.current()[0]
+    assert drain(outbox, "webhook") == [1]
+
+
+def test_a_damaged_outbox_is_set_aside_and_a_newer_one_is_left_alone(tmp_path):
+    path = tmp_path / "a.sqlite"
+    path.write_bytes(b"junk" * 999)
+    Outbox(path, Problems("a")).close()
+    assert path.with_suffix(".damaged").read_bytes() == b"junk" * 999
+    sqlite3.connect(path).execute("PRAGMA user_version = 2")
+    with pytest.raises(EdgenodeError, match="upgrade edgenode"):
+        Outbox(path, Problems("a"))

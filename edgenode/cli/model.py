@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edgenode.cli.common import AsJson, console, new_table, print_json, progress_bar
+from edgenode.cli.common import AsJson, console, new_table, print_json, printable, progress_bar
 from edgenode.models.extras import require_extra
 
 if TYPE_CHECKING:
@@ -234,7 +234,7 @@ def _show_training(outcome: "Outcome", out: Path) -> None:
 
 
 def _listed(labels: Sequence[str]) -> str:
-    return ", ".join(labels[:_LABELS_SHOWN]) + (
+    return printable(", ".join(labels[:_LABELS_SHOWN])) + (
         f" and {len(labels) - _LABELS_SHOWN:,} more" if labels[_LABELS_SHOWN:] else ""
     )
 
@@ -244,7 +244,7 @@ def _show(facts: dict[str, Any], as_json: bool) -> None:
         print_json(facts)
         return
     crop = f" to {facts['crop_fraction']:.1%}" if facts["crop_fraction"] < 1 else ""
-    table = new_table("Model", facts["name"])
+    table = new_table("Model", printable(facts["name"]))
     table.add_row("File", f"{facts['file']}, {_size(facts['bytes'])}")
     table.add_row("SHA-256", facts["digest"])
     table.add_row("Classes", _listed(facts["labels"]))
@@ -255,7 +255,7 @@ def _show(facts: dict[str, Any], as_json: bool) -> None:
     table.add_row("Self-test", f"passed on {facts['provider']}")
     for key, value in facts["notes"].items():
         text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-        table.add_row(key.replace("_", " ").capitalize(), text)
+        table.add_row(printable(key.replace("_", " ").capitalize()), printable(text))
     if "accuracy" in facts:
         table.add_row("Accuracy", f"{facts['accuracy']:.2%} on {facts['images']:,} images", style="bold")
     console.print(table)

@@ -1,0 +1,114 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgenode.errors import DataError, ModelError, UsageError
+from edgenode.images.dataset import open_dataset
+from edgenode.models.training.plan import Settings, members
+from edgenode.serving.model import Model
+from tests.models.support import COLOURS, cli, cli_json, save_tinted, tinted
+
+torch = pytest.importorskip("torch")
+
+from edgenode.models.training import architectures  # noqa: E402
+from edgenode.models.training.ensemble import train_ensemble  # noqa: E402
+
+QUICK = ("--width", "0.5", "--epochs", "4")
+
+
+@pytest.fixture
+def data(tmp_path):
+    return save_tinted(tmp_path / "data.npz", 300, side=12)
+
+
+@pytest.mark.parametrize("recipe", ["hoe", "hoe2", "hee"])
+def test_each_recipe_gives_different_int8_models_that_have_learnt(tmp_path, data, recipe):
+    out = tmp_path / "models"
+    outcome = cli_json("train", data, "--out", out, "--count", 2, "--recipe", recipe, "--epochs", 6)
+    assert (outcome["training_images"], outcome["held_out_images"]) == (270, 30)
+    assert [Path(model["file"]) for model in outcome["models"]] == sorted(out.glob("*.onnx"))
+    first, second = (Model.load(path) for path in sorted(out.glob("*.onnx")))
+    images, labels = tinted(60, side=12, seed=5)
+    for model in (first, second):
+        assert (model.card.labels, model.card.geometry.resize) == (COLOURS, "stretch")
+        assert model.card.notes["precision"] == "int8"
+        assert np.mean(model.run(images).argmax(axis=1) == labels) > 0.9
+    assert not np.array_equal(first.run(images), second.run(images))
+    assert (first.card.macs < second.card.macs) if recipe == "hee" else (first.card.macs == second.card.macs)
+    assert not (out / "checkpoints").exists()
+
+
+def test_sixteen_mixed_models_have_the_papers_widths():
+    widths = [member.width for member in members(Settings(count=16, recipe="hee"))]
+    assert [widths.count(width) for width in (0.2, 0.4, 0.6, 0.8, 1.0)] == [2, 3, 6, 3, 2]
+
+
+@pytest.mark.parametrize("name", architectures.ARCHITECTURES)
+@pytest.mark.parametrize("side", [9, 90])
+def test_every_architecture_takes_any_size(name, side):
+    assert architectures.build(name, 5, side, 0.1)(torch.zeros(2, 3, side, side)).shape == (2, 5)
+
+
+@pytest.mark.parametrize("recipe", ["hoe", "hoe2"])
+def test_an_interrupted_run_resumes_and_ends_as_an_unbroken_one(tmp_path, data, recipe):
+    dataset, settings = open_dataset(data), Settings(count=1, recipe=recipe, width=0.5, epochs=4)
+    steps = []
+
+    def interrupt(step, done, total):
+        if step == "m00-resnet6: Training" and done == 12:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_ensemble(dataset, tmp_path / "broken", settings, interrupt)
+    train_ensemble(dataset, tmp_path / "broken", settings, lambda *report: steps.append(report[:2]))
+    train_ensemble(dataset, tmp_path / "whole", settings)
+    assert next(step for step in steps if "Training" in step[0]) == ("m00-resnet6: Training", 10)
+    resumed, whole = (tmp_path / name / "float/m00-resnet6.onnx" for name in ("broken", "whole"))
+    assert resumed.read_bytes() == whole.read_bytes()
+
+
+def test_a_folder_of_earlier_work_is_never_overwritten(tmp_path, data):
+    out = tmp_path / "models"
+    command = ("train", data, "--out", out, "--count", 1, *QUICK)
+    assert "edgenode up" in cli(*command)
+    model = out / "m00-resnet6.onnx"
+    written = model.stat().st_mtime_ns
+    cli(*command)
+    with pytest.raises(ModelError, match="differs in seed"):
+        cli(*command, "--seed", 1)
+    save_tinted(data, 300, side=12, seed=1)
+    with pytest.raises(ModelError, match="differs in data"):
+        cli(*command)
+    (out / "training.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(ModelError, match="upgrade edgenode"):
+        cli(*command)
+    (out / "training.json").unlink()
+    with pytest.raises(ModelError, match="already holds models"):
+        cli(*command)
+    assert model.stat().st_mtime_ns == written
+
+
+def test_a_class_without_images_is_named(tmp_path):
+    data = save_tinted(tmp_path / "data.npz", 30, classes=(*COLOURS, "black"))
+    with pytest.raises(DataError, match=r"'black' .* has 0 readable"):
+        cli("train", data, "--out", tmp_path / "models")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--recipe", "best"), "no recipe 'best'"),
+        (("--architecture", "vgg"), "no architecture 'vgg'"),
+        (("--count", 0), "--count"),
+        (("--epochs", 0), "--epochs"),
+        (("--from", "a,b,c", "--count", 2), "from 3 to"),
+        (("--from", "a", "--recipe", "hee"), "different sizes"),
+        (("--from", "a", "--width", 2), "its own shape"),
+    ],
+)
+def test_flags_that_make_no_sense_are_refused(tmp_path, data, options, message):
+    with pytest.raises(UsageError, match=message):
+        cli("train", data, "--out", tmp_path / "models", *options)
+    assert not (tmp_path / "models").exists()

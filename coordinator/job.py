@@ -60,9 +60,12 @@ class Rollout:
     # On each node's own images, so that the nodes keep different models. With 0, all get the same one.
     fine_tune_epochs: int = 1
     quantize: bool = True
+    # By default, a quarter of training.learning_rate.
+    fine_tune_learning_rate: float | None = None
 
     def __post_init__(self) -> None:
         check_range("fine_tune_epochs", self.fine_tune_epochs, 0, 1000)
+        check_range("fine_tune_learning_rate", self.fine_tune_learning_rate, 1e-9, 10)
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,11 @@ class Record:
     failed: bool
 
 
+def training_seed(seed: int, number: int, trainer: str) -> int:
+    """A resumed job repeats the work of one that was never stopped."""
+    return int(np.random.default_rng([seed, number, *trainer.encode()]).integers(2**63))
+
+
 class Round:
     def __init__(self, state: State, chosen: Sequence[str], policy: Policy, started: float) -> None:
         self.number, self.weights, self.chosen = state.rounds_done + 1, state.weights, chosen
@@ -65,7 +70,7 @@ class Round:
         return self.replies >= self._policy.min_replies
 
     def seed_for(self, trainer: str) -> int:
-        return int(np.random.default_rng([self._policy.seed, self.number, *trainer.encode()]).integers(2**63))
+        return training_seed(self._policy.seed, self.number, trainer)
 
     def accept(self, trainer: str, change: Callable[[], Weights], examples: int, devices: int = 1) -> None:
         """Folds in what `trainer` learned from the examples of this many devices, unless it is malformed."""

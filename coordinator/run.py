@@ -26,6 +26,8 @@ from edgenode.learning.weights import Weights
 from edgenode.membership import COORDINATOR
 
 _MEMBERSHIP_POLL_S = 2.0
+# At the full rate, a node with few images forgets much of what the others taught the model.
+_FINE_TUNING_RATE_SHARE = 0.25
 
 
 def run_job(
@@ -135,7 +137,9 @@ class _Run:
         nodes = job.rollout.nodes or self._session.node_names()
         tuning = Round(state, list(dict.fromkeys(nodes)), self._policy, fleet.now())
         if epochs := job.rollout.fine_tune_epochs:
-            versions = fleet.fine_tune(tuning, replace(job.training, epochs=epochs, proximal_mu=0))
+            rate = job.rollout.fine_tune_learning_rate or job.training.learning_rate * _FINE_TUNING_RATE_SHARE
+            lesson = replace(job.training, epochs=epochs, learning_rate=rate, proximal_mu=0)
+            versions = fleet.fine_tune(tuning, lesson)
         else:
             versions = ((node, state.weights) for node in tuning.chosen)
         outcome = rollout.roll_out(

@@ -18,7 +18,7 @@ from coordinator.rounds import Record, State
 from edgenode.errors import ClusterError, DataError, ModelError, SettingsError
 from edgenode.files import parse_versioned, write_atomically
 from edgenode.learning.recipe import Network
-from edgenode.learning.weights import Weights, from_arrays
+from edgenode.learning.weights import Weights, from_arrays, read_arrays
 
 FORMAT = 1
 _METADATA_KEY = "edgenode"
@@ -56,10 +56,8 @@ class Store:
         again = "Run it with --restart to begin again, or give it another name."
         try:
             with safetensors.safe_open(self._checkpoint, "np") as file:
-                text, arrays = (
-                    file.metadata()[_METADATA_KEY],
-                    {key: file.get_tensor(key) for key in file.keys()},
-                )
+                text = file.metadata()[_METADATA_KEY]
+            arrays = read_arrays(self._checkpoint.read_bytes())
             document = parse_versioned(text, str(self._checkpoint), FORMAT, ModelError)
             for key, value in self._identity.items():
                 if document[key] != value:

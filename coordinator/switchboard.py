@@ -115,14 +115,15 @@ class Switchboard:
             self._open = {each.learner: each for each in assignments}
             for name in self._open.keys() & self._lines.keys():
                 self._loop.call_soon_threadsafe(self._lines[name].wake.set)
-        for _ in assignments:
-            with self._changed:
-                while not self._ended:
-                    self._give_up_on_absent(grace_s, has_minimum())
-                    if not self._ended:
-                        self._changed.wait(_POLL_S)
-                ended = self._ended.popleft()
-            yield ended
+        return (self._next_to_end(grace_s, has_minimum()) for _ in assignments)
+
+    def _next_to_end(self, grace_s: float, has_minimum: bool) -> Assignment:
+        with self._changed:
+            while not self._ended:
+                self._give_up_on_absent(grace_s, has_minimum)
+                if not self._ended:
+                    self._changed.wait(_POLL_S)
+            return self._ended.popleft()
 
     def _give_up_on_absent(self, grace_s: float, has_minimum: bool) -> None:
         now = time.monotonic()

@@ -1,0 +1,224 @@
+"""What a training round itself costs, beside Flower: time, bytes on the wire, memory, and accuracy.
+
+    python benchmarks/rounds.py [--only cost memory accuracy] [--repeats 3]
+
+The model is the 3072-512-10 network, 6.3 MB. For cost and memory the learners train nothing. edgenode runs
+with mutual TLS and writes a checkpoint each round; Flower does neither. Flower is installed under
+.venv-peers/ on first use. Everything then runs in a network namespace that has only a loopback interface,
+whose counter gives the bytes. Needs Linux, and Fashion-MNIST.
+"""
+
+import argparse
+import contextlib
+import fcntl
+import json
+import os
+import re
+import socket
+import struct
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from coordinator.job import ModelChoice
+from coordinator.testbed import Testbed, deal, running_testbed, save_dataset, untrained_model
+from edgenode.local.founding import free_address
+from edgenode.models.builtin_recipe import read_fashion_mnist
+
+_HERE = Path(__file__).resolve().parent
+_FLOWER_HOME = _HERE.parent / ".venv-peers" / "flower"
+_QUIET = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "OMP_NUM_THREADS": "1"}
+_LEARNERS, _MANY_LEARNERS = 4, 12
+_COST_ROUNDS, _MEMORY_ROUNDS, _TRAINING_ROUNDS = 20, 5, 12
+_SET_INTERFACE_FLAGS, _UP_AND_RUNNING = 0x8914, 0x41
+_IDLE = "training.epochs = 0\n"
+_TRAINING = 'held_out = "test.npz"\ntraining.learning_rate = 0.001\nrounds.images_per_round = 1000\n'
+
+
+@dataclass(frozen=True)
+class Measured:
+    round_s: float
+    round_mb: float
+    peak_mb: float
+    accuracy: float | None
+
+
+def watch(server: subprocess.Popen[str], rounds: int) -> Measured:
+    """Both servers print a line for each round. Time is the median gap between lines; bytes are the mean."""
+    assert server.stdout
+    started, times, peak_mb, accuracy = _loopback_bytes(), [], 0.0, None
+    for line in server.stdout:
+        if line.startswith("Round "):
+            times.append(time.perf_counter())
+            accuracy = float(found[1]) if (found := re.search(r"([\d.]+)% right", line)) else None
+            if len(times) == rounds - 1:
+                status = Path(f"/proc/{server.pid}/status").read_text()
+                peak_mb = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    if server.wait() or len(times) != rounds:
+        sys.exit(f"{server.args!r} ended after {len(times)} rounds.")
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    return Measured(median(gaps), (_loopback_bytes() - started) / rounds / 1e6, peak_mb, accuracy)
+
+
+def run_flower(learners: int, rounds: int, *setup: str) -> Measured:
+    address = free_address(())
+
+    def start(role: object, **streams: int) -> subprocess.Popen[str]:
+        arguments = [
+            _FLOWER_HOME / "bin/python",
+            _HERE / "rounds_flower.py",
+            role,
+            address,
+            learners,
+            rounds,
+            *setup,
+        ]
+        process = subprocess.Popen(list(map(str, arguments)), stderr=subprocess.DEVNULL, text=True, **streams)
+        running.enter_context(process)
+        running.callback(process.kill)
+        return process
+
+    with contextlib.ExitStack() as running:
+        server = start("server", stdout=subprocess.PIPE)
+        while server.poll() is None and not _is_listening(address):
+            time.sleep(0.05)
+        for index in range(learners):
+            start(index)
+        return watch(server, rounds)
+
+
+def write_job(testbed: Testbed, learners: int, rounds: int, compress: bool, more: str) -> Path:
+    job = testbed.directory.parent / "rounds.toml"
+    job.write_text(
+        f'listen = "{testbed.address}"\nmodel.architecture = "mlp"\nrounds.count = {rounds}\n'
+        f"rounds.learners = {learners}\nrounds.min_replies = {learners}\n"
+        f"rounds.compress = {json.dumps(compress)}\n{more}"
+    )
+    return job
+
+
+def run_edgenode(testbed: Testbed, learners: int, rounds: int, compress: bool, more: str = _IDLE) -> Measured:
+    job, program = (
+        write_job(testbed, learners, rounds, compress, more),
+        Path(sys.executable).with_name("edgenode-coordinator"),
+    )
+    command = [str(program), "run", str(job), "--restart", "--dir", str(testbed.directory)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        return watch(server, rounds)
+
+
+Start = Callable[..., contextlib.AbstractContextManager[Testbed]]
+
+
+def compare_cost(start: Start, repeats: int) -> None:
+    runs = {"Flower": [run_flower(_LEARNERS, _COST_ROUNDS) for _ in range(repeats)]}
+    with start(_LEARNERS) as testbed:
+        for name, compress in (("edgenode", False), ("edgenode int8", True)):
+            runs[name] = [run_edgenode(testbed, _LEARNERS, _COST_ROUNDS, compress) for _ in range(repeats)]
+    figures = {
+        name: np.median([(run.round_s, run.round_mb) for run in each], axis=0) for name, each in runs.items()
+    }
+    print(f"A round with {_LEARNERS} idle learners. Targets: 0.5x the time, and 0.3x the bytes with int8.")
+    for name, (seconds, megabytes) in figures.items():
+        time_ratio, bytes_ratio = figures[name] / figures["Flower"]
+        print(
+            f"  {name:14} {seconds:.3f} s ({time_ratio:.2f}x)  {megabytes:5.1f} MB ({bytes_ratio:.3f}x)",
+            flush=True,
+        )
+
+
+def compare_memory(start: Start) -> None:
+    counts = (_LEARNERS, _MANY_LEARNERS)
+    peaks = {"Flower": [run_flower(count, _MEMORY_ROUNDS).peak_mb for count in counts]}
+    with start(_MANY_LEARNERS) as testbed:
+        peaks["edgenode"] = [run_edgenode(testbed, count, _MEMORY_ROUNDS, False).peak_mb for count in counts]
+    print(f"The server's peak memory with {counts[0]} and {counts[1]} learners. Target: flat.")
+    for name, (few, many) in peaks.items():
+        each = (many - few) / (counts[1] - counts[0])
+        print(f"  {name:14} {few:.0f} MB  {many:.0f} MB  ({each:+.1f} MB a learner)", flush=True)
+
+
+def compare_accuracy(start: Start) -> None:
+    with start(_LEARNERS, images=12_000) as testbed:
+        ours = run_edgenode(testbed, _LEARNERS, _TRAINING_ROUNDS, True, _TRAINING)
+        setup = {
+            "packages": sysconfig.get_path("purelib"),
+            "job": str(write_job(testbed, _LEARNERS, _TRAINING_ROUNDS, False, _TRAINING)),
+            "classes": testbed.cluster.folder.read_cluster().membership.classes,
+            "shares": [str(home.path / "images.npz") for home in testbed.cluster.homes().values()],
+        }
+    theirs = run_flower(_LEARNERS, _TRAINING_ROUNDS, json.dumps(setup))
+    print(f"Fashion-MNIST after {_TRAINING_ROUNDS} rounds of the same training. Target: within 0.5 points.")
+    for name, run in (("Flower", theirs), ("edgenode int8", ours)):
+        print(
+            f"  {name:14} {run.accuracy:.1f}%  {run.round_mb:5.1f} MB a round ({run.round_mb / theirs.round_mb:.3f}x)"
+        )
+
+
+_COMPARISONS = ("cost", "memory", "accuracy")
+
+
+def _loopback_bytes() -> int:
+    return int(Path("/proc/self/net/dev").read_text().partition("lo:")[2].split()[0])
+
+
+def _is_listening(address: str) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", int(address.rpartition(":")[2]))) == 0
+
+
+def _enter_namespace() -> None:
+    if not (_FLOWER_HOME / "bin/flwr").exists():
+        subprocess.run([sys.executable, "-m", "venv", _FLOWER_HOME], check=True)
+        subprocess.run([_FLOWER_HOME / "bin/pip", "install", "--quiet", "flwr==1.42.0"], check=True)
+    flags = "-n" if os.geteuid() == 0 else "-rn"
+    os.execvpe("unshare", ["unshare", flags, sys.executable, *sys.argv, "--inside"], os.environ | _QUIET)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--only", nargs="+", choices=_COMPARISONS, default=list(_COMPARISONS))
+    parser.add_argument("--repeats", type=int, default=3, help="of the cost comparison")
+    parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if not arguments.inside:
+        _enter_namespace()
+    with socket.socket() as control:
+        fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP_AND_RUNNING))
+    train, test = (read_fashion_mnist(arguments.data, split) for split in ("train", "t10k"))
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["FLWR_HOME"] = scratch
+        model = untrained_model(ModelChoice(size=28), train.classes, Path(scratch, "untrained.onnx"))
+
+        @contextlib.contextmanager
+        def start(learners: int, images: int = 100) -> Iterator[Testbed]:
+            folder, shares = (
+                Path(tempfile.mkdtemp(dir=scratch)),
+                deal(train.subset(np.arange(learners * images)), learners),
+            )
+            save_dataset(test, folder / "test.npz")
+            with running_testbed(folder / "cluster", [model] * learners, shares) as testbed:
+                yield testbed
+
+        if "cost" in arguments.only:
+            compare_cost(start, arguments.repeats)
+        if "memory" in arguments.only:
+            compare_memory(start)
+        if "accuracy" in arguments.only:
+            compare_accuracy(start)
+
+
+if __name__ == "__main__":
+    main()

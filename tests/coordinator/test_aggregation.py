@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coordinator.aggregation import Aggregate, Aggregation
+from coordinator.versions import Versions
+from edgenode.errors import DataError
+from edgenode.learning.weights import Weights, decode, encode
+from edgenode.wire import training_pb2 as wire
+
+
+def weights(parameters, mean=0.0, variance=1.0, counter=5):
+    floats = (np.array(each, np.float32) for each in (parameters, [mean], [variance]))
+    return Weights(*floats, np.array([counter], np.int64))
+
+
+START = weights([60, 80])
+
+
+def combined(updates, moments=None, **settings):
+    aggregate = Aggregate(START, Aggregation(**settings))
+    for change, examples in updates:
+        aggregate.add(change, examples)
+    return aggregate.result(moments or {})
+
+
+def test_fedavg_weighs_by_examples_and_keeps_counters_whole():
+    change, _ = combined([(weights([4, 0], 1, 2, 9), 100), (weights([0, 8], 5, 6, 20), 300)])
+    assert [array.tolist() for array in change.arrays.values()] == [[1, 6], [4], [5], [9]]
+    assert change.counters.dtype == np.int64
+
+
+@given(st.lists(st.tuples(st.floats(-50, 50, width=32), st.integers(1, 100_000)), min_size=1, max_size=20))
+def test_folding_one_at_a_time_gives_the_weighted_mean(updates):
+    change, _ = combined([(weights([value, -value]), examples) for value, examples in updates])
+    expected = sum(value * examples for value, examples in updates) / sum(examples for _, examples in updates)
+    assert change.parameters == pytest.approx([expected, -expected], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("method", "values", "expected"),
+    [
+        ("median", [1, 2, 6, 7, -200], 2),
+        ("median", [1, 2, 6, 200], 4),
+        ("trimmed-mean", [1, 2, 6, 7, -200], 3),
+        ("trimmed-mean", [1, 2, 6, 200], 4),
+        ("trimmed-mean", [1, 3], 2),
+    ],
+)
+def test_robust_methods_ignore_an_outlier_and_its_claim(method, values, expected):
+    updates = [(weights([value, 0]), 10**9 if abs(value) > 100 else 1) for value in values]
+    assert combined(updates, method=method)[0].parameters.tolist() == [expected, 0]
+
+
+def test_fedadam_moves_parameters_by_its_moments_and_only_averages_statistics():
+    update = [(weights([2, -2], mean=7, variance=3), 1)]
+    first, moments = combined(update, method="fedadam", server_learning_rate=0.5)
+    second, _ = combined(update, moments, method="fedadam", server_learning_rate=0.5)
+    assert first.parameters == pytest.approx(np.array([1, -1]) * 0.5 * 0.2 / (0.04**0.5 + 1e-3), rel=1e-4)
+    assert second.parameters[0] == pytest.approx(0.5 * 0.38 / (0.0796**0.5 + 1e-3), rel=1e-4)
+    assert (second.statistics.tolist(), second.variances.tolist()) == ([7], [3])
+    assert second.parameters.dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("change", "examples", "reason"),
+    [
+        (weights([np.nan, 0]), 1, "NaN"),
+        (weights([1e30, 0]), 1, "absurdly large"),
+        (weights([1, 0], mean=np.inf), 1, "infinite"),
+        (weights([1, 0], variance=-1), 1, "negative variance"),
+        (weights([1, 2, 3]), 1, "3 parameters"),
+        (weights([1, 0]), 0, "no examples"),
+    ],
+)
+def test_a_malformed_update_is_rejected_and_leaves_no_trace(change, examples, reason):
+    aggregate = Aggregate(START, Aggregation())
+    aggregate.add(weights([3, 4]), 1)
+    with pytest.raises(DataError, match=reason):
+        aggregate.add(change, examples)
+    assert aggregate.result({})[0].parameters.tolist() == [3, 4]
+
+
+def test_norms_and_claims_are_bounded():
+    assert combined([(weights([3000, 4000]), 1)])[0].parameters == pytest.approx([180, 240])
+    assert combined([(weights([30, 40]), 1)], max_norm=5)[0].parameters == pytest.approx([3, 4])
+    boastful = [(weights([10, 0]), 10**9), (weights([0, 0]), 100)]
+    assert combined(boastful, max_examples=100)[0].parameters.tolist() == [5, 0]
+
+
+@pytest.mark.parametrize("size", [1, 1024, 70_001])
+def test_int8_is_within_half_a_step_of_each_block(size):
+    change = weights(np.random.default_rng(0).normal(size=size) * np.where(np.arange(size) < 1024, 100, 1))
+    content = encode(change, compress=True)
+    restored, compressed = decode(content)
+    error = np.abs(restored.parameters - change.parameters)
+    for block in (slice(1024), slice(1024, None)):
+        assert error[block].max(initial=0) <= np.abs(change.parameters[block]).max(initial=0) / 253
+    assert compressed and len(content) < size * 1.01 + 500
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [{"parameters": np.zeros(2)}, {"counters": np.zeros((1, 1), np.int64)}, {"codes": np.zeros(2, np.int8)}],
+)
+def test_files_of_the_wrong_form_are_refused(spoil):
+    for content in (safetensors.numpy.save(START.arrays | spoil), b"", encode(START)[:-1]):
+        with pytest.raises(DataError):
+            decode(content)
+
+
+def test_a_learner_that_missed_rounds_catches_up_to_the_same_bits():
+    random = np.random.default_rng(0)
+    history = [weights(random.normal(size=3000))]
+    versions = Versions(history[0], compress=True)
+    names = [versions.current]
+    for _ in range(4):
+        history.append(versions.advance(weights(random.normal(size=3000))))
+        names.append(versions.current)
+    for held, name, changes in zip(history, names, (0, 3, 2, 1), strict=False):
+        parcels = map(wire.Parcel.FromString, versions.parcels_since(name))
+        files = [decode(parcel.content) for parcel in parcels if parcel.content]
+        for received, is_change in files:
+            held = held.after(received) if is_change else received
+        assert sum(is_change for _, is_change in files) == changes
+        assert held.parameters.tobytes() == history[-1].parameters.tobytes()

@@ -1,0 +1,256 @@
+"""Real rounds between real processes. The tests share one cluster, and the last ones kill parts of it."""
+
+import json
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import grpc
+import numpy as np
+import psutil
+import pytest
+
+pytest.importorskip("torch")
+
+import safetensors.numpy
+
+from coordinator.aggregation import Aggregation
+from coordinator.fleet import LiveFleet
+from coordinator.job import Job, ModelChoice, Rollout, Rounds
+from coordinator.run import run_job
+from coordinator.start import first_student
+from coordinator.testbed import running_testbed, save_dataset, untrained_model
+from edgenode import Client, builtin
+from edgenode.cluster import transport
+from edgenode.errors import ModelError, SettingsError, UnavailableError
+from edgenode.images.dataset import open_dataset
+from edgenode.learning import parcels
+from edgenode.learning.recipe import Lesson
+from edgenode.wire import training_pb2 as wire
+from tests.support import eventually
+
+MODEL = ModelChoice("cnn", size=28, width=0.5)
+# node-3 has no wish to share its images. node-4 sends poison when it trains on its own.
+SHARES = (40, 60, 80, 100, 80)
+GOOD_ACCURACY = 0.55
+
+
+@pytest.fixture(scope="module")
+def data():
+    samples = open_dataset(builtin.SAMPLES)
+    *shares, held_out = map(samples.subset, np.split(np.arange(len(samples)), np.cumsum(SHARES)))
+    return shares, held_out
+
+
+@pytest.fixture(scope="module")
+def testbed(tmp_path_factory, data):
+    folder, (shares, held_out) = tmp_path_factory.mktemp("training"), data
+    save_dataset(held_out, folder / "held-out.npz")
+    model = untrained_model(MODEL, held_out.classes, folder / "untrained.onnx")
+    overrides = {"node-3": {"share_images_with": []}, "node-4": {"access_edge": "node-2"}}
+    with running_testbed(
+        folder / "cluster", [model] * 5, shares, liars=["node-4"], overrides=overrides
+    ) as running:
+        yield running
+
+
+@pytest.fixture
+def job(testbed, request):
+    return Job(
+        name=request.node.name[-50:].strip("_").replace("[", "-").replace("]", ""),
+        listen=testbed.address,
+        held_out=testbed.directory.parent / "held-out.npz",
+        model=MODEL,
+        training=Lesson(epochs=2, batch_size=16, learning_rate=0.01),
+        rounds=Rounds(count=5, learners=5, min_replies=5, grace_s=60),
+        aggregation=Aggregation("median"),
+    )
+
+
+def with_rounds(job, **changes):
+    return replace(job, rounds=replace(job.rounds, **changes))
+
+
+def checkpoint(testbed, name):
+    return testbed.directory / "training" / name / "checkpoint.safetensors"
+
+
+def progress(testbed):
+    return json.loads((testbed.directory / "training/progress.json").read_text())
+
+
+def test_fedavg_over_processes_equals_a_calculation_in_numpy(testbed, job, data):
+    """One full-batch SGD step on each device, with the gradient worked out here from its definition."""
+    model, rate = ModelChoice("mlp", size=28, width=1 / 32), 0.05
+    job = replace(job, model=model, training=Lesson(1, 128, "sgd", rate), aggregation=Aggregation())
+    run_job(with_rounds(job, count=1), testbed.directory)
+    module = first_student(model, data[1].classes, job.seed).module
+    first, first_bias, second, second_bias = start = [
+        each.detach().double().numpy() for each in module.parameters()
+    ]
+    step = 0
+    for share, factor in zip(data[0], (1, 1, 1, 1, -10), strict=True):
+        inputs = ((share.images / 255 - 0.5) / 0.25).transpose(0, 3, 1, 2).reshape(len(share), -1)
+        hidden = np.maximum(inputs @ first.T + first_bias, 0)
+        scores = np.exp(hidden @ second.T + second_bias)
+        error = scores / scores.sum(axis=1, keepdims=True) - np.eye(10)[share.labels]
+        back = error @ second * (hidden > 0)
+        summed = [back.T @ inputs, back.sum(axis=0), error.T @ hidden, error.sum(axis=0)]
+        step += -rate * factor * np.concatenate([each.ravel() for each in summed]) / sum(SHARES)
+    trained = safetensors.numpy.load_file(checkpoint(testbed, job.name))["parameters"]
+    moved = trained - np.concatenate([each.ravel() for each in start])
+    # Processors that have bfloat16 train in it. Equal weights for the devices would be over 10% off.
+    assert np.linalg.norm(moved - step) < 0.04 * np.linalg.norm(step)
+
+
+@pytest.mark.parametrize(("scheme", "trainer"), [("ael", "edge"), ("rel", "edge"), ("cl", "cloud")])
+def test_uploading_schemes_learn_and_name_the_device_that_declined(testbed, job, scheme, trainer):
+    job = replace(
+        with_rounds(job, count=3, learners=4, min_replies=4), scheme=scheme, aggregation=Aggregation()
+    )
+    outcome = run_job(job, testbed.directory)
+    assert outcome["accuracy"] > GOOD_ACCURACY and outcome == progress(testbed)
+    assert outcome["declined"] == ["node-3"]
+    for record in outcome["rounds"]:
+        assert record["learners"] == 4 and record["bytes"] > (sum(SHARES) - SHARES[3]) * 28 * 28 * 3
+        assert record["energy_j"][trainer] > 0 and (record["energy_j"]["edge"] > 0) == (trainer == "edge")
+
+
+def test_a_job_that_needs_a_decliner_fails_and_says_who(testbed, job):
+    with pytest.raises(UnavailableError, match="node-3: It declined"):
+        run_job(replace(with_rounds(job, grace_s=0), scheme="cl"), testbed.directory)
+    assert progress(testbed)["state"] == "failed"
+
+
+def test_the_device_itself_refuses_a_coordinator_that_asks_anyway(testbed, job, monkeypatch):
+    monkeypatch.setattr("coordinator.fleet._RECIPIENTS", {})
+    for scheme in ("cl", "rel"):
+        asking = replace(with_rounds(job, count=1, min_replies=1), scheme=scheme, training=Lesson(epochs=0))
+        (record,) = run_job(asking, testbed.directory, restart=True)["rounds"]
+        assert record["learners"] == 4 and "declines" in record["problems"]["node-3"]
+
+
+def test_only_nodes_may_enlist(testbed, job):
+    folder, codes = testbed.cluster.folder, []
+
+    def knock(record):
+        coordinator = folder.read_cluster().membership.by_name["coordinator"]
+        with transport.open_channel(testbed.address, coordinator, folder.identity("client")) as channel:
+            codes.append(parcels.ENLIST.on(channel)(wire.Enlistment(protocol=1), timeout=30).code())
+
+    run_job(replace(with_rounds(job, count=1), training=Lesson(epochs=0)), testbed.directory, knock)
+    assert codes == [grpc.StatusCode.PERMISSION_DENIED]
+
+
+def test_poison_spoils_fedavg_and_the_spoiled_model_is_not_pushed(testbed, job):
+    with Client(testbed.directory) as client:
+        good = replace(with_rounds(job, compress=True), rollout=Rollout(("node-0",), 0, quantize=False))
+        assert run_job(good, testbed.directory)["accuracy"] > GOOD_ACCURACY
+        serving = [node.model_digest for node in client.status().nodes]
+        outcome = run_job(replace(good, aggregation=Aggregation()), testbed.directory, restart=True)
+        assert outcome["accuracy"] < 0.3 and not outcome["rollout"]["pushed"]
+        assert [node.model_digest for node in client.status().nodes] == serving
+
+
+def test_a_trained_model_reaches_a_cluster_under_load_and_its_answers_improve(testbed, job, data):
+    held_out, honest, stop, errors = (
+        data[1],
+        tuple(f"node-{index}" for index in range(4)),
+        threading.Event(),
+        [],
+    )
+    with Client(testbed.directory) as client:
+
+        def accuracy():
+            results = client.classify_many(held_out.images, mode="local", node="node-1", timeout=120)
+            return np.mean(
+                [result.label for result in results] == np.array(held_out.classes)[held_out.labels]
+            )
+
+        def load():
+            while not stop.wait(0.02):
+                results = client.classify_many(held_out.images[:4], mode="ensemble", timeout=120)
+                errors.extend(result.error for result in results)
+
+        before, loader = accuracy(), threading.Thread(target=load)
+        loader.start()
+        try:
+            outcome = run_job(replace(job, rollout=Rollout(honest)), testbed.directory)
+        finally:
+            stop.set()
+            loader.join()
+        assert outcome["rollout"]["pushed"] and client.status().distinct_models == 5
+        assert before < 0.3 and accuracy() > GOOD_ACCURACY
+        assert set(errors) == {None}
+
+
+def test_a_killed_coordinator_resumes_from_its_checkpoint(testbed, job, tmp_path):
+    file = tmp_path / "killed.toml"
+    file.write_text(
+        f'listen = "{job.listen}"\nheld_out = "{job.held_out}"\nmodel = {{size = 28, width = 0.5}}\n'
+        "training = {epochs = 2, batch_size = 16, learning_rate = 0.01}\naggregation.method = 'trimmed-mean'\n"
+        "rounds = {count = 1000, learners = 5, min_replies = 5}\n"
+    )
+    command = [
+        Path(sys.executable).with_name("edgenode-coordinator"),
+        "run",
+        file,
+        "--dir",
+        testbed.directory,
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        lines = [process.stdout.readline() for _ in range(3)]
+        process.kill()
+    assert lines[-1].startswith("Round 3:")
+    saved = progress(testbed)["rounds"]
+    job = replace(
+        with_rounds(job, count=len(saved) + 3), name="killed", aggregation=Aggregation("trimmed-mean")
+    )
+    outcome = run_job(job, testbed.directory)
+    assert outcome["resumed_after"] >= 3 and outcome["rounds"][: len(saved)] == saved
+    assert outcome["accuracy"] > GOOD_ACCURACY
+
+    with pytest.raises(SettingsError, match="begun with another model"):
+        run_job(replace(job, model=replace(MODEL, width=1)), testbed.directory)
+    path = checkpoint(testbed, "killed")
+    path.write_bytes(path.read_bytes().replace(b'format\\": 1', b'format\\": 2'))
+    with pytest.raises(ModelError, match="has format 2"):
+        run_job(job, testbed.directory)
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(ModelError, match="is damaged"):
+        run_job(job, testbed.directory)
+
+
+def test_learners_killed_mid_round_are_left_behind_and_with_none_the_round_fails(testbed, job, monkeypatch):
+    daemons = {name: psutil.Process(pid) for name, pid in testbed.cluster.pids().items()}
+    victims, play = {2: ["node-3", "node-4"], 7: ["node-0", "node-1", "node-2"]}, LiveFleet.play
+
+    def play_and_kill(fleet, current):
+        """The victims are frozen before their task comes, so they cannot finish it before they die."""
+        doomed = [
+            each
+            for name in victims.get(current.number, ())
+            for each in (daemons[name], *daemons[name].children())
+        ]
+        for process in doomed:
+            process.suspend()
+        threading.Timer(0.2, lambda: [process.kill() for process in doomed]).start()
+        play(fleet, current)
+
+    def all_who_live(fleet, online=LiveFleet.online):
+        eventually(lambda: len(online(fleet)) == len(testbed.cluster.pids()))
+        return online(fleet)
+
+    monkeypatch.setattr(LiveFleet, "play", play_and_kill)
+    monkeypatch.setattr(LiveFleet, "online", all_who_live)
+    outcome = run_job(with_rounds(job, count=6, min_replies=3, grace_s=0), testbed.directory)
+    assert [record["learners"] for record in outcome["rounds"]] == [5, 3, 3, 3, 3, 3]
+    assert outcome["rounds"][1]["problems"] == dict.fromkeys(victims[2], "It dropped out.")
+    assert outcome["accuracy"] > GOOD_ACCURACY
+
+    last_good = checkpoint(testbed, job.name).read_bytes()
+    with pytest.raises(UnavailableError, match="Round 7 had 0 replies"):
+        run_job(with_rounds(job, count=7, learners=3, min_replies=3, deadline_s=1), testbed.directory)
+    assert progress(testbed)["state"] == "failed" and checkpoint(testbed, job.name).read_bytes() == last_good

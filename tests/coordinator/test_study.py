@@ -1,0 +1,123 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from coordinator.rounds import Policy, State, run_rounds
+from coordinator.study import page
+from coordinator.study.fleet import VirtualFleet
+from coordinator.study.scenario import Data, Goal, Links, Mobility, Scenario, Selection, read_scenario
+from coordinator.study.summary import SchemeResult, advise
+from coordinator.study.trace import Trace, trace_of
+from coordinator.study.trace_file import Connection
+from edgenode.learning.weights import Weights
+
+# Six devices, each alone in its cell. A partition is 10 MB and 6,000 images, and the model is 2 MB.
+SIMPLE = Scenario(
+    "simple",
+    data=Data(gigabytes=0.06, images=36_000, model_megabytes=2, partitions=6),
+    mobility=Mobility(devices=6, cells=6),
+    network=Links(cell_up=2, cell_down=4, spread=0, metro=1e12, backbone=1e12),
+)
+
+
+def play(scheme, scenario=SIMPLE, trace=None):
+    """The rounds' records, the partitions of each training, and the fleet."""
+    trainings = []
+
+    def learn(weights, partitions, seed):
+        trainings.append(list(partitions))
+        return weights
+
+    rounds, zero = scenario.rounds, np.zeros(1, np.float32)
+    fleet = VirtualFleet(scenario, scheme, trace or trace_of(scenario.mobility), 0, learn)
+    policy = Policy(
+        scheme, rounds.learners, 1, rounds.deadline_s or np.inf, scenario.aggregation, scenario.power, 0
+    )
+    played = run_rounds(
+        fleet, State(Weights(zero, zero, zero, np.zeros(1, np.int64))), policy, lambda _: None
+    )
+    records = []
+    while fleet.can_go_on():
+        records.append(next(played)[1])
+    return records, trainings, fleet
+
+
+@pytest.mark.parametrize(
+    ("scheme", "sizes", "megabytes", "seconds", "joules"),
+    [
+        ("fl", [1] * 6, 24, 0.5 + 48 + 1 + 0.6, [6 * (0.75 + 96 + 2.2), 0, 24 * 1.12, 9]),
+        ("ael", [1] * 6, 60 + 24, 5 + 1 + 0.6, [66, 300, 24 * 1.12, 9]),
+        ("rel", [2] * 3, 60 + 12, 5 + 2 + 0.3, [66, 300, 60 * 0.32 + 12 * 0.8, 4.5]),
+        ("cl", [6], 60, 5 + 0.9, [66, 0, 60 * 1.12, 0.9 * 384]),
+    ],
+)
+def test_a_rounds_costs_match_a_calculation_by_hand(scheme, sizes, megabytes, seconds, joules):
+    (record,), trainings, _ = play(scheme)
+    assert list(map(len, trainings)) == sizes
+    assert (record.bytes, record.seconds, record.learners) == (megabytes * 1e6, pytest.approx(seconds), 6)
+    assert list(record.energy_j.values()) == pytest.approx(joules)
+
+
+def test_each_partition_is_used_once():
+    records, trainings, _ = play("fl", replace(SIMPLE, rounds=Selection(learners=4)))
+    assert [record.chosen for record in records] == [4, 2]
+    assert sorted(trainings) == [[partition] for partition in range(6)]
+
+
+def test_a_dropout_costs_its_partition_and_an_empty_network_is_waited_out():
+    trace = Trace([Connection("early", (0, 0), 0, 3), Connection("late", (0, 0), 100, 999)])
+    records, trainings, fleet = play("cl", trace=trace)
+    assert (records[0].failed, records[0].bytes, records[0].problems) == (
+        True,
+        10e6,
+        {"early": "It dropped out."},
+    )
+    assert trainings == [[1], [2], [3], [4], [5]]
+    assert (fleet.dropouts, fleet.now()) == (1, pytest.approx(5 + 120 + 5 * 5.15))
+
+
+def test_the_deadline_and_the_time_limit_end_the_wait():
+    records, trainings, _ = play("fl", replace(SIMPLE, rounds=Selection(1, deadline_s=10, time_limit_s=25)))
+    assert [(record.seconds, record.failed) for record in records] == [(10, True)] * 3
+    assert not trainings
+
+
+@pytest.mark.parametrize(
+    ("goal", "expected"),
+    [
+        (Goal(), "rel"),
+        (Goal(tolerance=0), "cl"),
+        (Goal("traffic", tolerance=20), "fl"),
+        (Goal(images_may_leave=False), "fl"),
+    ],
+)
+def test_the_advice_follows_the_goal(goal, expected):
+    results = [
+        SchemeResult(scheme, accuracy, 0, 1, traffic, {"devices": joules}, 1, 1, 0, 0, [])
+        for scheme, accuracy, traffic, joules in (
+            ("fl", 0.7, 0.2, 9),
+            ("rel", 0.795, 1.1, 4),
+            ("cl", 0.8, 1, 5),
+        )
+    ]
+    scheme, sentence = advise(results, goal)
+    assert scheme == expected and sentence.startswith(expected.upper())
+
+
+def test_a_small_study_really_learns_and_its_page_keeps_text_as_text():
+    pytest.importorskip("torch")
+    from coordinator.study.experiment import run_study
+
+    scenario = read_scenario(Path(__file__).parents[2] / "examples/small-study.toml")
+    scenario = replace(
+        scenario, name="<b>$x", schemes=("rel", "cl"), data=replace(scenario.data, subsample=0.005)
+    )
+    study = run_study(scenario, trace_of(scenario.mobility))
+    for result in study.schemes:
+        assert result.runs[0].points[0].accuracy < 0.3 and result.accuracy > 0.55
+    assert json.loads(json.dumps(study.to_json()))["recommended"] in scenario.schemes
+    html = page.render(study)
+    assert "&lt;b&gt;$x" in html and "<b>" not in html and ".legend" in html and html.count("<figure>") == 4

@@ -1,0 +1,95 @@
+"""The coordinator's service against a learner that the test plays by hand."""
+
+import time
+from contextlib import contextmanager
+
+import grpc
+import numpy as np
+import pytest
+
+from coordinator.switchboard import Assignment, Switchboard
+from coordinator.versions import Versions
+from edgenode.cluster import transport
+from edgenode.cluster.folder import Folder
+from edgenode.learning import parcels
+from edgenode.learning.weights import Weights
+from edgenode.local import founding
+from edgenode.wire import training_pb2 as wire
+from tests.support import colour_model, eventually
+
+
+class Rig:
+    def __init__(self, path):
+        self.folder = Folder(path)
+        founding.found(self.folder, [colour_model(path / "m.onnx")] * 2)
+        self.membership, self.address = self.folder.read_cluster().membership, founding.free_address(())
+        zero = np.zeros(1, np.float32)
+        self.switchboard = Switchboard(
+            Versions(Weights(zero, zero, zero, np.zeros(1, np.int64)), False), path
+        )
+        self.assignment = Assignment("node-0", wire.TrainingTask(id=b"task"), time.monotonic() + 200, 100)
+
+    @contextmanager
+    def dial(self, name="node-0"):
+        identity = founding.node_folder(self.folder, name).identity("node")
+        with transport.open_channel(
+            self.address, self.membership.by_name["coordinator"], identity
+        ) as channel:
+            yield channel
+
+    def submit(self, messages, name="node-0"):
+        with self.dial(name) as channel:
+            try:
+                parcels.SUBMIT.on(channel)(iter(messages), timeout=60)
+            except grpc.RpcError as error:
+                return error.details()
+
+
+@pytest.fixture
+def rig(tmp_path):
+    """node-0 has been given a task, and has then lost its connection."""
+    rig = Rig(tmp_path)
+    with rig.switchboard.serving(rig.address, rig.folder.identity("coordinator"), rig.membership):
+        with rig.dial() as channel:
+            tasks = parcels.ENLIST.on(channel)(wire.Enlistment(protocol=1), timeout=60)
+            eventually(rig.switchboard.enlisted)
+            rig.ended = rig.switchboard.exchange([rig.assignment], 0, lambda: False)
+            assert next(tasks).id == b"task"
+        eventually(lambda: not rig.switchboard.enlisted())
+        yield rig
+
+
+def reply(content):
+    return list(parcels.split(content, wire.TaskReport(task=b"task", examples=3)))
+
+
+def test_a_result_arrives_on_a_new_connection_after_an_attempt_that_broke_off(rig):
+    assert "broke off" in rig.submit(reply(b"change")[:1])
+    assert rig.submit(reply(b"change")) is None
+    (done,) = rig.ended
+    assert (done.read_reply(), done.report.examples) == (b"change", 3)
+    assert "is over" in rig.submit(reply(b"again"))
+
+
+def test_an_open_task_is_sent_again_and_only_its_learner_can_answer(rig):
+    with rig.dial() as channel:
+        assert next(parcels.ENLIST.on(channel)(wire.Enlistment(protocol=1), timeout=60)).id == b"task"
+    assert "is over" in rig.submit(reply(b"forged"), name="node-1")
+
+
+@pytest.mark.parametrize(
+    ("messages", "problem"),
+    [(reply(bytes(101)), "past the limit"), ([reply(b"a")[0], reply(b"longer")[1]], "not of the size")],
+)
+def test_a_reply_that_is_too_long_ends_the_task(rig, messages, problem):
+    assert problem in rig.submit(messages)
+    assert problem in next(rig.ended).report.problem
+
+
+def test_removal_from_the_cluster_ends_a_learners_stream(rig):
+    with rig.dial("node-1") as channel:
+        tasks = parcels.ENLIST.on(channel)(wire.Enlistment(protocol=1), timeout=60)
+        eventually(rig.switchboard.enlisted)
+        others = [member for member in rig.membership.members if member.name != "node-1"]
+        rig.switchboard.admit(rig.membership.amend(rig.folder.signing_key("admin"), members=others))
+        assert tasks.code() == grpc.StatusCode.UNAUTHENTICATED

@@ -42,10 +42,12 @@ import sys
 from pathlib import Path
 from edgenode.toml_settings import read_toml
 
-project = read_toml(Path(sys.argv[1]))
-print(*project["project"]["dependencies"], sep="\n")
+print(*read_toml(Path(sys.argv[1]))["project"]["dependencies"], sep="\n")
 PYTHON
 }
+
+# Part of the name of whatever is cached for these dependencies.
+dependencies_tag() { dependencies | cksum | cut -d' ' -f1; }
 
 # fetch_wheels MACHINE FOLDER: what edgenode needs on Debian 12, whose Python is 3.11.
 fetch_wheels() {

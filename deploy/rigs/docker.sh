@@ -21,13 +21,14 @@ stop_docker() {
 # Leaves the image $base, and in $work/source the last commit with the wheels that it needs.
 start_docker() {
     once base.tar unshare --mount mmdebstrap --quiet --variant=apt --include=python3-venv bookworm
-    once "wheels-$(uname -m)" fetch_wheels "$(uname -m)"
+    wheels=wheels-$(uname -m)-$(dependencies_tag)
+    once "$wheels" fetch_wheels "$(uname -m)"
     work=$(mktemp -d)
     ip netns add "$namespace"
     trap stop_docker EXIT
     ip -netns "$namespace" link set lo up
     export_head "$work/source"
-    cp -p "$cache/wheels-$(uname -m)"/*.whl "$work/source/deploy/wheels/"
+    cp -p "$cache/$wheels"/*.whl "$work/source/deploy/wheels/"
 
     export DOCKER_HOST=unix://$work/docker.sock DOCKER_CONFIG=$work/config DOCKER_BUILDKIT=0
     echo '{}' >"$work/daemon.json"

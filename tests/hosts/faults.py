@@ -105,7 +105,8 @@ def _rounds(mishaps, chance):
 def _play(faults, chore, hold_s):
     """A chore runs up to its `yield` under the faults, and on from there once they have ended."""
     with contextlib.ExitStack() as in_force:
-        for fault in faults:
+        # A full disk shows only while blocks are decided, so it comes before whatever may stop them.
+        for fault in sorted(faults, key=lambda each: each.__name__ != "full_disk"):
             in_force.enter_context(fault())
         time.sleep(hold_s if faults else 0)
         steps = chore() if chore else iter(())

@@ -16,8 +16,6 @@ from tests.support import eventually
 
 _PAGE_BYTES = 4096
 _YEAR_S = 365 * 86_400
-# A ledger with room left in its log goes on for a while on a full disk.
-_FILL_PATIENCE_S = 10
 
 
 class Mishaps:
@@ -90,17 +88,20 @@ class Mishaps:
     def full_disk(self):
         with self._victims(1) as victims:
             for node in victims:
+                # A restart empties the ledger's log, which would have had room for a hundred more blocks.
+                node.restart()
                 _fill(node.home / "filler")
-                deadline = time.monotonic() + _FILL_PATIENCE_S
-                while time.monotonic() < deadline and self.caller.nodes()[node.name]["voting"]:
-                    _fill(node.home / "filler")
+                eventually(lambda node=node: self._has_stopped_voting(node), PATIENCE_S)
+                self.effects["voters stopped by a full disk"] += 1
+                eventually(
+                    lambda node=node: self.caller.ask("classify", mode="local", node=node.name), PATIENCE_S
+                )
+                if self.chance.random() < 0.5:
+                    node.restart()
             yield
             for node in victims:
                 (node.home / "filler").unlink()
-                if not self.caller.nodes()[node.name]["voting"]:
-                    self.effects["restarts after a full disk"] += 1
-                    assert node.stop() == 0
-                    node.start()
+                node.restart()
 
     def model_push(self):
         node, model = self.chance.choice(self.nodes), self.site.new_model()
@@ -125,9 +126,13 @@ class Mishaps:
                     file.write(self.chance.randbytes(_PAGE_BYTES))
         node.start()
         self.caller.await_decisions(10)
-        self.effects["damaged ledgers refused"] += not self.caller.nodes()[node.name]["voting"]
+        self.effects["damaged ledgers refused"] += self._has_stopped_voting(node)
         yield from self._remove(node)
         yield from self._join(node)
+
+    def _has_stopped_voting(self, node):
+        status = self.caller.nodes()[node.name]
+        return status["up"] and not status["voting"]
 
     def _join(self, machine):
         line = self.site.invite(machine)

@@ -63,6 +63,10 @@ class Machine:
             daemon.kill()
             daemon.wait()
 
+    def restart(self):
+        assert (status := self.stop()) == 0, f"{self.name} ended with status {status}: see {self.log}"
+        self.start()
+
     def set_clock(self, offset_s):
         """The first call affects the processes started after it; later calls those that run too."""
         draft = self._clock.with_suffix(".draft")

@@ -1,6 +1,5 @@
 """`up`, `down` and `status`."""
 
-import signal
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,6 +16,7 @@ from edgenode.cli.common import (
     new_table,
     print_json,
     printable,
+    stop_on_signals,
 )
 
 if TYPE_CHECKING:
@@ -48,8 +48,7 @@ def up(
     """
     from edgenode.local.cluster import LocalCluster
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    stop_on_signals()
     cluster = LocalCluster(directory)
     with messages.status("Starting the nodes"):
         report = cluster.up(models or (), metrics_port=metrics_port)

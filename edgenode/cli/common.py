@@ -1,6 +1,7 @@
 """Options and output that the commands share."""
 
 import json
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,6 +39,12 @@ def print_line(line: Text) -> None:
         console.print(line, soft_wrap=True)
     else:
         sys.stdout.write(line.plain + "\n")
+
+
+def stop_on_signals() -> None:
+    """Treat SIGTERM and a closed terminal as Ctrl-C, so that child processes are cleaned up."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
 
 
 def printable(text: str) -> str:

@@ -5,12 +5,20 @@ from collections.abc import Callable
 
 import typer
 
-from edgenode.cli import classify, cluster, consensus, devices, doctor, field, model, push, tuning
+from edgenode.cli import classify, cluster, consensus, demo, devices, doctor, field, model, push, tuning
 from edgenode.cli.common import messages, printable
 from edgenode.errors import EdgenodeError, UsageError
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Run": (cluster.up, cluster.down, cluster.status, classify.classify, consensus.verify, consensus.history),
+    "Run": (
+        demo.demo,
+        cluster.up,
+        cluster.down,
+        cluster.status,
+        classify.classify,
+        consensus.verify,
+        consensus.history,
+    ),
     "Tune and judge": (tuning.calibrate, tuning.evaluate),
     "Real devices": (
         devices.init,

@@ -65,10 +65,12 @@ class Stream:
             self._changed.notify_all()
         return requests
 
+    @property
+    def is_full(self) -> bool:
+        return self._images >= _IN_FLIGHT_MAX_IMAGES or self._bytes >= _IN_FLIGHT_MAX_BYTES
+
     def _can_send(self) -> bool:
-        return (
-            bool(self._queued) and self._images < _IN_FLIGHT_MAX_IMAGES and self._bytes < _IN_FLIGHT_MAX_BYTES
-        )
+        return bool(self._queued) and not self.is_full
 
     def _messages(self) -> Iterator[wire.Queries]:
         while True:

@@ -13,7 +13,7 @@ from edgenode.images.preprocess import Pixels, ppm_header
 TRAVEL_BYTES = 48_000
 # The budget of TRAVEL_BYTES is for this short side, and grows with the area for larger models.
 _BUDGET_SIDE = 256
-_QUALITIES = (95, 92, 88, 82, 75, 60)
+_QUALITIES = (95, 92, 88, 82, 75, 60, 40, 20)
 
 
 def travel_side(short_side: int) -> int:

@@ -16,6 +16,8 @@ from edgenode.node.served import Scores, Served
 _TURN_S = 0.01
 # Work this short is done on the event loop: handing it to a thread and back would hold the loop as long.
 _INLINE_S = 0.0003
+# Work that would wait longer than this share of its timeout is refused at once, and not run too late.
+_WAIT_SHARE = 0.5
 
 
 @dataclass(slots=True)
@@ -59,7 +61,9 @@ class Batcher:
             return job.future
         with self._changed:
             lane = self._lanes.get(caller) or _Lane()
-            if lane.images * served.seconds_per_image > deadline - time.monotonic() > 0:
+            # Callers take turns, so from each lane at most as many images go first as wait in this one.
+            ahead = sum(min(each.images, lane.images) for each in self._lanes.values())
+            if ahead * served.seconds_per_image > _WAIT_SHARE * (deadline - time.monotonic()) > 0:
                 job.future.set_exception(
                     OverloadedError("The queue would outlast the timeout: send fewer at a time.")
                 )
@@ -121,11 +125,11 @@ class Batcher:
     def _run(self, turn: list[tuple[_Job, Sequence[bytes]]]) -> list[tuple[_Job, Scores | EdgenodeError]]:
         served, tta = turn[0][0].served, turn[0][0].tta
         batch = [image for _, images in turn for image in images]
-        started = time.thread_time()
+        started = time.monotonic()
         scores = _score(served, batch, tta)
-        served.seconds_per_image += (
-            (time.thread_time() - started) / len(batch) - served.seconds_per_image
-        ) / 4
+        # Capped, so that one pause of the whole process does not make the model look slow for long.
+        sample_s = min((time.monotonic() - started) / len(batch), 3 * served.seconds_per_image)
+        served.seconds_per_image += (sample_s - served.seconds_per_image) / 8
         self.images_run += len(batch)
         if isinstance(scores, EdgenodeError):
             return [(job, scores) for job, _ in turn]

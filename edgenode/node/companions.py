@@ -9,6 +9,7 @@ import time
 from edgenode.node.state import Node
 
 _RESTART_MIN_S, _RESTART_MAX_S = 1.0, 60.0
+_STEADY_S = 10.0
 _STOP_TIMEOUT_S = 5.0
 
 _log = logging.getLogger(__name__)
@@ -30,13 +31,11 @@ async def _keep_running(node: Node, module: str) -> None:
         child = await asyncio.create_subprocess_exec(
             sys.executable, "-m", module, str(node.folder.path), stdin=asyncio.subprocess.PIPE
         )
+        recovered = asyncio.get_running_loop().call_later(_STEADY_S, node.problems.pop, module, None)
         try:
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(child.wait(), _RESTART_MAX_S / 6)
-            if child.returncode is None:
-                node.problems.pop(module, None)
             await child.wait()
         finally:
+            recovered.cancel()
             await _stop(child)
         delay_s = (
             _RESTART_MIN_S

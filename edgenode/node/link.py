@@ -1,7 +1,6 @@
 """This node's connection to one peer: dialled for ever, and judged by its heartbeats."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -41,6 +40,7 @@ class Link:
         self.peer = peer
         self.name = peer.name
         self.address = address
+        self.is_fixed = False
         self.up = False
         # The last one heard, kept while the peer is down.
         self.profile = wire.Profile()
@@ -75,6 +75,8 @@ class Link:
 
     def suggest(self, address: str) -> None:
         """The peer may be at `address`. Trying costs nothing, because its certificate is pinned."""
+        if self.is_fixed:
+            return
         self._hints = [address, *(hint for hint in self._hints if hint != address)][:_HINTS_MAX]
         if not self.up:
             self._next_address = address
@@ -118,10 +120,11 @@ class Link:
                     connection.cancel()
                     await asyncio.wait([connection])
             if not self._next_address:
-                with contextlib.suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(
-                        self._nudged.wait(), max(0.05, started + _REDIAL_S - time.monotonic())
-                    )
+                # Not wait_for, which before Python 3.12 can swallow the cancellation that ends this loop.
+                pause_s = max(0.05, started + _REDIAL_S - time.monotonic())
+                timer = asyncio.get_running_loop().call_later(pause_s, self._nudged.set)
+                await self._nudged.wait()
+                timer.cancel()
 
     async def _connect(self, address: str) -> None:
         self._asks, self._envelopes, self._quiet_ticks = Outbox(), Outbox(), 0

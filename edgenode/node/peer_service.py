@@ -1,7 +1,6 @@
 """A node as a peer: it runs its model for other origins, and tells them that it is alive."""
 
 import asyncio
-import contextlib
 import time
 from typing import Any
 from urllib.parse import unquote
@@ -24,6 +23,8 @@ class PeerService:
         self._node = node
         # The name and the process behind each open stream.
         self._streams: dict[Outbox, tuple[str, bytes]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        node.model_watchers.append(self._beat)
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         return {rpc.INFER: self._infer}
@@ -34,16 +35,17 @@ class PeerService:
             return
         self._welcome(first.introduction, context, caller)
         outbox, quota = Outbox(), Quota(self._node.quota)
-        tasks = [
-            asyncio.create_task(outbox.drain(context.write)),
-            asyncio.create_task(self._keep_beating(outbox)),
-        ]
+        writer = asyncio.create_task(outbox.drain(context.write))
         # The older stream may be left over from before a restart. If it still answers, two devices share a key.
         instance = first.introduction.instance
         for other, (name, other_instance) in self._streams.items():
             if name == caller.name and other_instance != instance:
                 other.put(wire.Answers(roll_call=True).SerializeToString())
         self._streams[outbox] = (caller.name, instance)
+        if self._timer:
+            outbox.put(self._heartbeat())
+        else:
+            self._beat()
         try:
             message = first
             while isinstance(message, wire.Asks):
@@ -59,8 +61,7 @@ class PeerService:
             del self._streams[outbox]
             if len({each for each in self._streams.values() if each[0] == caller.name}) < 2:
                 self._node.problems.pop(f"clone {caller.name}", None)
-            for task in tasks:
-                task.cancel()
+            writer.cancel()
 
     def _welcome(self, introduction: wire.Introduction, context: Context, caller: Member) -> None:
         if introduction.protocol != rpc.PROTOCOL:
@@ -72,11 +73,19 @@ class PeerService:
             host = unquote(context.peer()).partition(":")[2].rpartition(":")[0]
             link.suggest(f"{host}:{introduction.port}")
 
-    async def _keep_beating(self, outbox: Outbox) -> None:
-        while True:
-            outbox.put(wire.Answers(profile=self._node.profile()).SerializeToString())
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._node.profile_changed.wait(), HEARTBEAT_S)
+    def _beat(self) -> None:
+        """One timer serves every stream, and stops when there is none."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer = (
+            asyncio.get_running_loop().call_later(HEARTBEAT_S, self._beat) if self._streams else None
+        )
+        heartbeat = self._heartbeat()
+        for outbox in self._streams:
+            outbox.put(heartbeat)
+
+    def _heartbeat(self) -> bytes:
+        return wire.Answers(profile=self._node.profile()).SerializeToString()
 
     def _start(self, ask: wire.Ask, quota: Quota, outbox: Outbox) -> None:
         ask_id, images, served = ask.id, ask.images[:], self._node.served

@@ -31,15 +31,26 @@ class Peers:
         self._on_change = on_change
         self._ticker = asyncio.create_task(self._keep_ticking())
 
-    async def follow(self, membership: Membership, addresses: Mapping[str, str]) -> None:
+    async def follow(
+        self, membership: Membership, addresses: Mapping[str, str], fixed: Mapping[str, str]
+    ) -> None:
+        """A peer with a `fixed` address is dialled there and nowhere else, since its owner has chosen the route."""
         old = {link.peer: link for link in self.links.values()}
         self.links = {
             node.name: old.pop(node)
             if node in old
-            else Link(node, addresses.get(node.name), self._identity, self._introduction, self._on_change)
+            else Link(
+                node,
+                fixed.get(node.name) or addresses.get(node.name),
+                self._identity,
+                self._introduction,
+                self._on_change,
+            )
             for node in membership.nodes
             if node.name != self._own_name
         }
+        for name, link in self.links.items():
+            link.is_fixed = name in fixed
         await asyncio.gather(*(link.close() for link in old.values()))
 
     def addresses(self) -> dict[str, str]:

@@ -29,7 +29,7 @@ _OVERRIDES: dict[str, Callable[[str], Any]] = {
 class NodeSettings:
     # By default, the node's own address in cluster.json.
     listen: str | None = None
-    # Addresses by node name, tried before those in cluster.json.
+    # Addresses by node name. A peer that is named here is dialled at that address only.
     peers: dict[str, str] = field(default_factory=dict)
     # Announce this node and find its peers on the local network. Never done by a node that listens on loopback.
     mdns: bool = True

@@ -50,8 +50,6 @@ class Node:
         self.advice = node_pb2.Advice()
         # By subject, so that each clears when its cause does.
         self.problems: dict[str, str] = {}
-        # Replaced each time it is set. Peers' streams wait on it, to announce a new model at once.
-        self.profile_changed = asyncio.Event()
         self.quota = Quota()
         self.tallies = {mode: Tally() for mode in MODES}
         self.batcher = Batcher()
@@ -59,6 +57,7 @@ class Node:
         # Held while the model files or the classes change.
         self.changing = asyncio.Lock()
         self._saving = asyncio.Lock()
+        self.model_watchers: list[Callable[[], None]] = []
         self.link_watchers: list[Callable[[Link], None]] = []
         self.epoch_watchers: list[Callable[[Membership], None]] = []
         self._entering: set[asyncio.Task[None]] = set()
@@ -70,7 +69,7 @@ class Node:
     async def start(self) -> None:
         self._read_calibration()
         self.serve(self._load_matching_model(self.membership))
-        await self.peers.follow(self.membership, self.cluster.addresses | self.settings.peers)
+        await self.peers.follow(self.membership, self.cluster.addresses, self.settings.peers)
         await self._save_cluster({self.name: addresses.from_this_machine(self.listen_address)})
 
     async def close(self) -> None:
@@ -121,8 +120,8 @@ class Node:
         if served:
             self.problems.pop("model", None)
             _log.info("serving %s on %s", served.model.card.name, served.model.provider)
-        self.profile_changed.set()
-        self.profile_changed = asyncio.Event()
+        for watcher in self.model_watchers:
+            watcher()
         self._retune()
 
     def calibrate(self, calibration: Calibration) -> None:
@@ -131,7 +130,7 @@ class Node:
         self._retune()
 
     async def _catch_up_with_epoch(self) -> None:
-        await self.peers.follow(self.membership, self.cluster.addresses | self.settings.peers)
+        await self.peers.follow(self.membership, self.cluster.addresses, self.settings.peers)
         if self.served is None or self.served.class_names != self.membership.classes:
             async with self.changing:
                 self.serve(await asyncio.to_thread(self._load_matching_model, self.membership))

@@ -1,0 +1,31 @@
+# Each target sets up what it needs, in .venv. `make test EXTRAS=dev,hub,camera` also runs the tests that need those.
+PYTHON ?= python3
+EXTRAS ?= dev
+BIN := .venv/bin
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint proto
+
+demo: .venv/with-nothing
+	$(BIN)/edgenode demo
+
+test: .venv/with-$(EXTRAS)
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: .venv/with-$(EXTRAS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	fresh=$$(mktemp -d) && PYTHON=$(PYTHON) proto/generate.sh $$fresh && \
+	    diff -r -x __init__.py -x __pycache__ $$fresh/edgenode/wire edgenode/wire && rm -r $$fresh
+
+proto:
+	PYTHON=$(PYTHON) proto/generate.sh
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.$(if $(filter nothing,$*),,[$*])'
+	touch $@

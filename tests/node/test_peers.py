@@ -1,0 +1,125 @@
+"""Devices that die, freeze, return or talk nonsense."""
+
+import asyncio
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+from edgenode import Client, DeadlineError, UnavailableError
+from edgenode.cluster import rpc
+from edgenode.cluster.gate import Gate
+from edgenode.membership import NODE
+from edgenode.wire import peer_pb2
+from tests.support import colour_model, eventually, flat
+
+DIM = flat((40, 0, 0))
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_every_image_is_answered_when_half_the_nodes_and_the_origin_go_mid_run(start_cluster, how):
+    cluster = start_cluster()
+    pids = cluster.pids()
+
+    def images():
+        for index in range(1500):
+            if index == 500:
+                os.kill(pids["node-0"], how)
+                os.kill(pids["node-3"], how)
+            yield DIM
+
+    with Client(cluster.folder.path) as client:
+        results = list(client.classify_many(images(), parallel=1, timeout=5))
+        assert {(result.error, result.label) for result in results} == {(None, "red")}
+        assert (sorted(results[-1].nodes), sorted(results[-1].missing)) == (
+            ["node-1", "node-2"],
+            ["node-0", "node-3"],
+        )
+        # Waiting for a known-dead peer would outlast the test's own timeout.
+        assert client.classify(DIM, mode="ensemble", timeout=3600).missing == ["node-0", "node-3"]
+        with pytest.raises((UnavailableError, DeadlineError)):
+            client.classify(DIM, node="node-0", timeout=1)
+
+        if how == signal.SIGSTOP:
+            os.kill(pids["node-0"], signal.SIGCONT)
+            os.kill(pids["node-3"], signal.SIGCONT)
+        cluster.up()
+        assert len(client.classify(DIM, mode="ensemble").nodes) == 4
+
+
+def test_a_slow_peer_is_replaced_in_its_stage_and_a_node_alone_still_answers(start_cluster):
+    cluster = start_cluster()
+    with Client(cluster.folder.path) as client:
+        options = {"node": "node-0", "parallel": 1, "threshold": 0.93}
+        assert client.classify(flat((255, 0, 0)), **options).nodes == ["node-0", "node-3"]
+        os.kill(cluster.pids()["node-3"], signal.SIGSTOP)
+        result = client.classify(flat((255, 0, 0)), **options)
+        assert (result.nodes, result.missing, result.stages) == (["node-0", "node-2"], ["node-3"], 2)
+
+        cluster.down(["node-1", "node-2", "node-3"])
+        for mode in ("cascade", "ensemble", "imsp"):
+            result = client.classify(DIM, mode=mode)
+            assert (result.label, result.nodes, len(result.missing)) == ("red", ["node-0"], 3)
+        cluster.down()
+        with pytest.raises(UnavailableError):
+            client.classify(DIM)
+
+
+def test_equal_peers_share_the_load(start_cluster, tmp_path):
+    cluster = start_cluster(
+        [colour_model(tmp_path / f"{index}.onnx", sharpness=2 + 20 * bool(index)) for index in range(4)]
+    )
+    with Client(cluster.folder.path) as client:
+        asked = [client.classify(flat((255, 0, 0)), parallel=1, threshold=0.8).nodes[1] for _ in range(30)]
+    assert all(asked.count(peer) >= 8 for peer in ("node-1", "node-2", "node-3"))
+
+
+def test_a_malformed_answer_is_discarded(start_cluster, tmp_path):
+    cluster = start_cluster([colour_model(tmp_path / "a.onnx"), colour_model(tmp_path / "b.onnx")])
+    cluster.down(["node-1"])
+    home = cluster.homes()["node-1"]
+    sound = [0, 0, 1]
+    rows = [sound, [np.nan, 0, 1], [-1, 1, 1], [0, 9, 0], [0, 0, 0], [0, 1], [0, np.inf, 0], sound]
+    answers, stop = iter(rows), threading.Event()
+
+    async def infer(_, context, caller):
+        profile = peer_pb2.Profile(model_digest=b"impostor")
+        await context.write(peer_pb2.Answers(profile=profile))
+        while isinstance(message := await context.read(), peer_pb2.Asks):
+            for ask in message.asks:
+                answer = peer_pb2.Answer(id=ask.id, probabilities=np.array(next(answers), "<f4").tobytes())
+                await context.write(peer_pb2.Answers(answers=[answer]))
+
+    async def agree(envelopes, context, caller):
+        async for _ in envelopes:
+            pass
+
+    async def impersonate():
+        known = home.read_cluster()
+        gate = Gate(
+            known.addresses["node-1"],
+            home.identity(NODE),
+            known.membership,
+            {rpc.INFER: infer, rpc.AGREE: agree},
+        )
+        await gate.open()
+        await asyncio.to_thread(stop.wait)
+        await gate.close()
+
+    thread = threading.Thread(target=asyncio.run, args=(impersonate(),))
+    thread.start()
+    try:
+        with Client(cluster.folder.path) as client:
+            first = eventually(
+                lambda: (result := client.classify(DIM, mode="ensemble")).missing == [] and result
+            )
+            results = [first, *(client.classify(DIM, mode="ensemble") for _ in rows[1:])]
+            assert [(each.label, each.missing) for each in results] == [
+                ("blue", []) if row is sound else ("red", ["node-1"]) for row in rows
+            ]
+            assert "6 malformed answers from node-1" in client.status().nodes[0].problems[0]
+    finally:
+        stop.set()
+        thread.join()

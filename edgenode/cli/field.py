@@ -168,7 +168,7 @@ def credentials(
     directory: Directory = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write the TLS files that tritonclient, grpcurl or any other gRPC client needs.
+    """Write the TLS files that tritonclient or any other gRPC client needs.
 
     Example: edgenode credentials ./tls
     """

@@ -18,7 +18,7 @@ from edgenode.files import parse_versioned
 from edgenode.watch import outbox
 from edgenode.watch.alerts import Alert
 
-DECISIONS_MAX = 12
+DECISIONS_MAX = 10
 ALERTS_MAX = 8
 PROGRESS_MAX_BYTES = 4 * limits.MIB
 # However many tabs are open, the nodes are asked no more often than this.

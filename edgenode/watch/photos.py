@@ -31,8 +31,12 @@ def folder_frames(
     bookmark = tuple(outbox.recall(_BOOKMARK, (0, "")))
     before = _scan(folder, problems) or {}
     seen = {name: stamp for name, stamp in before.items() if (stamp[0], name) <= bookmark}
-    while not stopping.wait(every_s):
-        if (now := _scan(folder, problems)) is None:
+    scan_s = 0.0
+    while not stopping.wait(max(every_s, scan_s / limits.FOLDER_SCAN_MAX_SHARE)):
+        started_s = time.thread_time()
+        now = _scan(folder, problems)
+        scan_s = time.thread_time() - started_s
+        if now is None:
             continue
         seen = {name: stamp for name, stamp in seen.items() if name in now}
         fresh = sorted(

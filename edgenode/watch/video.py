@@ -21,14 +21,17 @@ except ImportError:
     raise MissingExtraError("camera", "Reading video") from None
 
 _ASSUMED_FRAMES_PER_S = 25
+_OPTIONS = {
+    # Over UDP, lost packets smear the picture, and a model may take the smear for something.
+    "rtsp": {"rtsp_transport": "tcp", "allowed_media_types": "video"},
+    # Anything but a URL turns off $http_proxy, which has no business with a camera's password.
+    "http": {"http_proxy": "none"},
+}
 
 
 def live_pictures(source: str, settings: WatchSettings, device: bool = False) -> Pictures:
     """Every frame is decoded, since each builds on the one before. Only the sampled ones are converted."""
-    # Over UDP, lost packets smear the picture, and a model may take the smear for something.
-    options = (
-        {"rtsp_transport": "tcp", "allowed_media_types": "video"} if source.lower().startswith("rtsp") else {}
-    )
+    options = dict(_OPTIONS.get(source[:4].lower(), {}))
     stalled = f"The stream has stalled: no frame came for {settings.stall_s:g} s."
     with (
         _explaining("The stream", stalled),

@@ -149,8 +149,10 @@ def test_a_snapshot_camera_that_freezes_or_fails_is_reported_and_survived(four_n
     assert Image.open(io.BytesIO(base64.b64decode(start["frame"]))).getpixel((9, 9))[0] > 240
 
 
-def test_a_motion_jpeg_stream_is_read_as_video(four_nodes, tmp_path):
+def test_a_motion_jpeg_stream_is_read_as_video_and_past_any_proxy(four_nodes, tmp_path, monkeypatch):
     pytest.importorskip("av")
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
     part = b"--cut\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (
         len(jpeg(RED)),
         jpeg(RED),

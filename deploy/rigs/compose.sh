@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs deploy/compose.yaml, as last committed, under a Docker daemon of its own with no network, and checks it
 # from outside the containers. PYTHON names an interpreter that has edgenode installed.
+# If TORCH_WHEEL names a CPU build of torch for Python 3.11, the training profile runs too.
 set -euo pipefail
 # shellcheck source=deploy/rigs/common.sh
 source "$(dirname "$0")/common.sh"
@@ -29,7 +30,8 @@ start_docker
 "$python" -c "from PIL import Image; Image.radial_gradient('L').save('$work/photo.png')"
 
 say "docker compose up"
-compose up --build --detach --wait node-3 || {
+compose build --quiet
+compose up --detach --wait || {
     compose logs
     fail "The cluster did not come up."
 }
@@ -59,7 +61,7 @@ on_host history --json --node node-0 >"$work/before"
 
 say "down, then up"
 compose down
-compose up --detach --wait node-3
+compose up --detach --wait
 all_agree
 for node in node-0 node-1 node-2 node-3; do
     on_host history --json --node "$node" | cmp - "$work/before"
@@ -69,5 +71,19 @@ on_host verify "$work/results" --cluster "$work/client/cluster.json"
 compose run --rm -T admin edgenode status
 compose exec -T node-1 edgenode doctor
 
-compose down --volumes
+if [ -n "${TORCH_WHEEL:-}" ]; then
+    say "The training profile"
+    once "train-wheels-$(uname -m)" "$python" -m pip download --quiet --only-binary=:all: --python-version 3.11 \
+        "$TORCH_WHEEL" onnx safetensors --dest
+    cp -p "$cache/train-wheels-$(uname -m)"/*.whl "$work/source/deploy/wheels/"
+    compose --profile training build --quiet coordinator
+    compose --profile training up --detach
+    status=$(docker wait "$(compose ps --all --quiet coordinator)")
+    compose --profile training logs coordinator learner-0 learner-1
+    [ "$status" = 0 ] || fail "The coordinator ended with status $status."
+    compose cp coordinator:/data/training/job/model.onnx "$work/trained.onnx"
+    on_host model info "$work/trained.onnx"
+fi
+
+compose --profile training down --volumes
 say "The Compose rig passed."

@@ -1,8 +1,8 @@
 """How much accuracy and recall a cascade loses against the plain mean, on images that it has not seen.
 
-Counting right and wrong labels is too noisy for that: on 5,000 images its standard error is as large as a
-tolerance of 0.3 points. So each label is scored by the probability that it is right, given what all the
-models said. docs/calibration.md has the reasoning and how often the bound held.
+There are two estimates, and a cascade must pass both. Counting right and wrong labels assumes nothing, but
+is so noisy that a search would fit its luck. Scoring each label by the probability that it is right, given
+what all the models said, is steady and needs no labels, but is only as true as that probability.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,6 @@ from edgenode.fusion.likelihood import Doubles
 from edgenode.fusion.outputs import Labels, Outputs
 from edgenode.fusion.weighting import (
     UNLABELLED_TEMPERATURE,
-    are_unequal,
     cautious_temperature,
     estimated_accuracies,
 )
@@ -34,8 +33,6 @@ class Loss:
     """Shares of all images. A negative loss is a gain."""
 
     expected: float
-    # From the labels themselves; without labels, the expected loss.
-    counted: float
     # What the loss on new images stays below, with 95% confidence.
     bound: float
     # The bound, less the allowance for kinds of image that the sample may lack.
@@ -46,7 +43,6 @@ class Judge:
     def __init__(self, outputs: Outputs) -> None:
         self.outputs = outputs
         self.accuracies = estimated_accuracies(outputs)
-        self.unequal = are_unequal(self.accuracies)
         # With labels, the mixture below finds out how far to trust sharp weights.
         sharp = outputs.labels is not None
         temperature = UNLABELLED_TEMPERATURE if sharp else cautious_temperature(self.accuracies)
@@ -54,16 +50,11 @@ class Judge:
         self._images = np.arange(outputs.image_count)
         parts = list(likelihood.chunks(outputs.image_count))
         scores = np.concatenate([_pools(weights, outputs.answers[:, part]) for part in parts], axis=1)
-        mixture, self._covariance = np.array(_UNLABELLED_MIXTURE), np.zeros((4, 4))
+        mixture = np.array(_UNLABELLED_MIXTURE)
         if outputs.labels is not None:
-            mixture, self._covariance = likelihood.maximize(
-                lambda images: scores[:, images], outputs.labels, mixture
-            )
+            mixture = likelihood.maximize(lambda images: scores[:, images], outputs.labels, mixture)
         # The probability that each class is each image's true one.
         self.posterior = likelihood.mix(mixture, scores)
-        scores -= np.einsum("tic,ic->ti", scores, self.posterior)[..., None]
-        # Its derivative by each weight of the mixture, which carries their uncertainty into a bound.
-        self._slopes = np.multiply(scores, self.posterior, out=scores)
         likeliest = self.posterior.argmax(axis=1) if outputs.labels is None else outputs.labels
         self.examples = np.bincount(likeliest, minlength=len(outputs.classes))
         if outputs.labels is None:
@@ -74,21 +65,16 @@ class Judge:
 
     def loss(self, labels: Labels) -> Loss:
         images, reference, truth = self._images, self.outputs.ensemble_labels, self.outputs.labels
-        losses = self.posterior[images, reference] - self.posterior[images, labels]
-        slope = (self._slopes[:, images, reference] - self._slopes[:, images, labels]).mean(axis=1)
-        expected = float(losses.mean())
-        margin = _Z * float(np.sqrt(losses.var() / len(images) + slope @ self._covariance @ slope))
-        counted = expected
+        estimates = [self.posterior[images, reference] - self.posterior[images, labels]]
         if truth is not None:
-            misses = (reference == truth).astype(np.float32) - (labels == truth)
-            counted = float(misses.mean())
-            if self.unequal:
-                # Among unequal models a cascade changes many labels and banks on the net gain, which
-                # magnifies any error in the posterior. So the margin is that of the labels alone.
-                margin = max(margin, _Z * float(misses.std() / np.sqrt(len(images))))
-        # The posterior is a model and can be wrong, so the labels overrule it when they show a greater loss.
-        worse = max(expected, counted)
-        return Loss(expected, counted, worse + float(np.hypot(margin, _UNSEEN / len(images))), worse + margin)
+            estimates.append((reference == truth).astype(np.float32) - (labels == truth))
+        means = np.mean(estimates, axis=1, dtype=np.float64)
+        margins = _Z * np.std(estimates, axis=1) / np.sqrt(len(images))
+        return Loss(
+            expected=float(means[0]),
+            bound=float(np.max(means + np.hypot(margins, _UNSEEN / len(images)))),
+            sampled_bound=float(np.max(means + margins)),
+        )
 
     def recall_losses(self, labels: Labels) -> Doubles:
         """For each class, the greater of its counted loss of recall and the bound on its expected one."""

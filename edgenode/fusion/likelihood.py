@@ -26,10 +26,8 @@ def mix(weights: Doubles, scores: Floats) -> Floats:
     return softmax(np.einsum("t,tic->ic", weights.astype(np.float32), scores))
 
 
-def maximize(
-    scores: Scores, labels: Labels, prior: Doubles, lowest: float = -np.inf
-) -> tuple[Doubles, Doubles]:
-    """The weights, none below `lowest`, and their covariance. Each has a unit normal prior about `prior`."""
+def maximize(scores: Scores, labels: Labels, prior: Doubles, lowest: float = -np.inf) -> Doubles:
+    """The weights, none below `lowest`. Each has a unit normal prior about `prior`."""
 
     def measure(weights: Doubles) -> tuple[float, Doubles, Doubles]:
         gradient, hessian = weights - prior, np.eye(len(prior))
@@ -59,4 +57,4 @@ def maximize(
             weights, (loss, gradient, hessian), reach = trial, measured, min(1.0, 2 * reach)
         else:
             reach /= 4
-    return weights, np.linalg.inv(hessian).astype(np.float64)
+    return weights

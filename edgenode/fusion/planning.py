@@ -12,6 +12,7 @@ from edgenode.fusion.outputs import Labels
 from edgenode.fusion.plan import NEVER, FittedCascade, Plan, Stage
 from edgenode.fusion.replay import Outcome, replay
 from edgenode.fusion.stopping import Proposal, Route, Shortlist
+from edgenode.fusion.weighting import are_unequal
 from edgenode.fusion.weights import Floats, accuracy_weights
 
 # A plan's cost is its share of the ensemble's compute plus its share of the ensemble's latency. A quicker
@@ -45,7 +46,7 @@ class Planner:
     def __init__(self, judge: Judge, tolerance: float, recall_tolerance: float) -> None:
         self._judge, self._outputs, self._shortlist = judge, judge.outputs, Shortlist(judge)
         self._tolerance, self._recall_tolerance = tolerance / 100, recall_tolerance
-        temperatures = _TEMPERATURES if judge.unequal else _TEMPERATURES[-1:]
+        temperatures = _TEMPERATURES if are_unequal(judge.accuracies) else _TEMPERATURES[-1:]
         self._weightings = [accuracy_weights(judge.accuracies, temperature) for temperature in temperatures]
         self._scarce = guards.scarce_classes(judge)
 
@@ -123,7 +124,7 @@ class Planner:
         stages = (Stage(1, threshold=NEVER), Stage(len(peers))) if peers else (Stage(1),)
         plan = Plan((names[origin], *peers), (1.0,) * len(names), stages)
         outcome = replay(FittedCascade(plan, self._outputs.classes), self._outputs, origin)
-        return Fit(plan, outcome, Loss(0.0, 0.0, 0.0, 0.0))
+        return Fit(plan, outcome, Loss(0.0, 0.0, 0.0))
 
 
 def _cheapest(route: Route, stage_cost: float, passes: _Test) -> Proposal | None:

@@ -84,7 +84,7 @@ def by_macro_f1(outputs: Outputs) -> Weights:
 def by_super_learner(outputs: Outputs) -> Weights:
     """Equations 1 and 2, with positive weights so that any subset of them makes sense."""
     even = np.full(len(outputs.nodes), 1 / len(outputs.nodes))
-    values, _ = likelihood.maximize(
+    values = likelihood.maximize(
         lambda images: logits(outputs.answers[:, images]), outputs.targets, even, _LOGIT_WEIGHT_MIN
     )
     # Labels that the ensemble made look certain to it, so their scale would make every answer overconfident.

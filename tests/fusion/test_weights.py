@@ -40,10 +40,9 @@ def test_maximum_likelihood_recovers_the_weights_that_made_the_labels():
     random = np.random.default_rng(0)
     scores = random.normal(size=(2, 5000, 4)).astype(np.float32)
     labels = (2.0 * scores[0] - 0.5 * scores[1] + random.gumbel(size=(5000, 4))).argmax(axis=1)
-    weights, covariance = likelihood.maximize(lambda images: scores[:, images], labels, np.zeros(2))
-    assert np.all(abs(weights - [2.0, -0.5]) < 3 * np.sqrt(np.diag(covariance)))
-    assert np.all(np.diag(covariance) < 0.01)
-    assert likelihood.maximize(lambda images: scores[:, images], labels, np.ones(2), lowest=0.0)[0][1] == 0
+    weights = likelihood.maximize(lambda images: scores[:, images], labels, np.zeros(2))
+    assert weights == pytest.approx([2.0, -0.5], abs=0.1)
+    assert likelihood.maximize(lambda images: scores[:, images], labels, np.ones(2), lowest=0.0)[1] == 0
 
 
 @pytest.mark.parametrize("labelled", [True, False])

@@ -75,6 +75,8 @@ def test_an_arm_node_shares_one_history_with_this_machines(site):
         join_and_run(site, each) for each in (site.machine("ridge"), in_1970(site), site.machine("barn"), pi)
     ]
 
+    site.caller(site.laptop).await_health([machine.name for machine in machines])
+
     # With one of four stopped, no decision is possible without the other three.
     assert machines[0].stop() == 0
     for origin in (pi, machines[1]):

@@ -58,7 +58,7 @@ def imported(folder, model, **options):
         (["n", 3, HEIGHT, WIDTH], {}, {"bgr": True}, NCHW[:, ::-1]),
         (["n", 3, HEIGHT, WIDTH], {"element_type": TensorProto.FLOAT16}, {}, NCHW),
         (["n", 3, HEIGHT, WIDTH], {"opset": 9}, {}, NCHW),
-        (["n", 3, HEIGHT, WIDTH], {"opset": 23}, {}, NCHW),
+        (["n", 3, HEIGHT, WIDTH], {"opset": 22}, {}, NCHW),
         (["n", HEIGHT, WIDTH, 3], {"element_type": TensorProto.UINT8}, {"mean": None, "std": None}, IMAGES),
         (["n", 1, HEIGHT, WIDTH], {}, FOR_GREY, GREY),
         (["n", HEIGHT, WIDTH, 1], {}, FOR_GREY, GREY),

@@ -1,0 +1,141 @@
+"""Hub import and quantization against their targets, on images that the quantizer never saw.
+
+    python benchmarks/quantization.py imported PHOTOS WORK [--other FOLDER]
+    python benchmarks/quantization.py trained PHOTOS MODELS
+
+PHOTOS has train/ and test/, each a folder of class folders. `imported` imports four hub models into WORK,
+compares them with timm on test/, and quantizes them on train/. `trained` judges the folder that
+`edgenode model train PHOTOS/train --out MODELS` wrote. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import statistics
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from edgenode.images.dataset import Dataset, open_dataset
+from edgenode.models.quantization.judge import compare, race_ms
+from edgenode.models.quantization.search import quantize_file
+from edgenode.serving.model import Model, Probabilities
+
+HUB_NAMES = (
+    "timm/resnet18.a1_in1k",
+    "timm/resnet50.a1_in1k",
+    "timm/efficientnet_b0.ra_in1k",
+    "timm/mobilenetv3_small_100.lamb_in1k",
+)
+AGREEMENT_MIN = 0.99
+LOSS_MAX_POINTS = 1.0
+SHRINK_MIN = 3.0
+SPEEDUP_MIN, RESNET_SPEEDUP_MIN = 1 / 1.1, 2.0
+
+
+@dataclass(frozen=True)
+class Judged:
+    float_answers: Probabilities
+    int8_answers: Probabilities
+    met: bool
+
+
+def check(description: str, met: bool) -> bool:
+    print(f"  {'ok    ' if met else 'MISSED'} {description}", flush=True)
+    return met
+
+
+def answers(model: Model, photos: Dataset) -> Probabilities:
+    return np.concatenate([model.run(pixels) for pixels, _ in photos.chunks(model.card.geometry, 64)])
+
+
+def judge_accuracy(original: Model, quantized: Model, photos: Dataset) -> Judged:
+    before, after = answers(original, photos), answers(quantized, photos)
+    verdict = compare(before, after, photos.labels_in(original.card.labels) if photos.classes else None)
+    text = f"{verdict.images} images of {photos.path.name}: same answer {verdict.agreement:.1%}"
+    text += f", estimated loss {verdict.estimated_loss:.2f}"
+    loss = verdict.estimated_loss
+    if verdict.measured_loss is not None and verdict.accuracy is not None:
+        loss = verdict.measured_loss
+        text += f", accuracy {verdict.accuracy + loss / 100:.2%} to {verdict.accuracy:.2%}"
+    return Judged(before, after, check(text, loss <= LOSS_MAX_POINTS))
+
+
+def judge_pair(float_file: Path, int8_file: Path, photos: Dataset, other: Dataset | None = None) -> Judged:
+    original, quantized = Model.load(float_file, threads=1), Model.load(int8_file, threads=1)
+    print(f"{original.card.name}: {quantized.card.notes.get('quantization', 'not quantized')}")
+    judged = judge_accuracy(original, quantized, photos)
+    sizes = [path.stat().st_size / 1e6 for path in (float_file, int8_file)]
+    shrink = sizes[0] / sizes[1]
+    batch = photos.pixels(0, original.card.geometry)[None]
+    races = [race_ms(original.run, quantized.run, batch) for _ in range(5)]
+    speedup = statistics.median(before / after for before, after in races)
+    speedup_min = RESNET_SPEEDUP_MIN if "resnet" in original.card.name else SPEEDUP_MIN
+    results = [
+        judged.met,
+        other is None or judge_accuracy(original, quantized, other).met,
+        check(f"{sizes[0]:.1f} MB to {sizes[1]:.1f} MB, {shrink:.2f}x smaller", shrink >= SHRINK_MIN),
+        check(f"{speedup:.2f}x the speed, from {races[0][0]:.1f} ms of CPU time", speedup >= speedup_min),
+    ]
+    return Judged(judged.float_answers, judged.int8_answers, all(results))
+
+
+def timm_top_classes(name: str, photos: Dataset) -> list[int]:
+    """With timm's own loading and preprocessing, and none of edgenode's."""
+    import timm
+    import torch
+
+    module = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
+    with torch.inference_mode():
+        pictures = (Image.open(photos.name(index)).convert("RGB") for index in range(len(photos)))
+        return [int(module(transform(picture)[None]).argmax()) for picture in pictures]
+
+
+def imported(photos: Path, work: Path, other: Path | None) -> bool:
+    from edgenode.models.hub import import_hub
+
+    train, test = (open_dataset(photos / split, labelled=False) for split in ("train", "test"))
+    unlike = open_dataset(other, labelled=False) if other else None
+    results = []
+    for name in HUB_NAMES:
+        stem = name.removeprefix("timm/").partition(".")[0]
+        float_file, int8_file = work / f"{stem}.onnx", work / f"{stem}-int8.onnx"
+        import_hub(name, float_file, overwrite=True)
+        quantize_file(float_file, train, int8_file, overwrite=True)
+        judged = judge_pair(float_file, int8_file, test, unlike)
+        same = np.mean(judged.float_answers.argmax(axis=1) == timm_top_classes(name, test))
+        results += [
+            judged.met,
+            check(f"the float model gives timm's top class on {same:.2%}", same >= AGREEMENT_MIN),
+        ]
+    return all(results)
+
+
+def trained(photos: Path, models: Path) -> bool:
+    test = open_dataset(photos / "test")
+    files = sorted(models.glob("*.onnx"))
+    if not files:
+        sys.exit(f"{models} holds no models.")
+    judged = [judge_pair(models / "float" / file.name, file, test) for file in files]
+    labels = test.labels_in(Model.load(files[0]).card.labels)
+    mean = np.mean([each.int8_answers for each in judged], axis=0)
+    print(f"The mean of the {len(files)} int8 models: {np.mean(mean.argmax(axis=1) == labels):.2%}")
+    return all(each.met for each in judged)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("kind", choices=("imported", "trained"))
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument(
+        "--other", type=Path, help="images of other subjects, to judge the imported models on too"
+    )
+    given = parser.parse_args()
+    if given.kind == "imported":
+        sys.exit(not imported(given.photos, given.folder, given.other))
+    sys.exit(not trained(given.photos, given.folder))

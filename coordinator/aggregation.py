@@ -127,7 +127,7 @@ class Aggregate:
 
     def add(self, change: Weights, examples: int, devices: int = 1) -> None:
         """`devices` are those whose examples it was trained on. A rejected change leaves no trace."""
-        if examples < 1:
+        if examples < 1 or devices < 1:
             raise DataError("It claims no examples.")
         change = self.bounded(change)
         for fold, array in zip(self._folds, _floats(change), strict=True):

@@ -1,7 +1,6 @@
 """A round over real learners, in each of the four schemes."""
 
 import logging
-import math
 import secrets
 import time
 from collections import defaultdict
@@ -32,7 +31,10 @@ _log = logging.getLogger(__name__)
 
 
 class LiveFleet:
-    def __init__(self, job: Job, student: Student, versions: Versions, switchboard: Switchboard) -> None:
+    def __init__(
+        self, job: Job, student: Student, versions: Versions, switchboard: Switchboard, nodes: int
+    ) -> None:
+        self._nodes = nodes
         # Those that would not share their images, and those left out for any reason.
         self.declined: set[str] = set()
         self.left_out: dict[str, str] = {}
@@ -46,30 +48,22 @@ class LiveFleet:
         return time.monotonic()
 
     def online(self) -> Sequence[str]:
-        rounds, started = self._job.rounds, self.now()
-        announced = False
+        """At the start, every node has `grace_s` to enlist, so that the quickest are not favoured."""
+        rounds, started, announced = self._job.rounds, self.now(), False
         while True:
             self._enlisted = self._switchboard.enlisted()
-            able, settled = self._able(), self.now() >= self._settled_at
-            if len(able) >= (rounds.learners or math.inf) or (settled and len(able) >= rounds.min_replies):
+            able = self._able()
+            if self.now() >= self._settled_at or len(self._enlisted) >= self._nodes:
                 self._settled_at = 0
-                return able
-            # Waiting cannot help when the learners are there, and say no.
-            refused = len(able) + len(self.declined & self._enlisted.keys()) >= rounds.min_replies
-            if settled and (refused or self.now() >= started + rounds.deadline_s):
-                reasons = " ".join(f"{name}: {reason}" for name, reason in sorted(self.left_out.items()))
-                raise UnavailableError(
-                    f"Only {len(able)} learners can take part, and rounds.min_replies is {rounds.min_replies}. "
-                    + (
-                        reasons
-                        or f"Give nodes a [learner] table whose coordinator reaches {self._job.listen}."
-                    )
-                )
-            if settled and not announced:
-                announced = True
-                _log.warning(
-                    "Waiting on %s for learners: %d of %d.", self._job.listen, len(able), rounds.min_replies
-                )
+                if len(able) >= rounds.min_replies:
+                    return able
+                # Waiting cannot help when the learners are there, and say no.
+                refused = len(able) + len(self.declined & self._enlisted.keys()) >= rounds.min_replies
+                if refused or self.now() >= started + rounds.deadline_s:
+                    raise UnavailableError(self._describe_shortage(len(able)))
+                if not announced:
+                    announced = True
+                    _log.warning("Waiting. %s", self._describe_shortage(len(able)))
             self._switchboard.wait_for_news()
 
     def play(self, current: Round) -> None:
@@ -100,6 +94,11 @@ class LiveFleet:
                 yield done.learner, current.weights.after(current.aggregate.bounded(_change_in(done)))
             except DataError as error:
                 current.problems[done.learner] = f"Its update was rejected. {error}"
+
+    def _describe_shortage(self, able: int) -> str:
+        reasons = " ".join(f"{name}: {reason}" for name, reason in sorted(self.left_out.items()))
+        advice = reasons or f"Give nodes a [learner] table whose coordinator reaches {self._job.listen}."
+        return f"{able} of the {self._job.rounds.min_replies} learners that a round needs can take part. {advice}"
 
     def _able(self) -> list[str]:
         able = []
@@ -179,7 +178,7 @@ class LiveFleet:
             for edge, devices in served.items()
         }
         for done in self._exchange(current, tasks, current.deadline, lambda: current.has_minimum):
-            self._accept(current, done, len(served[done.learner]))
+            self._accept(current, done, min(done.report.devices, len(served[done.learner])))
 
     def _accept(self, current: Round, done: Assignment, devices: int) -> None:
         started = self.now()

@@ -78,7 +78,9 @@ class _Run:
                     switchboard.serving(job.listen, session.identity, session.membership),
                     _following_membership(session, switchboard),
                 ):
-                    fleet = LiveFleet(job, self._student, versions, switchboard)
+                    fleet = LiveFleet(
+                        job, self._student, versions, switchboard, len(session.membership.nodes)
+                    )
                     if state.rounds_done < job.rounds.count:
                         state, rolled = self._train(fleet, state), None
                     model = store.folder / "model.onnx"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from coordinator.study.scenario import Mobility
 from coordinator.study.trace_file import Connection, read_connections
@@ -46,7 +47,7 @@ class Trace:
             for stay in stays:
                 by_cell[stay.cell].append((stay.start_s, stay.end_s))
         # For each cell, and under None for all: the sorted starts and the sorted ends of its stays.
-        self._times: dict[int | None, np.typing.NDArray[np.float64]] = {
+        self._times: dict[int | None, NDArray[np.float64]] = {
             cell: np.sort(np.array(times, float).T) for cell, times in by_cell.items()
         }
         self._times[None] = np.sort(np.concatenate(list(self._times.values()), axis=1))

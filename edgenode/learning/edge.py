@@ -1,5 +1,6 @@
 """The edge's side of AEL and REL: devices' images, held in memory until they have been trained on."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 
 from edgenode.cluster.gate import Context
@@ -14,6 +15,7 @@ class Uploads:
         # For each device, its newest upload and the task that it was for.
         self._held: dict[str, tuple[bytes, bytes]] = {}
         self._arriving_bytes = 0
+        self._expiries: dict[str, asyncio.TimerHandle] = {}
 
     async def receive(
         self, stream: AsyncIterator[wire.Parcel], _: Context, caller: Member
@@ -30,6 +32,13 @@ class Uploads:
         finally:
             self._arriving_bytes -= first.size
         self._held[caller.name] = (first.report.task, b"".join(pieces))
+        # If the round fails, no task ever comes for them.
+        keep_s = min(first.report.keep_s, _limits.ROUND_DEADLINE_MAX_S) if first.report.keep_s > 0 else 0
+        if caller.name in self._expiries:
+            self._expiries[caller.name].cancel()
+        self._expiries[caller.name] = asyncio.get_running_loop().call_later(
+            keep_s, lambda: self._held.pop(caller.name, None)
+        )
         return wire.ParcelReceipt()
 
     def take(self, task: bytes, devices: Sequence[str]) -> list[bytes]:

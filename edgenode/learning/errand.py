@@ -59,6 +59,9 @@ class Errand:
         except EdgenodeError as error:
             report.problem = str(error)[: _limits.PROBLEM_MAX_CHARACTERS]
             _log.warning("Round %d: %s", self.task.round, error)
+        except Exception as error:  # Such as a lack of memory: the round should not wait for its deadline.
+            report.problem = f"The learner failed with {type(error).__name__}: see its node's log."
+            _log.exception("Round %d failed.", self.task.round)
         await _persistently(lambda: parcels.SUBMIT.on(self.coordinator)(parcels.split(content, report)))
 
     async def _train(self, report: wire.TaskReport) -> bytes:
@@ -74,7 +77,7 @@ class Errand:
             await self._off_loop(lambda: self.workshop.catch_up(files, task.weights_version))
         started, abandoned = time.monotonic(), threading.Event()
         try:
-            content, report.examples = await self._off_loop(
+            content, report.examples, report.devices = await self._off_loop(
                 lambda: self.workshop.train(task, uploads, abandoned)
             )
         finally:
@@ -111,6 +114,8 @@ class Errand:
         if edge is None or address is None:
             raise ClusterError(f"The edge {name} is not a node of this cluster, or has no known address.")
         content = await self._pack_images("edge", report)
+        # Uploads have half of the round.
+        report.keep_s = 2 * self.task.seconds_left
         started, target = time.monotonic(), f"{address.rpartition(':')[0]}:{self.task.edge_port}"
         async with transport.open_async_channel(target, edge, self.identity) as channel:
             try:

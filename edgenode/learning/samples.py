@@ -52,6 +52,8 @@ class Samples:
 
     @classmethod
     def merged(cls, parts: Sequence[Samples]) -> Samples:
+        if len(parts) == 1:
+            return parts[0]
         pixels = np.concatenate([part.pixels for part in parts])
         return cls(pixels, np.concatenate([part.labels for part in parts]))
 

@@ -52,7 +52,9 @@ class Student:
 
     def load(self, weights: Weights) -> None:
         for name, group in self._groups().items():
-            parts = torch.from_numpy(weights.arrays[name]).split([tensor.numel() for tensor in group] or [0])
+            parts = torch.split(
+                torch.from_numpy(weights.arrays[name]), [each.numel() for each in group] or [0]
+            )
             for tensor, part in zip(group, parts, strict=False):
                 tensor.copy_(part.view(tensor.shape))
 

@@ -1,5 +1,6 @@
 """The blocking half of a learner: its images, its copy of the model, and training. Used from one thread."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Sequence
@@ -46,8 +47,8 @@ class Workshop:
 
     def train(
         self, task: wire.TrainingTask, uploads: Sequence[bytes], abandoned: threading.Event
-    ) -> tuple[bytes, int]:
-        """The encoded change, and the number of examples behind it. With no uploads, on the device's own."""
+    ) -> tuple[bytes, int, int]:
+        """The encoded change, and how many examples and devices are behind it. With no uploads, on its own."""
 
         def check_wanted(step: int) -> None:
             if abandoned.is_set():
@@ -56,17 +57,15 @@ class Workshop:
         network, lesson = from_wire(Network, task.network), from_wire(Lesson, task.lesson)
         if self._weights is None:
             raise DataError("The coordinator sent no weights.")
-        if uploads:
-            samples = Samples.merged([Samples.decode(content, network) for content in uploads])
-        else:
-            samples = self._own_images(task)
+        parts = _usable(uploads, network) if uploads else [self._own_images(task)]
+        samples = Samples.merged(parts)
         if lesson.epochs:
             change = self._student_of(network).learn(self._weights, samples, lesson, task.seed, check_wanted)
         else:
             change = self._weights.change_to(self._weights)
         if self._poison:
             change = replace(change, parameters=change.parameters * _POISON_FACTOR)
-        return encode(change, task.compress), len(samples)
+        return encode(change, task.compress), len(samples), len(parts)
 
     def _own_images(self, task: wire.TrainingTask) -> Samples:
         if self._settings.data is None:
@@ -86,3 +85,14 @@ class Workshop:
             torch.set_num_threads(self._settings.threads or max(1, (os.cpu_count() or 1) - 1))
             self._student = Student(networks.build(network, self._settings.modules), network)
         return self._student
+
+
+def _usable(uploads: Sequence[bytes], network: Network) -> list[Samples]:
+    """One device's malformed upload must not cost the others their round."""
+    parts = []
+    for content in uploads:
+        with contextlib.suppress(DataError):
+            parts.append(Samples.decode(content, network))
+    if not parts:
+        raise DataError("Every upload to this edge was malformed.")
+    return parts

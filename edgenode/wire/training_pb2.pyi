@@ -119,7 +119,7 @@ class Parcel(_message.Message):
     def __init__(self, size: _Optional[int] = ..., report: _Optional[_Union[TaskReport, _Mapping]] = ..., content: _Optional[bytes] = ...) -> None: ...
 
 class TaskReport(_message.Message):
-    __slots__ = ("task", "problem", "examples", "receive_s", "train_s", "send_s", "sent_bytes")
+    __slots__ = ("task", "problem", "examples", "receive_s", "train_s", "send_s", "sent_bytes", "keep_s", "devices")
     TASK_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     EXAMPLES_FIELD_NUMBER: _ClassVar[int]
@@ -127,6 +127,8 @@ class TaskReport(_message.Message):
     TRAIN_S_FIELD_NUMBER: _ClassVar[int]
     SEND_S_FIELD_NUMBER: _ClassVar[int]
     SENT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    KEEP_S_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
     task: bytes
     problem: str
     examples: int
@@ -134,7 +136,9 @@ class TaskReport(_message.Message):
     train_s: float
     send_s: float
     sent_bytes: int
-    def __init__(self, task: _Optional[bytes] = ..., problem: _Optional[str] = ..., examples: _Optional[int] = ..., receive_s: _Optional[float] = ..., train_s: _Optional[float] = ..., send_s: _Optional[float] = ..., sent_bytes: _Optional[int] = ...) -> None: ...
+    keep_s: float
+    devices: int
+    def __init__(self, task: _Optional[bytes] = ..., problem: _Optional[str] = ..., examples: _Optional[int] = ..., receive_s: _Optional[float] = ..., train_s: _Optional[float] = ..., send_s: _Optional[float] = ..., sent_bytes: _Optional[int] = ..., keep_s: _Optional[float] = ..., devices: _Optional[int] = ...) -> None: ...
 
 class ParcelReceipt(_message.Message):
     __slots__ = ()

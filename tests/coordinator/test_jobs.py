@@ -120,7 +120,7 @@ def test_uploading_schemes_learn_and_name_the_device_that_declined(testbed, job,
 
 def test_a_job_that_needs_a_decliner_fails_and_says_who(testbed, job):
     with pytest.raises(UnavailableError, match="node-3: It declined"):
-        run_job(replace(with_rounds(job, grace_s=0), scheme="cl"), testbed.directory)
+        run_job(replace(job, scheme="cl"), testbed.directory)
     assert progress(testbed)["state"] == "failed"
 
 
@@ -240,7 +240,7 @@ def test_learners_killed_mid_round_are_left_behind_and_with_none_the_round_fails
         play(fleet, current)
 
     def all_who_live(fleet, online=LiveFleet.online):
-        eventually(lambda: len(online(fleet)) == len(testbed.cluster.pids()))
+        eventually(lambda: len(fleet._switchboard.enlisted()) == len(testbed.cluster.pids()))
         return online(fleet)
 
     monkeypatch.setattr(LiveFleet, "play", play_and_kill)
@@ -252,5 +252,7 @@ def test_learners_killed_mid_round_are_left_behind_and_with_none_the_round_fails
 
     last_good = checkpoint(testbed, job.name).read_bytes()
     with pytest.raises(UnavailableError, match="Round 7 had 0 replies"):
-        run_job(with_rounds(job, count=7, learners=3, min_replies=3, deadline_s=1), testbed.directory)
+        run_job(
+            with_rounds(job, count=7, learners=3, min_replies=3, deadline_s=1, grace_s=0), testbed.directory
+        )
     assert progress(testbed)["state"] == "failed" and checkpoint(testbed, job.name).read_bytes() == last_good

@@ -1,0 +1,60 @@
+import asyncio
+import threading
+
+import numpy as np
+import pytest
+
+from edgenode.errors import DataError
+from edgenode.learning import _limits, parcels
+from edgenode.learning.edge import Uploads
+from edgenode.learning.samples import Samples
+from edgenode.learning.settings import LearnerSettings
+from edgenode.learning.weights import Weights, encode
+from edgenode.learning.workshop import Workshop
+from edgenode.membership import Member
+from edgenode.wire import training_pb2 as wire
+
+
+async def upload(uploads, device, content, task=b"now", keep_s=1000):
+    async def stream():
+        for parcel in parcels.split(content, wire.TaskReport(task=task, keep_s=keep_s)):
+            yield parcel
+
+    await uploads.receive(stream(), None, Member(device, "node", b""))
+
+
+def test_an_edge_keeps_images_only_for_their_round():
+    async def scenario():
+        uploads = Uploads()
+        await upload(uploads, "chosen", b"1")
+        await upload(uploads, "stale", b"2", task=b"earlier")
+        await upload(uploads, "unasked", b"3")
+        await upload(uploads, "expired", b"4", keep_s=0)
+        await asyncio.sleep(0.01)
+        assert uploads.take(b"now", ["chosen", "stale", "expired"]) == [b"1"]
+        with pytest.raises(DataError):
+            uploads.take(b"now", ["chosen", "unasked"])
+
+    asyncio.run(scenario())
+
+
+def test_an_edge_holds_a_bounded_amount(monkeypatch):
+    monkeypatch.setattr(_limits, "UPLOADS_MAX_BYTES", 10)
+
+    async def scenario():
+        uploads = Uploads()
+        await upload(uploads, "first", bytes(6))
+        with pytest.raises(DataError, match="past the limit"):
+            await upload(uploads, "second", bytes(6))
+
+    asyncio.run(scenario())
+
+
+def test_a_malformed_upload_does_not_cost_the_others_their_round():
+    workshop, zero = Workshop(LearnerSettings(edge_port=1), b"run", poison=False), np.zeros(1, np.float32)
+    workshop.catch_up([encode(Weights(zero, zero, zero, np.zeros(1, np.int64)))], b"version")
+    lesson = {"epochs": 0, "batch_size": 8, "learning_rate": 0.1}
+    task = wire.TrainingTask(network={"classes": ["a", "b"], "size": 8}, lesson=lesson)
+    good = Samples(np.zeros((3, 8, 8, 3), np.uint8), np.array([0, 1, 1])).encode()
+    _, examples, devices = workshop.train(task, [good, b"rubbish", good], threading.Event())
+    assert (examples, devices) == (6, 2)

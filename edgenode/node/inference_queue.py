@@ -26,8 +26,9 @@ from edgenode.wire import node_pb2 as wire
 Outcome = asyncio.Future[oip.ModelInferResponse | EdgenodeError]
 
 # gRPC hands over requests that it already holds one at a time, some turns of the event loop apart.
-# A group closes after this many turns without one. An idle turn takes microseconds.
-_QUIET_TURNS = 4
+# A group closes after this many turns without one. An idle turn takes microseconds, and a caller who
+# sends one request at a time is spared most of them.
+_QUIET_TURNS_ALONE, _QUIET_TURNS_CROWDED = 8, 24
 
 _log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class InferenceQueue:
         self._quotas: dict[str, Quota] = defaultdict(lambda: Quota(node.quota))
         self._open: dict[tuple[Plan, Quota, int], _Group] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._quiet_turns = _QUIET_TURNS_ALONE
         self._follow_epoch()
 
     def submit(self, request: oip.ModelInferRequest, caller: str, remaining_s: float | None) -> Outcome:
@@ -88,9 +90,10 @@ class InferenceQueue:
 
     async def _run(self, group: _Group) -> None:
         quiet = 0
-        while quiet < _QUIET_TURNS and (count := len(group.images)) < self._room:
+        while quiet < self._quiet_turns and (count := len(group.images)) < self._room:
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(group.images) == count else 0
+        self._quiet_turns = _QUIET_TURNS_CROWDED if len(group.requests) > 1 else _QUIET_TURNS_ALONE
         key = (group.plan, group.quota, group.timeout_ms)
         if self._open.get(key) is group:
             del self._open[key]

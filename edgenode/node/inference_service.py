@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from edgenode import __version__, limits
 from edgenode.cluster import rpc
@@ -24,7 +25,6 @@ SERVICE = "inference.GRPCInferenceService"
 _PLATFORM = "edgenode"
 # A stream is not read while this many of its requests wait for their responses to be written.
 _STREAM_MAX_REQUESTS = 256
-_MALFORMED = "The message is not a ModelInferRequest."
 
 
 class InferenceService:
@@ -69,14 +69,10 @@ class InferenceService:
             while (request := await context.read()) is not grpc.aio.EOF:
                 outcome: Outcome | EdgenodeError
                 try:
-                    if request is None:
-                        raise UsageError(_MALFORMED)
                     outcome = self._queue.submit(request, caller.name, None)
                 except EdgenodeError as error:
                     outcome = EdgenodeError(str(error))
-                await waiting.put(
-                    (request.id[: limits.REQUEST_ID_MAX_CHARACTERS] if request else "", outcome)
-                )
+                await waiting.put((request.id[: limits.REQUEST_ID_MAX_CHARACTERS], outcome))
             await waiting.put(None)
 
         async def write() -> None:
@@ -93,6 +89,8 @@ class InferenceService:
         halves = [asyncio.create_task(read()), asyncio.create_task(write())]
         try:
             await asyncio.gather(*halves)
+        except DecodeError:
+            raise UsageError("The message is not a ModelInferRequest.") from None
         finally:
             for half in halves:
                 half.cancel()

@@ -104,6 +104,14 @@ def test_a_fire_on_an_rtsp_stream_is_one_certified_start_and_one_end(cluster, ph
     assert b"hunter2" not in log.text.encode() + repr(messages).encode() + stored
 
 
+def test_a_wrong_password_is_reported_and_not_shown(cluster, tmp_path):
+    port = free_port()
+    source = f"rtsp://camera:hunter3@127.0.0.1:{port}/cam"
+    with mediamtx(tmp_path, port), watching(cluster, tmp_path, source, label="fire") as log:
+        log.expect("401")
+    assert "hunter3" not in log.text
+
+
 def test_a_stray_frame_is_no_event(cluster, photos, tmp_path):
     forest = scene(photos["nofire"][:3])
     video = write_video(tmp_path / "stray.mp4", [*forest * 2, *scene(photos["fire"][:1]), *forest * 3])

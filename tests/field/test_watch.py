@@ -230,3 +230,16 @@ def test_a_video_file_is_sampled_by_its_own_clock(four_nodes, tmp_path):
 def test_a_mistake_gets_one_sentence(four_nodes, arguments, status, words):
     said = edgenode("watch", *arguments, "--dir", four_nodes, status=status).stderr
     assert re.search(words, said.splitlines()[-1]) and "hunter2" not in said
+
+
+@pytest.mark.parametrize(
+    ("module", "arguments"),
+    [("av", [__file__]), ("paho", [".", "--mqtt", f"mqtt://127.0.0.1:{free_port()}"])],
+)
+def test_a_missing_extra_is_named(four_nodes, tmp_path, monkeypatch, module, arguments):
+    (tmp_path / f"{module}.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    said = edgenode(
+        "watch", *arguments, "--alert-on", "red", "--dir", four_nodes, status=1, cwd=tmp_path
+    ).stderr
+    assert "'camera' extra" in said

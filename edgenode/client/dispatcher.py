@@ -74,6 +74,8 @@ class Dispatcher:
         self.session.close()
 
     def _open_line(self, node: str | None) -> Line:
+        if node is not None and node not in self.session.membership.by_name:
+            find_node(self.session, node)
         with self._lock:
             if self._closed:
                 raise UsageError("The client is closed.")

@@ -85,6 +85,8 @@ class Search:
 def find_node(session: Session, *among: str | None) -> str:
     """One of the named nodes that answers, or any if none is named. The session is brought up to its epoch."""
     woken = threading.Event()
+    if any(each and each not in session.membership.by_name for each in among):
+        find_node(session)  # It may have joined since this folder last looked.
     named = [name for each in among if each for name in session.node_names(each)]
     search = Search(session, named or session.node_names(), HEAD_START_S, woken.set)
     while (node := search.poll()) is None:

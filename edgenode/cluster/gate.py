@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
@@ -60,6 +61,14 @@ class Gate:
                 task.cancel()
 
     def _guarded(self, rpc: Rpc, handler: Handler) -> Any:
+        is_stream, from_bytes = rpc.method.client_streaming, rpc.parse_request
+
+        def parse(content: bytes) -> Any:
+            try:
+                return from_bytes(content)
+            except DecodeError:
+                raise errors.UsageError(f"The message is not a valid {rpc.method.input_type.name}.") from None
+
         async def guarded(request: Any, context: Context) -> Any:
             certificates = context.auth_context().get("x509_pem_cert", ())
             caller = next(
@@ -79,7 +88,7 @@ class Gate:
             assert task is not None
             self._calls[task] = caller
             try:
-                return await handler(request, context, caller)
+                return await handler(request if is_stream else parse(request), context, caller)
             except errors.EdgenodeError as error:
                 await _abort(context, error, _CODES.get(type(error), grpc.StatusCode.FAILED_PRECONDITION))
             except asyncio.CancelledError:
@@ -91,10 +100,13 @@ class Gate:
             finally:
                 del self._calls[task]
 
-        return getattr(grpc, f"{rpc.shape}_rpc_method_handler")(guarded, rpc.parse_request, serialize)
+        # A single request is parsed only once its caller is known.
+        return getattr(grpc, f"{rpc.shape}_rpc_method_handler")(
+            guarded, parse if is_stream else None, serialize
+        )
 
     def _standard_handlers(self, handlers: Mapping[Rpc, Handler]) -> dict[Rpc, Handler]:
-        names = {rpc.method.containing_service.full_name for rpc in handlers}
+        names = {rpc.method.containing_service.full_name for rpc in handlers if not rpc.served_as}
         mirror = reflection.aio.ReflectionServicer([*names, health.SERVICE_NAME, reflection.SERVICE_NAME])
 
         async def reflect(requests: Any, context: Context, caller: Member) -> None:

@@ -28,7 +28,7 @@ class Outbox:
 
     def put(self, part: bytes, deadline: float = math.inf) -> bool:
         """False if the other end has fallen too far behind. A part still here at its deadline is not sent."""
-        if self._bytes + len(part) > limits.OUTBOX_MAX_BYTES:
+        if self._bytes + len(part) > limits.STREAM_BACKLOG_MAX_BYTES:
             return False
         self._parts.append((part, deadline))
         self._bytes += len(part)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from edgenode.consensus import merkle
-from edgenode.consensus._limits import FETCH_MAX_BYTES, SNAPSHOT_CHUNK_BYTES
 from edgenode.consensus.blocks import Header, Outcome
 from edgenode.consensus.certificates import Decision, Verifier, describe, issue
 from edgenode.consensus.rules import ONE
 from edgenode.consensus.votes import Batch, count_votes, key_of
+from edgenode.limits import FETCH_MAX_BYTES, SNAPSHOT_CHUNK_BYTES
 from edgenode.wire import consensus_pb2 as wire
 
 

@@ -8,10 +8,19 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 
-from edgenode.consensus._limits import (
+from edgenode.consensus.blocks import digest_of
+from edgenode.consensus.chain import Chain
+from edgenode.consensus.committee import Rejected
+from edgenode.consensus.effects import Outbox
+from edgenode.consensus.notary import Notary
+from edgenode.consensus.pool import Pending, Pool, fill_block
+from edgenode.consensus.votes import Batch, Subject, key_of, split_votes
+from edgenode.errors import OverloadedError
+from edgenode.limits import (
     ABSENT_VOTER_EXCUSED_MS,
     BLOCK_MAX_BATCHES,
     BLOCK_MAX_REQUESTS,
+    IMAGE_MAX_BYTES,
     OWN_PENDING_MAX_REQUESTS,
     PEER_PENDING_MAX_BYTES,
     PEER_PENDING_MAX_REQUESTS,
@@ -22,15 +31,6 @@ from edgenode.consensus._limits import (
     RESEND_MS,
     VOTE_WINDOW_MS,
 )
-from edgenode.consensus.blocks import digest_of
-from edgenode.consensus.chain import Chain
-from edgenode.consensus.committee import Rejected
-from edgenode.consensus.effects import Outbox
-from edgenode.consensus.notary import Notary
-from edgenode.consensus.pool import Pending, Pool, fill_block
-from edgenode.consensus.votes import Batch, Subject, key_of, split_votes
-from edgenode.errors import OverloadedError
-from edgenode.limits import IMAGE_MAX_BYTES
 from edgenode.wire import consensus_pb2 as wire
 
 # An image is large, and a slow model is a likelier cause of a missing vote than a lost message.

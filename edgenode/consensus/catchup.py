@@ -3,19 +3,19 @@
 from collections import deque
 from typing import NamedTuple
 
-from edgenode.consensus._limits import (
+from edgenode.consensus.committee import Rejected
+from edgenode.consensus.window import ENTRY_BYTES
+from edgenode.limits import (
     EARLY_MESSAGES_MAX,
     EARLY_MESSAGES_MAX_BYTES,
     FETCH_GRACE_MS,
     FETCH_TIMEOUT_MS,
     FETCH_TURN_MAX_MS,
+    MEMBERS_MAX,
     SNAPSHOT_CHUNK_BYTES,
     SNAPSHOT_MAX_BYTES,
     SNAPSHOT_TIMEOUT_MS,
 )
-from edgenode.consensus.committee import Rejected
-from edgenode.consensus.window import ENTRY_BYTES
-from edgenode.limits import MEMBERS_MAX
 from edgenode.wire import consensus_pb2 as wire
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from google.protobuf.message import DecodeError
 
 from edgenode.consensus import merkle
-from edgenode.consensus._limits import CERTIFICATE_MAX_BYTES, CHECKED_HEADERS_MAX
 from edgenode.consensus.blocks import Header, Outcome, check_certified
 from edgenode.consensus.committee import Committee, Rejected, Verify, verify_ed25519
 from edgenode.consensus.rules import ONE
 from edgenode.consensus.votes import Subject
 from edgenode.errors import CertificateError, ClusterError
+from edgenode.limits import CERTIFICATE_MAX_BYTES, CHECKED_HEADERS_MAX
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
 

@@ -6,13 +6,6 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from edgenode.consensus import merkle, rules
-from edgenode.consensus._limits import (
-    BLOCK_MAX_BATCHES,
-    BLOCK_MAX_BYTES,
-    BLOCK_MAX_REQUESTS,
-    DECIDED_KEYS_MAX,
-    LEADER_TERM_HEIGHTS,
-)
 from edgenode.consensus.blocks import NOTHING, Header, Outcome, check_certified, digest_of
 from edgenode.consensus.certificates import follow_epoch
 from edgenode.consensus.committee import Committee, Rejected, Verify, verify_ed25519
@@ -21,6 +14,13 @@ from edgenode.consensus.rules import RULES, Standing, Votes
 from edgenode.consensus.votes import Batch, Subject, count_votes, key_of
 from edgenode.consensus.window import Window, entries, extend_chain
 from edgenode.errors import CertificateError, ClusterError
+from edgenode.limits import (
+    BLOCK_MAX_BATCHES,
+    BLOCK_MAX_BYTES,
+    BLOCK_MAX_REQUESTS,
+    DECIDED_KEYS_MAX,
+    LEADER_TERM_HEIGHTS,
+)
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
 from edgenode.wire.membership_pb2 import SignedConfiguration

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgenode.consensus._limits import CHANGE_MAX_BYTES, PENDING_CHANGES_MAX
 from edgenode.consensus.chain import Chain
 from edgenode.consensus.committee import Rejected
 from edgenode.consensus.effects import Outbox
+from edgenode.limits import CHANGE_MAX_BYTES, PENDING_CHANGES_MAX
 from edgenode.wire import consensus_pb2 as wire
 
 

@@ -4,11 +4,11 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgenode.consensus._limits import CHECKED_BATCHES_MAX, CHECKED_STATEMENTS_PER_VOTER_MAX
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.committee import Committee, Rejected, Statement
 from edgenode.consensus.effects import Evidence, Outbox, Retired
 from edgenode.consensus.votes import Batch
+from edgenode.limits import CHECKED_BATCHES_MAX, CHECKED_STATEMENTS_PER_VOTER_MAX
 from edgenode.wire import consensus_pb2 as wire
 
 Position = tuple[int, int, int]

@@ -1,6 +1,6 @@
 """When to give up on a leader. Only progress depends on this; safety never does."""
 
-from edgenode.consensus._limits import (
+from edgenode.limits import (
     CENSORSHIP_TIMEOUTS,
     FIRST_VIEW_TIMEOUT_MAX_MS,
     LOST_LEADER_TIMEOUT_MS,

@@ -1,9 +1,9 @@
 """Which peers are there and voting, and the heartbeats that tell them where this replica stands."""
 
-from edgenode.consensus._limits import IDLE_HEARTBEAT_MS, RESEND_MAX_MS, RESEND_MS
 from edgenode.consensus.committee import Statement
 from edgenode.consensus.effects import Outbox
 from edgenode.consensus.notary import Notary
+from edgenode.limits import IDLE_HEARTBEAT_MS, RESEND_MAX_MS, RESEND_MS
 from edgenode.wire import consensus_pb2 as wire
 
 

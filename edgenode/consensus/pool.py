@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 
-from edgenode.consensus._limits import BLOCK_MAX_BATCHES, BLOCK_MAX_BYTES, RESEND_MS
 from edgenode.consensus.votes import Batch
+from edgenode.limits import BLOCK_MAX_BATCHES, BLOCK_MAX_BYTES, RESEND_MS
 
 _FRAMING_BYTES = 16
 

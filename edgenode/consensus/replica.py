@@ -10,13 +10,6 @@ from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
-from edgenode.consensus._limits import (
-    BLOCK_MAX_BATCHES,
-    BLOCK_MAX_BYTES,
-    PENDING_LIFETIME_MS,
-    SWEEP_MS,
-    VOTE_WINDOW_MS,
-)
 from edgenode.consensus.agreement import Agreement, last_position
 from edgenode.consensus.ballots import Ballots
 from edgenode.consensus.blocks import Header, digest_of
@@ -30,6 +23,13 @@ from edgenode.consensus.pacemaker import Pacemaker
 from edgenode.consensus.peers import Peers, Pulse
 from edgenode.consensus.pool import fill_block
 from edgenode.consensus.votes import KEY_BYTES, Batch
+from edgenode.limits import (
+    BLOCK_MAX_BATCHES,
+    BLOCK_MAX_BYTES,
+    PENDING_LIFETIME_MS,
+    SWEEP_MS,
+    VOTE_WINDOW_MS,
+)
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from edgenode.consensus._limits import VOTE_TOP_CLASSES
+from edgenode.limits import VOTE_TOP_CLASSES
 
 ONE = 0xFFFF
 REWARD = ONE // 64

@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
-from edgenode.consensus._limits import VOTE_BATCH_MAX_BYTES, VOTE_TOP_CLASSES
 from edgenode.consensus.committee import Rejected
 from edgenode.consensus.rules import ONE, RULES, Probabilities
-from edgenode.limits import REQUEST_ID_MAX_CHARACTERS
+from edgenode.limits import REQUEST_ID_MAX_CHARACTERS, VOTE_BATCH_MAX_BYTES, VOTE_TOP_CLASSES
 from edgenode.wire import consensus_pb2 as wire
 
 KEY_BYTES = 16

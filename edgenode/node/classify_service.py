@@ -57,8 +57,6 @@ class ClassifyService:
 
         try:
             while (message := await context.read()) is not grpc.aio.EOF:
-                if message is None:
-                    raise UsageError("The message is not a Queries message.")
                 arrived = time.monotonic()
                 for query in message.queries:
                     images = query.images[:]

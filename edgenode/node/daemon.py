@@ -50,12 +50,12 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
         node.epoch_watchers.append(lambda membership: _stop_if_removed(node, membership, stopping))
         await node.start()
         await voting.start()
-        await gate.open()
-        running.push_async_callback(gate.close)
         if settings.metrics:
             from edgenode.node.metrics import serving_metrics
 
             await running.enter_async_context(serving_metrics(node, voting, settings.metrics))
+        await gate.open()
+        running.push_async_callback(gate.close)
         running.push_async_callback(_cancel, start_companions(node))
         if settings.mdns and not addresses.is_loopback(node.listen_address):
             running.push_async_callback(_cancel, [asyncio.create_task(_keep_discovering(node))])

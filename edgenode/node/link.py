@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import grpc
@@ -36,6 +36,7 @@ class Link:
         identity: Identity,
         introduction: wire.Introduction,
         on_change: Callable[["Link"], None],
+        on_addresses: Callable[[Mapping[str, str]], None],
     ) -> None:
         self.peer = peer
         self.name = peer.name
@@ -53,6 +54,8 @@ class Link:
         self._on_change = on_change
         self._given_address = address
         self._hints: list[str] = []
+        self._hearsay: str | None = None
+        self._on_addresses = on_addresses
         self._next_address: str | None = None
         self._waiting: dict[int, tuple[OnAnswer, float, float]] = {}
         self._asks, self._envelopes = Outbox(), Outbox()
@@ -74,7 +77,7 @@ class Link:
             self._envelopes.put(envelopes)
 
     def suggest(self, address: str) -> None:
-        """The peer may be at `address`. Trying costs nothing, because its certificate is pinned."""
+        """The peer itself seems to be at `address`. Trying costs nothing, because its certificate is pinned."""
         if self.is_fixed:
             return
         self._hints = [address, *(hint for hint in self._hints if hint != address)][:_HINTS_MAX]
@@ -83,6 +86,11 @@ class Link:
             self._nudged.set()
             if self._call is not None and self._quiet_ticks > 1:
                 self._call.cancel()
+
+    def note_hearsay(self, address: str) -> None:
+        """Another peer's word. It interrupts and displaces nothing, so a liar cannot keep a link down with it."""
+        if not self.is_fixed and address != self.address:
+            self._hearsay = address
 
     def tick(self) -> None:
         self._quiet_ticks += 1
@@ -104,7 +112,11 @@ class Link:
             started = time.monotonic()
             self._nudged.clear()
             # The address that last worked gets every other turn.
-            others = [each for each in (self._given_address, *self._hints) if each and each != self.address]
+            others = [
+                each
+                for each in dict.fromkeys((self._given_address, *self._hints, self._hearsay))
+                if each and each != self.address
+            ]
             turn = (
                 others[attempt // 2 % len(others)]
                 if others and (attempt % 2 or not self.address)
@@ -166,6 +178,8 @@ class Link:
                 self._next_address = None
             if changed:
                 self._on_change(self)
+            if message.addresses:
+                self._on_addresses(message.addresses)
         if message.roll_call:
             self._asks.put(self._introduction)
         for answer in message.answers:

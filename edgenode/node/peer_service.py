@@ -23,6 +23,7 @@ class PeerService:
         self._node = node
         # The name and the process behind each open stream.
         self._streams: dict[Outbox, tuple[str, bytes]] = {}
+        self._addresses_told: dict[str, str] = {}
         self._timer: asyncio.TimerHandle | None = None
         node.model_watchers.append(self._beat)
 
@@ -42,9 +43,8 @@ class PeerService:
             if name == caller.name and other_instance != instance:
                 other.put(wire.Answers(roll_call=True).SerializeToString())
         self._streams[outbox] = (caller.name, instance)
-        if self._timer:
-            outbox.put(self._heartbeat())
-        else:
+        outbox.put(self._heartbeat(self._node.peers.addresses()))
+        if not self._timer:
             self._beat()
         try:
             message = first
@@ -80,12 +80,14 @@ class PeerService:
         self._timer = (
             asyncio.get_running_loop().call_later(HEARTBEAT_S, self._beat) if self._streams else None
         )
-        heartbeat = self._heartbeat()
+        addresses = self._node.peers.addresses()
+        heartbeat = self._heartbeat(addresses if addresses != self._addresses_told else None)
+        self._addresses_told = addresses
         for outbox in self._streams:
             outbox.put(heartbeat)
 
-    def _heartbeat(self) -> bytes:
-        return wire.Answers(profile=self._node.profile()).SerializeToString()
+    def _heartbeat(self, addresses: dict[str, str] | None) -> bytes:
+        return wire.Answers(profile=self._node.profile(), addresses=addresses).SerializeToString()
 
     def _start(self, ask: wire.Ask, quota: Quota, outbox: Outbox) -> None:
         ask_id, images, served = ask.id, ask.images[:], self._node.served

@@ -1,13 +1,15 @@
 """The links to all other nodes, kept in step with the membership list."""
 
 import asyncio
+import contextlib
 import itertools
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from edgenode.cluster import rpc
+from edgenode.cluster import addresses, rpc
 from edgenode.cluster.folder import Identity
+from edgenode.errors import UsageError
 from edgenode.membership import Membership
 from edgenode.node.link import TICK_S, Link
 from edgenode.wire import peer_pb2 as wire
@@ -32,7 +34,7 @@ class Peers:
         self._ticker = asyncio.create_task(self._keep_ticking())
 
     async def follow(
-        self, membership: Membership, addresses: Mapping[str, str], fixed: Mapping[str, str]
+        self, membership: Membership, known: Mapping[str, str], fixed: Mapping[str, str]
     ) -> None:
         """A peer with a `fixed` address is dialled there and nowhere else, since its owner has chosen the route."""
         old = {link.peer: link for link in self.links.values()}
@@ -41,10 +43,11 @@ class Peers:
             if node in old
             else Link(
                 node,
-                fixed.get(node.name) or addresses.get(node.name),
+                fixed.get(node.name) or known.get(node.name),
                 self._identity,
                 self._introduction,
                 self._on_change,
+                self._on_addresses,
             )
             for node in membership.nodes
             if node.name != self._own_name
@@ -80,6 +83,13 @@ class Peers:
     async def close(self) -> None:
         self._ticker.cancel()
         await asyncio.gather(*(link.close() for link in self.links.values()))
+
+    def _on_addresses(self, told: Mapping[str, str]) -> None:
+        for name, link in self.links.items():
+            with contextlib.suppress(UsageError):
+                address = addresses.normalized(told.get(name, ""))
+                if not addresses.is_loopback(address) or addresses.is_loopback(link.address or ""):
+                    link.note_hearsay(address)
 
     async def _keep_ticking(self) -> None:
         while True:

@@ -105,7 +105,7 @@ class Node:
             model_digest=model.digest,
             macs=model.card.macs,
             short_side=model.card.geometry.short_side,
-            seconds_per_image=self.served.seconds_per_image,
+            seconds_per_image=model.seconds_per_image,
             unix_time=time.time(),
         )
 

@@ -38,14 +38,23 @@ class Ask(_message.Message):
     def __init__(self, id: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., tta: bool = ..., timeout_ms: _Optional[int] = ..., classes_digest: _Optional[bytes] = ...) -> None: ...
 
 class Answers(_message.Message):
-    __slots__ = ("answers", "profile", "roll_call")
+    __slots__ = ("answers", "profile", "roll_call", "addresses")
+    class AddressesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     ROLL_CALL_FIELD_NUMBER: _ClassVar[int]
+    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     answers: _containers.RepeatedCompositeFieldContainer[Answer]
     profile: Profile
     roll_call: bool
-    def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., roll_call: bool = ...) -> None: ...
+    addresses: _containers.ScalarMap[str, str]
+    def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., roll_call: bool = ..., addresses: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Answer(_message.Message):
     __slots__ = ("id", "probabilities", "unreadable")

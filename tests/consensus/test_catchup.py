@@ -1,10 +1,10 @@
 import pytest
 
 from edgenode.consensus import archive
-from edgenode.consensus._limits import FETCH_GRACE_MS, FETCH_TIMEOUT_MS
 from edgenode.consensus.catchup import Fetcher
 from edgenode.consensus.chain import Chain
 from edgenode.consensus.committee import Rejected
+from edgenode.limits import FETCH_GRACE_MS, FETCH_TIMEOUT_MS
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 from tests.consensus.bench import Bench, encode

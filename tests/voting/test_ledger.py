@@ -3,13 +3,14 @@ import shutil
 import sqlite3
 import threading
 from contextlib import closing
+from unittest import mock
 
 import pytest
 
-from edgenode.consensus._limits import HISTORY_MAX_BYTES
 from edgenode.consensus.committee import COMMIT, Committee, Statement
 from edgenode.consensus.effects import Decided, Round
 from edgenode.errors import ClusterError
+from edgenode.limits import HISTORY_MAX_BYTES
 from edgenode.node.voting import create_ledger
 from edgenode.node.voting.ledger import FILE_NAME, Ledger
 from edgenode.wire import consensus_pb2 as wire
@@ -87,20 +88,20 @@ async def test_a_ledger_restored_from_a_backup_retires_the_key_for_good(cluster)
 
 
 @in_cluster(4)
-async def test_a_node_that_cannot_write_sends_no_promise_and_the_rest_go_on(cluster):
+async def test_a_node_that_cannot_write_sends_no_promise_until_the_disk_has_room(cluster):
     await cluster.decide(0, request(1))
     await cluster.converge()
-    await cluster[2]._scribe.read(lambda ledger: ledger._database.execute("PRAGMA query_only = ON"))
-    cluster.sent.clear()
-    await cluster.decide(0, request(2))
-    await until(lambda: not cluster[2].status().voting)
-    assert "cannot write its ledger" in cluster[2].status().reason
-    assert signed_by(cluster, "node-2") <= {"votes"}
-    assert (await cluster.decide(2, request(3)))[0].label == "fire"
-    await cluster.stop("node-2")
-    await cluster.start("node-2")
-    await cluster.converge()
-    assert cluster[2].status().voting
+    with mock.patch("edgenode.node.voting.recovery.has_room", return_value=False):
+        await cluster[2]._scribe.read(lambda ledger: ledger._database.execute("PRAGMA query_only = ON"))
+        cluster.sent.clear()
+        await cluster.decide(0, request(2))
+        await until(lambda: not cluster[2].status().voting)
+        assert "cannot write its ledger" in cluster[2].status().reason
+        assert signed_by(cluster, "node-2") <= {"votes"}
+        assert (await cluster.decide(2, request(3)))[0].label == "fire"
+    await until(lambda: cluster[2].status().voting)
+    await cluster.stop("node-3")
+    assert "node-2" in (await cluster.decide(0, request(4)))[0].counted
 
 
 @pytest.mark.parametrize("size", [1, 2])

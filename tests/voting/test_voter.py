@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from edgenode.consensus import RULES, UnknownEpochError
-from edgenode.consensus._limits import OWN_PENDING_MAX_REQUESTS
 from edgenode.errors import ClusterError, DeadlineError, ImageError, ModelError, OverloadedError, UsageError
+from edgenode.limits import OWN_PENDING_MAX_REQUESTS
 from edgenode.node.voting import Request
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters

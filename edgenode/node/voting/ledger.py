@@ -11,12 +11,12 @@ from tempfile import TemporaryDirectory
 from google.protobuf.message import DecodeError
 
 from edgenode.consensus import window
-from edgenode.consensus._limits import EVIDENCE_MAX
 from edgenode.consensus.committee import Rejected, Statement
 from edgenode.consensus.effects import Decided, Evidence, Installed, Retired, Round, Write
 from edgenode.consensus.replica import Saved
 from edgenode.errors import CertificateError, ClusterError
 from edgenode.files import write_atomically
+from edgenode.limits import EVIDENCE_MAX
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
 

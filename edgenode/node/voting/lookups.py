@@ -8,11 +8,11 @@ from functools import partial
 from typing import Protocol, TypeVar
 
 from edgenode.consensus import archive
-from edgenode.consensus._limits import HISTORY_PAGE_MAX_DECISIONS, PEER_QUERIES_MAX, RESEND_MS
 from edgenode.consensus.certificates import Verifier
 from edgenode.consensus.committee import Rejected
 from edgenode.consensus.votes import Subject, key_of
 from edgenode.errors import CertificateError, UnavailableError
+from edgenode.limits import HISTORY_PAGE_MAX_DECISIONS, PEER_QUERIES_MAX, RESEND_MS
 from edgenode.node.voting.calls import Calls
 from edgenode.node.voting.ledger import Ledger
 from edgenode.wire import consensus_pb2 as wire

@@ -1,15 +1,16 @@
 """Rebuilds a replica at start. A node that cannot trust its ledger follows the others but never signs."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgenode.consensus._limits import VOLATILE_HISTORY_MAX_BYTES
 from edgenode.consensus.certificates import Verifier
 from edgenode.consensus.chain import Parameters
 from edgenode.consensus.effects import Evidence
 from edgenode.consensus.notary import Identity
 from edgenode.consensus.replica import Replica, Saved
 from edgenode.errors import ClusterError
+from edgenode.limits import LEDGER_ROOM_MIN_BYTES, VOLATILE_HISTORY_MAX_BYTES
 from edgenode.membership import Membership
 from edgenode.node.voting.ledger import DAMAGE, Ledger
 
@@ -47,3 +48,11 @@ def follower(founding: Membership, identity: Identity, refusal: str) -> Recovere
     """It catches up in memory, so it still learns of new members and can still be an origin."""
     ledger = Ledger.volatile(founding, VOLATILE_HISTORY_MAX_BYTES)
     return Recovered(ledger, Replica(founding, identity, Saved(refusal=refusal), Parameters()), [])
+
+
+def has_room(folder: Path) -> bool:
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    return disk.f_bavail * disk.f_frsize >= LEDGER_ROOM_MIN_BYTES and not disk.f_flag & os.ST_RDONLY

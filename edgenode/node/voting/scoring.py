@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from edgenode.consensus._limits import SCORE_MAX_IMAGES, SCORE_TARGET_MS, VOTE_TOP_CLASSES
 from edgenode.consensus.rules import ONE
 from edgenode.errors import EdgenodeError, ModelError
+from edgenode.limits import SCORE_MAX_IMAGES, SCORE_TARGET_MS, VOTE_TOP_CLASSES
 
 Scores = Sequence[NDArray[np.float32] | EdgenodeError]
 Score = Callable[[Sequence[bytes]], Awaitable[tuple[bytes, Scores]]]

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from edgenode.consensus._limits import LAZY_STORE_MS, UNSTORED_MAX_BYTES
 from edgenode.consensus.effects import Decided, Round, Write
 from edgenode.errors import UnavailableError
+from edgenode.limits import LAZY_STORE_MS, UNSTORED_MAX_BYTES
 from edgenode.node.voting.ledger import DAMAGE, Ledger
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from edgenode.consensus import archive
-from edgenode.consensus._limits import (
+from edgenode.limits import LEDGER_RETRY_MS, (
     EVIDENCE_MAX,
     HISTORY_MAX_BYTES,
 )
@@ -58,7 +58,7 @@ class Voter:
         on_epoch: Callable[[Membership], None],
         history_max_bytes: int = HISTORY_MAX_BYTES,
     ) -> None:
-        self._founding = founding
+        self._folder, self._founding = folder, founding
         self._identity = Identity(name, signing_key.public_key().public_bytes_raw(), signing_key.sign)
         self._verifier = Verifier([founding])
         self._recover = partial(
@@ -204,8 +204,25 @@ class Voter:
         """The replica has counted promises that never reached the disk, so it goes too."""
         if self._is_running:
             self._calls.fail_all(UnavailableError(f"This node cannot write its ledger. {_RETRY}"))
-            refusal = f"it cannot write its ledger ({cause}): free or replace the disk, then restart the node"
+            refusal = f"it cannot write its ledger ({cause}): it votes again once the disk has room"
             self._adopt(recovery.follower(self._founding, self._identity, refusal))
+            self._spawn(self._regain_ledger())
+
+    async def _regain_ledger(self) -> None:
+        """As a restart would: the ledger holds every promise that was sent, so it is safe to go on from it."""
+        while True:
+            await asyncio.sleep(LEDGER_RETRY_MS / 1000)
+            if not await asyncio.to_thread(recovery.has_room, self._folder):
+                continue
+            recovered = await asyncio.to_thread(self._recover)
+            if not recovered.replica.notary.refusal:
+                break
+            recovered.ledger.close()
+        _log.info("The ledger can be written again, so this node votes again.")
+        follower = self._scribe
+        self._calls.fail_all(UnavailableError(f"This node has reopened its ledger. {_RETRY}"))
+        self._adopt(recovered)
+        await follower.close()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = self._loop.create_task(work)

@@ -68,7 +68,7 @@ class Judge:
         estimates = [self.posterior[images, reference] - self.posterior[images, labels]]
         if truth is not None:
             estimates.append((reference == truth).astype(np.float32) - (labels == truth))
-        means = np.mean(estimates, axis=1, dtype=np.float64)
+        means = np.array([each.mean(dtype=np.float64) for each in estimates])
         margins = _Z * np.std(estimates, axis=1) / np.sqrt(len(images))
         return Loss(
             expected=float(means[0]),

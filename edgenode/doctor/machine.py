@@ -12,9 +12,7 @@ from edgenode import __version__
 from edgenode.doctor.finding import Finding, fine, problem, warning
 from edgenode.limits import MIB
 
-SET_CLOCK = (
-    "Run `sudo timedatectl set-ntp true`. Consensus does not need the time, but logs and invitations do."
-)
+SET_CLOCK = "Run `sudo timedatectl set-ntp true` where the time is wrong: logs and invitations need it."
 _JETSON_MARK = "etc/nv_tegra_release"
 # Earlier than any release.
 _EARLIEST_YEAR = 2025

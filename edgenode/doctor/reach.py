@@ -37,7 +37,7 @@ def _check_up(node: NodeStatus, up: Collection[str]) -> Iterator[Finding]:
         yield warning(name, detail, "Install one release everywhere, and restart the nodes.")
     if abs(skew_s := node.clock_skew_s or 0) > _SKEW_MAX_S:
         detail = f"Its clock is {_span(abs(skew_s))} {'ahead of' if skew_s > 0 else 'behind'} this machine's."
-        yield warning(name, detail, f"On whichever is wrong: {SET_CLOCK}")
+        yield warning(name, detail, SET_CLOCK)
     for peer, trouble in node.peers_down.items():
         if peer in up:
             remedy = (

@@ -41,8 +41,8 @@ def test_hosts_join_leave_and_move_under_load(site, finding):
         members = [*FOUNDERS[1:], "pond"]
         caller.await_decisions(10)
 
-        # With mDNS, all may move at once, as when the router is replaced. Without it, a node tells its peers.
-        for name in members if finding == "mdns" else ["barn"]:
+        # With mDNS, all may move at once, as when the router is replaced. Without it, peers pass the word.
+        for name in members if finding == "mdns" else ["barn", "gate"]:
             site.network.move(site.machines[name].host)
         caller.await_decisions(10)
         audit = settle_and_audit(caller, members, phone.folder / "cluster.json")

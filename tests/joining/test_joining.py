@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -169,3 +170,37 @@ def test_a_mistake_in_the_settings_is_named(site):
     settings = Path(site.root / "ridge" / "node.toml")
     settings.write_text(settings.read_text() + "thraeds = 2\n")
     assert "Did you mean threads?" in edgenode("run", "--dir", site.root / "ridge", status=1).stderr
+
+
+def test_a_removal_that_would_cost_the_quorum_is_refused(site):
+    site.add("barn")
+    site.add("gate")
+    site.daemons["gate"].terminate()
+    site.daemons["gate"].wait(60)
+
+    def peers_of_ridge():
+        with Client(site.admin) as client:
+            return client.status().nodes[0].peers_up
+
+    eventually(lambda: peers_of_ridge() == ["barn"])
+    assert "bring back or remove gate" in edgenode("remove", "barn", "--dir", site.admin, status=1).stderr
+    edgenode("remove", "gate", "--dir", site.admin)
+
+
+def test_a_client_keeps_the_address_that_it_was_given(site):
+    by_name = site.addresses["ridge"].replace("127.0.0.1", "localhost")
+    edgenode("join", site.invite("phone", "--role", "client", "--via", by_name), "--dir", site.root / "phone")
+    with Client(site.root / "phone") as client:
+        assert [(node.address, node.up) for node in client.status().nodes] == [(by_name, True)]
+
+
+def test_a_peer_on_another_protocol_is_named(site):
+    edgenode("join", site.invite("barn"), "--dir", site.root / "barn")
+    later_release = "from edgenode.cluster import rpc; rpc.PROTOCOL += 1; import edgenode.node.__main__"
+    site.daemons["barn"] = subprocess.Popen([sys.executable, "-c", later_release, site.root / "barn"])
+    eventually(lambda: site.answers("barn"))
+
+    def findings():
+        return edgenode("doctor", "--dir", site.admin, "--json", status=1).stdout
+
+    eventually(lambda: "install the same release of edgenode on both" in findings())

@@ -128,3 +128,9 @@ DELIVERY_RETRY_MIN_S, DELIVERY_RETRY_MAX_S = 0.5, 10.0
 DELIVERY_TIMEOUT_S = 30.0
 # At the end of a video file, for what is still in the outbox.
 FLUSH_TIMEOUT_S = 15.0
+
+# Calibration
+CALIBRATION_MAX_BYTES = 16 * MIB
+AUGMENTATIONS_MAX = 32
+# Nodes x images x classes held while fitting or evaluating: 1 GiB. A larger data set is sampled.
+OUTPUTS_MAX_VALUES = 256 * MIB

@@ -9,7 +9,6 @@ import numpy as np
 from edgenode import limits
 from edgenode.errors import DataError
 from edgenode.files import parse_versioned
-from edgenode.fusion import _limits
 from edgenode.fusion.calibration import Calibration, FittedNode
 from edgenode.fusion.plan import MEASURES, NEVER, Plan, Stage
 from edgenode.fusion.weights import WEIGHT_MIN, Weights
@@ -65,9 +64,9 @@ def parse(content: bytes) -> Calibration:
 
 
 def _check_size(content: bytes) -> None:
-    if len(content) > _limits.CALIBRATION_MAX_BYTES:
+    if len(content) > limits.CALIBRATION_MAX_BYTES:
         raise DataError(
-            f"The calibration is past the limit of {_limits.CALIBRATION_MAX_BYTES // limits.MIB} MiB: "
+            f"The calibration is past the limit of {limits.CALIBRATION_MAX_BYTES // limits.MIB} MiB: "
             "calibrate with --weights accuracy, or with more images of each class."
         )
 
@@ -94,7 +93,7 @@ def _names(values: Any, fewest: int, most: int) -> tuple[str, ...]:
 
 def _node(node: Any) -> FittedNode:
     policies = tuple((first, second) for first, second in node["augmentations"])
-    _require(len(policies) <= _limits.AUGMENTATIONS_MAX, "there are too many augmentations")
+    _require(len(policies) <= limits.AUGMENTATIONS_MAX, "there are too many augmentations")
     _require(all(map(TRANSFORM_NAMES.issuperset, policies)), "an augmentation is unknown")
     _require(len(bytes.fromhex(node["model"])) == 32, "a model's digest is not a SHA-256")
     accuracy, agreement = _number(node["accuracy"], 0, 1), _number(node["agreement"], 0, 1)

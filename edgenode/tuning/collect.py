@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from edgenode import limits
 from edgenode.client.status import NodeStatus
 from edgenode.client.sync_client import Client
 from edgenode.errors import DataError, EdgenodeError, ImageError, UnavailableError, UsageError
-from edgenode.fusion import _limits
 from edgenode.fusion.combine import Probabilities
 from edgenode.fusion.outputs import Labels, NodeFacts, Outputs
 from edgenode.images import decode, shrink
@@ -55,7 +55,7 @@ class Collector:
             raise UsageError(f"The uplink's speed is a number of kbit/s above 0, not {uplink_kbit_s:g}.")
         classes, notes = self._client.classes, []
         _check_classes(data, classes)
-        most = _limits.OUTPUTS_MAX_VALUES // (len(self.nodes) * len(classes) * (1 + tta))
+        most = limits.OUTPUTS_MAX_VALUES // (len(self.nodes) * len(classes) * (1 + tta))
         if len(data) > most:
             notes.append(f"{most:,} of the {len(data):,} images were used: more would not fit in memory.")
             data = data.subset(_sample(data, most))

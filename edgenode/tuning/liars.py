@@ -5,10 +5,10 @@ from collections.abc import Collection
 import numpy as np
 
 from edgenode.consensus import liars_tolerated, rules
-from edgenode.consensus._limits import VOTE_TOP_CLASSES
 from edgenode.fusion.combine import Probabilities
 from edgenode.fusion.outputs import Labels
 from edgenode.fusion.ranking import top_classes
+from edgenode.limits import VOTE_TOP_CLASSES
 
 
 def spread_liars(voter_count: int, liar_count: int) -> list[int]:

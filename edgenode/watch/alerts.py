@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import Image
 
-from edgenode.watch import _limits as limits
+from edgenode import limits
 
 FORMAT = 1
 START, END, OVERRULED = "start", "end", "overruled"

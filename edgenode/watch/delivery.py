@@ -4,8 +4,8 @@ import logging
 import threading
 from typing import Protocol
 
+from edgenode import limits
 from edgenode.errors import EdgenodeError
-from edgenode.watch import _limits as limits
 from edgenode.watch.alerts import Alert
 from edgenode.watch.outbox import DELIVERED, Outbox
 from edgenode.watch.problems import Problems
@@ -38,7 +38,7 @@ class Destination(Protocol):
 def keep_delivering(
     destination: Destination, outbox: Outbox, problems: Problems, stopping: threading.Event
 ) -> None:
-    delay_s, kind = limits.RETRY_MIN_S, destination.kind
+    delay_s, kind = limits.DELIVERY_RETRY_MIN_S, destination.kind
     try:
         while not stopping.is_set():
             try:
@@ -50,9 +50,9 @@ def keep_delivering(
                 sentence = str(error) if known else f"Delivery to the {kind} failed ({type(error).__name__})."
                 problems.report(kind, f"{sentence} Alerts wait in the outbox.")
                 stopping.wait(delay_s)
-                delay_s = min(2 * delay_s, limits.RETRY_MAX_S)
+                delay_s = min(2 * delay_s, limits.DELIVERY_RETRY_MAX_S)
             else:
-                delay_s = limits.RETRY_MIN_S
+                delay_s = limits.DELIVERY_RETRY_MIN_S
                 problems.clear(kind)
     finally:
         destination.close()

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+from edgenode import limits
 from edgenode.errors import EdgenodeError
-from edgenode.watch import _limits as limits
 from edgenode.watch.problems import Problems
 from edgenode.watch.settings import WatchSettings
 
@@ -47,7 +47,7 @@ class LiveCamera:
         self._connect, self._settings, self._problems, self._stopping = connect, settings, problems, stopping
         self._newest: Frame | None = None
         self._changed = threading.Condition()
-        self._delay_s = limits.RETRY_MIN_S
+        self._delay_s = limits.DELIVERY_RETRY_MIN_S
         # When the reader last showed that it was not stuck; None while it waits to reconnect.
         self._heard_s: float | None = None
         self._checksum, self._moved_s = -1, 0.0
@@ -80,14 +80,14 @@ class LiveCamera:
                 )
             self._heard_s = None
             self._stopping.wait(self._delay_s)
-            self._delay_s = min(2 * self._delay_s, limits.RETRY_MAX_S)
+            self._delay_s = min(2 * self._delay_s, limits.DELIVERY_RETRY_MAX_S)
 
     def _read(self) -> None:
         connected_s = time.monotonic()
         with closing(self._connect()) as pictures:
             for picture in pictures:
                 now = self._heard_s = time.monotonic()
-                self._delay_s = limits.RETRY_MIN_S
+                self._delay_s = limits.DELIVERY_RETRY_MIN_S
                 self._problems.clear(CAMERA)
                 with self._changed:
                     self._newest = Frame(picture, now)

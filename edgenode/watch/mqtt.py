@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from edgenode import limits
 from edgenode.errors import MissingExtraError
-from edgenode.watch import _limits as limits
 from edgenode.watch import web
 from edgenode.watch.addresses import Url
 from edgenode.watch.alerts import START, Alert, without_pictures

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from edgenode import limits
 from edgenode.errors import EdgenodeError
-from edgenode.watch import _limits as limits
 from edgenode.watch.alerts import Alert, without_pictures
 from edgenode.watch.problems import Problems
 

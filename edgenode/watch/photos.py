@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from edgenode import limits
 from edgenode.errors import ImageError
 from edgenode.images.decode import SUFFIXES, decode, read_file
-from edgenode.watch import _limits as limits
 from edgenode.watch.frames import Frame
 from edgenode.watch.outbox import Outbox
 from edgenode.watch.problems import Problems

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from edgenode import limits
 from edgenode.cluster.folder import Folder
 from edgenode.errors import EdgenodeError
-from edgenode.watch import _limits as limits
 from edgenode.watch.alerts import Alert
 from edgenode.watch.problems import Problems
 from edgenode.watch.settings import WatchSettings
@@ -50,10 +50,10 @@ def _keep_watching(folder: Folder, settings: WatchSettings, place: str, stopping
             problems.report(place, str(error))
             return
         except (EdgenodeError, OSError) as error:
-            problems.report(place, f"{error} It is tried again every {limits.RETRY_MAX_S:g} s.")
+            problems.report(place, f"{error} It is tried again every {limits.DELIVERY_RETRY_MAX_S:g} s.")
         except Exception:
             _log.exception("%s failed, and is started again", place)
-        stopping.wait(limits.RETRY_MAX_S)
+        stopping.wait(limits.DELIVERY_RETRY_MAX_S)
 
 
 def _set_by_signals() -> threading.Event:

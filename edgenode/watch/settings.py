@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from edgenode import limits
 from edgenode.errors import SettingsError
-from edgenode.watch import _limits as limits
 from edgenode.watch.addresses import Url, is_url, parse_url
 
 
@@ -35,23 +35,23 @@ class WatchSettings:
         if not self.source:
             raise SettingsError("source is empty: give a URL, a video file, a camera device or a folder.")
         self.source_url(), self.webhook_url(), self.mqtt_url()
-        if not 1 <= len(self.alert_on) <= limits.LABELS_MAX:
-            raise SettingsError(f"alert_on names 1 to {limits.LABELS_MAX} classes.")
+        if not 1 <= len(self.alert_on) <= limits.WATCH_LABELS_MAX:
+            raise SettingsError(f"alert_on names 1 to {limits.WATCH_LABELS_MAX} classes.")
         if self.name is not None and not (
-            self.name.isprintable() and 0 < len(self.name) <= limits.NAME_MAX_CHARACTERS
+            self.name.isprintable() and 0 < len(self.name) <= limits.WATCH_NAME_MAX_CHARACTERS
         ):
-            raise SettingsError(f"name has 1 to {limits.NAME_MAX_CHARACTERS} printable characters.")
+            raise SettingsError(f"name has 1 to {limits.WATCH_NAME_MAX_CHARACTERS} printable characters.")
         ranges = {
-            "every_s": (limits.EVERY_MIN_S, limits.PERIOD_MAX_S),
+            "every_s": (limits.WATCH_EVERY_MIN_S, limits.WATCH_PERIOD_MAX_S),
             "window": (1, limits.WINDOW_MAX_FRAMES),
             "hits": (1, self.window),
             "threshold": (0.01, 1),
             "release": (0.001, self.threshold),
-            "cooldown_s": (0, limits.PERIOD_MAX_S),
+            "cooldown_s": (0, limits.WATCH_PERIOD_MAX_S),
             "tiles": (1, limits.TILE_ROWS_MAX),
             "timeout_s": (0.1, 600),
             "stall_s": (1, 600),
-            "frozen_s": (1, limits.PERIOD_MAX_S),
+            "frozen_s": (1, limits.WATCH_PERIOD_MAX_S),
         }
         for key, (least, most) in ranges.items():
             value = getattr(self, key)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from edgenode import limits
 from edgenode.errors import ImageError
 from edgenode.images.preprocess import Geometry
-from edgenode.watch import _limits as limits
 
 # Left, top, right and bottom, in the frame's pixels.
 Box = tuple[int, int, int, int]

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from edgenode import limits
 from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
 from edgenode.errors import ClusterError, EdgenodeError, ImageError
 from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE
-from edgenode.watch import _limits as limits
 from edgenode.watch import alerts
 from edgenode.watch.addresses import slug
 from edgenode.watch.alerts import Alert
@@ -81,7 +81,7 @@ def watch(
         _log.info("%s: watching %s for %s.", name, source.shown, ", ".join(settings.alert_on))
         for frame in frames:
             while not _examine(frame, examiner, events, problems) and not source.is_live:
-                if stopping.wait(limits.RETRY_MAX_S / 4):
+                if stopping.wait(limits.DELIVERY_RETRY_MAX_S / 4):
                     break
         if not stopping.is_set():
             events.end_all("the video ended")

@@ -5,7 +5,7 @@ import urllib.error
 import urllib.request
 from http import HTTPStatus
 
-from edgenode.watch import _limits as limits
+from edgenode import limits
 from edgenode.watch import web
 from edgenode.watch.addresses import Url
 from edgenode.watch.alerts import Alert, without_pictures

@@ -6,7 +6,8 @@ from google.protobuf.descriptor import FieldDescriptor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgenode.consensus import Verifier, _limits
+from edgenode import limits
+from edgenode.consensus import Verifier
 from edgenode.consensus.committee import COMMIT
 from edgenode.consensus.votes import pack_pairs, read_prediction
 from edgenode.wire import consensus_pb2 as wire
@@ -94,9 +95,9 @@ def test_the_honest_decide_whatever_one_voter_sends(messages):
 def test_oversized_messages_are_rejected():
     replica = Bench().replicas[1]
     for message in [
-        encode(proposal={"block": {"body": bytes(3 * _limits.BLOCK_MAX_BYTES)}}),
-        encode(votes={"batches": [{"batch": bytes(_limits.VOTE_BATCH_MAX_BYTES + 1)}]}),
-        encode(votes={"batches": [{}] * (_limits.BLOCK_MAX_BATCHES + 1)}),
+        encode(proposal={"block": {"body": bytes(3 * limits.BLOCK_MAX_BYTES)}}),
+        encode(votes={"batches": [{"batch": bytes(limits.VOTE_BATCH_MAX_BYTES + 1)}]}),
+        encode(votes={"batches": [{}] * (limits.BLOCK_MAX_BATCHES + 1)}),
         encode(chunk={"count": 2**31}),
         encode(change=clusters.amended(clusters.founding(4), add="new").signed + b"\x7a\x64" + bytes(100)),
     ]:
@@ -109,7 +110,7 @@ def test_messages_from_the_future_take_bounded_room():
     for height in range(2, 1000):
         replica.receive(0, "node-0", encode(statement={"height": height}))
     kept = sum(len(replica._early.release(height)) for height in range(2, 1000))
-    assert kept == _limits.EARLY_MESSAGES_MAX
+    assert kept == limits.EARLY_MESSAGES_MAX
 
 
 def test_a_prediction_in_the_wrong_form_is_an_abstention():

@@ -2,7 +2,8 @@ from collections import Counter
 
 import pytest
 
-from edgenode.consensus import Verifier, _limits, crashes_tolerated, liars_tolerated, quorum_size
+from edgenode import limits
+from edgenode.consensus import Verifier, crashes_tolerated, liars_tolerated, quorum_size
 from edgenode.consensus.blocks import Header, digest_of
 from edgenode.consensus.committee import PREPARE, VIEW_CHANGE, verify_ed25519
 from edgenode.consensus.votes import split_votes
@@ -44,7 +45,7 @@ def test_an_idle_cluster_is_nearly_silent():
     bench.submit(1, "a")
     bench.wait(20_000)
     bench.sent.clear()
-    bench.wait(10 * _limits.IDLE_HEARTBEAT_MS)
+    bench.wait(10 * limits.IDLE_HEARTBEAT_MS)
     assert Counter(message.WhichOneof("kind") for _, _, message in bench.sent) == {"heartbeat": 10 * 4 * 3}
 
 
@@ -74,7 +75,7 @@ def test_a_hung_voter_delays_one_request_by_the_vote_window_and_not_the_next():
     del bench.predictions[3]
     bench.submit(1, "a")
     assert decisions(bench, 1) == []
-    bench.wait(_limits.VOTE_WINDOW_MS)
+    bench.wait(limits.VOTE_WINDOW_MS)
     bench.submit(1, "b")
     assert [each.omissions for each in decisions(bench, 1)] == [("node-3",)] * 2
 
@@ -99,7 +100,7 @@ def test_a_leader_serves_origins_in_turn_and_only_for_its_term():
     bench.submit(1, "a1", "a2", "a3")
     bench.submit(2, "b1")
     bench.passes = lambda *_: True
-    bench.wait(_limits.RESEND_MS)
+    bench.wait(limits.RESEND_MS)
     assert [each.request_id for each in decisions(bench, 3)] == ["first", "a1", "b1", "a2", "a3"]
     headers = [
         Header.decode(wire.CertifiedHeader.FromString(each.certified).header) for each in bench.decided[3]
@@ -203,7 +204,7 @@ def test_another_clusters_messages_are_rejected():
 
 
 def test_a_flood_fills_only_its_senders_quota_and_expires():
-    bench, quota = Bench(), _limits.PEER_PENDING_MAX_REQUESTS
+    bench, quota = Bench(), limits.PEER_PENDING_MAX_REQUESTS
     leader = bench.replicas[0]
     for part in split_votes(dict.fromkeys((subject(f"junk-{each}") for each in range(2 * quota)), FIRE)):
         leader.receive(0, "node-3", encode(votes={"batches": [bench.votes(3, part).write()]}))
@@ -211,7 +212,7 @@ def test_a_flood_fills_only_its_senders_quota_and_expires():
     forwarded = [bench.votes(voter, [subject("forwarded")]).write() for voter in (1, 2, 3)]
     leader.receive(0, "node-3", encode(votes={"batches": forwarded}))
     bench.submit(1, "honest")
-    bench.wait(_limits.PENDING_LIFETIME_MS + _limits.SWEEP_MS)
+    bench.wait(limits.PENDING_LIFETIME_MS + limits.SWEEP_MS)
     assert [each.request_id for each in decisions(bench, 0)] == ["honest", "forwarded"]
     assert not leader.ballots.pool.entries and not +leader.ballots.pool.requests
 

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from edgenode import limits
 from edgenode.errors import EdgenodeError, ImageError, SettingsError
 from edgenode.images.preprocess import Geometry
-from edgenode.watch import _limits as limits
 from edgenode.watch.addresses import slug
 from edgenode.watch.outbox import Outbox, read_record
 from edgenode.watch.problems import Problems

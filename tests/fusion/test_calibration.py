@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from edgenode import limits
 from edgenode.errors import EdgenodeError
-from edgenode.fusion import _limits, combine
+from edgenode.fusion import combine
 from edgenode.fusion.calibration import Calibration
 from edgenode.fusion.fitting import Goal, fit
 from edgenode.fusion.replay import replay
@@ -89,7 +90,7 @@ def test_adapting_takes_weight_from_a_node_that_goes_wrong(calibration, adapt):
         (b"[]", "damaged"),
         (b'{"format": 1}', "damaged"),
         (b'{"format": 2}', "upgrade"),
-        (b" " * (_limits.CALIBRATION_MAX_BYTES + 1), "limit"),
+        (b" " * (limits.CALIBRATION_MAX_BYTES + 1), "limit"),
     ],
     ids=["binary", "list", "empty", "newer", "huge"],
 )

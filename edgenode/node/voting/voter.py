@@ -11,10 +11,6 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from edgenode.consensus import archive
-from edgenode.limits import LEDGER_RETRY_MS, (
-    EVIDENCE_MAX,
-    HISTORY_MAX_BYTES,
-)
 from edgenode.consensus.certificates import Verifier, issue
 from edgenode.consensus.committee import Rejected
 from edgenode.consensus.effects import Decided, Effects, Evidence, Installed, Retired, Send, Write
@@ -28,7 +24,12 @@ from edgenode.errors import (
     OverloadedError,
     UnavailableError,
 )
-from edgenode.limits import TIMEOUT_MAX_S
+from edgenode.limits import (
+    EVIDENCE_MAX,
+    HISTORY_MAX_BYTES,
+    LEDGER_RETRY_MS,
+    TIMEOUT_MAX_S,
+)
 from edgenode.membership import Membership
 from edgenode.node.voting import recovery, status
 from edgenode.node.voting.calls import Call, Calls, Request, subject_of

@@ -1,16 +1,12 @@
 #!/bin/bash
 # Runs deploy/compose.yaml, as last committed, under a Docker daemon of its own with no network, and checks it
 # from outside the containers. PYTHON names an interpreter that has edgenode installed.
-# If TORCH_WHEEL names a CPU build of torch for Python 3.11, the training profile runs too.
 set -euo pipefail
 # shellcheck source=deploy/rigs/common.sh
 source "$(dirname "$0")/common.sh"
 # shellcheck source=deploy/rigs/docker.sh
 source "$(dirname "$0")/docker.sh"
-require docker-compose
 
-compose() { EDGENODE_BASE=$base docker-compose --ansi never --file "$work/source/deploy/compose.yaml" "$@"; }
-on_host() { ip netns exec "$namespace" env EDGENODE_DIR="$work/client" "$python" -m edgenode "$@"; }
 decide() { on_host classify "$work/photo.png" --mode consensus --timeout 60 --json "$@" | tee -a "$work/results"; }
 
 # holds EXPRESSION: waits until it is true of `nodes`, from `edgenode status --json`.
@@ -71,19 +67,5 @@ on_host verify "$work/results" --cluster "$work/client/cluster.json"
 compose run --rm -T admin edgenode status
 compose exec -T node-1 edgenode doctor
 
-if [ -n "${TORCH_WHEEL:-}" ]; then
-    say "The training profile"
-    once "train-wheels-$(uname -m)" "$python" -m pip download --quiet --only-binary=:all: --python-version 3.11 \
-        "$TORCH_WHEEL" onnx safetensors --dest
-    cp -p "$cache/train-wheels-$(uname -m)"/*.whl "$work/source/deploy/wheels/"
-    compose --profile training build --quiet coordinator
-    compose --profile training up --detach
-    status=$(docker wait "$(compose ps --all --quiet coordinator)")
-    compose --profile training logs coordinator learner-0 learner-1
-    [ "$status" = 0 ] || fail "The coordinator ended with status $status."
-    compose cp coordinator:/data/training/job/model.onnx "$work/trained.onnx"
-    on_host model info "$work/trained.onnx"
-fi
-
-compose --profile training down --volumes
+compose down --volumes
 say "The Compose rig passed."

@@ -2,9 +2,16 @@
 # A Docker daemon in namespaces of its own, so that the machine's network and firewall stay as they are.
 # Source common.sh first. Images are kept in the cache, so run one such rig at a time.
 
-require dockerd docker mmdebstrap iptables ip
+require dockerd docker docker-compose mmdebstrap iptables ip
 base=edgenode-rig-base
 namespace=edgenode-docker-$$
+
+compose() { EDGENODE_BASE=$base docker-compose --ansi never --file "$work/source/deploy/compose.yaml" "$@"; }
+
+# The edgenode command, on the host that the ports are published to.
+on_host() {
+    (cd "$work/source" && ip netns exec "$namespace" env EDGENODE_DIR="$work/client" "$python" -m edgenode "$@")
+}
 
 stop_docker() {
     if [ -n "${dockerd_pid:-}" ]; then

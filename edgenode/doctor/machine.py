@@ -57,7 +57,7 @@ def check_disk(folder: Path) -> Finding:
     detail = f"{free // MIB:,} MiB free in {place}"
     if free < _DISK_FULL_BYTES:
         return problem(
-            "disk", f"{detail}: a node cannot vote on a full disk.", "Free some, and restart the node."
+            "disk", f"{detail}: a node cannot vote on a full disk.", "Free some, and it votes again."
         )
     if free < _DISK_LOW_BYTES:
         return warning(

@@ -101,7 +101,6 @@ class Mishaps:
             yield
             for node in victims:
                 (node.home / "filler").unlink()
-                node.restart()
 
     def model_push(self):
         node, model = self.chance.choice(self.nodes), self.site.new_model()

@@ -45,7 +45,7 @@ def run(root, minutes, seed):
     with new_site(root) as site:
         try:
             _torment(site, report, minutes, random.Random(seed))
-        except AssertionError:
+        except Exception:
             report.violations.append(traceback.format_exc())
         report.violations += site.tracebacks()
     for at_s, daemons in report.usage:

@@ -80,7 +80,8 @@ class Mishaps:
         node = self.chance.choice(self.nodes)
         node.set_clock(self.chance.choice([3600 - time.time(), -_YEAR_S, -600, 600, 5 * _YEAR_S]))
         yield
-        skew_s = self.caller.nodes()[node.name]["clock_skew_s"]
+        # It may have been removed meanwhile.
+        skew_s = self.caller.nodes().get(node.name, {}).get("clock_skew_s")
         self.effects["clock jumps that showed in status"] += abs(skew_s or 0) > 300
         node.set_clock(0)
 

@@ -36,7 +36,12 @@ from edgenode.models.builtin_recipe import read_fashion_mnist
 
 _HERE = Path(__file__).resolve().parent
 _FLOWER_HOME = _HERE.parent / ".venv-peers" / "flower"
-_QUIET = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "OMP_NUM_THREADS": "1"}
+_QUIET = {
+    "FLWR_LOG_LEVEL": "ERROR",
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "OMP_NUM_THREADS": "1",
+}
 _LEARNERS, _MANY_LEARNERS = 4, 12
 _COST_ROUNDS, _MEMORY_ROUNDS, _TRAINING_ROUNDS = 20, 5, 12
 _SET_INTERFACE_FLAGS, _UP_AND_RUNNING = 0x8914, 0x41
@@ -82,7 +87,7 @@ def run_flower(learners: int, rounds: int, *setup: str) -> Measured:
             rounds,
             *setup,
         ]
-        process = subprocess.Popen(list(map(str, arguments)), stderr=subprocess.DEVNULL, text=True, **streams)
+        process = subprocess.Popen(list(map(str, arguments)), text=True, **streams)
         running.enter_context(process)
         running.callback(process.kill)
         return process

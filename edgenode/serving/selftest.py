@@ -25,7 +25,7 @@ def probe_images(geometry: Geometry) -> Pixels:
         + across * (2 * PROBES - 2 * probe - channel)
         + down * across * probe // 64
     )
-    return np.abs(phase % 510 - 255).astype(np.uint8)
+    return np.asarray(np.abs(phase % 510 - 255), np.uint8)
 
 
 def fingerprint(probabilities: NDArray[np.float32]) -> Fingerprint:

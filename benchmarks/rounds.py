@@ -1,6 +1,6 @@
 """What a training round itself costs, beside Flower: time, bytes on the wire, memory, and accuracy.
 
-    python benchmarks/rounds.py [--only cost memory accuracy] [--repeats 3]
+    python -m benchmarks.rounds [--only cost memory accuracy] [--repeats 3]
 
 The model is the 3072-512-10 network, 6.3 MB. For cost and memory the learners train nothing. edgenode runs
 with mutual TLS and writes a checkpoint each round; Flower does neither. Flower is installed under
@@ -10,12 +10,9 @@ whose counter gives the bytes. Needs Linux, and Fashion-MNIST.
 
 import argparse
 import contextlib
-import fcntl
 import json
 import os
 import re
-import socket
-import struct
 import subprocess
 import sys
 import sysconfig
@@ -29,8 +26,10 @@ from statistics import median
 
 import numpy as np
 
+from benchmarks import environments
 from coordinator.job import ModelChoice
 from coordinator.testbed import Testbed, deal, running_testbed, save_dataset, untrained_model
+from edgenode.cluster.addresses import is_listening
 from edgenode.local.founding import free_address
 from edgenode.models.builtin_recipe import read_fashion_mnist
 
@@ -38,13 +37,10 @@ _HERE = Path(__file__).resolve().parent
 _FLOWER_HOME = _HERE.parent / ".venv-peers" / "flower"
 _QUIET = {
     "FLWR_LOG_LEVEL": "ERROR",
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
     "OMP_NUM_THREADS": "1",
 }
 _LEARNERS, _MANY_LEARNERS = 4, 12
 _COST_ROUNDS, _MEMORY_ROUNDS, _TRAINING_ROUNDS = 20, 5, 12
-_SET_INTERFACE_FLAGS, _UP_AND_RUNNING = 0x8914, 0x41
 _IDLE = "training.epochs = 0\n"
 _TRAINING = 'held_out = "test.npz"\ntraining.learning_rate = 0.001\nrounds.images_per_round = 1000\n'
 
@@ -94,7 +90,7 @@ def run_flower(learners: int, rounds: int, *setup: str) -> Measured:
 
     with contextlib.ExitStack() as running:
         server = start("server", stdout=subprocess.PIPE)
-        while server.poll() is None and not _is_listening(address):
+        while server.poll() is None and not is_listening(address):
             time.sleep(0.05)
         for index in range(learners):
             start(index)
@@ -176,19 +172,6 @@ def _loopback_bytes() -> int:
     return int(Path("/proc/self/net/dev").read_text().partition("lo:")[2].split()[0])
 
 
-def _is_listening(address: str) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", int(address.rpartition(":")[2]))) == 0
-
-
-def _enter_namespace() -> None:
-    if not (_FLOWER_HOME / "bin/flwr").exists():
-        subprocess.run([sys.executable, "-m", "venv", _FLOWER_HOME], check=True)
-        subprocess.run([_FLOWER_HOME / "bin/pip", "install", "--quiet", "flwr==1.42.0"], check=True)
-    flags = "-n" if os.geteuid() == 0 else "-rn"
-    os.execvpe("unshare", ["unshare", flags, sys.executable, *sys.argv, "--inside"], os.environ | _QUIET)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -196,12 +179,10 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=_COMPARISONS, default=list(_COMPARISONS))
     parser.add_argument("--repeats", type=int, default=3, help="of the cost comparison")
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
-    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if not arguments.inside:
-        _enter_namespace()
-    with socket.socket() as control:
-        fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP_AND_RUNNING))
+    environments.install_peers(["flower"])
+    os.environ |= _QUIET
+    environments.isolate()
     train, test = (read_fashion_mnist(arguments.data, split) for split in ("train", "t10k"))
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["FLWR_HOME"] = scratch

@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
+from edgenode import limits
 from edgenode.errors import DataError, SettingsError
-from edgenode.learning import _limits
 from edgenode.learning.settings import check_range
 from edgenode.learning.weights import Arrays, Floats, Weights
 from edgenode.limits import MIB
@@ -73,9 +73,9 @@ class _TrimmedMean:
         self._trim, self._held = trim, list[Floats]()
 
     def add(self, values: Floats, weight: int) -> None:
-        if (len(self._held) + 1) * values.nbytes > _limits.HELD_UPDATES_MAX_BYTES:
+        if (len(self._held) + 1) * values.nbytes > limits.HELD_UPDATES_MAX_BYTES:
             raise DataError(
-                f"The round's updates are past the limit of {_limits.HELD_UPDATES_MAX_BYTES // MIB:,} MiB."
+                f"The round's updates are past the limit of {limits.HELD_UPDATES_MAX_BYTES // MIB:,} MiB."
             )
         self._held.append(values)
 

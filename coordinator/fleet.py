@@ -13,8 +13,8 @@ from coordinator.job import Job, lesson_for
 from coordinator.rounds import Round
 from coordinator.switchboard import Assignment, Switchboard
 from coordinator.versions import Versions
+from edgenode import limits
 from edgenode.errors import DataError, UnavailableError
-from edgenode.learning import _limits
 from edgenode.learning.recipe import Lesson
 from edgenode.learning.samples import Samples
 from edgenode.learning.student import Student
@@ -139,7 +139,7 @@ class LiveFleet:
                 content = done.read_reply()
                 if (
                     len(content) + sum(part.pixels.nbytes for part in parts.values())
-                    > _limits.UPLOADS_MAX_BYTES
+                    > limits.UPLOADS_MAX_BYTES
                 ):
                     raise DataError(
                         "The round holds all the images that it may: set rounds.images_per_round."
@@ -206,10 +206,10 @@ class LiveFleet:
         self, current: Round, tasks: Mapping[str, Task], deadline: float, has_minimum: Callable[[], bool]
     ) -> Iterator[Assignment]:
         """Yields the tasks that were done. The others go into `current.problems`, and all into its usage."""
-        limits = {Task.UPLOAD_TO_EDGE: 0, Task.UPLOAD_TO_COORDINATOR: _limits.UPLOAD_MAX_BYTES}
+        allowances = {Task.UPLOAD_TO_EDGE: 0, Task.UPLOAD_TO_COORDINATOR: limits.UPLOAD_MAX_BYTES}
         change_max_bytes = current.weights.nbytes + _HEADER_MAX_BYTES
         assignments = [
-            Assignment(name, task, deadline, limits.get(task.kind, change_max_bytes))
+            Assignment(name, task, deadline, allowances.get(task.kind, change_max_bytes))
             for name, task in tasks.items()
         ]
         for done in self._switchboard.exchange(assignments, self._job.rounds.grace_s, has_minimum):
@@ -236,7 +236,7 @@ def _charge(current: Round, done: Assignment, elapsed_s: float) -> None:
         usage.edge_train_s += believable(report.train_s)
         return
     usage.device_cloud_bytes += done.carried_bytes
-    usage.device_edge_bytes += min(report.sent_bytes, _limits.UPLOAD_MAX_BYTES)
+    usage.device_edge_bytes += min(report.sent_bytes, limits.UPLOAD_MAX_BYTES)
     usage.device_send_s += done.send_s + believable(report.send_s)
     usage.device_receive_s += believable(report.receive_s)
     usage.device_train_s += believable(report.train_s)

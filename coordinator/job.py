@@ -9,7 +9,6 @@ from coordinator.aggregation import Aggregation
 from coordinator.costs import Power
 from edgenode import limits
 from edgenode.errors import SettingsError
-from edgenode.learning import _limits
 from edgenode.learning.recipe import Lesson
 from edgenode.learning.settings import DEFAULT_COORDINATOR, check_address, check_range
 from edgenode.toml_settings import build, read_toml
@@ -45,11 +44,11 @@ class Rounds:
     compress: bool = False
 
     def __post_init__(self) -> None:
-        check_range("count", self.count, 1, _limits.ROUNDS_MAX)
+        check_range("count", self.count, 1, limits.ROUNDS_MAX)
         check_range("learners", self.learners, 1, limits.NODES_MAX)
         check_range("min_replies", self.min_replies, 1, self.learners or limits.NODES_MAX)
-        check_range("deadline_s", self.deadline_s, 0.1, _limits.ROUND_DEADLINE_MAX_S)
-        check_range("grace_s", self.grace_s, 0, _limits.ROUND_DEADLINE_MAX_S)
+        check_range("deadline_s", self.deadline_s, 0.1, limits.ROUND_DEADLINE_MAX_S)
+        check_range("grace_s", self.grace_s, 0, limits.ROUND_DEADLINE_MAX_S)
         check_range("images_per_round", self.images_per_round, 2, 10**9)
 
 

@@ -16,11 +16,12 @@ from typing import IO, Any
 import uvloop
 
 from coordinator.versions import Versions
+from edgenode import limits
 from edgenode.cluster import rpc
 from edgenode.cluster.folder import Identity
 from edgenode.cluster.gate import Context, Gate, Handler
 from edgenode.errors import DataError, DeadlineError, OverloadedError, UsageError
-from edgenode.learning import _limits, parcels
+from edgenode.learning import parcels
 from edgenode.membership import Member, Membership
 from edgenode.wire import training_pb2 as wire
 
@@ -76,7 +77,7 @@ class Switchboard:
                 parcels.FETCH_WEIGHTS: self._fetch_weights,
                 parcels.SUBMIT: self._submit,
             }
-            gate = Gate(address, identity, membership, handlers)
+            gate = Gate(address, identity, membership, handlers, limits.PARCEL_BYTES)
             await gate.open()
             return gate
 
@@ -185,7 +186,7 @@ class Switchboard:
         assignment = self._assignment_of(caller.name, first.report.task)
         if assignment.attempts >= _ATTEMPTS_AT_ONCE_MAX:
             raise OverloadedError("This reply is already being received.")
-        first.report.problem = first.report.problem[: _limits.PROBLEM_MAX_CHARACTERS]
+        first.report.problem = first.report.problem[: limits.PROBLEM_MAX_CHARACTERS]
         assignment.attempts += 1
         assignment.carried_bytes += first.ByteSize()
         try:

@@ -14,10 +14,9 @@ from coordinator.study.fleet import VirtualFleet
 from coordinator.study.scenario import Scenario
 from coordinator.study.summary import Point, Run, Study, summarize
 from coordinator.study.trace import Trace
-from edgenode import builtin
+from edgenode import builtin, limits
 from edgenode.errors import SettingsError
 from edgenode.images.dataset import open_dataset
-from edgenode.learning import _limits
 from edgenode.learning.samples import Samples
 from edgenode.learning.weights import Weights
 from edgenode.models.progress import Progress, silent
@@ -39,7 +38,7 @@ class _Experiment:
         self._scenario, self._trace, self._progress = scenario, trace, progress
         data, source = scenario.data, scenario.data.train or builtin.SAMPLES
         round_images = min(scenario.rounds.learners, data.partitions) * data.trained_images
-        if round_images * 3 * scenario.model.size**2 > _limits.UPLOADS_MAX_BYTES:
+        if round_images * 3 * scenario.model.size**2 > limits.UPLOADS_MAX_BYTES:
             raise SettingsError(
                 f"A round would train on {round_images:,} images at once: lower data.subsample."
             )

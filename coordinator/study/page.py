@@ -7,10 +7,8 @@ from string import Template
 from coordinator.costs import STAKEHOLDERS
 from coordinator.study.summary import COLUMNS, Point, Study, cells, kilojoules
 from edgenode.tuning.chart import Axis, chart
-from edgenode.tuning.report import _PAGE as _EVALUATION_PAGE
-from edgenode.tuning.report import _table
+from edgenode.tuning.page import STYLE, table
 
-_STYLE = _EVALUATION_PAGE.template.partition("<style>")[2].partition("</style>")[0]
 _BAR_LEFT, _BAR_WIDTH, _BAR_PITCH = 44, 440, 52
 _PAGE = Template("""<!doctype html>
 <html lang="en">
@@ -44,13 +42,13 @@ def render(study: Study) -> str:
         for each in study.schemes
     )
     return _PAGE.substitute(
-        style=_STYLE,
+        style=STYLE,
         name=escape(study.name),
         advice=escape(study.advice),
         ratio=f"{study.data_to_model_ratio:.1f}",
-        results=_table(COLUMNS, map(cells, study.schemes)),
+        results=table(COLUMNS, map(cells, study.schemes)),
         charts="\n".join([*_curves(study), _energy_bars(study)]),
-        details=_table(
+        details=table(
             ("Scheme", *map(str.title, STAKEHOLDERS), "Rounds", "Partitions learned", "Handovers"), details
         ),
         notes="".join(f"<li>{escape(note)}</li>" for note in study.notes),

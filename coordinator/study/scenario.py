@@ -7,8 +7,8 @@ from typing import Literal, get_args
 from coordinator.aggregation import Aggregation
 from coordinator.costs import Power
 from coordinator.job import ModelChoice, Scheme
+from edgenode import limits
 from edgenode.errors import SettingsError
-from edgenode.learning import _limits
 from edgenode.learning.recipe import Lesson
 from edgenode.learning.settings import check_range
 from edgenode.toml_settings import build, read_toml
@@ -37,7 +37,7 @@ class Data:
     def __post_init__(self) -> None:
         _check_positive(self, "gigabytes", "model_megabytes")
         check_range("subsample", self.subsample, 1e-9, 1)
-        check_range("partitions", self.partitions, 1, _limits.STUDY_MAX_PARTITIONS)
+        check_range("partitions", self.partitions, 1, limits.STUDY_MAX_PARTITIONS)
         check_range("images", self.images, self.partitions, 1e12)
         if (self.train is None) != (self.test is None):
             raise SettingsError("train and test go together: give both, or neither.")
@@ -75,8 +75,8 @@ class Mobility:
 
     def __post_init__(self) -> None:
         check_range("handover_gap_s", self.handover_gap_s, 0, 86_400)
-        check_range("devices", self.devices, 1, _limits.STUDY_MAX_PARTITIONS)
-        check_range("cells", self.cells, 1, _limits.STUDY_MAX_PARTITIONS)
+        check_range("devices", self.devices, 1, limits.STUDY_MAX_PARTITIONS)
+        check_range("cells", self.cells, 1, limits.STUDY_MAX_PARTITIONS)
         if not 1 <= len(self.start_hours) <= _WINDOWS_MAX or not all(
             0 <= hour <= 1e6 for hour in self.start_hours
         ):
@@ -96,7 +96,7 @@ class Selection:
     idle_s: float = 60.0
 
     def __post_init__(self) -> None:
-        check_range("learners", self.learners, 1, _limits.STUDY_MAX_PARTITIONS)
+        check_range("learners", self.learners, 1, limits.STUDY_MAX_PARTITIONS)
         check_range("min_replies", self.min_replies, 1, self.learners)
         check_range("idle_s", self.idle_s, 1, 86_400)
         check_range("time_limit_s", self.time_limit_s, 1, 366 * 86_400)

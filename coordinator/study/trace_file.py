@@ -12,9 +12,9 @@ from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
+from edgenode import limits
 from edgenode.errors import DataError, MissingExtraError
 from edgenode.images.tables import read_text
-from edgenode.learning import _limits
 from edgenode.limits import MIB
 
 # A row's number, and its cells.
@@ -59,18 +59,18 @@ def read_connections(path: Path, day_first: bool | None = None) -> tuple[list[Co
     """The connections, and the number of rows left out for having no location, as some of the original's do."""
     if not path.is_file():
         raise DataError(f"The trace {path} is not a file: correct mobility.trace.")
-    if path.stat().st_size > _limits.TRACE_MAX_BYTES:
-        raise DataError(f"{path} is past the limit of {_limits.TRACE_MAX_BYTES // MIB} MiB for a trace.")
+    if path.stat().st_size > limits.TRACE_MAX_BYTES:
+        raise DataError(f"{path} is past the limit of {limits.TRACE_MAX_BYTES // MIB} MiB for a trace.")
     rows = _sheet_rows(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _csv_rows(path)
     header = _find_header(rows)
     if header is None:
         raise DataError(
             f"{path} has no row of headers: it needs start time, end time, latitude, longitude, user id."
         )
-    body = list(islice((row for row in rows if any(row[1]) and row[1] != header), _limits.TRACE_MAX_ROWS + 1))
-    if len(body) > _limits.TRACE_MAX_ROWS:
+    body = list(islice((row for row in rows if any(row[1]) and row[1] != header), limits.TRACE_MAX_ROWS + 1))
+    if len(body) > limits.TRACE_MAX_ROWS:
         raise DataError(
-            f"{path} is past the limit of {_limits.TRACE_MAX_ROWS:,} rows: keep only the days needed."
+            f"{path} is past the limit of {limits.TRACE_MAX_ROWS:,} rows: keep only the days needed."
         )
     columns = _columns(header)
     day_first = _date_order(path, body, columns) if day_first is None else day_first

@@ -33,12 +33,17 @@ _CODES = {
 
 class Gate:
     def __init__(
-        self, address: str, identity: Identity, membership: Membership, handlers: Mapping[Rpc, Handler]
+        self,
+        address: str,
+        identity: Identity,
+        membership: Membership,
+        handlers: Mapping[Rpc, Handler],
+        window_bytes: int | None = None,
     ) -> None:
         self._membership = membership
         self._calls: dict[asyncio.Task[Any], Member] = {}
         self._health = health.aio.HealthServicer()
-        self._server = transport.new_server(address, identity, lambda: self._membership)
+        self._server = transport.new_server(address, identity, lambda: self._membership, window_bytes)
         services: dict[str, dict[str, Any]] = defaultdict(dict)
         for rpc, handler in {**handlers, **self._standard_handlers(handlers)}.items():
             services[rpc.service_name][rpc.method.name] = self._guarded(rpc, handler)

@@ -74,8 +74,16 @@ def peek_certificate(address: str) -> bytes:
         ) from None
 
 
-def new_server(address: str, identity: Identity, current: Callable[[], Membership]) -> grpc.aio.Server:
-    """A server that accepts the certificates of the membership list in force at each handshake."""
+def new_server(
+    address: str, identity: Identity, current: Callable[[], Membership], window_bytes: int | None = None
+) -> grpc.aio.Server:
+    """A server that accepts the certificates of the membership list in force at each handshake.
+
+    gRPC reads ahead of a handler by as much as a fast link can carry. `window_bytes` fixes that amount for each call.
+    """
+    window = (
+        [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", window_bytes)] if window_bytes else []
+    )
     loaded = current()
 
     def configuration() -> Any:
@@ -89,7 +97,7 @@ def new_server(address: str, identity: Identity, current: Callable[[], Membershi
         loaded = current()
         return configuration()
 
-    server = grpc.aio.server(options=_SERVER)
+    server = grpc.aio.server(options=[*_SERVER, *window])
     credentials = grpc.dynamic_ssl_server_credentials(
         configuration(), reload, require_client_authentication=True
     )

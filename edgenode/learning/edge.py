@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 
+from edgenode import limits
 from edgenode.cluster.gate import Context
 from edgenode.errors import DataError
-from edgenode.learning import _limits, parcels
+from edgenode.learning import parcels
 from edgenode.membership import Member
 from edgenode.wire import training_pb2 as wire
 
@@ -24,7 +25,7 @@ class Uploads:
         first = await anext(stream, wire.Parcel())
         self._held.pop(caller.name, None)
         taken = self._arriving_bytes + sum(len(content) for _, content in self._held.values())
-        room = min(_limits.UPLOAD_MAX_BYTES, _limits.UPLOADS_MAX_BYTES - taken)
+        room = min(limits.UPLOAD_MAX_BYTES, limits.UPLOADS_MAX_BYTES - taken)
         pieces: list[bytes] = []
         self._arriving_bytes += first.size
         try:
@@ -33,7 +34,7 @@ class Uploads:
             self._arriving_bytes -= first.size
         self._held[caller.name] = (first.report.task, b"".join(pieces))
         # If the round fails, no task ever comes for them.
-        keep_s = min(first.report.keep_s, _limits.ROUND_DEADLINE_MAX_S) if first.report.keep_s > 0 else 0
+        keep_s = min(first.report.keep_s, limits.ROUND_DEADLINE_MAX_S) if first.report.keep_s > 0 else 0
         if caller.name in self._expiries:
             self._expiries[caller.name].cancel()
         self._expiries[caller.name] = asyncio.get_running_loop().call_later(

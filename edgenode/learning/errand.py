@@ -16,7 +16,7 @@ from edgenode.cluster import rpc, transport
 from edgenode.cluster.cluster_file import ClusterFile
 from edgenode.cluster.folder import Identity
 from edgenode.errors import ClusterError, DataError, EdgenodeError, UnavailableError
-from edgenode.learning import _limits, parcels
+from edgenode.learning import parcels
 from edgenode.learning.edge import Uploads
 from edgenode.learning.settings import LearnerSettings
 from edgenode.learning.workshop import Workshop
@@ -57,7 +57,7 @@ class Errand:
             else:
                 content = await self._train(report)
         except EdgenodeError as error:
-            report.problem = str(error)[: _limits.PROBLEM_MAX_CHARACTERS]
+            report.problem = str(error)[: limits.PROBLEM_MAX_CHARACTERS]
             _log.warning("Round %d: %s", self.task.round, error)
         except Exception as error:  # Such as a lack of memory: the round should not wait for its deadline.
             report.problem = f"The learner failed with {type(error).__name__}: see its node's log."
@@ -99,9 +99,9 @@ class Errand:
         if recipient not in self.settings.share_images_with:
             raise DataError(f'This device declines: learner.share_images_with does not hold "{recipient}".')
         content, report.examples = await self._off_loop(lambda: self.workshop.pack_images(self.task))
-        if len(content) > _limits.UPLOAD_MAX_BYTES:
+        if len(content) > limits.UPLOAD_MAX_BYTES:
             raise DataError(
-                f"The images are past the limit of {_limits.UPLOAD_MAX_BYTES // limits.MIB} MiB for one upload: "
+                f"The images are past the limit of {limits.UPLOAD_MAX_BYTES // limits.MIB} MiB for one upload: "
                 "set rounds.images_per_round."
             )
         return content

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 import grpc
 
+from edgenode import limits
 from edgenode.cluster import rpc, transport
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.gate import Gate
 from edgenode.errors import ClusterError, UnavailableError
-from edgenode.learning import _limits, parcels
+from edgenode.learning import parcels
 from edgenode.learning.edge import Uploads
 from edgenode.learning.settings import LearnerSettings
 from edgenode.membership import COORDINATOR, NODE, Member
@@ -147,7 +148,7 @@ class Learner:
             self._worker,
         )
         self._task_id, self._errand = task.id, asyncio.create_task(errand.run())
-        self._needed_at = time.monotonic() + _limits.ROUND_DEADLINE_MAX_S
+        self._needed_at = time.monotonic() + limits.ROUND_DEADLINE_MAX_S
         self._errand.add_done_callback(self._note_end)
 
     def _note_end(self, errand: asyncio.Task[None]) -> None:

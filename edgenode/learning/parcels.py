@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator
 
+from edgenode import limits
 from edgenode.cluster.rpc import declare
 from edgenode.errors import DataError, UnavailableError
-from edgenode.learning import _limits
 from edgenode.membership import NODE
 from edgenode.wire import training_pb2 as wire
 
@@ -16,8 +16,8 @@ UPLOAD = declare(wire.DESCRIPTOR, "Edge.Upload", NODE)
 
 def split(content: bytes, report: wire.TaskReport | None = None) -> Iterator[wire.Parcel]:
     yield wire.Parcel(size=len(content), report=report)
-    for start in range(0, len(content), _limits.PARCEL_BYTES):
-        yield wire.Parcel(content=content[start : start + _limits.PARCEL_BYTES])
+    for start in range(0, len(content), limits.PARCEL_BYTES):
+        yield wire.Parcel(content=content[start : start + limits.PARCEL_BYTES])
 
 
 async def receive(

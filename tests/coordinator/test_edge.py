@@ -4,8 +4,9 @@ import threading
 import numpy as np
 import pytest
 
+from edgenode import limits
 from edgenode.errors import DataError
-from edgenode.learning import _limits, parcels
+from edgenode.learning import parcels
 from edgenode.learning.edge import Uploads
 from edgenode.learning.samples import Samples
 from edgenode.learning.settings import LearnerSettings
@@ -39,7 +40,7 @@ def test_an_edge_keeps_images_only_for_their_round():
 
 
 def test_an_edge_holds_a_bounded_amount(monkeypatch):
-    monkeypatch.setattr(_limits, "UPLOADS_MAX_BYTES", 10)
+    monkeypatch.setattr(limits, "UPLOADS_MAX_BYTES", 10)
 
     async def scenario():
         uploads = Uploads()

@@ -1,0 +1,36 @@
+"""What the HTML reports share."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+STYLE = """\
+:root { color-scheme: light dark; --faint: #8884; }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 1180px; margin: 2rem auto; padding: 0 1rem; }
+h1, p, td, li { overflow-wrap: anywhere; }
+h1 { font-size: 1.6rem; } h2 { font-size: 1.2rem; margin-top: 2.2rem; }
+.headline { font-size: 1.15rem; }
+.note { border-left: 4px solid #e69f00; padding-left: .8rem; }
+.charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 460px), 1fr)); gap: 2rem; }
+figure { margin: 0; } figcaption { font-weight: 600; }
+svg text { font-size: 12px; fill: currentColor; }
+.grid { stroke: var(--faint); }
+.series path { fill: currentColor; }
+.series polyline { fill: none; stroke: currentColor; stroke-width: 1.8; }
+.s0 { color: #888; } .s1 { color: #1a85c8; } .s2 { color: #e69f00; }
+.s3 { color: #009e73; } .s4 { color: #d55e00; } .s5 { color: #cc79a7; }
+.legend { display: flex; flex-wrap: wrap; gap: .1rem 1.1rem; list-style: none; padding: 0; font-size: 13px; }
+.legend svg { vertical-align: -2px; margin-right: .3rem; }
+.wide { overflow-x: auto; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
+th, td { padding: .15rem .8rem; border-bottom: 1px solid var(--faint); }
+th, td { text-align: right; white-space: nowrap; }
+th:first-child, td:first-child { text-align: left; padding-left: 0; }
+"""
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def line(tag: str, texts: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>\n"
+
+    body = line("th", headers) + "".join(line("td", row) for row in rows)
+    return f'<div class="wide"><table>\n{body}</table></div>'

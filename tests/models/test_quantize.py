@@ -6,7 +6,7 @@ from edgenode.errors import DataError, ModelError
 from edgenode.models.importer import import_onnx
 from edgenode.models.quantization import judge
 from edgenode.serving.model import Model
-from tests.models.support import COLOURS, cli, cli_json, network, node, save_tinted, tinted
+from tests.models.support import COLOURS, cli, cli_json, network, node, save_tinted, softmax, tinted
 
 
 @pytest.fixture(autouse=True)
@@ -144,3 +144,15 @@ def test_too_few_images_and_a_second_quantization_are_refused(tmp_path):
     quantize(tmp_path, source)
     with pytest.raises(ModelError, match="already int8"):
         quantize(tmp_path, (tmp_path / "int8.onnx").rename(tmp_path / "again.onnx"))
+
+
+def test_the_smooth_estimate_matches_the_count_of_flips_and_varies_less():
+    random = np.random.default_rng(0)
+    counted, smooth = [], []
+    for _ in range(200):
+        scores = random.uniform(-8, 8, (200, 1)) * [1, 0]
+        reference, answers = softmax(scores), softmax(scores + random.normal(0, 0.3, scores.shape))
+        counted.append(judge.expected_losses(reference, answers).mean())
+        smooth.append(judge.smooth_loss(reference, answers))
+    assert np.mean(smooth) == pytest.approx(np.mean(counted), rel=0.15)
+    assert np.std(smooth) < np.std(counted) / 2

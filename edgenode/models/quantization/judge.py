@@ -12,6 +12,7 @@ from edgenode.models.graphs import Array, Runner
 from edgenode.models.quantization.variants import varied
 
 _VARIED_MIN_IMAGES = 192
+_UNLABELLED_MARGIN = 1.5
 _SCREEN_IMAGES = 24
 _SCREEN_MARGIN_POINTS = 10
 _TIMING_ROUNDS_MIN = 8
@@ -24,7 +25,7 @@ class Verdict:
     # The share of images on which both models name the same class.
     agreement: float
     estimated_loss: float
-    # The same estimate with a standard error added, on the images or on altered copies, whichever is worse.
+    # The estimate with a margin for chance, on the images or on altered copies, whichever is worse.
     cautious_loss: float
     # These two need labels.
     accuracy: float | None = None
@@ -51,6 +52,17 @@ def expected_losses(reference: Array, answers: Array) -> Array:
 def divergence(reference: Array, answers: Array) -> float:
     """The mean squared Hellinger distance. It needs few images, because it moves before any answer does."""
     return float(np.square(np.sqrt(reference) - np.sqrt(answers)).sum(axis=1).mean())
+
+
+def smooth_loss(reference: Array, answers: Array) -> float:
+    """The estimated loss again, from how far the two leading classes move rather than from the few that swap.
+
+    For small noise on margins that are evenly spread near zero, the two have the same expected value.
+    """
+    leading = np.argsort(-reference, axis=1)[:, :2]
+    before, after = (np.take_along_axis(each, leading, axis=1) + 1e-30 for each in (reference, answers))
+    after *= before.sum(axis=1, keepdims=True) / after.sum(axis=1, keepdims=True)
+    return 100 * divergence(before, after)
 
 
 def compare(reference: Array, answers: Array, labels: Indices | None = None) -> Verdict:
@@ -81,9 +93,13 @@ class Judge:
         screened = compare(self._reference[:_SCREEN_IMAGES], first)
         if screened.estimated_loss > self._budget + _SCREEN_MARGIN_POINTS:
             return screened
-        verdict = compare(self._reference, predict(candidate, self._images), self._labels)
-        altered = compare(self._varied_reference, predict(candidate, self._varied))
-        return replace(verdict, cautious_loss=max(verdict.cautious_loss, altered.cautious_loss))
+        answers, varied_answers = predict(candidate, self._images), predict(candidate, self._varied)
+        verdict = compare(self._reference, answers, self._labels)
+        losses = [verdict.cautious_loss, compare(self._varied_reference, varied_answers).cautious_loss]
+        if self._labels is None:
+            # With nothing measured to back it, a count of a few flips must not pass a recipe by luck.
+            losses.append(_UNLABELLED_MARGIN * smooth_loss(self._varied_reference, varied_answers))
+        return replace(verdict, cautious_loss=max(losses))
 
     def latencies_ms(self, candidate: Runner) -> tuple[float, float]:
         return race_ms(self._original, candidate, self._images[:1])

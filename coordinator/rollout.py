@@ -17,8 +17,8 @@ from edgenode.images.dataset import Dataset, open_dataset
 from edgenode.images.preprocess import Geometry
 from edgenode.learning.student import Student
 from edgenode.learning.weights import Floats, Weights
+from edgenode.limits import QUANTIZE_MIN_IMAGES
 from edgenode.membership import ADMIN
-from edgenode.models._limits import QUANTIZE_MIN_IMAGES
 from edgenode.models.export import export_content
 from edgenode.models.quantization.search import BudgetError, quantize_file
 from edgenode.serving.card import Card

@@ -150,3 +150,9 @@ PROBLEM_MAX_CHARACTERS = 400
 TRACE_MAX_BYTES = 256 * MIB
 TRACE_MAX_ROWS = 2_000_000
 STUDY_MAX_PARTITIONS = 100_000
+
+# Making models
+# Training keeps its images in memory, fitted to the model's input.
+TRAINING_MAX_PIXEL_BYTES = 8192 * MIB
+# Quantization needs some images to find ranges on, and others to judge the result on.
+QUANTIZE_MIN_IMAGES = 8

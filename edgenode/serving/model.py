@@ -1,8 +1,10 @@
 """One model file, loaded on the best provider that passes its self-test."""
 
+import contextlib
 import hashlib
 import logging
 import os
+import sys
 import time
 from functools import cache
 from pathlib import Path
@@ -27,6 +29,7 @@ _ACCELERATORS = ("TensorrtExecutionProvider", "CUDAExecutionProvider")
 _THREADED_MIN_MACS = 50_000_000
 # On a CPU a larger batch is no faster for each image, and the arena keeps the memory of the largest one.
 _RUN_MAX_PIXELS = 16 * 32 * 32
+_TIMED_RUNS, _TIMING_S = 20, 0.1
 
 
 def usable_cores() -> int:
@@ -57,7 +60,9 @@ def open_session(
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        session = onnxruntime.InferenceSession(content, options, providers=providers)
+        # It prints a banner when an accelerator fails, which would spoil a command's JSON.
+        with contextlib.redirect_stdout(sys.stderr) if providers != (_CPU,) else contextlib.nullcontext():
+            session = onnxruntime.InferenceSession(content, options, providers=providers)
     except Exception as cause:  # ONNX Runtime's errors share no base class.
         raise ModelError(f"ONNX Runtime cannot load the model: {cause}") from None
     session.disable_fallback()
@@ -141,6 +146,10 @@ class Model:
                 f"The self-test failed: on {self.provider}, probabilities are {drift:.2f} away from those "
                 "that the model gave where it was made. Quantize it again on this kind of device."
             )
-        started = time.perf_counter()
-        self.run(probes[:1])
-        self.seconds_per_image = time.perf_counter() - started
+        # The least of several, because a busy start would make a quick model look slow for as long as it serves.
+        times_s: list[float] = []
+        while len(times_s) < 2 or (len(times_s) < _TIMED_RUNS and sum(times_s) < _TIMING_S):
+            started = time.perf_counter()
+            self.run(probes[:1])
+            times_s.append(time.perf_counter() - started)
+        self.seconds_per_image = min(times_s)

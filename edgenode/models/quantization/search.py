@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from edgenode import limits
 from edgenode.errors import DataError, ModelError, UsageError
 from edgenode.images.dataset import Dataset, Indices
 from edgenode.images.preprocess import Pixels
-from edgenode.models import _limits
 from edgenode.models.graphs import Runner
 from edgenode.models.modelfile import check_destination, save, seal
 from edgenode.models.progress import Progress, silent
@@ -86,9 +86,9 @@ def quantize_file(
     calibrating, judging = images_wanted(card)
     chosen = np.random.default_rng(0).permutation(len(data))[: calibrating + judging]
     pixels, kept = data.subset(chosen).load(card.geometry, partial(progress, "Reading images"))
-    if len(pixels) < _limits.QUANTIZE_MIN_IMAGES:
+    if len(pixels) < limits.QUANTIZE_MIN_IMAGES:
         raise DataError(
-            f"Quantization needs at least {_limits.QUANTIZE_MIN_IMAGES} images, and {data.path} has "
+            f"Quantization needs at least {limits.QUANTIZE_MIN_IMAGES} images, and {data.path} has "
             f"{len(pixels)}: give a few hundred that are like those the model will see."
         )
     split = min(calibrating, len(pixels) // 3)

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from edgenode import limits
 from edgenode.errors import DataError
 from edgenode.images.dataset import Dataset, Indices
 from edgenode.images.preprocess import Geometry, Pixels
 from edgenode.limits import MIB
-from edgenode.models import _limits
 from edgenode.models.normalization import Normalization
 from edgenode.models.progress import Progress
 
@@ -42,10 +42,10 @@ class Examples:
 
 def load_examples(dataset: Dataset, side: int, seed: int, progress: Progress) -> Examples:
     """Every image is stretched to a square, so that the models see the whole frame."""
-    if len(dataset) * side * side * 3 > _limits.TRAINING_MAX_PIXEL_BYTES:
+    if len(dataset) * side * side * 3 > limits.TRAINING_MAX_PIXEL_BYTES:
         raise DataError(
             f"{len(dataset):,} images of {side} x {side} pixels are past the limit of "
-            f"{_limits.TRAINING_MAX_PIXEL_BYTES // MIB:,} MiB: give a smaller --size, or fewer images."
+            f"{limits.TRAINING_MAX_PIXEL_BYTES // MIB:,} MiB: give a smaller --size, or fewer images."
         )
     geometry = Geometry(side, side)
     all_labels = dataset.labels_in(dataset.classes)

@@ -3,6 +3,8 @@ PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
+# The tests start hundreds of processes, which would each compile the checkout again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint proto
 
@@ -10,7 +12,7 @@ demo: .venv/with-nothing
 	$(BIN)/edgenode demo
 
 test: .venv/with-$(EXTRAS)
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_FLAGS)
 
 lint: .venv/with-$(EXTRAS)
 	$(BIN)/ruff check .

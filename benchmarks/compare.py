@@ -21,7 +21,8 @@ from benchmarks import environments, load, photos, ratios, systems
 from edgenode import builtin
 
 CHECKED_IMAGES = 200
-IDLE_S = 1
+# A whole period of the slowest heartbeat.
+IDLE_S = 8
 
 
 def small_model_systems(models):
@@ -44,7 +45,7 @@ def small_model_systems(models):
     }
 
 
-def measure(start, images, seconds, checked):
+def measure(start, images, seconds, checked, idle_s):
     figures = {}
     with start() as running:
         if running.ask:
@@ -55,10 +56,13 @@ def measure(start, images, seconds, checked):
         figures["async p50 ms"] = load.async_p50_ms(running.connect, images, seconds / 2)
         figures["per second"] = load.per_second(running.connect, images, seconds)
         figures["memory MB"] = load.memory_mb(running.pids)
-        time.sleep(0.3)
-        busy_s = load.cpu_seconds(running.pids)
-        time.sleep(IDLE_S)
-        figures["idle CPU %"] = 100 * (load.cpu_seconds(running.pids) - busy_s) / IDLE_S / len(running.pids)
+        if idle_s:
+            time.sleep(0.3)
+            busy_s = load.cpu_seconds(running.pids)
+            time.sleep(idle_s)
+            figures["idle CPU %"] = (
+                100 * (load.cpu_seconds(running.pids) - busy_s) / idle_s / len(running.pids)
+            )
     return figures, answers
 
 
@@ -75,7 +79,11 @@ def compare_small(arguments):
     for turn in range(arguments.rounds):
         for name, start in chosen.items():
             figures, answers = measure(
-                start, images, arguments.seconds, 10 if "consensus" in name else CHECKED_IMAGES
+                start,
+                images,
+                arguments.seconds,
+                10 if "consensus" in name else CHECKED_IMAGES,
+                IDLE_S if "16-node" in name else 0,
             )
             for figure, value in figures.items():
                 samples[name][figure].append(value)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 QUIET = {
+    # Peers are installed without bytecode, and must be free to cache it.
+    "PYTHONDONTWRITEBYTECODE": "",
     "ORT_DISABLE_TELEMETRY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "FLWR_TELEMETRY_ENABLED": "0",

@@ -82,12 +82,14 @@ class Stream:
                 message, now, until = wire.Queries(), time.monotonic(), self._bytes + _MESSAGE_BYTES
                 if not self.sent:
                     self.heard_at = now
-                while self._can_send() and self._bytes < until:
-                    self._add_query(message, now, until)
+                # A message ends with a full query, so that the node starts on it while the next is on its way.
+                room = max(1, self._session.advice.query_images)
+                while room and self._can_send() and self._bytes < until:
+                    room -= self._add_query(message, now, room, until)
             yield message
 
-    def _add_query(self, message: wire.Queries, now: float, until_bytes: int) -> None:
-        first, most = self._queued[0], max(1, self._session.advice.query_images)
+    def _add_query(self, message: wire.Queries, now: float, most: int, until_bytes: int) -> int:
+        first = self._queued[0]
         options = first.options
         requests: list[Request] = []
         # A query has one deadline, the earliest, so only requests with about the same one may share it.
@@ -110,6 +112,7 @@ class Stream:
         if options.mode == CONSENSUS:
             query.request_ids.extend([request.request_id for request in requests])
             query.original_digests.extend([request.original_digest for request in requests])
+        return len(requests)
 
     def _read(self) -> None:
         ending: EdgenodeError = UnavailableError(f"{self.node} closed the connection.")

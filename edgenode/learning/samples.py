@@ -14,8 +14,7 @@ from edgenode.images.dataset import Indices, open_dataset
 from edgenode.images.preprocess import Geometry, Pixels
 from edgenode.learning.recipe import Network
 from edgenode.learning.weights import read_arrays, take
-from edgenode.limits import MIB
-from edgenode.limits import TRAINING_MAX_PIXEL_BYTES
+from edgenode.limits import MIB, TRAINING_MAX_PIXEL_BYTES
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,8 @@ from edgenode.node.served import Scores, Served
 
 # One turn at the model, after which the next caller has one.
 _TURN_S = 0.01
-# Work this short is done on the event loop: handing it to a thread and back would hold the loop as long.
-_INLINE_S = 0.0003
+# Work this short is done on the event loop, once a turn: with a thread, the two would spend longer trading the GIL.
+_INLINE_S = 0.002
 # Work that would wait longer than this share of its timeout is refused at once, and not run too late.
 _WAIT_SHARE = 0.5
 
@@ -43,7 +43,7 @@ class Batcher:
         self._loop = asyncio.get_running_loop()
         self._lanes: dict[Hashable, _Lane] = {}
         self._changed = threading.Condition(threading.Lock())
-        self._busy = False
+        self._busy = self._ran_inline = False
         self._closed = False
         self._thread = threading.Thread(target=self._work, name="model", daemon=True)
         self._thread.start()
@@ -53,9 +53,11 @@ class Batcher:
     ) -> asyncio.Future[Scores]:
         """The job keeps `served`, so a change of model fails no request."""
         job = _Job(served, images, tta, deadline, self._loop.create_future())
-        idle = not self._lanes and not self._busy
+        idle = not (self._lanes or self._busy or self._ran_inline)
         brief = len(images) * served.model.seconds_per_image < _INLINE_S and not tta
         if idle and brief and all(map(served.geometry.is_exact, images)):
+            self._ran_inline = True
+            self._loop.call_soon(setattr, self, "_ran_inline", False)
             self.images_run += len(images)
             _settle([(job, _score(served, images, tta))])
             return job.future

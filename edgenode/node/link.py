@@ -17,10 +17,13 @@ from edgenode.wire import peer_pb2 as wire
 # Called once for each ask, with None if the link broke first.
 OnAnswer = Callable[[wire.Answer | None], None]
 
-HEARTBEAT_S = 1.0
+# A peer beats this often for ACTIVE_S after any work, and otherwise IDLE_BEATS times more slowly.
+HEARTBEAT_S, ACTIVE_S, IDLE_BEATS = 1.0, 10.0, 4
 TICK_S = 0.5
 # Counted in ticks and not by the clock, so that a node that was itself frozen does not blame its peers.
-_SILENT_TICKS = 5
+_SILENT_TICKS, _IDLE_SILENT_TICKS = 5, 12
+# An ask with no image, which crosses a slow link ahead of the real one and quickens the heartbeat.
+_ROUSE = wire.Asks(asks=[wire.Ask()]).SerializeToString()
 _DIAL_TICKS = 10
 _REDIAL_S = 1.0
 _HINTS_MAX = 4
@@ -61,14 +64,21 @@ class Link:
         self._asks, self._envelopes = Outbox(), Outbox()
         self._call: Any = None
         self._quiet_ticks = 0
+        self._active_until = 0.0
         self._nudged = asyncio.Event()
         self._task = asyncio.create_task(self._keep_dialling())
 
     def ask(self, ask_id: int, serialized: bytes, deadline: float, on_answer: OnAnswer) -> bool:
         """False, at once, if the peer is known to be down or too far behind."""
-        if not self.up or not self._asks.put(serialized, deadline):
+        if not self.up:
             return False
-        self._waiting[ask_id] = (on_answer, time.monotonic(), deadline)
+        now = time.monotonic()
+        if now > self._active_until - _SILENT_TICKS * TICK_S and not self._waiting:
+            self._asks.put(_ROUSE)
+            self._active_until, self._quiet_ticks = now + ACTIVE_S - HEARTBEAT_S, 0
+        if not self._asks.put(serialized, deadline):
+            return False
+        self._waiting[ask_id] = (on_answer, now, deadline)
         return True
 
     def tell(self, envelopes: bytes) -> None:
@@ -94,10 +104,11 @@ class Link:
 
     def tick(self) -> None:
         self._quiet_ticks += 1
-        if self._call is not None and self._quiet_ticks > (_SILENT_TICKS if self.up else _DIAL_TICKS):
+        now = time.monotonic()
+        silent_ticks = _SILENT_TICKS if now < self._active_until else _IDLE_SILENT_TICKS
+        if self._call is not None and self._quiet_ticks > (silent_ticks if self.up else _DIAL_TICKS):
             self.trouble = "it went silent"
             self._call.cancel()
-        now = time.monotonic()
         for ask_id in [ask_id for ask_id, (_, _, deadline) in self._waiting.items() if deadline < now]:
             self._waiting.pop(ask_id)[0](None)
 
@@ -140,6 +151,7 @@ class Link:
 
     async def _connect(self, address: str) -> None:
         self._asks, self._envelopes, self._quiet_ticks = Outbox(), Outbox(), 0
+        self._active_until = 0.0
         self._asks.put(self._introduction)
         async with transport.open_async_channel(address, self.peer, self._identity) as channel:
             self._call = call = rpc.INFER.on(channel)()
@@ -185,7 +197,9 @@ class Link:
         for answer in message.answers:
             if waiting := self._waiting.pop(answer.id, None):
                 on_answer, asked_at, _ = waiting
-                self.latency_s += (time.monotonic() - asked_at - self.latency_s) / 4
+                now = time.monotonic()
+                self.latency_s += (now - asked_at - self.latency_s) / 4
+                self._active_until = now + ACTIVE_S - 2 * HEARTBEAT_S
                 on_answer(answer)
 
     def _go_down(self) -> None:

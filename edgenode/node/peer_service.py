@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import Any
 from urllib.parse import unquote
+from weakref import WeakKeyDictionary
 
 from edgenode import limits
 from edgenode.cluster import rpc
@@ -11,7 +12,7 @@ from edgenode.cluster.gate import Context, Handler
 from edgenode.cluster.outbox import Outbox
 from edgenode.errors import ClusterError, EdgenodeError
 from edgenode.membership import Member
-from edgenode.node.link import HEARTBEAT_S
+from edgenode.node.link import ACTIVE_S, HEARTBEAT_S, IDLE_BEATS
 from edgenode.node.quota import Quota
 from edgenode.node.served import Scores
 from edgenode.node.state import Node
@@ -24,6 +25,8 @@ class PeerService:
         # The name and the process behind each open stream.
         self._streams: dict[Outbox, tuple[str, bytes]] = {}
         self._addresses_told: dict[str, str] = {}
+        self._worked_at: WeakKeyDictionary[Outbox, float] = WeakKeyDictionary()
+        self._beats = 0
         self._timer: asyncio.TimerHandle | None = None
         node.model_watchers.append(self._beat)
 
@@ -73,18 +76,23 @@ class PeerService:
             host = unquote(context.peer()).partition(":")[2].rpartition(":")[0]
             link.suggest(f"{host}:{introduction.port}")
 
-    def _beat(self) -> None:
+    def _beat(self, to_all: bool = True) -> None:
         """One timer serves every stream, and stops when there is none."""
         if self._timer:
             self._timer.cancel()
-        self._timer = (
-            asyncio.get_running_loop().call_later(HEARTBEAT_S, self._beat) if self._streams else None
-        )
-        addresses = self._node.peers.addresses()
-        heartbeat = self._heartbeat(addresses if addresses != self._addresses_told else None)
-        self._addresses_told = addresses
+        self._beats += 1
+        if self._streams:
+            self._timer = asyncio.get_running_loop().call_later(
+                HEARTBEAT_S, self._beat, self._beats % IDLE_BEATS == 0
+            )
+        else:
+            self._timer = None
+        addresses, active_since = self._node.peers.addresses(), time.monotonic() - ACTIVE_S
+        has_news, self._addresses_told = addresses != self._addresses_told, addresses
+        heartbeat = self._heartbeat(addresses if has_news else None)
         for outbox in self._streams:
-            outbox.put(heartbeat)
+            if to_all or has_news or self._worked_at.get(outbox, active_since) > active_since:
+                outbox.put(heartbeat)
 
     def _heartbeat(self, addresses: dict[str, str] | None) -> bytes:
         return wire.Answers(profile=self._node.profile(), addresses=addresses).SerializeToString()
@@ -94,6 +102,7 @@ class PeerService:
         count, size = len(images), sum(map(len, images))
 
         def send(scores: Scores | None) -> None:
+            self._worked_at[outbox] = time.monotonic()
             answer = wire.Answer(id=ask_id)
             if scores is not None:
                 answer.probabilities = scores.probabilities.astype("<f4", copy=False).tobytes()
@@ -114,6 +123,7 @@ class PeerService:
             quota.take(count, size)
         except EdgenodeError:
             return send(None)
-        deadline = time.monotonic() + ask.timeout_ms / 1000
+        self._worked_at[outbox] = now = time.monotonic()
+        deadline = now + ask.timeout_ms / 1000
         self._node.batcher.submit(quota, served, images, ask.tta, deadline).add_done_callback(finish)
         return None

@@ -27,8 +27,8 @@ from edgenode.serving.model import Model
 from edgenode.wire import node_pb2, peer_pb2
 
 CALIBRATION_FILE = "calibration.json"
-# Clients are advised to keep a query within both of these.
-_QUERY_S, _QUERY_IMAGES = 0.05, 32
+# Clients are advised to keep a query within these. Each node adds messages, which a larger query spreads.
+_QUERY_S, _QUERY_IMAGES_PER_NODE, _QUERY_IMAGES_MOST = 0.05, 16, 64
 _DEFAULT_LISTEN = f"{addresses.EVERY_INTERFACE}:{addresses.DEFAULT_PORT}"
 _SHORT_SIDE_MAX = 4 * limits.MODEL_MAX_SIDE_PIXELS
 
@@ -202,13 +202,12 @@ class Node:
         profiles = {self.name: self.profile()} | {
             name: link.profile for name, link in self.peers.links.items()
         }
-        slowest_s = max(
-            _QUERY_S / _QUERY_IMAGES, *(profile.seconds_per_image for profile in profiles.values())
-        )
+        slowest_s = max(1e-6, *(profile.seconds_per_image for profile in profiles.values()))
+        worthwhile = min(_QUERY_IMAGES_MOST, _QUERY_IMAGES_PER_NODE * len(profiles))
         self.advice = node_pb2.Advice(
             epoch=self.membership.epoch,
             short_side=min(max(profile.short_side for profile in profiles.values()), _SHORT_SIDE_MAX),
-            query_images=max(1, int(_QUERY_S / slowest_s)),
+            query_images=max(1, min(worthwhile, int(_QUERY_S / slowest_s))),
         )
         models = {
             name: profile.model_digest.hex() for name, profile in profiles.items() if profile.model_digest

@@ -88,7 +88,7 @@ def test_a_malformed_answer_is_discarded(start_cluster, tmp_path):
         profile = peer_pb2.Profile(model_digest=b"impostor")
         await context.write(peer_pb2.Answers(profile=profile))
         while isinstance(message := await context.read(), peer_pb2.Asks):
-            for ask in message.asks:
+            for ask in filter(lambda ask: ask.images, message.asks):
                 answer = peer_pb2.Answer(id=ask.id, probabilities=np.array(next(answers), "<f4").tobytes())
                 await context.write(peer_pb2.Answers(answers=[answer]))
 

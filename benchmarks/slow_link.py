@@ -90,7 +90,17 @@ def main():
             return len(times) == len(lines) and min(times.values()) > 2 * DELAY_S
 
         wait_for(every_link_is_slow)
-        command = [sys.executable, "-m", "edgenode", "calibrate", arguments.fit, "--dir", cluster.folder.path]
+        command = [
+            sys.executable,
+            "-m",
+            "edgenode",
+            "calibrate",
+            arguments.fit,
+            "--uplink",
+            "250",
+            "--dir",
+            cluster.folder.path,
+        ]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         means = {}
         for mode, chosen in (("ensemble", images[: len(images) // 10]), ("cascade", images)):

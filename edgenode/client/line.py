@@ -29,7 +29,7 @@ _TICK_S = 0.025
 # After this share of the timeout without a word, the origin is asked whether it is alive, and then the others are.
 _PATIENCE_SHARE = 0.15
 _PATIENCE_MAX_S = 0.5
-# Once requests wait this share of their timeout to be sent, new ones are refused at once.
+# A request that would wait this share of its timeout just to be sent is refused at once.
 _BACKLOG_SHARE = 0.25
 
 
@@ -59,7 +59,7 @@ class Line:
                 raise OverloadedError(
                     f"The client's queue is full, at {limits.CLIENT_QUEUE_MAX_IMAGES:,} images: use classify_many."
                 )
-            if self._queued and self._stream and self._is_backed_up(self._stream, self._queued[0]):
+            if self._stream and self._stream.backlog_s() > _BACKLOG_SHARE * request.options.timeout_s:
                 raise OverloadedError(
                     "Images are being sent faster than the node answers: send fewer at a time."
                 )
@@ -76,12 +76,6 @@ class Line:
         self._woken.set()
         if threading.current_thread() is not self._thread:
             self._thread.join()
-
-    @staticmethod
-    def _is_backed_up(stream: Stream, oldest: Request) -> bool:
-        return (
-            stream.is_full and time.monotonic() - oldest.started > _BACKLOG_SHARE * oldest.options.timeout_s
-        )
 
     def _keep(self) -> None:
         used_at = time.monotonic()

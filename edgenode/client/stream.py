@@ -44,6 +44,7 @@ class Stream:
         self._changed = changed
         self._on_reply = on_reply
         self._on_end = on_end
+        self._sent_at: dict[int, float] = {}
         self._ids = itertools.count(1)
         self._images = self._bytes = 0
         self._call = rpc.CLASSIFY.on(session.channel(node))(self._messages())
@@ -59,18 +60,24 @@ class Stream:
     def forget(self, query_id: int) -> list[Request]:
         """Take a query out of flight. The caller holds `changed`."""
         requests = self.sent.pop(query_id, [])
+        self._sent_at.pop(query_id, None)
         self._images -= len(requests)
         self._bytes -= sum([len(request.image) for request in requests])
         if self._queued:
             self._changed.notify_all()
         return requests
 
-    @property
-    def is_full(self) -> bool:
+    def backlog_s(self) -> float:
+        """How long the queue will take to send, at the pace of what is in flight. The caller holds `changed`."""
+        if not self._queued or not self._is_full():
+            return 0.0
+        return len(self._queued) * (time.monotonic() - next(iter(self._sent_at.values()))) / self._images
+
+    def _is_full(self) -> bool:
         return self._images >= _IN_FLIGHT_MAX_IMAGES or self._bytes >= _IN_FLIGHT_MAX_BYTES
 
     def _can_send(self) -> bool:
-        return bool(self._queued) and not self.is_full
+        return bool(self._queued) and not self._is_full()
 
     def _messages(self) -> Iterator[wire.Queries]:
         while True:
@@ -102,7 +109,7 @@ class Stream:
             self._bytes += len(request.image)
         self._images += len(requests)
         query_id = next(self._ids)
-        self.sent[query_id] = requests
+        self.sent[query_id], self._sent_at[query_id] = requests, now
         query = message.queries.add(
             id=query_id,
             options=options.message,

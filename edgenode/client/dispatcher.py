@@ -83,12 +83,18 @@ class Dispatcher:
                 self._lines[node] = Line(self.session, node, self._read_reply, self._finish)
             return self._lines[node]
 
-    def _shrink_and_send(self, line: Line, request: Request, content: bytes | Path) -> None:
+    def _shrink_and_send(self, line: Line, request: Request, content: bytes | Path | Image.Image) -> None:
         try:
             original = decode.read_file(content) if isinstance(content, Path) else content
             if not self.session.advice.short_side:
                 find_node(self.session, request.options.node)
-            _send(line, request, shrink.shrink(original, self.session.advice.short_side), original)
+            short_side = self.session.advice.short_side
+            if isinstance(original, bytes):
+                _send(line, request, shrink.shrink(original, short_side), original)
+            else:
+                # Pixels are no file that anyone could show to `verify`, so what is sent counts as the original.
+                smaller = shrink.shrink_picture(original, short_side)
+                _send(line, request, smaller, smaller)
         except EdgenodeError as error:
             self._finish([request], [request.failure(error)])
         except Exception as error:  # Whatever it was, the caller must not wait for ever.
@@ -116,17 +122,23 @@ def _send(line: Line, request: Request, image: bytes, original: bytes) -> None:
     line.submit(request)
 
 
-def _snapshot(source: Source, request: Request) -> bytes | Path:
+def _snapshot(source: Source, request: Request) -> bytes | Path | Image.Image:
     """The image as it is now, since the caller may reuse its buffer. A large file is left to be read later."""
     if isinstance(source, np.ndarray):
-        return shrink.as_ppm(source)
+        is_light = source.ndim < 2 or 3 * source.shape[0] * source.shape[1] <= shrink.TRAVEL_BYTES
+        return shrink.as_ppm(source) if is_light else Image.fromarray(shrink.as_rgb(source))
     if isinstance(source, bytes | bytearray | memoryview):
         return bytes(source)
     if isinstance(source, str | os.PathLike):
         request.file, path = os.fspath(source), Path(source)
         return decode.read_file(path) if decode.file_size(path) <= shrink.TRAVEL_BYTES else path
     if isinstance(source, Image.Image):
-        return shrink.as_ppm(np.asarray(decode.as_seen(source)))
+        picture = decode.as_seen(source)
+        return (
+            shrink.as_ppm(np.asarray(picture))
+            if 3 * picture.width * picture.height <= shrink.TRAVEL_BYTES
+            else picture
+        )
     raise ImageError(f"An image is a path, bytes, a PIL image or a uint8 array, not {type(source).__name__}.")
 
 

@@ -21,8 +21,8 @@ def travel_side(short_side: int) -> int:
     return max(short_side, min(4 * short_side, 224))
 
 
-def as_ppm(pixels: Pixels) -> bytes:
-    """Grey, RGB or RGBA pixels in the format that costs nothing to write or read."""
+def as_rgb(pixels: Pixels) -> Pixels:
+    """Grey, RGB or RGBA pixels as RGB."""
     if pixels.dtype != np.uint8:
         raise ImageError(f"An image array has the type uint8 (0 to 255), not {pixels.dtype}.")
     if pixels.ndim not in (2, 3) or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
@@ -30,10 +30,14 @@ def as_ppm(pixels: Pixels) -> bytes:
     height, width = pixels.shape[:2]
     check_dimensions(width, height)
     if pixels.shape[2:] == (4,):
-        pixels = np.asarray(as_seen(Image.fromarray(pixels)))
-    elif pixels.shape[2:] != (3,):
-        pixels = pixels.reshape(height, width, 1).repeat(3, axis=2)
-    return ppm_header(width, height) + pixels.tobytes()
+        return np.asarray(as_seen(Image.fromarray(pixels)))
+    return pixels if pixels.shape[2:] == (3,) else pixels.reshape(height, width, 1).repeat(3, axis=2)
+
+
+def as_ppm(pixels: Pixels) -> bytes:
+    """In the format that costs nothing to write or read."""
+    pixels = as_rgb(pixels)
+    return ppm_header(pixels.shape[1], pixels.shape[0]) + pixels.tobytes()
 
 
 def shrink(encoded: bytes, short_side: int) -> bytes:

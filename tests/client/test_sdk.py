@@ -74,6 +74,12 @@ def test_every_kind_of_source_gives_the_same_answer(client, tmp_path):
     assert [result.file for result in results] == [None, None, None, str(path), str(path), None]
 
 
+def test_a_24_megapixel_frame_is_within_the_limits_as_pixels_too(client):
+    frame = np.full((4000, 6000, 3), (0, 0, 255), np.uint8)
+    results = client.classify_many([frame, Image.fromarray(frame)], mode="consensus")
+    assert [result.error or result.label for result in results] == ["blue", "blue"]
+
+
 @pytest.mark.parametrize("mode", ["local", "ensemble", "cascade", "imsp", "consensus"])
 def test_a_bad_image_fails_alone(client, tmp_path, mode):
     file = io.BytesIO()

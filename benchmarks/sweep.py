@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import itertools
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -25,10 +26,17 @@ from edgenode.options import MODES
 def command(*arguments, output=os.devnull):
     """Its peak memory in MB."""
     with open(output, "w") as file:
-        child = subprocess.Popen([sys.executable, "-m", "edgenode", *map(str, arguments)], stdout=file)
-        _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, arguments
-    return usage.ru_maxrss / 1000
+        child, peak_kb = (
+            subprocess.Popen([sys.executable, "-m", "edgenode", *map(str, arguments)], stdout=file),
+            0,
+        )
+        # Not ru_maxrss, which starts from this process's own.
+        while child.poll() is None:
+            if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text()):
+                peak_kb = int(found[1])
+            time.sleep(0.01)
+    assert child.returncode == 0, arguments
+    return peak_kb / 1000
 
 
 def timed(work):
@@ -70,7 +78,7 @@ def sweep(models, data, size, scratch):
             "verify": timed(lambda: command("verify", signed, *place)),
             "history": timed(lambda: command("history", "--json", *place)),
             "calibrate": timed(lambda: command("calibrate", scratch / "data.npz", *place)),
-            "evaluate": timed(lambda: command("evaluate", scratch / "data.npz", *place)),
+            "evaluate": timed(lambda: command("evaluate", scratch / "data.npz", "--no-tta", *place)),
         }
 
 

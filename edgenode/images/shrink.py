@@ -1,6 +1,8 @@
 """Making an image small enough to travel, once, at its sender."""
 
+import contextlib
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
@@ -49,6 +51,15 @@ def shrink(encoded: bytes, short_side: int) -> bytes:
         return encoded
     smaller = shrink_picture(decode(encoded, side), short_side)
     return min(encoded, smaller, key=len)
+
+
+def shrink_readable(images: Sequence[bytes], short_side: int) -> list[bytes]:
+    """An image that cannot be read stays as it is, for whoever decodes it to name the fault in its place."""
+    shrunk = list(images)
+    for place, image in enumerate(images):
+        with contextlib.suppress(ImageError):
+            shrunk[place] = shrink(image, short_side)
+    return shrunk
 
 
 def shrink_picture(picture: Image.Image, short_side: int) -> bytes:

@@ -1,7 +1,6 @@
 """Joins Open Inference Protocol requests that arrive together into one query, as the SDK does for itself."""
 
 import asyncio
-import contextlib
 import hashlib
 import logging
 import secrets
@@ -11,7 +10,7 @@ from dataclasses import dataclass, field
 
 from edgenode import limits
 from edgenode.consensus import Verifier
-from edgenode.errors import EdgenodeError, ImageError, UsageError, rebuild
+from edgenode.errors import EdgenodeError, UsageError, rebuild
 from edgenode.images import shrink
 from edgenode.node.classify_service import ClassifyService, check_query
 from edgenode.node.inference_request import Plan, read_images, read_plan
@@ -149,8 +148,4 @@ def _coarse_ms(seconds: float) -> int:
 
 def _ballots(images: list[bytes], short_side: int) -> tuple[list[bytes], list[bytes]]:
     """What the voters see, and the digests of the originals, so that `verify --image` takes the caller's file."""
-    sent = list(images)
-    for place, image in enumerate(images):
-        with contextlib.suppress(ImageError):  # The model's queue names the fault, in the image's place.
-            sent[place] = shrink.shrink(image, short_side)
-    return sent, [hashlib.sha256(image).digest() for image in images]
+    return shrink.shrink_readable(images, short_side), [hashlib.sha256(image).digest() for image in images]

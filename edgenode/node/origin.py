@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgenode import options as modes
-from edgenode.errors import ImageError
 from edgenode.fusion import cascade
 from edgenode.fusion.combine import ENSEMBLE_RULES
 from edgenode.fusion.imsp import IMSP_RULES
@@ -64,8 +63,11 @@ class Origin:
             return Outcome.in_one_stage(await self._own(work), [self._node.name], [])
         remaining_s = work.deadline - time.monotonic()
         peers_deadline = work.deadline - min(_RESERVE_MAX_S, _RESERVE_SHARE * remaining_s)
+        # For callers without the SDK, which would have done this already.
         if max(map(len, work.images)) > shrink.TRAVEL_BYTES:
-            work.images = await asyncio.to_thread(_shrunk, work.images, self._node.advice.short_side)
+            work.images = await asyncio.to_thread(
+                shrink.shrink_readable, work.images, self._node.advice.short_side
+            )
         if mode == modes.CASCADE:
             return await self._cascade(work, peers_deadline)
         return await self._everyone(work, peers_deadline)
@@ -140,15 +142,3 @@ class Origin:
         return Poll(
             next(self._node.peers.ask_ids), work.served, images, work.options.tta, line, wanted, deadline
         )
-
-
-def _shrunk(images: Sequence[bytes], short_side: int) -> list[bytes]:
-    """For callers without the SDK, which would have done this already."""
-
-    def shrunk(image: bytes) -> bytes:
-        try:
-            return shrink.shrink(image, short_side)
-        except ImageError:
-            return image  # The model's queue names the fault, in the image's place.
-
-    return [shrunk(image) for image in images]

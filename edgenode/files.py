@@ -1,12 +1,35 @@
-"""Stored files: written whole or not at all, and marked with a format version."""
+"""Stored files: locked by one process, written whole or not at all, and marked with a format version."""
 
+import fcntl
 import json
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from edgenode.errors import EdgenodeError
+
+
+@contextmanager
+def locked(path: Path, busy: Exception | None = None, *, shared: bool = False) -> Iterator[None]:
+    """Hold the lock on a folder, or on a file, which is made if it is missing.
+
+    While another holds it, raise `busy`, or wait if there is none. The kernel drops a lock with its process.
+    """
+    descriptor = os.open(path, os.O_RDONLY | (0 if path.is_dir() else os.O_CREAT), 0o644)
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    try:
+        try:
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if busy is not None:
+                raise busy from None
+            fcntl.flock(descriptor, kind)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:

@@ -1,13 +1,12 @@
 """Starting and stopping the node processes of a cluster on this machine."""
 
 import contextlib
-import fcntl
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from edgenode.client.session import Session
 from edgenode.cluster.addresses import is_free, is_listening
 from edgenode.cluster.folder import Folder
 from edgenode.errors import ClusterError
+from edgenode.files import locked
 from edgenode.local import founding
 from edgenode.node import lock
 from edgenode.serving.folder import find_models
@@ -42,7 +42,7 @@ class LocalCluster:
         """
         files = [file for path in models for file in find_models(path)]
         self.folder.path.mkdir(parents=True, exist_ok=True)
-        with self._alone():
+        with locked(self.folder.path):
             if not self.folder.cluster_file.exists():
                 founding.found(self.folder, files or builtin.model_paths())
             elif files:
@@ -94,15 +94,6 @@ class LocalCluster:
                 f"{self.folder.path} was not made by `edgenode up`: run its node with `edgenode run`."
             )
         return {name: home for name, home in homes.items() if home.path.is_dir()}
-
-    @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
-        descriptor = os.open(self.folder.path, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
 
     def _assign_addresses(self, stopped: Mapping[str, Folder]) -> None:
         """A node whose port has been taken gets another. Running peers learn it when the node dials them."""

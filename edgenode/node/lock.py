@@ -1,13 +1,13 @@
 """One daemon for each folder. The kernel drops the lock with its process, so a pid read here is never stale."""
 
-import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from edgenode.errors import ClusterError
+from edgenode.files import locked
 
 _FILE_NAME = "node.lock"
 _ATTEMPTS = 10
@@ -15,33 +15,26 @@ _ATTEMPTS = 10
 
 @contextmanager
 def holding(folder: Path) -> Iterator[None]:
-    with open(folder / _FILE_NAME, "a+") as file:
+    path = folder / _FILE_NAME
+    with ExitStack() as stack:
         # `running_pid` takes the lock for an instant, so one refusal proves nothing.
         for _ in range(_ATTEMPTS):
-            if _try_lock(file.fileno(), fcntl.LOCK_EX):
+            with suppress(BlockingIOError):
+                stack.enter_context(locked(path, BlockingIOError()))
                 break
             time.sleep(0.02)
         else:
             raise ClusterError(
                 f"A node is already running in {folder} (pid {running_pid(folder)}): stop it first."
             )
-        file.truncate(0)
-        file.write(str(os.getpid()))
-        file.flush()
+        path.write_text(str(os.getpid()))
         yield
 
 
 def running_pid(folder: Path) -> int | None:
-    try:
-        with open(folder / _FILE_NAME) as file:
-            return None if _try_lock(file.fileno(), fcntl.LOCK_SH) else int(file.read() or 0) or None
-    except FileNotFoundError:
+    path = folder / _FILE_NAME
+    if not path.exists():
         return None
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+    with suppress(BlockingIOError), locked(path, BlockingIOError(), shared=True):
+        return None
+    return int(path.read_text() or 0) or None

@@ -1,4 +1,4 @@
-"""The dashboard's HTTP server. It acts with a member's key, so it answers only its own page, on loopback."""
+"""The dashboard's HTTP server. It acts with a member's key, so it answers only its own page and user, on loopback."""
 
 import contextlib
 import json
@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl
 from edgenode import limits
 from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
-from edgenode.dashboard import trial
+from edgenode.dashboard import accounts, trial
 from edgenode.dashboard.overview import Overview
 from edgenode.errors import EdgenodeError, ImageError, OverloadedError, UsageError
 from edgenode.images.decode import check_size
@@ -100,7 +100,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _respond(self, route: Callable[[str, dict[str, str]], Answer | None]) -> None:
         path, _, query = self.path.partition("?")
         try:
-            if self._is_own_page(path):
+            if not accounts.is_trusted(self.connection):
+                answer = _error(HTTPStatus.FORBIDDEN, "Only the user who started the dashboard may use it.")
+            elif self._is_own_page(path):
                 answer = route(path, dict(parse_qsl(query))) or _error(
                     HTTPStatus.NOT_FOUND, "There is no such page."
                 )

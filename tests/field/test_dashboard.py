@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import pytest
 from PIL import Image
@@ -164,6 +165,24 @@ def test_only_its_own_page_is_answered(four_nodes, tmp_path):
         assert status("POST", "/api/vote", {"Content-Type": "text/plain"}) == 400
         assert status("POST", "/api/photo", {"Content-Length": "9" * 12, **photo}) == 400
         assert status("GET", "/../server.py", {}) == status("GET", "/api/frame?alert=../x", {}) == 404
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make a socket as another user")
+def test_another_account_on_the_machine_is_refused(four_nodes, tmp_path, monkeypatch):
+    def status(port, uid):
+        os.seteuid(uid)
+        try:
+            connection = socket.socket()
+        finally:
+            os.seteuid(0)
+        with connection:
+            connection.connect(("127.0.0.1", port))
+            connection.sendall(b"GET /api/state HTTP/1.0\r\nHost: localhost\r\n\r\n")
+            return int(connection.recv(12)[-3:])
+
+    monkeypatch.setenv("SUDO_UID", "1000")
+    with dashboard(four_nodes, tmp_path) as (url, _):
+        assert [status(urlsplit(url).port, uid) for uid in (0, 1000, 1001)] == [200, 200, 403]
 
 
 def test_a_taken_port_is_named(four_nodes):

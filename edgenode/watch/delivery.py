@@ -42,6 +42,7 @@ def keep_delivering(
     try:
         while not stopping.is_set():
             try:
+                outbox.save()
                 destination.tend()
                 if waiting := outbox.oldest(kind, _POLL_S):
                     outbox.settle(waiting[0], kind, _attempt(destination, waiting[1]))

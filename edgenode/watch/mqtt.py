@@ -28,15 +28,24 @@ _KEEPALIVE_S = 30
 _FAREWELL_S = 1.0
 # More than a PUBLISH packet adds to its topic and payload.
 _PACKET_OVERHEAD_BYTES = 16
-# The reason codes of a PUBACK that do not speak of the message itself: unspecified, and quota exceeded.
-_PASSING = (0x80, 0x97)
+# The reason codes of a PUBACK that do not speak of the message itself: unspecified, not authorized, quota exceeded.
+_PASSING = (0x80, 0x87, 0x97)
+_RETAIN_NOT_SUPPORTED = 0x9A
+
+
+class _Declined(Undeliverable):
+    """The connection works, and the broker may take the message later."""
+
+
+class _RetainsNothing(Undeliverable):
+    """Such a broker turns away a client whose will is retained."""
 
 
 class _Connection:
     """It never reconnects, so that paho's own retries cannot repeat those of the outbox."""
 
-    def __init__(self, url: Url, topics: Topics) -> None:
-        self._subject = f"The broker at {url.shown}"
+    def __init__(self, url: Url, topics: Topics, retains: bool) -> None:
+        self._subject, self._retains = f"The broker at {url.shown}", retains
         self._changed = threading.Condition()
         self._welcome: tuple[Any, Any] | None = None
         self._receipts: dict[int, Any] = {}
@@ -49,7 +58,7 @@ class _Connection:
             self._on_publish,
             self._on_end,
         )
-        client.will_set(topics.of("availability"), "offline", qos=1, retain=True)
+        client.will_set(topics.of("availability"), "offline", qos=1, retain=retains)
         if url.user is not None:
             client.username_pw_set(url.user, url.password)
         if url.scheme == "mqtts":
@@ -63,9 +72,10 @@ class _Connection:
         code, properties = self._await(lambda: self._welcome, limits.DELIVERY_TIMEOUT_S)
         if code.is_failure:
             self.close()
-            raise Undeliverable(f"{self._subject} refuses the connection: {code}.")
+            failure = _RetainsNothing if code.value == _RETAIN_NOT_SUPPORTED else Undeliverable
+            raise failure(f"{self._subject} refuses the connection: {code}.")
         self._max_bytes = getattr(properties, "MaximumPacketSize", None)
-        self._retains = bool(getattr(properties, "RetainAvailable", True))
+        self._retains &= bool(getattr(properties, "RetainAvailable", True))
 
     def publish(
         self, topic: str, payload: str | bytes, retain: bool, timeout_s: float = limits.DELIVERY_TIMEOUT_S
@@ -77,7 +87,7 @@ class _Connection:
         self._await(lambda: number in self._receipts, timeout_s)
         code = self._receipts.pop(number)
         if code.value in _PASSING:
-            raise Undeliverable(f"{self._subject} takes no message just now: {code}.")
+            raise _Declined(f"{self._subject} takes no message on {topic}: {code}.")
         if code.is_failure:
             raise Refused(str(code))
 
@@ -133,11 +143,15 @@ class Broker:
         self._problems, self._open_events = problems, open_events
         self._connection: _Connection | None = None
         self._told: list[str] | None = None
-        self._attempts: dict[str, int] = {}
+        self._hangups: dict[str, int] = {}
 
     def tend(self) -> None:
         if self._connection is None or self._connection.lost:
-            self._connection, self._told = _Connection(self._url, self._topics), None
+            try:
+                self._connection = _Connection(self._url, self._topics, retains=True)
+            except _RetainsNothing:
+                self._connection = _Connection(self._url, self._topics, retains=False)
+            self._told = None
             self._problems.clear(self.kind)
         if self._told is None:
             self._introduce()
@@ -148,10 +162,15 @@ class Broker:
             self._told = problems
 
     def deliver(self, alert: Alert) -> None:
+        hangups = self._hangups.get(alert["id"], 0)
+        try:
+            self._send(alert if hangups < limits.PICTURE_MAX_ATTEMPTS else without_pictures(alert))
+        except Undeliverable as failure:
+            self._hangups = {alert["id"]: hangups + (not isinstance(failure, _Declined))}
+            raise
+
+    def _send(self, alert: Alert) -> None:
         assert self._connection is not None
-        self._attempts = {alert["id"]: self._attempts.get(alert["id"], 0) + 1}
-        if self._attempts[alert["id"]] > limits.PICTURE_MAX_ATTEMPTS:
-            alert = without_pictures(alert)
         # These may be repeated harmlessly. The alert goes last, so that a failure here does not repeat it.
         if "frame" in alert:
             self._retain(
@@ -186,7 +205,7 @@ class Broker:
     def _retain(self, topic: str, payload: str | bytes) -> None:
         """A broker whose rules allow only the alert topic still gets the alerts."""
         assert self._connection is not None
-        with contextlib.suppress(Refused):
+        with contextlib.suppress(Refused, _Declined):
             self._connection.publish(topic, payload, retain=True)
 
 

@@ -1,19 +1,18 @@
 """A watcher's file: the alerts that each destination is owed, and what a restart has to know."""
 
-import fcntl
 import json
 import logging
-import os
 import sqlite3
 import threading
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgenode import limits
 from edgenode.errors import EdgenodeError
+from edgenode.files import locked
 from edgenode.watch.alerts import Alert, without_pictures
 from edgenode.watch.problems import Problems
 
@@ -33,6 +32,8 @@ CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_PHOTOS_SCHEMA = "CREATE TABLE IF NOT EXISTS photos (key INTEGER PRIMARY KEY)"
+_KEYS = {"alerts": "number", "deliveries": "number", "notes": "key", "photos": "key"}
 PENDING, DELIVERED = "pending", "delivered"
 
 _log = logging.getLogger(__name__)
@@ -42,55 +43,47 @@ _log = logging.getLogger(__name__)
 class _Entry:
     size: int
     delivery: dict[str, str]
-    # Set if the disk refused it. A fire does not wait for a disk either.
-    unsaved: bytes | None = None
 
 
 class Outbox:
-    """Threads may share it. Only one process at a time can have it open."""
+    """Threads may share it. Only one process at a time can have it open.
+
+    A fire does not wait for a disk: what the disk refuses stays in memory, and is written when it can be.
+    """
+
+    # The keys of the photos of a folder that have been examined.
+    photos: set[int]
 
     def __init__(self, path: Path, problems: Problems) -> None:
         self._path, self._problems = path, problems
         self._changed = threading.Condition()
+        # By table and key: the rest of a row, or None for one to delete.
+        self._unsaved: dict[tuple[str, int | str], tuple[Any, ...] | None] = {}
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        self._claim = os.open(path.with_suffix(".lock"), os.O_CREAT | os.O_RDWR, 0o600)
-        try:
-            fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        busy = EdgenodeError(
+            f"{path.stem} is already being watched: stop that watcher, or give this one another name."
+        )
+        with ExitStack() as stack:
+            stack.enter_context(locked(path.with_suffix(".lock"), busy))
             self._load()
-        except BlockingIOError:
-            os.close(self._claim)
-            raise EdgenodeError(
-                f"{path.stem} is already being watched: stop that watcher, or give this one another name."
-            ) from None
-        except BaseException:
-            os.close(self._claim)
-            raise
+            self._lock = stack.pop_all()
 
     def close(self) -> None:
-        with self._changed:
+        with self._changed, self._lock:
+            self.save()
             self._database.close()
-            os.close(self._claim)
 
     def add(self, alert: Alert, destinations: Collection[str], notes: Mapping[str, Any]) -> None:
         """The alert and the notes are saved together, so that a crash neither repeats a start nor loses an end."""
-        body = json.dumps(alert).encode()
-        entry = _Entry(len(body), dict.fromkeys(destinations, PENDING), body)
-        with self._saving() as database:
+        body, delivery = json.dumps(alert).encode(), dict.fromkeys(destinations, PENDING)
+        with self._changed:
             self._last += 1
-            self._entries[self._last] = entry
-            self._notes |= notes
+            self._entries[self._last] = _Entry(len(body), delivery)
+            self._unsaved["alerts", self._last] = (json.dumps(without_pictures(alert)), body)
+            self._unsaved["deliveries", self._last] = (json.dumps(delivery),)
             self._changed.notify_all()
-            surplus = [(number,) for number in self._trim()]
-            with database:
-                database.executemany("DELETE FROM alerts WHERE number = ?", surplus)
-                database.executemany("DELETE FROM deliveries WHERE number = ?", surplus)
-                head = json.dumps(without_pictures(alert))
-                database.execute("INSERT INTO alerts VALUES (?, ?, ?)", (self._last, head, body))
-                database.execute(
-                    "INSERT INTO deliveries VALUES (?, ?)", (self._last, json.dumps(entry.delivery))
-                )
-                self._write_notes()
-            entry.unsaved = None
+            self._trim()
+            self._note(notes)
 
     def oldest(self, destination: str, wait_s: float) -> tuple[int, Alert] | None:
         """The next alert that `destination` is owed, with its number."""
@@ -101,20 +94,23 @@ class Outbox:
             number = owed[0]
             try:
                 query = "SELECT body FROM alerts WHERE number = ?"
-                body = self._entries[number].unsaved or self._database.execute(query, (number,)).fetchone()[0]
-                return number, json.loads(body)
+                row = (
+                    self._unsaved.get(("alerts", number))
+                    or self._database.execute(query, (number,)).fetchone()
+                )
+                return number, json.loads(row[-1])
             except (sqlite3.Error, TypeError, ValueError) as cause:
                 _log.error("An alert in %s is damaged, and cannot be sent: %s.", self._path, cause)
         self.settle(number, destination, "damaged")
         return None
 
     def settle(self, number: int, destination: str, outcome: str) -> None:
-        with self._saving() as database, database:
+        with self._changed:
             if entry := self._entries.get(number):
                 entry.delivery[destination] = outcome
+                self._unsaved["deliveries", number] = (json.dumps(entry.delivery),)
                 self._changed.notify_all()
-                query = "UPDATE deliveries SET delivery = ? WHERE number = ?"
-                database.execute(query, (json.dumps(entry.delivery), number))
+                self.save()
 
     def flush(self, destinations: Collection[str], wait_s: float) -> int:
         """Waits until they are owed nothing, and gives how many alerts are left."""
@@ -126,10 +122,47 @@ class Outbox:
         return self._notes.get(key, default)
 
     def remember(self, key: str, value: Any) -> None:
-        if self._notes.get(key) != value:
-            with self._saving() as database, database:
-                self._notes[key] = value
-                self._write_notes()
+        with self._changed:
+            if self._notes.get(key) != value:
+                self._note({key: value})
+
+    def note_photos(self, examined: Iterable[int], forgotten: Iterable[int] = ()) -> None:
+        with self._changed:
+            for key in examined:
+                self.photos.add(key)
+                self._unsaved["photos", key] = ()
+            for key in forgotten:
+                self.photos.discard(key)
+                self._unsaved["photos", key] = None
+            self.save()
+
+    def save(self) -> None:
+        """Everything or nothing, so that the file never holds an open event without its start."""
+        with self._changed:
+            if not self._unsaved:
+                return
+            try:
+                with self._database as database:
+                    for (table, key), rest in self._unsaved.items():
+                        if rest is None:
+                            database.execute(f"DELETE FROM {table} WHERE {_KEYS[table]} = ?", (key,))
+                        else:
+                            database.execute(
+                                f"REPLACE INTO {table} VALUES (?{', ?' * len(rest)})", (key, *rest)
+                            )
+            except sqlite3.Error as cause:
+                self._problems.report(
+                    _DISK,
+                    f"{self._path} cannot be written ({cause}). Alerts still go out, but a restart loses them.",
+                )
+            else:
+                self._unsaved.clear()
+                self._problems.clear(_DISK)
+
+    def _note(self, notes: Mapping[str, Any]) -> None:
+        self._notes |= notes
+        self._unsaved |= {("notes", key): (json.dumps(value),) for key, value in notes.items()}
+        self.save()
 
     def _load(self) -> None:
         try:
@@ -148,6 +181,8 @@ class Outbox:
         database = self._database = sqlite3.connect(self._path, check_same_thread=False)
         if not _check_format(database, self._path):
             database.executescript(_SCHEMA)
+        database.execute(_PHOTOS_SCHEMA)
+        self.photos = {key for (key,) in database.execute("SELECT key FROM photos")}
         self._notes = _read_notes(database)
         rows = database.execute(
             "SELECT number, length(body), delivery FROM alerts JOIN deliveries USING (number)"
@@ -164,43 +199,24 @@ class Outbox:
             if any(entry.delivery.get(each) == PENDING for each in destinations)
         ]
 
-    def _trim(self) -> list[int]:
-        """Forgets what is past a limit, and gives its numbers: finished alerts first, then the oldest."""
+    def _trim(self) -> None:
+        """Forgets what is past a limit: finished alerts first, then the oldest."""
         entries = self._entries
         finished = [number for number, entry in entries.items() if PENDING not in entry.delivery.values()]
-        unsaved = [number for number, entry in entries.items() if entry.unsaved]
+        unsaved = [number for number in entries if ("alerts", number) in self._unsaved]
         excess = {*finished[: -limits.OUTBOX_MAX_FINISHED], *unsaved[: -limits.OUTBOX_MAX_UNSAVED - 1]}
-        size, dropped = sum(entry.size for entry in entries.values()), []
+        size = sum(entry.size for entry in entries.values())
         for number in dict.fromkeys([*excess, *finished, *entries]):
             full = len(entries) > limits.OUTBOX_MAX_ALERTS or size > limits.OUTBOX_MAX_BYTES
             if (full or number in excess) and number != self._last:
                 entry = entries.pop(number)
                 size -= entry.size
-                dropped.append(number)
+                if self._unsaved.pop(("alerts", number), None):
+                    del self._unsaved["deliveries", number]
+                else:
+                    self._unsaved["alerts", number] = self._unsaved["deliveries", number] = None
                 if PENDING in entry.delivery.values():
                     _log.error("%s is full, so its oldest alert is dropped undelivered.", self._path)
-        return dropped
-
-    def _write_notes(self) -> None:
-        rows = [(key, json.dumps(value)) for key, value in self._notes.items()]
-        self._database.executemany("INSERT OR REPLACE INTO notes VALUES (?, ?)", rows)
-
-    @contextmanager
-    def _saving(self) -> Iterator[sqlite3.Connection]:
-        """A failure is reported and not raised: the copy in memory carries on."""
-        with self._changed:
-            try:
-                yield self._database
-            except sqlite3.Error as cause:
-                self._problems.report(
-                    _DISK,
-                    f"{self._path} cannot be written ({cause}). Alerts still go out, but a restart loses them.",
-                )
-            else:
-                if not any(
-                    entry.unsaved and PENDING in entry.delivery.values() for entry in self._entries.values()
-                ):
-                    self._problems.clear(_DISK)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """A folder that fills with photos."""
 
+import hashlib
 import os
 import stat
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from edgenode import limits
 from edgenode.errors import ImageError
@@ -15,10 +17,13 @@ from edgenode.watch.outbox import Outbox
 from edgenode.watch.problems import Problems
 
 _FOLDER, _PHOTO, _BACKLOG = "folder", "latest photo", "backlog"
-_BOOKMARK = "bookmark"
 
-# When a file last changed here, and its size. Unlike the time of modification, a copy or a move renews the first.
-Stamp = tuple[int, int]
+
+class _Stamp(NamedTuple):
+    # When the file last changed here. Unlike the time of modification, a copy or a move renews it.
+    arrived_ns: int
+    modified_ns: int
+    size: int
 
 
 def folder_frames(
@@ -26,11 +31,10 @@ def folder_frames(
 ) -> Iterator[Frame]:
     """Each photo once, in the order of arrival, when it has not changed from one look to the next.
 
-    A restart goes on after the last photo seen. While running, nothing depends on the clock.
+    Photos are remembered one by one, since a device's clock may go back at any boot.
     """
-    bookmark = tuple(outbox.recall(_BOOKMARK, (0, "")))
     before = _scan(folder, problems) or {}
-    seen = {name: stamp for name, stamp in before.items() if (stamp[0], name) <= bookmark}
+    seen: dict[str, _Stamp] = {}
     scan_s = 0.0
     while not stopping.wait(max(every_s, scan_s / limits.FOLDER_SCAN_MAX_SHARE)):
         started_s = time.thread_time()
@@ -39,19 +43,24 @@ def folder_frames(
         if now is None:
             continue
         seen = {name: stamp for name, stamp in seen.items() if name in now}
-        fresh = sorted(
-            (stamp[0], name) for name, stamp in now.items() if before.get(name) == stamp != seen.get(name)
+        settled = sorted(
+            (stamp, name) for name, stamp in now.items() if before.get(name) == stamp != seen.get(name)
         )
         before = now
-        seen |= {name: now[name] for _, name in fresh}
+        seen |= {name: stamp for stamp, name in settled}
+        fresh = [(name, key) for stamp, name in settled if (key := _key(name, stamp)) not in outbox.photos]
+        # Not as soon as they are gone: a folder that is unmounted for a while looks empty.
+        if len(outbox.photos) > 2 * limits.FOLDER_MAX_FILES:
+            outbox.note_photos((), outbox.photos - {_key(name, stamp) for name, stamp in now.items()})
         if len(fresh) > limits.FOLDER_BACKLOG_MAX_PHOTOS:
             problems.report(
                 _BACKLOG,
                 f"{len(fresh):,} photos wait: only the newest {limits.FOLDER_BACKLOG_MAX_PHOTOS:,} are used.",
             )
+            outbox.note_photos([key for _, key in fresh[: -limits.FOLDER_BACKLOG_MAX_PHOTOS]])
         elif fresh:
             problems.clear(_BACKLOG)
-        for changed_ns, name in fresh[-limits.FOLDER_BACKLOG_MAX_PHOTOS :]:
+        for name, key in fresh[-limits.FOLDER_BACKLOG_MAX_PHOTOS :]:
             if stopping.is_set():
                 return
             try:
@@ -62,15 +71,20 @@ def folder_frames(
             problems.clear(_PHOTO)
             yield Frame(picture, time.monotonic(), name)
             if not stopping.is_set():
-                outbox.remember(_BOOKMARK, (changed_ns, name))
+                outbox.note_photos([key])
 
 
-def _scan(folder: Path, problems: Problems) -> dict[str, Stamp] | None:
+def _key(name: str, stamp: _Stamp) -> int:
+    digest = hashlib.sha256(os.fsencode(f"{stamp.modified_ns} {stamp.size} {name}")).digest()
+    return int.from_bytes(digest[:8], "big", signed=True)
+
+
+def _scan(folder: Path, problems: Problems) -> dict[str, _Stamp] | None:
     """Hidden files and folders are left out, since programs write their drafts there."""
     if not folder.is_dir() or not os.access(folder, os.R_OK | os.X_OK):
         problems.report(_FOLDER, f"The folder {folder} is gone, or may not be read.")
         return None
-    found: dict[str, Stamp] = {}
+    found: dict[str, _Stamp] = {}
     for parent, children, names in os.walk(folder):
         # Newest first where names hold dates, so that the limit cuts off the old ones.
         children[:] = sorted((child for child in children if not child.startswith(".")), reverse=True)
@@ -89,9 +103,7 @@ def _scan(folder: Path, problems: Problems) -> dict[str, Stamp] | None:
             except OSError:
                 continue
             if stat.S_ISREG(facts.st_mode):
-                found[name if prefix == "." else os.path.join(prefix, name)] = (
-                    facts.st_ctime_ns,
-                    facts.st_size,
-                )
+                stamp = _Stamp(facts.st_ctime_ns, facts.st_mtime_ns, facts.st_size)
+                found[name if prefix == "." else os.path.join(prefix, name)] = stamp
     problems.clear(_FOLDER)
     return found

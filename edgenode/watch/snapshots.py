@@ -1,9 +1,10 @@
-"""A camera that gives one picture for each HTTP request."""
+"""A camera that gives one picture for each HTTP request, or a Motion JPEG stream."""
 
 import threading
 import time
 import urllib.error
 import urllib.request
+from http.client import HTTPResponse
 
 from edgenode.errors import ImageError
 from edgenode.images.decode import check_size, decode
@@ -27,33 +28,29 @@ def snapshot_pictures(url: Url, settings: WatchSettings, stopping: threading.Eve
     )
     while not stopping.is_set():
         asked_s = time.monotonic()
-        content = _fetch(opener, url, settings.stall_s)
-        if content is None:
-            from edgenode.watch.video import live_pictures
-
-            yield from live_pictures(settings.source, settings)
-            return
         try:
-            yield decode(content)
+            with opener.open(url.bare, timeout=settings.stall_s) as response:
+                if response.headers.get_content_maintype() == "multipart":
+                    from edgenode.watch.video import motion_jpeg_pictures
+
+                    yield from motion_jpeg_pictures(response.read1, settings)
+                    return
+                picture = decode(_read(response, asked_s + settings.stall_s))
         except ImageError as error:
             raise SourceError(f"The snapshot cannot be used. {error}") from None
+        except web.FAILURES as error:
+            if isinstance(error, urllib.error.HTTPError):
+                error.close()
+            raise SourceError(f"The camera gives no picture: {web.reason(error)}.") from None
+        yield picture
         stopping.wait(asked_s + settings.every_s - time.monotonic())
 
 
-def _fetch(opener: urllib.request.OpenerDirector, url: Url, timeout_s: float) -> bytes | None:
-    """None if the URL is a Motion JPEG stream, which has no end to wait for."""
-    deadline, content = time.monotonic() + timeout_s, bytearray()
-    try:
-        with opener.open(url.bare, timeout=timeout_s) as response:
-            if response.headers.get_content_maintype() == "multipart":
-                return None
-            while chunk := response.read1(_CHUNK_BYTES):
-                content += chunk
-                check_size(len(content))
-                if time.monotonic() > deadline:
-                    raise TimeoutError
-    except web.FAILURES as error:
-        if isinstance(error, urllib.error.HTTPError):
-            error.close()
-        raise SourceError(f"The camera gives no snapshot: {web.reason(error)}.") from None
+def _read(response: HTTPResponse, deadline_s: float) -> bytes:
+    content = bytearray()
+    while chunk := response.read1(_CHUNK_BYTES):
+        content += chunk
+        check_size(len(content))
+        if time.monotonic() > deadline_s:
+            raise TimeoutError
     return bytes(content)

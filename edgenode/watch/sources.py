@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import threading
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from edgenode.watch.addresses import slug
@@ -22,14 +23,13 @@ class Source:
         self._url = settings.source_url()
         self._path = base / Path(settings.source).expanduser()
         # A camera may be plugged in later.
-        self._is_device = not self._url and str(self._path).startswith(("/dev/video", "/dev/v4l/"))
-        if not (self._url or self._is_device or self._path.exists()):
+        self.is_live = bool(self._url) or str(self._path).startswith(("/dev/video", "/dev/v4l/"))
+        if not (self.is_live or self._path.exists()):
             # It may be a mistyped URL, with a password in it.
             name = "The source" if set(settings.source) & set(":@=") else str(self._path)
             raise SourceError(
                 f"{name} does not exist: give an rtsp:// or http:// URL, a video file, /dev/videoN or a folder."
             )
-        self.is_live = bool(self._url or self._is_device)
         self.shown = self._url.shown if self._url else str(self._path)
 
     def default_name(self, secret: bytes) -> str:
@@ -40,18 +40,17 @@ class Source:
 
     def frames(self, outbox: Outbox, problems: Problems, stopping: threading.Event) -> Iterator[Frame]:
         """Ends when `stopping` is set, or with a video file."""
-        settings, url = self._settings, self._url
+        settings, url, path = self._settings, self._url, self._path
         if url and url.scheme in ("http", "https"):
-            return LiveCamera(
-                lambda: snapshot_pictures(url, settings, stopping), settings, problems, stopping
-            ).frames()
-        if not url and self._path.is_dir():
-            return folder_frames(self._path, settings.every_s, outbox, problems, stopping)
-        from edgenode.watch.video import file_frames, live_pictures
+            connect = partial(snapshot_pictures, url, settings, stopping)
+        elif not url and path.is_dir():
+            return folder_frames(path, settings.every_s, outbox, problems, stopping)
+        else:
+            from edgenode.watch.video import device_pictures, file_frames, rtsp_pictures
 
-        if self.is_live:
-            target = settings.source if url else str(self._path)
-            return LiveCamera(
-                lambda: live_pictures(target, settings, self._is_device), settings, problems, stopping
-            ).frames()
-        return file_frames(self._path, settings.every_s, stopping)
+            if not self.is_live:
+                return file_frames(path, settings.every_s, stopping)
+            connect = (
+                partial(rtsp_pictures, url, settings) if url else partial(device_pictures, path, settings)
+            )
+        return LiveCamera(connect, settings, problems, stopping).frames()

@@ -1,17 +1,21 @@
-"""RTSP streams, camera devices and video files, through PyAV."""
+"""RTSP and Motion JPEG streams, camera devices and video files, through PyAV."""
 
+import errno
 import math
+import ssl
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from PIL import Image
 
 from edgenode.errors import MissingExtraError
 from edgenode.images.decode import check_dimensions
+from edgenode.watch.addresses import Url
 from edgenode.watch.frames import Frame, Pictures, SourceError
 from edgenode.watch.settings import WatchSettings
 
@@ -20,32 +24,81 @@ try:
 except ImportError:
     raise MissingExtraError("camera", "Reading video") from None
 
-_ASSUMED_FRAMES_PER_S = 25
-_OPTIONS = {
+_ASSUMED_FRAME_S = 1 / 25
+# That of FFmpeg 8. An older one takes tls_verify for an RTSP stream, and ignores it.
+_LIBAVFORMAT_THAT_VERIFIES = 62
+
+
+def rtsp_pictures(url: Url, settings: WatchSettings) -> Pictures:
     # Over UDP, lost packets smear the picture, and a model may take the smear for something.
-    "rtsp": {"rtsp_transport": "tcp", "allowed_media_types": "video"},
-    # Anything but a URL turns off $http_proxy, which has no business with a camera's password.
-    "http": {"http_proxy": "none"},
-}
+    options = {"rtsp_transport": "tcp", "allowed_media_types": "video"}
+    if url.scheme == "rtsps":
+        if av.library_versions["libavformat"][0] < _LIBAVFORMAT_THAT_VERIFIES:
+            raise SourceError(
+                f"PyAV {av.__version__} cannot check a camera's certificate: install 16 or later."
+            )
+        options["tls_verify"] = "1"
+        # The same authorities as for every other URL, and not those of the machine that built FFmpeg.
+        if authorities := ssl.get_default_verify_paths().cafile:
+            options["ca_file"] = authorities
+    target = url.scheme + settings.source[len(url.scheme) :]
+    return _live_pictures(target, "rtsp", options, settings)
 
 
-def live_pictures(source: str, settings: WatchSettings, device: bool = False) -> Pictures:
+def device_pictures(path: Path, settings: WatchSettings) -> Pictures:
+    return _live_pictures(str(path), "v4l2", {}, settings)
+
+
+def motion_jpeg_pictures(read: Callable[[int], bytes], settings: WatchSettings) -> Pictures:
+    """FFmpeg gets only the bytes: its own HTTP client follows redirects and trusts any certificate."""
+    # It would otherwise study dozens of frames first, which at one a second looks like a stall.
+    return _live_pictures(SimpleNamespace(read=read), "mpjpeg", {"probesize": "32"}, settings)
+
+
+def file_frames(path: Path, every_s: float, stopping: threading.Event) -> Iterator[Frame]:
+    """Sampled by the video's own clock, and as fast as the cluster answers."""
+    pace, time_s, stamp_s = _Pace(every_s), 0.0, math.inf
+    with _explaining(str(path), f"{path} cannot be read in time."), _open(f"file:{path}") as container:
+        for frames in _decoded(container):
+            for frame in frames:
+                if stopping.is_set():
+                    return
+                # Stamps may be missing, and they start again where recordings were joined.
+                before_s, stamp_s = stamp_s, math.inf if frame.time is None else frame.time
+                time_s += stamp_s - before_s if before_s < stamp_s < math.inf else _ASSUMED_FRAME_S
+                if pace.takes(time_s):
+                    yield Frame(_upright(frame), time_s)
+    if not time_s:
+        raise SourceError(f"{path} holds no frame that can be decoded.")
+
+
+class _Pace:
+    """Picks one frame for every period. A frame that is a little late does not delay the next."""
+
+    def __init__(self, every_s: float) -> None:
+        self._every_s, self._due_s = every_s, -math.inf
+
+    def takes(self, time_s: float) -> bool:
+        late_s = time_s - self._due_s
+        if late_s < -1e-6:
+            return False
+        self._due_s = (self._due_s if late_s < self._every_s else time_s) + self._every_s
+        return True
+
+
+def _live_pictures(target: Any, demuxer: str, options: dict[str, str], settings: WatchSettings) -> Pictures:
     """Every frame is decoded, since each builds on the one before. Only the sampled ones are converted."""
-    options = dict(_OPTIONS.get(source[:4].lower(), {}))
     stalled = f"The stream has stalled: no frame came for {settings.stall_s:g} s."
     with (
-        _explaining("The stream", stalled),
-        av.open(
-            source, format="v4l2" if device else None, options=options, timeout=settings.stall_s
-        ) as container,
+        _explaining("The stream", stalled, verifying="tls_verify" in options),
+        _open(target, format=demuxer, options=options, timeout=settings.stall_s) as container,
     ):
-        due_s = decoded_s = time.monotonic()
+        pace, decoded_s = _Pace(settings.every_s), time.monotonic()
         for frames in _decoded(container):
             now = time.monotonic()
             if frames:
                 decoded_s = now
-                if now >= due_s:
-                    due_s = max(due_s, now - settings.every_s / 2) + settings.every_s
+                if pace.takes(now):
                     yield _upright(frames[-1])
             elif now - decoded_s > settings.stall_s:
                 raise SourceError(stalled)
@@ -54,32 +107,20 @@ def live_pictures(source: str, settings: WatchSettings, device: bool = False) ->
             raise SourceError(stalled)
 
 
-def file_frames(path: Path, every_s: float, stopping: threading.Event) -> Iterator[Frame]:
-    """Sampled by the video's own clock, and as fast as the cluster answers."""
-    due_s, time_s = -math.inf, 0.0
-    with _explaining(str(path), f"{path} cannot be read in time."), av.open(f"file:{path}") as container:
-        for frames in _decoded(container):
-            for frame in frames:
-                time_s = time_s + 1 / _ASSUMED_FRAMES_PER_S if frame.time is None else max(time_s, frame.time)
-                if stopping.is_set():
-                    return
-                if time_s >= due_s - 1e-6:
-                    due_s = (
-                        max(due_s, time_s - every_s / 2) + every_s if due_s > -math.inf else time_s + every_s
-                    )
-                    yield Frame(_upright(frame), time_s)
-    if due_s == -math.inf:
-        raise SourceError(f"{path} holds no frame that can be decoded.")
+def _open(target: Any, **keywords: Any) -> Any:
+    # Cameras write titles in any encoding.
+    return av.open(target, metadata_errors="replace", **keywords)
 
 
 def _decoded(container: Any) -> Iterator[list[Any]]:
     """The frames of each packet; none for a damaged one."""
-    if not container.streams.video:
+    stream = container.streams.best("video")
+    if stream is None:
         raise SourceError("The source holds no video.")
-    for packet in container.demux(container.streams.video[0]):
+    for packet in container.demux(stream):
         try:
             yield packet.decode()
-        except av.InvalidDataError:
+        except av.FFmpegError:
             yield []
 
 
@@ -90,11 +131,13 @@ def _upright(frame: Any) -> Image.Image:
 
 
 @contextmanager
-def _explaining(subject: str, stalled: str) -> Iterator[None]:
+def _explaining(subject: str, stalled: str, verifying: bool = False) -> Iterator[None]:
     try:
         yield
     except (av.ExitError, TimeoutError):
         raise SourceError(stalled) from None
     except av.FFmpegError as error:
-        # The whole error quotes the URL, password and all.
-        raise SourceError(f"{subject} cannot be read: {error.strerror}.") from None
+        # The whole error quotes the URL, password and all. Every failure of TLS is an EIO.
+        distrusted = verifying and error.errno == errno.EIO
+        cause = "its certificate is not trusted, or its TLS failed" if distrusted else error.strerror
+        raise SourceError(f"{subject} cannot be read: {cause}.") from None

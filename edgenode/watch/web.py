@@ -3,6 +3,7 @@
 import base64
 import http.client
 import ipaddress
+import ssl
 import urllib.error
 import urllib.request
 from typing import Any
@@ -46,6 +47,8 @@ def reason(error: Any) -> str:
     cause = error.reason if isinstance(error, urllib.error.URLError) else error
     if isinstance(cause, TimeoutError):
         return "no answer in time"
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({cause.verify_message.rstrip('.')})"
     return getattr(cause, "strerror", None) or type(cause).__name__
 
 

@@ -3,7 +3,6 @@
 import json
 import urllib.error
 import urllib.request
-from http import HTTPStatus
 
 from edgenode import limits
 from edgenode.watch import web
@@ -11,14 +10,9 @@ from edgenode.watch.addresses import Url
 from edgenode.watch.alerts import Alert, without_pictures
 from edgenode.watch.delivery import Refused, Undeliverable
 
-# The statuses from 400 to 499 that speak of the moment or of the path to the server, and not of the alert.
-_PASSING = (
-    HTTPStatus.PROXY_AUTHENTICATION_REQUIRED,
-    HTTPStatus.REQUEST_TIMEOUT,
-    HTTPStatus.TOO_EARLY,
-    HTTPStatus.TOO_MANY_REQUESTS,
-)
 _TOO_LARGE = 413
+# These speak of the alert itself. Any other, such as 401 or 404, can be put right while the alert waits.
+_FINAL = (400, 409, _TOO_LARGE, 422)
 
 
 class Webhook:
@@ -38,7 +32,7 @@ class Webhook:
         status = self._post(alert)
         if status == _TOO_LARGE and "frame" in alert:
             status = self._post(without_pictures(alert))
-        if 400 <= status < 500 and status not in _PASSING:
+        if status in _FINAL:
             raise Refused(f"HTTP status {status}")
         if status >= 300:
             raise Undeliverable(f"The webhook at {self._url.shown} answers with HTTP status {status}.")

@@ -43,13 +43,25 @@ def running(command, log, port=None, **keywords):
             process.kill()
 
 
+def certificate(folder, host):
+    """The files of a self-signed certificate for an IP address, and of its key."""
+    files = folder / f"{host}.crt", folder / f"{host}.key"
+    request = ["req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-subj"]
+    names = [f"/CN={host}", "-addext", f"subjectAltName=IP:{host}"]
+    command = [program("openssl"), *request, *names, "-out", files[0], "-keyout", files[1]]
+    subprocess.run(command, check=True, capture_output=True)
+    return files
+
+
 def mosquitto(folder, port, *lines):
     settings = folder / "mosquitto.conf"
-    settings.write_text("\n".join([f"listener {port} 127.0.0.1", "allow_anonymous true", *lines, ""]))
+    # Started by root, it would become a user who cannot read the test's files.
+    first = ["user root", f"listener {port} 127.0.0.1", "allow_anonymous true"]
+    settings.write_text("\n".join([*first, *lines, ""]))
     return running([program("mosquitto"), "-c", settings], folder / "mosquitto.log", port)
 
 
-def mediamtx(folder, port):
+def mediamtx(folder, port, *lines):
     """Only RTSP over TCP, which anyone may publish and only camera:hunter2 may read."""
     settings = folder / "mediamtx.yml"
     off = "".join(f"{server}: no\n" for server in ("rtmp", "hls", "webrtc", "srt"))
@@ -58,6 +70,6 @@ def mediamtx(folder, port):
         "authInternalUsers:\n"
         "- {user: any, permissions: [{action: publish}]}\n"
         "- {user: camera, pass: hunter2, permissions: [{action: read}]}\n"
-        "paths:\n  all_others:\n"
+        "paths:\n  all_others:\n" + "\n".join(lines)
     )
     return running([program("mediamtx"), settings], folder / "mediamtx.log", port, cwd=folder)

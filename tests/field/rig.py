@@ -1,17 +1,34 @@
 """The two ends of a watcher: cameras that a test steers, and receivers that keep what arrives."""
 
+import io
 import json
+import ssl
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
 import pytest
+from PIL import Image
 
 from tests.field.programs import running
-from tests.support import EDGENODE, eventually
+from tests.support import EDGENODE, eventually, flat
 
 FRAMES_PER_S = 10
+RED, GREEN = (250, 0, 0), (0, 250, 0)
+
+
+def jpeg(colour):
+    file = io.BytesIO()
+    Image.fromarray(flat(colour, 64)).save(file, "JPEG")
+    return file.getvalue()
+
+
+def motion_jpeg(photos):
+    """What a `web_server` answers to be such a camera."""
+    head = b"--cut\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n"
+    parts = (head % (len(photo), photo) for photo in photos)
+    return 200, {"Content-Type": "multipart/x-mixed-replace; boundary=cut"}, parts
 
 
 class Log:
@@ -39,17 +56,19 @@ def watching(directory, folder, source, *flags, label="red"):
 
 
 @contextmanager
-def web_server(answer, port=0):
-    """`answer(request, body)` gives the status, the headers and the content. Gives the server's URL."""
+def web_server(answer, port=0, tls=None):
+    """`answer(request, body)` gives the status, the headers and the content, or its chunks. Gives the server's URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             status, headers, content = answer(self, self.rfile.read(int(self.headers["Content-Length"] or 0)))
             self.send_response(status)
-            for name, value in {"Content-Length": len(content), **headers}.items():
+            for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(content)
+            with suppress(OSError):
+                for chunk in [content] if isinstance(content, bytes) else content:
+                    self.wfile.write(chunk)
 
         do_POST = do_GET
 
@@ -57,15 +76,19 @@ def web_server(answer, port=0):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*tls)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
 
 
 @contextmanager
-def webhook(status=lambda alert: 200, port=0):
+def webhook(status=lambda alert: 200, port=0, tls=None):
     """Gives its URL, and the list of the alerts that it has accepted."""
     accepted = []
 
@@ -76,7 +99,7 @@ def webhook(status=lambda alert: 200, port=0):
             accepted.append(alert)
         return code, {}, b""
 
-    with web_server(answer, port) as url:
+    with web_server(answer, port, tls) as url:
         yield f"{url}/hook", accepted
 
 

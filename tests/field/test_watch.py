@@ -5,6 +5,8 @@ import hashlib
 import io
 import json
 import re
+import signal
+import threading
 from itertools import count
 from urllib.request import parse_http_list, parse_keqv_list
 
@@ -14,17 +16,20 @@ from PIL import Image
 from edgenode import Client
 from edgenode.watch.outbox import read_record
 from tests.field.programs import free_port, mosquitto
-from tests.field.rig import subscriber, watching, web_server, webhook, write_video
+from tests.field.rig import (
+    GREEN,
+    RED,
+    jpeg,
+    motion_jpeg,
+    subscriber,
+    watching,
+    web_server,
+    webhook,
+    write_video,
+)
 from tests.support import colour_model, edgenode, eventually, flat
 
-RED, GREEN = (250, 0, 0), (0, 250, 0)
 _numbers = count()
-
-
-def jpeg(colour):
-    file = io.BytesIO()
-    Image.fromarray(flat(colour, 64)).save(file, "JPEG")
-    return file.getvalue()
 
 
 def drop(folder, colour, photos):
@@ -93,8 +98,27 @@ def test_an_alert_too_large_for_the_broker_goes_without_its_picture(four_nodes, 
     assert start["confirmed"] and "frame" not in start and not messages.payloads("/config")
 
 
+def test_a_broker_that_retains_nothing_and_forbids_everything_at_first_loses_no_alert(
+    four_nodes, inbox, tmp_path
+):
+    pytest.importorskip("paho.mqtt")
+    port, rules = free_port(), tmp_path / "rules"
+    rules.write_text("topic read #\n")
+    with (
+        mosquitto(tmp_path, port, "retain_available false", f"acl_file {rules}") as broker,
+        subscriber(port) as messages,
+        watching(four_nodes, tmp_path, inbox, "--mqtt", f"mqtt://127.0.0.1:{port}") as log,
+    ):
+        drop(inbox, RED, 3)
+        log.expect("Not authorized. Alerts wait")
+        rules.write_text("topic read #\ntopic write edgenode/+/+/alert\n")
+        broker.send_signal(signal.SIGHUP)
+        [start] = eventually(lambda: messages.alerts)
+    assert start["frame"] and len(messages) == 1
+
+
 def test_a_webhook_that_is_down_is_waited_for_and_a_refusal_blocks_nothing(four_nodes, inbox, tmp_path):
-    port, statuses = free_port(), iter([503, 200, 422, 429, 200, 200])
+    port, statuses = free_port(), iter([401, 200, 422, 404, 200, 503, 200])
     flags = ("--webhook", f"http://127.0.0.1:{port}/secret-token", "--cooldown", "0", "--name", "refusals")
     with watching(four_nodes, tmp_path, inbox, *flags) as log:
         for colour in (RED, GREEN, RED, GREEN):
@@ -153,16 +177,20 @@ def test_a_motion_jpeg_stream_is_read_as_video_and_past_any_proxy(four_nodes, tm
     pytest.importorskip("av")
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("no_proxy", "")
-    part = b"--cut\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (
-        len(jpeg(RED)),
-        jpeg(RED),
-    )
-    headers = {"Content-Type": "multipart/x-mixed-replace; boundary=cut"}
+    over = threading.Event()
+
+    def slow_camera():
+        yield from [jpeg(RED)] * 3
+        over.wait(60)
+
     with (
-        web_server(lambda *_: (200, headers, part * 20)) as url,
-        watching(four_nodes, tmp_path, url, "--hits", "1") as log,
+        web_server(lambda *_: motion_jpeg(slow_camera())) as url,
+        watching(four_nodes, tmp_path, url, "--hits", "1", "--stall", "600") as log,
     ):
         log.expect("red, confirmed by")
+        assert "Reconnecting" not in log.text
+        over.set()
+        log.expect("The stream ended")
 
 
 def test_consensus_can_overrule_and_its_absence_cannot_silence(start_cluster, tmp_path, inbox):
@@ -206,6 +234,23 @@ def test_consensus_can_overrule_and_its_absence_cannot_silence(start_cluster, tm
     assert "certificate" not in posted[2] and posted[2]["reason"] and posted[2]["frame"]
     assert kinds(read_record(home / "watch/yard.sqlite", 9).alerts) == ["start", "end", "start", "overruled"]
     assert "not-mounted does not exist" in (home / "node.log").read_text()
+
+
+def test_an_idle_cluster_and_its_watcher_write_nothing(start_cluster, tmp_path):
+    directory, frames = start_cluster().folder.path, []
+
+    def camera(*_):
+        frames.append(None)
+        return 200, {}, jpeg((0, 200 + 9 * (len(frames) % 5), 0))
+
+    def files_after(more_frames):
+        until = len(frames) + more_frames
+        eventually(lambda: len(frames) >= until)
+        return {path: path.stat().st_mtime_ns for path in [*directory.rglob("*"), log.path]}
+
+    with web_server(camera) as url, watching(directory, tmp_path, url) as log:
+        edgenode("classify", "-", "--mode", "consensus", "--dir", directory, input="P3 1 1 255 0 250 0 ")
+        assert files_after(15) == files_after(40)
 
 
 def test_a_video_file_is_sampled_by_its_own_clock(four_nodes, tmp_path):

@@ -1,4 +1,10 @@
+import os
 import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,11 +16,15 @@ from edgenode import limits
 from edgenode.errors import EdgenodeError, ImageError, SettingsError
 from edgenode.images.preprocess import Geometry
 from edgenode.watch.addresses import slug
+from edgenode.watch.frames import LiveCamera
 from edgenode.watch.outbox import Outbox, read_record
+from edgenode.watch.photos import folder_frames
 from edgenode.watch.problems import Problems
 from edgenode.watch.settings import WatchSettings
 from edgenode.watch.tiles import views
 from edgenode.watch.trigger import Call, Trigger
+from tests.field.rig import GREEN, RED, jpeg, write_video
+from tests.support import flat
 
 
 @pytest.mark.parametrize(
@@ -111,13 +121,102 @@ def test_a_full_outbox_drops_the_finished_and_then_the_oldest(tmp_path, monkeypa
     assert len(read_record(tmp_path / "a.sqlite", 9).alerts) == 3
 
 
-def test_a_full_disk_holds_back_no_alert(tmp_path):
-    problems = Problems("a")
-    outbox = Outbox(tmp_path / "a.sqlite", problems)
+def test_a_full_disk_holds_back_no_alert_and_is_caught_up_with(tmp_path):
+    path, problems = tmp_path / "a.sqlite", Problems("a")
+    outbox = Outbox(path, problems)
     outbox._database.execute("PRAGMA max_page_count = 1")
-    outbox.add({"id": 1, "frame": "x" * 50_000}, ["webhook"], {})
+    outbox.add({"id": 1, "frame": "x" * 50_000}, ["webhook", "broker"], {"events": "fire"})
+    outbox.remember("status", "small enough to fit")
     assert "disk is full" in problems.current()[0]
     assert drain(outbox, "webhook") == [1]
+    # A restart that knew of the event, and not of its start, would never send one.
+    assert "events" not in read_record(path, 9).notes
+
+    outbox._database.execute("PRAGMA max_page_count = 1000")
+    outbox.close()
+    assert not problems.current()
+    outbox = Outbox(path, problems)
+    assert (drain(outbox, "webhook"), drain(outbox, "broker"), outbox.recall("events", 0)) == (
+        [],
+        [1],
+        "fire",
+    )
+
+
+def test_a_kill_in_the_middle_of_writing_leaves_whole_alerts_in_order(tmp_path):
+    path = tmp_path / "a.sqlite"
+    writer = """
+import pathlib, sys
+from edgenode.watch.outbox import Outbox, Problems
+outbox = Outbox(pathlib.Path(sys.argv[1]), Problems("a"))
+for number in range(1, 999):
+    outbox.add({"id": number, "frame": "x" * 99_000}, ["webhook"], {"last": number})
+    print(flush=True)
+"""
+    with subprocess.Popen([sys.executable, "-c", writer, path], stdout=subprocess.PIPE) as process:
+        assert process.stdout.read(5) == b"\n" * 5
+        process.kill()
+    outbox = Outbox(path, Problems("a"))
+    assert outbox.recall("last", 0) >= 5
+    assert drain(outbox, "webhook") == list(range(1, outbox.recall("last", 0) + 1))
+
+
+def test_each_photo_is_examined_once_whatever_the_clock_says(tmp_path, monkeypatch):
+    inbox, real_stat = tmp_path / "inbox", os.stat
+    inbox.mkdir()
+
+    def stat(path, **keywords):
+        facts = real_stat(path, **keywords)
+        in_1970 = SimpleNamespace(st_mode=facts.st_mode, st_size=facts.st_size, st_ctime_ns=1, st_mtime_ns=1)
+        return in_1970 if "1970" in os.path.basename(path) else facts
+
+    def one_run(*names):
+        for name in names:
+            (inbox / name).write_bytes(jpeg(RED))
+        looks = iter([False, False, True])
+        stopping = SimpleNamespace(wait=lambda _: next(looks), is_set=lambda: False)
+        with closing(Outbox(tmp_path / "a.sqlite", Problems("a"))) as outbox:
+            return [frame.file for frame in folder_frames(inbox, 0, outbox, Problems("a"), stopping)]
+
+    monkeypatch.setattr(os, "stat", stat)
+    assert one_run("a.jpg", "b\udcff.jpg") == ["a.jpg", "b\udcff.jpg"]
+    assert one_run("1970.jpg") == ["1970.jpg"]
+    (inbox / "a.jpg").rename(tmp_path / "unmounted")
+    assert one_run() == []
+    (tmp_path / "unmounted").rename(inbox / "a.jpg")
+    assert one_run("c.jpg") == ["c.jpg"]
+
+
+def test_the_newest_frame_wins():
+    stopping, taken, produced = threading.Event(), threading.Event(), threading.Event()
+
+    def pictures():
+        yield Image.new("RGB", (1, 1))
+        taken.wait()
+        yield from (Image.new("RGB", (width, 1)) for width in range(2, 50))
+        produced.set()
+        stopping.wait()
+
+    frames = LiveCamera(pictures, WatchSettings(".", ("fire",)), Problems("a"), stopping).frames()
+    assert next(frames).picture.width == 1
+    taken.set()
+    produced.wait()
+    assert next(frames).picture.width == 49
+    stopping.set()
+
+
+def test_joined_recordings_and_a_title_that_is_not_utf8_are_read(tmp_path):
+    pytest.importorskip("av")
+    from edgenode.watch import video
+
+    green, red = (write_video(tmp_path / "a.ts", [flat(each, 32)] * 30).read_bytes() for each in (GREEN, RED))
+    (tmp_path / "a.ts").write_bytes(green + red)
+    frames = list(video.file_frames(tmp_path / "a.ts", 1, threading.Event()))
+    assert [frame.picture.getpixel((9, 9))[0] > 200 for frame in frames] == [False] * 3 + [True] * 3
+
+    path = write_video(tmp_path / "a.avi", [flat(RED, 32)] * 3)
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"Caf\xe9"))
+    assert len(list(video.file_frames(path, 0.1, threading.Event()))) == 3
 
 
 def test_a_damaged_outbox_is_set_aside_and_a_newer_one_is_left_alone(tmp_path):
@@ -128,3 +227,5 @@ def test_a_damaged_outbox_is_set_aside_and_a_newer_one_is_left_alone(tmp_path):
     sqlite3.connect(path).execute("PRAGMA user_version = 2")
     with pytest.raises(EdgenodeError, match="upgrade edgenode"):
         Outbox(path, Problems("a"))
+    with pytest.raises(EdgenodeError, match="has format 2, and this release reads up to 1"):
+        read_record(path, 1)

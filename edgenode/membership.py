@@ -19,6 +19,8 @@ from edgenode.wire import membership_pb2 as wire
 NODE, CLIENT, COORDINATOR, ADMIN = ROLES = ("node", "client", "coordinator", "admin")
 # Not a member: a caller whose certificate came with an invitation.
 GUEST = "guest"
+CLUSTER_ID_BYTES = 16
+TWIN = "not of the admin's cluster: a second use of the founder's invitation made it"
 
 _INVITATION_DOMAIN = b"edgenode/v1/invitation\0"
 _INVITATION_ID_BYTES = 8
@@ -54,6 +56,8 @@ class Membership:
     classes: tuple[str, ...]
     used_invitations: tuple[bytes, ...]
     digest: bytes
+    # The digest of epoch 0. It tells apart two clusters that one founder's invitation has made.
+    founding: bytes
     signed: bytes = field(repr=False)
 
     @cached_property
@@ -64,6 +68,11 @@ class Membership:
     @cached_property
     def by_name(self) -> dict[str, Member]:
         return {member.name: member for member in self.members}
+
+    @property
+    def full_id(self) -> bytes:
+        """What an invitation names the cluster by, once the admin has seen it. Until then there is only the id."""
+        return self.cluster_id + self.founding
 
     @classmethod
     def found(
@@ -118,8 +127,11 @@ class Membership:
         return self.successor(_sign(one_time_key, body))
 
     def check_unused(self, invitation: wire.Invitation) -> None:
-        if invitation.cluster_id != self.cluster_id:
+        if not invitation.cluster_id.startswith(self.cluster_id):
             raise InvitationError("The invitation is for another cluster.")
+        if invitation.cluster_id not in (self.cluster_id, self.full_id):
+            # Not the invitation's fault, so a device goes on to its other addresses.
+            raise ClusterError(f"This node is {TWIN}.")
         if invitation.key[:_INVITATION_ID_BYTES] in self.used_invitations or invitation.HasField("admin"):
             raise InvitationError("The invitation has been used: ask the admin for a new one.")
         if invitation.name in self.by_name:
@@ -227,6 +239,7 @@ def _open(signed: bytes, previous: Membership | None) -> Membership:
         if body != allowed:
             raise ClusterError("The membership list changes more than its invitation allows.")
         _check_certificates(members)
+    digest = hashlib.sha256(envelope.body).digest()
     return Membership(
         cluster_id=body.cluster_id,
         cluster_name=body.cluster_name,
@@ -235,7 +248,8 @@ def _open(signed: bytes, previous: Membership | None) -> Membership:
         members=members,
         classes=tuple(body.classes),
         used_invitations=tuple(body.used_invitations),
-        digest=hashlib.sha256(envelope.body).digest(),
+        digest=digest,
+        founding=previous.founding if previous else digest,
         signed=signed,
     )
 

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from edgenode import limits
 from edgenode.cli.common import AsJson, Directory, console, messages, print_json, printable
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Letters, digits and . _ -")]
@@ -84,13 +85,14 @@ def join(
     """
     from edgenode.joining.device import Joining
 
-    text = sys.stdin.read() if token == ["-"] else " ".join(token)
+    text = sys.stdin.read(limits.TOKEN_MAX_CHARACTERS) if token == ["-"] else " ".join(token)
     with messages.status("Joining"):
         joined = Joining(text, directory, via or ()).run(model, listen, model_from)
     if as_json:
         print_json(vars(joined))
         return
-    console.print(f"Joined {printable(joined.cluster)} as the {joined.role} {joined.name}.")
+    verb = "Founded" if joined.founded else "Joined"
+    console.print(f"{verb} {printable(joined.cluster)} as the {joined.role} {joined.name}.")
     if joined.duplicate:
         console.print(
             "Another node has the same model, so this one adds safety but no accuracy.", style="yellow"

@@ -14,7 +14,7 @@ from edgenode.cluster.cluster_file import ClusterFile
 from edgenode.cluster.folder import Folder, Identity
 from edgenode.consensus import Verifier
 from edgenode.errors import EdgenodeError, InvitationError, UnavailableError
-from edgenode.membership import ADMIN, NODE, Member, Membership
+from edgenode.membership import ADMIN, NODE, TWIN, Member, Membership
 from edgenode.wire import joining_pb2 as wire
 
 _LOOK_TIMEOUT_S = 20.0
@@ -25,6 +25,8 @@ class Pin:
     cluster_id: bytes
     admin_key: bytes
     least_epoch: int = 0
+    # The digest of epoch 0, or empty if no node has been seen yet.
+    founding: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -36,30 +38,50 @@ class Contact:
     model_digests: list[bytes]
     identity: Identity
 
+    @property
+    def address(self) -> str:
+        return self.cluster.addresses[self.node.name]
+
     @contextlib.contextmanager
     def calling(self, method: rpc.Rpc) -> Iterator[Any]:
-        with _calling(method, self.cluster.addresses[self.node.name], self.node, self.identity) as call:
+        with _calling(method, self.address, self.node, self.identity) as call:
             yield call
 
 
 def meet(
     pin: Pin, candidates: Iterable[str], identity: Identity, knock: wire.Knock, only: str | None = None
 ) -> Contact:
-    """The first node that answers, at these addresses or else at those found by mDNS. `only` names the one wanted."""
+    """The first node that answers, at these addresses or else at those found by mDNS. `only` names the one wanted.
+
+    Until the founding is pinned, every address is heard, so that a choice between two is never left to chance.
+    """
     troubles: list[EdgenodeError] = []
+    by_founding: dict[bytes, Contact] = {}
     for address in _addresses(pin, list(candidates)):
         try:
             contact = _meet_at(pin, address, identity, knock)
-            if only in (None, contact.node.name):
-                return contact
-            if only not in contact.cluster.addresses:
-                raise InvitationError(f"The cluster knows no address for a node {only!r}.")
-            return _meet_at(pin, contact.cluster.addresses[only], identity, knock)
         except InvitationError:
             raise
         except EdgenodeError as error:
             troubles.append(error)
-    raise UnavailableError(" ".join(["No node of the cluster was found.", *map(str, troubles[:3])]))
+            continue
+        by_founding.setdefault(contact.cluster.membership.founding, contact)
+        if pin.founding:
+            break
+    if not by_founding:
+        raise UnavailableError(" ".join(["No node of the cluster was found.", *map(str, troubles[:3])]))
+    if len(by_founding) > 1:
+        places = " and ".join(each.address for each in by_founding.values())
+        raise InvitationError(
+            f"The founder's invitation was used twice, and the nodes at {places} are of separate clusters: "
+            "stop the one that was a mistake, and join it again in an empty folder, with an invitation of its own."
+        )
+    ((founding, contact),) = by_founding.items()
+    if only in (None, contact.node.name):
+        return contact
+    if only not in contact.cluster.addresses:
+        raise InvitationError(f"The cluster knows no address for a node {only!r}.")
+    return _meet_at(replace(pin, founding=founding), contact.cluster.addresses[only], identity, knock)
 
 
 def identify(membership: Membership, candidates: Sequence[str]) -> dict[str, str]:
@@ -118,6 +140,8 @@ def _meet_at(pin: Pin, address: str, identity: Identity, knock: wire.Knock) -> C
     founding = Membership.first(view.founding)
     if (founding.cluster_id, founding.admin_key) != (pin.cluster_id, pin.admin_key):
         raise UnavailableError(f"The node at {address} belongs to another cluster.")
+    if pin.founding not in (b"", founding.digest):
+        raise UnavailableError(f"The node at {address} is {TWIN}.")
     epochs = (founding, *Verifier([founding]).follow(view.proofs))
     node = next((each for each in epochs[-1].nodes if each.certificate == stranger.certificate), None)
     if node is None or epochs[-1].epoch < pin.least_epoch:

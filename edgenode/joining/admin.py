@@ -20,12 +20,19 @@ from edgenode.cluster.folder import Folder
 from edgenode.consensus import quorum_size
 from edgenode.errors import ClusterError, DeadlineError, UnavailableError, UsageError
 from edgenode.joining import token
-from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE, check_name, sign_invitation
+from edgenode.membership import (
+    ADMIN,
+    CLIENT,
+    CLUSTER_ID_BYTES,
+    COORDINATOR,
+    NODE,
+    check_name,
+    sign_invitation,
+)
 from edgenode.node.settings import read_settings
 from edgenode.wire import joining_pb2, membership_pb2
 
 INVITED_ROLES = (NODE, CLIENT, COORDINATOR)
-_ADDRESSES_MAX = 8
 
 
 def init(directory: Path | None, name: str) -> Folder:
@@ -35,7 +42,7 @@ def init(directory: Path | None, name: str) -> Folder:
     if folder.cluster_file.exists() or folder.keys.exists():
         raise ClusterError(f"{folder.path} already holds a cluster or its keys: use another --dir.")
     keys.create_member(folder, ADMIN, ADMIN)
-    Charter(secrets.token_hex(16), name).write(folder.cluster_file)
+    Charter(secrets.token_hex(CLUSTER_ID_BYTES), name).write(folder.cluster_file)
     return folder
 
 
@@ -61,9 +68,10 @@ def invite(
         raise UsageError("Only a node has an address.")
     address = address and addresses.normalized(address)
     via = [addresses.normalized(each) for each in via]
-    if len(via) > _ADDRESSES_MAX:
+    if len(via) > limits.INVITATION_MAX_ADDRESSES:
         raise UsageError(
-            f"An invitation holds at most {_ADDRESSES_MAX} addresses: give the rest to `join --via`."
+            f"An invitation holds at most {limits.INVITATION_MAX_ADDRESSES} addresses: "
+            "give the rest to `join --via`."
         )
     one_time_key = Ed25519PrivateKey.generate()
     invitation = membership_pb2.Invitation(
@@ -134,7 +142,7 @@ def _place(folder: Folder, invitation: membership_pb2.Invitation, expected: dict
             raise UsageError(
                 f"{invitation.name} is a member already: choose another name, or remove it first."
             )
-        invitation.cluster_id, invitation.epoch = membership.cluster_id, membership.epoch
+        invitation.cluster_id, invitation.epoch = membership.full_id, membership.epoch
         replace(cluster, addresses=cluster.addresses | expected).write(folder.cluster_file)
         return {
             node.name: cluster.addresses[node.name]
@@ -159,4 +167,4 @@ def _as_others_see_them(folder: Folder, known: list[str]) -> list[str]:
         from edgenode.cluster.discovery import lan_hosts
 
         known = [*(f"{host}:{addresses.split(listen)[1]}" for host in lan_hosts()), *known]
-    return known[:_ADDRESSES_MAX]
+    return known[: limits.INVITATION_MAX_ADDRESSES]

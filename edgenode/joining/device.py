@@ -26,7 +26,7 @@ from edgenode.errors import (
 )
 from edgenode.files import write_atomically
 from edgenode.joining import token as tokens
-from edgenode.membership import NODE, Member, Membership, open_invitation
+from edgenode.membership import CLUSTER_ID_BYTES, NODE, Member, Membership, open_invitation
 from edgenode.node import settings
 from edgenode.node.model_store import ModelStore
 from edgenode.node.voting import create_ledger
@@ -52,13 +52,18 @@ class Joined:
     model: str | None = None
     # Whether another node runs the same model, in which case this one adds safety but no accuracy.
     duplicate: bool = False
+    founded: bool = False
 
 
 class Joining:
     def __init__(self, text: str, directory: Path | None, via: Sequence[str] = ()) -> None:
         self._token = token = tokens.decode(text)
         self._invitation = invitation = open_invitation(token.invitation, token.admin_key)
-        self._pin = Pin(invitation.cluster_id, token.admin_key, invitation.epoch)
+        cluster_id, founding = (
+            invitation.cluster_id[:CLUSTER_ID_BYTES],
+            invitation.cluster_id[CLUSTER_ID_BYTES:],
+        )
+        self._pin = Pin(cluster_id, token.admin_key, invitation.epoch, founding)
         self._candidates = [*map(addresses.normalized, via), *token.addresses]
         self._founds = invitation.HasField("admin")
         self._folder = Folder(directory)
@@ -102,19 +107,24 @@ class Joining:
 
     def _check_folder(self) -> None:
         folder, role = self._folder, self._invitation.role
-        if folder.cluster_file.exists():
-            charter = Charter.read(folder.cluster_file)
-            here = (
-                bytes.fromhex(charter.cluster_id) if charter else folder.read_cluster().membership.cluster_id
+        charter = Charter.read(folder.cluster_file)
+        known = folder.read_cluster().membership if folder.cluster_file.exists() and not charter else None
+        if (charter and charter.cluster_id != self._pin.cluster_id.hex()) or (
+            known and self._invitation.cluster_id not in (known.cluster_id, known.full_id)
+        ):
+            raise InvitationError(
+                f"The invitation is for another cluster than the one in {folder.path}: use another --dir."
             )
-            if here != self._pin.cluster_id:
-                raise InvitationError(
-                    f"The invitation is for another cluster than the one in {folder.path}: use another --dir."
-                )
-        if folder.key_file(role).exists() and not self._draft.path.exists():
+        if known:
+            self._pin = replace(self._pin, founding=known.founding)
+        if self._draft.path.exists():
+            return
+        if folder.key_file(role).exists():
             raise InvitationError(
                 f"{folder.path} has joined as a {role} already: use another --dir for a second one."
             )
+        if known and self._founds:
+            known.check_unused(self._invitation)
 
     def _check_unfounded(self, model_from: str | None) -> None:
         """Any node of the cluster refuses the founder's invitation, which would otherwise found a twin."""
@@ -126,22 +136,20 @@ class Joining:
     def _meet(self, only: str | None = None, also: Iterable[str] = ()) -> Contact:
         guest = keys.guest_identity(self._token.guest_certificate, self._token.guest_key)
         try:
-            return meet(
-                self._pin,
-                [*self._candidates, *also],
-                guest,
-                wire.Knock(invitation=self._token.invitation),
-                only,
-            )
+            knock = wire.Knock(invitation=self._token.invitation)
+            contact = meet(self._pin, [*self._candidates, *also], guest, knock, only)
         except UnavailableError as error:
             raise UnavailableError(
                 f"{error} Check that a node runs, or give its address with --via HOST."
             ) from None
+        self._pin = replace(self._pin, founding=contact.cluster.membership.founding)
+        return contact
 
     def _already_in(self) -> ClusterFile | None:
         cluster = self._draft.read_cluster()
         if self._founds:
             return cluster
+        self._pin = replace(self._pin, founding=cluster.membership.founding)
         try:
             identity = self._draft.identity(self._invitation.role)
             return meet(
@@ -254,7 +262,9 @@ class Joining:
         known = (charter.addresses if charter else {}) | cluster.addresses
         # Behind a port mapping, the nodes' addresses for each other are of no use here.
         known |= identify(membership, [each for each in self._candidates if each not in known.values()])
-        joined = Joined(name, role, membership.cluster_name, membership.epoch, str(folder.path))
+        joined = Joined(
+            name, role, membership.cluster_name, membership.epoch, str(folder.path), founded=self._founds
+        )
         if role == NODE:
             listen, store = settings.read_settings(draft).listen or "", ModelStore(draft.path)
             settings.record_listen(folder, listen)

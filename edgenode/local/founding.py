@@ -13,7 +13,7 @@ from edgenode.cluster.cluster_file import ClusterFile
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.keys import create_member
 from edgenode.errors import ClusterError, UsageError
-from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE, Membership
+from edgenode.membership import ADMIN, CLIENT, CLUSTER_ID_BYTES, COORDINATOR, NODE, Membership
 from edgenode.node.model_store import ModelStore
 from edgenode.node.voting import create_ledger
 from edgenode.serving.folder import shared_classes
@@ -55,7 +55,7 @@ def found(folder: Folder, models: Sequence[Path]) -> None:
         members = [create_member(node_folder(draft, name), name, NODE) for name in names]
         members += [create_member(draft, role, role) for role in (CLIENT, COORDINATOR, ADMIN)]
         membership = Membership.found(
-            draft.signing_key(ADMIN), secrets.token_bytes(16), "local", members, classes
+            draft.signing_key(ADMIN), secrets.token_bytes(CLUSTER_ID_BYTES), "local", members, classes
         )
         addresses: dict[str, str] = {}
         for name in names:

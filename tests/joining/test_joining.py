@@ -60,7 +60,9 @@ class Site:
 def site(tmp_path):
     site = Site(tmp_path)
     try:
-        site.add("ridge", "--model", site.model("ridge"))
+        site.founding = site.invite("ridge")
+        edgenode("join", site.founding, "--dir", tmp_path / "ridge", "--model", site.model("ridge"))
+        site.run("ridge")
         yield site
     finally:
         site.stop()
@@ -145,6 +147,31 @@ def test_each_bad_invitation_has_its_own_message_and_leaves_nothing(site):
     assert "another cluster" in edgenode("join", foreign, "--dir", site.root / "ridge", status=1).stderr
 
     assert "already running" in edgenode("run", "--dir", site.root / "ridge", status=1).stderr
+
+
+def test_a_second_use_of_the_founders_invitation_gains_no_member(site):
+    def join(token, folder, *flags, status=1):
+        return edgenode("join", token, "--dir", site.root / folder, *flags, status=status).stderr
+
+    assert "has been used" in join(site.founding, "ridge-clone")
+    site.stop()
+    ahead = site.invite("phone", "--role", "client")
+    twin, model = free_address(site.addresses.values()), ("--model", site.model("ridge"))
+    join(site.founding, "ridge-clone", "--listen", twin, *model, status=0)
+    site.run("ridge-clone")
+    site.run("ridge")
+    assert "was used twice" in join(ahead, "phone", "--via", twin)
+
+    later = site.invite("tablet", "--role", "client", "--via", twin)
+    assert "second use of the founder's invitation" in join(later, "tablet")
+    join(site.invite("watch", "--role", "client"), "watch", "--via", twin, status=0)
+    epochs = [
+        json.loads((site.root / each / "cluster.json").read_text())["epochs"] for each in ("watch", "ridge")
+    ]
+    assert epochs[0][0] == epochs[1][0]
+
+    site.stop()
+    assert "has been used" in join(site.founding, "laptop", *model)
 
 
 def test_a_node_that_moves_is_found_again_and_its_clone_is_reported(site):

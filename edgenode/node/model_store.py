@@ -14,6 +14,9 @@ from edgenode.files import parse_versioned, write_atomically
 from edgenode.serving.model import read_model_file
 
 FORMAT = 1
+_DIGEST = "[0-9a-f]{64}"
+# What the store writes, drafts included. Any other file in its folder is the owner's.
+_OWN_FILE = re.compile(rf"{_DIGEST}\.onnx|\.({_DIGEST}\.onnx|index\.json)\..+\.draft")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class ModelStore:
         if self._index.exists():
             document = parse_versioned(self._index.read_bytes(), str(self._index), FORMAT, ModelError)
             digests = [document.get(slot) for slot in ("current", "previous", "staged")]
-            if not all(each is None or re.fullmatch("[0-9a-f]{64}", str(each)) for each in digests):
+            if not all(each is None or re.fullmatch(_DIGEST, str(each)) for each in digests):
                 raise ModelError(f"{self._index} is damaged: it names something that is not a digest.")
             self.slots = Slots(*digests)
 
@@ -64,6 +67,7 @@ class ModelStore:
     def _record(self, slots: Slots) -> None:
         write_atomically(self._index, json.dumps({"format": FORMAT, **asdict(slots)}).encode())
         self.slots = slots
-        kept = {self._index, *(self.path(digest) for digest in asdict(slots).values() if digest)}
+        kept = {self.path(digest) for digest in asdict(slots).values() if digest}
         for path in set(self._folder.iterdir()) - kept:
-            path.unlink(missing_ok=True)
+            if _OWN_FILE.fullmatch(path.name):
+                path.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ import signal
 import threading
 
 import numpy as np
+import onnx
 import pytest
 
 from edgenode import Client, EdgenodeError
@@ -118,3 +119,19 @@ def test_a_kill_at_any_point_of_a_push_leaves_a_whole_model(start_cluster, tmp_p
         eventually(lambda: not cluster.pids())
         (node,) = cluster.up().nodes
         assert (node.model, node.problems) in [("v0", []), ("v1", [])]
+
+
+def test_a_model_past_grpcs_default_size_arrives_and_the_owners_files_stay(start_cluster, tmp_path):
+    cluster = start_cluster([colour_model(tmp_path / "first.onnx")])
+    store = cluster.homes()["node-0"].path / "models"
+    (store / "drafts").mkdir()
+    large = colour_model(store / "large.onnx")
+    model = onnx.load(large)
+    model.doc_string = "x" * 5 * 2**20
+    onnx.save(model, large)
+    for path in (colour_model(tmp_path / "second.onnx"), large):
+        edgenode("model", "push", path, "--all", "--dir", cluster.folder.path)
+    with Client(cluster.folder.path) as client:
+        assert client.status().nodes[0].model == "large"
+    stored = {path.name for path in store.iterdir()}
+    assert len(stored - {"drafts", "large.onnx", "index.json"}) == 2 and len(stored) == 5

@@ -1,25 +1,29 @@
-"""Who may call what, and what happens just past a limit."""
+"""Who may call what, and what a node refuses."""
 
+import pkgutil
 import shutil
 import threading
+from importlib import import_module
 
 import grpc
 import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from edgenode import Client, limits
+from edgenode import Client, limits, wire
 from edgenode.client.admin import Admin
 from edgenode.cluster import keys, rpc, transport
 from edgenode.cluster.folder import Folder
 from edgenode.images.shrink import as_ppm
 from edgenode.local.cluster import LocalCluster
+from edgenode.node.inference_service import SERVICE
 from edgenode.wire import node_pb2
 from tests.support import colour_model, flat
 
 EVERYONE = {"node", "client", "coordinator", "admin"}
-# Written out apart from the product's own table, so that a slip there shows here.
+# Written out apart from the product's own tables, so that a slip there shows here.
 ALLOWED = {
     **dict.fromkeys(("Classify", "Greet", "Describe", "History", "Epochs"), EVERYONE),
     "Infer": {"node"},
@@ -29,8 +33,28 @@ ALLOWED = {
     "Join": {"guest"},
     **{name: {"admin"} for name in ("StageModel", "ActivateModel", "StagePreviousModel", "ChangeMembership")},
     **{name: {"admin"} for name in ("StageCalibration", "ActivateCalibration")},
+    **dict.fromkeys(("ServerLive", "ServerReady", "ServerMetadata", "RepositoryIndex"), EVERYONE),
+    **dict.fromkeys(
+        ("ModelReady", "ModelMetadata", "ModelConfig", "ModelInfer", "ModelStreamInfer"), EVERYONE
+    ),
+    **dict.fromkeys(("Check", "Watch", "ServerReflectionInfo"), EVERYONE),
 }
-RPCS = [each for each in vars(rpc).values() if isinstance(each, rpc.Rpc)]
+PROTO_FILES = [
+    module.DESCRIPTOR
+    for module in (
+        health_pb2,
+        reflection_pb2,
+        *(import_module(each.name) for each in pkgutil.iter_modules(wire.__path__, "edgenode.wire.")),
+    )
+]
+# All that any proto file declares, whether or not a node serves it.
+DECLARED = [
+    rpc.Rpc(method, (), SERVICE if service.name == "GRPCInferenceService" else None)
+    for file in PROTO_FILES
+    for service in file.services_by_name.values()
+    for method in service.methods
+]
+RPCS = [each for each in DECLARED if each.method.name in ALLOWED]
 SHUT_OUT = (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.UNAVAILABLE)
 
 
@@ -43,22 +67,34 @@ def dial(folder, identity):
     return grpc.secure_channel(address, grpc.ssl_channel_credentials(node.certificate), name)
 
 
-def gets_in(method, channel):
+def status_of(method, channel):
     try:
         response = method.on(channel)(iter([]) if method.method.client_streaming else b"", timeout=30)
-        list(response if method.method.server_streaming else ())
+        if method.method.server_streaming:
+            next(response, None)
     except grpc.RpcError as error:
-        return error.code() not in SHUT_OUT
-    return True
+        return error.code()
+    return grpc.StatusCode.OK
+
+
+def gets_in(method, channel):
+    return status_of(method, channel) not in SHUT_OUT
 
 
 def admitted(channel):
     return {method.method.name for method in RPCS if gets_in(method, channel)}
 
 
+def test_the_matrix_holds_every_rpc_that_a_node_serves(four_nodes):
+    with dial(four_nodes, Folder(four_nodes).identity("client")) as channel:
+        served = [each for each in DECLARED if status_of(each, channel) != grpc.StatusCode.UNIMPLEMENTED]
+        listed = ProtoReflectionDescriptorDatabase(channel).get_services()
+    assert sorted(each.method.name for each in served) == sorted(ALLOWED)
+    assert set(listed) <= {each.service_name for each in served}
+
+
 @pytest.mark.parametrize("role", [*sorted(EVERYONE), "guest"])
 def test_each_role_reaches_its_own_rpcs_and_no_other(four_nodes, role):
-    assert {method.method.name for method in RPCS} == set(ALLOWED)
     if role == "guest":
         identity = keys.guest_identity(*keys.issue_guest(Folder(four_nodes).identity("admin")))
     else:

@@ -16,6 +16,7 @@ LABEL_MAX_CHARACTERS = 256
 # Clusters
 NODES_MAX = 64
 MEMBERS_MAX = 256
+NAME_MAX_CHARACTERS = 63
 MEMBER_CERTIFICATE_MAX_BYTES = 2 * KIB
 INVITATION_MAX_HOURS = 24 * 90
 INVITATION_MAX_ADDRESSES = 8
@@ -37,6 +38,8 @@ CALLER_QUEUE_MAX_BYTES = 128 * MIB
 NODE_QUEUE_MAX_IMAGES = 8192
 NODE_QUEUE_MAX_BYTES = 256 * MIB
 STREAM_BACKLOG_MAX_BYTES = 128 * MIB
+# A standard client's stream is not read while this many of its requests wait for their responses to be written.
+INFERENCE_STREAM_MAX_REQUESTS = 256
 
 # Consensus: votes and blocks. Every voter of a cluster must use the same values.
 VOTE_TOP_CLASSES = 5
@@ -130,6 +133,19 @@ DELIVERY_TIMEOUT_S = 30.0
 # At the end of a video file, for what is still in the outbox.
 FLUSH_TIMEOUT_S = 15.0
 
+# Dashboard
+DASHBOARD_MAX_CONNECTIONS = 32
+DASHBOARD_IDLE_TIMEOUT_S = 20.0
+DASHBOARD_MAX_PHOTOS = 2
+# However many tabs are open, the nodes are asked no more often than this.
+DASHBOARD_REFRESH_MIN_S = 0.5
+PROGRESS_MAX_BYTES = 4 * MIB
+
+# Metrics
+SCRAPES_MAX = 16
+SCRAPE_TIMEOUT_S = 10.0
+SCRAPE_REQUEST_MAX_BYTES = 8 * KIB
+
 # Calibration
 CALIBRATION_MAX_BYTES = 16 * MIB
 AUGMENTATIONS_MAX = 32
@@ -150,7 +166,9 @@ PROBLEM_MAX_CHARACTERS = 400
 # Placement studies
 TRACE_MAX_BYTES = 256 * MIB
 TRACE_MAX_ROWS = 2_000_000
+TRACE_HEADER_MAX_ROW = 50
 STUDY_MAX_PARTITIONS = 100_000
+STUDY_MAX_WINDOWS = 100
 
 # Making models
 # Training keeps its images in memory, fitted to the model's input.

@@ -26,7 +26,10 @@ _INVITATION_DOMAIN = b"edgenode/v1/invitation\0"
 _INVITATION_ID_BYTES = 8
 _DOMAIN = b"edgenode/v1/configuration\0"
 # Names become folder names, so they hold nothing that a path could misread.
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+_NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{limits.NAME_MAX_CHARACTERS - 1}}}")
+_NAME_RULE = (
+    f"use up to {limits.NAME_MAX_CHARACTERS} letters, digits and . _ -, starting with a letter or a digit."
+)
 
 
 @dataclass(frozen=True)
@@ -142,7 +145,7 @@ class Membership:
 
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
-        raise UsageError(f"{name!r} cannot be a name: use up to 63 letters, digits and . _ -")
+        raise UsageError(f"{name!r} cannot be a name: {_NAME_RULE}")
 
 
 def sign_invitation(admin: Ed25519PrivateKey, invitation: wire.Invitation) -> wire.SignedInvitation:
@@ -262,9 +265,7 @@ def _check_members(members: Sequence[Member]) -> None:
         )
     for member in members:
         if not _NAME.fullmatch(member.name):
-            raise ClusterError(
-                f"{member.name!r} cannot name a member: use up to 63 letters, digits and . _ -"
-            )
+            raise ClusterError(f"{member.name!r} cannot name a member: {_NAME_RULE}")
         if member.role not in ROLES or (member.role == NODE and len(member.signing_key) != 32):
             raise ClusterError(f"The member {member.name} has an unknown role or a malformed key.")
     for values in (keys, [member.name for member in members], [member.certificate for member in members]):

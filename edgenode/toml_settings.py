@@ -2,7 +2,7 @@
 
 import dataclasses
 import difflib
-import math
+import os
 import sys
 import types
 from collections.abc import Mapping
@@ -30,14 +30,17 @@ _KINDS = {
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > limits.SETTINGS_MAX_BYTES:
+        # A pipe has no size, and may have no end.
+        with path.open("rb") as file:
+            content = file.read(limits.SETTINGS_MAX_BYTES + 1)
+        if len(content) > limits.SETTINGS_MAX_BYTES:
             raise SettingsError(f"{path} is past the limit of {limits.SETTINGS_MAX_BYTES // limits.KIB} KiB.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(content.decode("utf-8-sig"))
     except OSError as cause:
         raise SettingsError(f"{path} cannot be read: {cause.strerror}.") from None
     except UnicodeDecodeError:
         raise SettingsError(f"{path} is not UTF-8 text: save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as cause:
+    except (ValueError, RecursionError) as cause:
         raise SettingsError(f"{path} is not valid TOML: {cause}.") from None
 
 
@@ -70,9 +73,13 @@ def _convert(kind: Any, value: Any, key: str, folder: Path) -> Any:
         entries = _expect(value, Mapping, key, "a table").items()
         return {name: _convert(arguments[1], item, f"{key}.{name}", folder) for name, item in entries}
     accepted = {Path: (str,), float: (int, float)}.get(kind, (kind,))
-    if type(value) not in accepted or (kind is float and not math.isfinite(value)):
-        raise SettingsError(f"{key} is {_KINDS[kind]}, not {value!r}.")
-    return folder / Path(value).expanduser() if kind is Path else kind(value)
+    if (
+        type(value) not in accepted
+        or (kind in (int, float) and not abs(value) <= sys.float_info.max)
+        or (kind is Path and "\0" in value)
+    ):
+        raise SettingsError(f"{key} is {_KINDS[kind]}, not {value!r:.80}.")
+    return folder / os.path.expanduser(value) if kind is Path else kind(value)
 
 
 def _convert_table(kind: Any, table: Mapping[str, Any], key: str, folder: Path) -> Any:

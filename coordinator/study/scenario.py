@@ -13,8 +13,6 @@ from edgenode.learning.recipe import Lesson
 from edgenode.learning.settings import check_range
 from edgenode.toml_settings import build, read_toml
 
-_WINDOWS_MAX = 100
-
 
 def _check_positive(settings: object, *keys: str) -> None:
     for key in keys:
@@ -77,11 +75,11 @@ class Mobility:
         check_range("handover_gap_s", self.handover_gap_s, 0, 86_400)
         check_range("devices", self.devices, 1, limits.STUDY_MAX_PARTITIONS)
         check_range("cells", self.cells, 1, limits.STUDY_MAX_PARTITIONS)
-        if not 1 <= len(self.start_hours) <= _WINDOWS_MAX or not all(
+        if not 1 <= len(self.start_hours) <= limits.STUDY_MAX_WINDOWS or not all(
             0 <= hour <= 1e6 for hour in self.start_hours
         ):
             raise SettingsError(
-                f"start_hours holds 1 to {_WINDOWS_MAX} hours, counted from the trace's start."
+                f"start_hours holds 1 to {limits.STUDY_MAX_WINDOWS} hours, counted from the trace's start."
             )
 
 

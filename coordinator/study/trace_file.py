@@ -30,7 +30,6 @@ _HEADERS = {
     "location": ("location", "locationlatitudelongitude"),
 }
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
-_HEADER_ROWS_MAX = 50
 _MOMENT = re.compile(
     r"(?:(?P<date>.+?),?[ T]+)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r" *(?P<half>[AP]M)? *(?:Z|UTC|(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?",
@@ -134,7 +133,7 @@ def _columns(cells: list[str]) -> dict[str, int]:
 
 
 def _find_header(rows: Iterator[_Row]) -> list[str] | None:
-    for _, cells in islice(rows, _HEADER_ROWS_MAX):
+    for _, cells in islice(rows, limits.TRACE_HEADER_MAX_ROW):
         found = _columns(cells).keys()
         if found >= {"start", "end", "user"} and ("location" in found or found >= {"latitude", "longitude"}):
             return cells

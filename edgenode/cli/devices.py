@@ -85,7 +85,7 @@ def join(
     """
     from edgenode.joining.device import Joining
 
-    text = sys.stdin.read(limits.TOKEN_MAX_CHARACTERS) if token == ["-"] else " ".join(token)
+    text = sys.stdin.read(limits.TOKEN_MAX_CHARACTERS + 1) if token == ["-"] else " ".join(token)
     with messages.status("Joining"):
         joined = Joining(text, directory, via or ()).run(model, listen, model_from)
     if as_json:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from edgenode.cluster.cluster_file import FORMAT, read_document
@@ -24,10 +24,19 @@ class Charter:
     def read(cls, path: Path) -> Charter | None:
         """None once the cluster is known to be founded."""
         document = read_document(path) if path.exists() else {}
+        if "charter" not in document:
+            return None
         try:
-            return cls(**document["charter"]) if "charter" in document else None
-        except TypeError:
-            raise ClusterError(f"{path} is damaged: run `edgenode init` in an empty folder.") from None
+            charter = cls(**document["charter"])
+            return replace(
+                charter,
+                cluster_id=bytes.fromhex(charter.cluster_id).hex(),
+                addresses={name: str(address) for name, address in charter.addresses.items()},
+            )
+        except (AttributeError, TypeError, ValueError):
+            raise ClusterError(
+                f"{path} is damaged: restore it, or run `edgenode init` in an empty folder."
+            ) from None
 
     def write(self, path: Path) -> None:
         write_atomically(

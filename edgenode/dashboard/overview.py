@@ -20,9 +20,6 @@ from edgenode.watch.alerts import Alert
 
 DECISIONS_MAX = 10
 ALERTS_MAX = 8
-PROGRESS_MAX_BYTES = 4 * limits.MIB
-# However many tabs are open, the nodes are asked no more often than this.
-_FRESH_S = 0.5
 _PROGRESS_FORMAT = 1
 
 Votes = dict[str, str | None]
@@ -42,7 +39,7 @@ class Overview:
 
     def state(self) -> dict[str, Any]:
         with self._lock:
-            if not self._state or time.monotonic() - self._gathered_s > _FRESH_S:
+            if not self._state or time.monotonic() - self._gathered_s > limits.DASHBOARD_REFRESH_MIN_S:
                 self._state, self._gathered_s = self._gather(), time.monotonic()
             return self._state
 
@@ -117,8 +114,10 @@ class Overview:
     def _read_training(self, notices: list[str]) -> dict[str, Any] | None:
         path = self._folder.path / "training" / "progress.json"
         try:
-            if path.stat().st_size > PROGRESS_MAX_BYTES:
-                raise EdgenodeError(f"{path} is past the limit of {PROGRESS_MAX_BYTES // limits.MIB} MiB.")
+            if path.stat().st_size > limits.PROGRESS_MAX_BYTES:
+                raise EdgenodeError(
+                    f"{path} is past the limit of {limits.PROGRESS_MAX_BYTES // limits.MIB} MiB."
+                )
             progress = parse_versioned(path.read_bytes(), str(path), _PROGRESS_FORMAT, EdgenodeError)
             rounds = progress.get("rounds")
             if not isinstance(rounds, list) or not all(isinstance(each, dict) for each in rounds):

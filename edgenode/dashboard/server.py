@@ -20,10 +20,6 @@ from edgenode.dashboard.overview import Overview
 from edgenode.errors import EdgenodeError, ImageError, OverloadedError, UsageError
 from edgenode.images.decode import check_size
 
-CONNECTIONS_MAX = 32
-PHOTOS_AT_ONCE_MAX = 2
-IDLE_TIMEOUT_S = 20.0
-
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 # Any other name has reached this address by DNS rebinding. The port may differ, through an SSH tunnel.
@@ -64,14 +60,14 @@ def serve(directory: Path, port: int, announce: Callable[[str], None]) -> None:
 
 class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
-    request_queue_size = CONNECTIONS_MAX
+    request_queue_size = limits.DASHBOARD_MAX_CONNECTIONS
 
     def __init__(self, port: int, client: Client, overview: Overview) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
         self.client, self.overview = client, overview
         self.pages = {f"/{file.name}": file for file in _STATIC.iterdir()} | {"/": _STATIC / "index.html"}
-        self.photo_slots = threading.Semaphore(PHOTOS_AT_ONCE_MAX)
-        self._connections = threading.Semaphore(CONNECTIONS_MAX)
+        self.photo_slots = threading.Semaphore(limits.DASHBOARD_MAX_PHOTOS)
+        self._connections = threading.Semaphore(limits.DASHBOARD_MAX_CONNECTIONS)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         return self._connections.acquire(blocking=False)
@@ -86,7 +82,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
-    timeout = IDLE_TIMEOUT_S
+    timeout = limits.DASHBOARD_IDLE_TIMEOUT_S
 
     def do_GET(self) -> None:
         self._respond(self._get)

@@ -1,5 +1,6 @@
 """Checks of the keys in a folder: whole, private, and on the cluster's list."""
 
+import shlex
 from collections.abc import Iterator
 
 from cryptography import x509
@@ -39,7 +40,9 @@ def _check_role(folder: Folder, membership: Membership | None, role: str, subjec
         return problem(subject, f"{folder.key_file(role)} or its certificate is damaged.", replace)
     for path in (folder.key_file(role), folder.signing_key_file(role)):
         if path.exists() and path.stat().st_mode & 0o077:
-            return problem(subject, f"Other users may read {path}.", f"Run `chmod 600 {path}`.")
+            return problem(
+                subject, f"Other users may read {path}.", f"Run `chmod 600 {shlex.quote(str(path))}`."
+            )
     if membership is None:
         return fine(subject, "private")
     for member in membership.members:

@@ -22,7 +22,11 @@ def encode(token: Token) -> str:
 
 def decode(text: str) -> Token:
     """Takes the token alone or the whole line that `invite` printed, even if a mail program has wrapped it."""
-    packed = "".join(text[: limits.TOKEN_MAX_CHARACTERS].split()).removeprefix("edgenodejoin")
+    if len(text) > limits.TOKEN_MAX_CHARACTERS:
+        raise InvitationError(
+            f"An invitation has at most {limits.TOKEN_MAX_CHARACTERS:,} characters: paste its one line alone."
+        )
+    packed = "".join(text.split()).removeprefix("edgenodejoin")
     head, _, body = packed.partition("_")
     version = head.removeprefix(_PREFIX)
     if not head.startswith(_PREFIX) or not version.isdigit():

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -66,7 +66,7 @@ def read_plan(request: oip.ModelInferRequest) -> Plan:
         request.model_name,
         request.model_version,
         _known(parameters) if parameters else (),
-        tuple([(each.name, _known(each.parameters)) for each in outputs]) if outputs else (),
+        tuple([(each.name, _classification(each)) for each in outputs]) if outputs else (),
     )
 
 
@@ -76,7 +76,7 @@ def read_images(request: oip.ModelInferRequest) -> list[bytes]:
         raise UsageError(f"A request has one input, named {IMAGE}: {_INPUTS}.")
     datatype, shape = tensor.datatype, tensor.shape[:]
     if datatype == "UINT8":
-        return _pixels(raw[0] if raw else _as_bytes(tensor.contents.uint_contents[:]), shape)
+        return _pixels(raw[0] if raw else _as_bytes(tensor.contents.uint_contents), shape)
     if datatype != "BYTES":
         raise UsageError(
             f"The input is {datatype:.20}, but each model normalizes for itself: send {_INPUTS}."
@@ -104,8 +104,13 @@ def _known(parameters: Mapping[str, oip.Parameter]) -> Known:
     return tuple(sorted(found))
 
 
+def _classification(output: oip.RequestedOutput) -> int:
+    """Nothing else of an output is checked, so nothing else may become a key of the cache below."""
+    return int(dict(_known(output.parameters)).get("classification", 0))
+
+
 @lru_cache(maxsize=256)
-def _plan(mode: str, version: str, parameters: Known, outputs: tuple[tuple[str, Known], ...]) -> Plan:
+def _plan(mode: str, version: str, parameters: Known, outputs: tuple[tuple[str, int], ...]) -> Plan:
     check_model(mode, version)
     given, wanted, offered = dict(parameters), dict(outputs), outputs_of(mode)
     for name in wanted:
@@ -113,7 +118,7 @@ def _plan(mode: str, version: str, parameters: Known, outputs: tuple[tuple[str, 
             raise UsageError(f"The model {mode} has no output {name!r:.80}: it has {' and '.join(offered)}.")
     if len(wanted) != len(outputs):
         raise UsageError("An output is asked for twice: name each one once.")
-    classification = min(dict(wanted.get(PROBABILITIES, ())).get("classification", 0), limits.CLASSES_MAX)
+    classification = min(wanted.get(PROBABILITIES, 0), limits.CLASSES_MAX)
     chosen: dict[str, Any] = {name: given.get(name) for name in ("rule", "parallel", "threshold")}
     chosen |= {"mode": mode, "top": classification or 1, "tta": given.get("tta", False)}
     # Before they go into a message, whose fields would refuse a number out of range in their own words.
@@ -148,7 +153,7 @@ def _elements(raw: bytes) -> list[bytes]:
     return elements
 
 
-def _as_bytes(values: list[int]) -> bytes:
+def _as_bytes(values: Iterable[int]) -> bytes:
     try:
         return bytes(values)
     except ValueError:

@@ -23,8 +23,6 @@ from edgenode.wire import inference_pb2 as oip
 
 SERVICE = "inference.GRPCInferenceService"
 _PLATFORM = "edgenode"
-# A stream is not read while this many of its requests wait for their responses to be written.
-_STREAM_MAX_REQUESTS = 256
 
 
 class InferenceService:
@@ -62,7 +60,7 @@ class InferenceService:
 
     async def _stream(self, _: Any, context: Context, caller: Member) -> None:
         waiting: asyncio.Queue[tuple[str, Outcome | EdgenodeError] | None] = asyncio.Queue(
-            _STREAM_MAX_REQUESTS
+            limits.INFERENCE_STREAM_MAX_REQUESTS
         )
 
         async def read() -> None:

@@ -9,23 +9,18 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edgenode import __version__
+from edgenode import __version__, limits
+from edgenode.cluster import addresses
 from edgenode.errors import SettingsError
 from edgenode.node.state import Node
 from edgenode.node.tally import LATENCY_BOUNDS_S
 from edgenode.node.voting_service import VotingService
 
-SCRAPES_MAX = 16
-SCRAPE_TIMEOUT_S = 10.0
-REQUEST_MAX_BYTES = 8192
-
 
 @contextlib.asynccontextmanager
 async def serving_metrics(node: Node, voting: VotingService, address: str) -> AsyncIterator[None]:
     """Answers GET /metrics at `address`, on the event loop, which owns the counts."""
-    host, _, port = address.rpartition(":")
-    if not host or not port.isdecimal() or not 0 < int(port) < 65_536:
-        raise SettingsError(f"metrics is HOST:PORT, such as 127.0.0.1:9464, not {address!r}.")
+    host, port = addresses.split(address)
     registry = CollectorRegistry()
     registry.register(_NodeCollector(node, voting))
     ProcessCollector(registry=registry)
@@ -34,8 +29,8 @@ async def serving_metrics(node: Node, voting: VotingService, address: str) -> As
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         connections.add(writer)
         try:
-            if len(connections) <= SCRAPES_MAX:
-                await asyncio.wait_for(_scrape(registry, reader, writer), SCRAPE_TIMEOUT_S)
+            if len(connections) <= limits.SCRAPES_MAX:
+                await asyncio.wait_for(_scrape(registry, reader, writer), limits.SCRAPE_TIMEOUT_S)
         except (OSError, EOFError, asyncio.LimitOverrunError, asyncio.TimeoutError):
             pass
         finally:
@@ -43,7 +38,10 @@ async def serving_metrics(node: Node, voting: VotingService, address: str) -> As
             writer.transport.abort()
 
     try:
-        server = await asyncio.start_server(serve, host.strip("[]"), int(port), limit=REQUEST_MAX_BYTES)
+        # Given "::" itself, asyncio would leave out IPv4.
+        server = await asyncio.start_server(
+            serve, None if host == "::" else host, port, limit=limits.SCRAPE_REQUEST_MAX_BYTES
+        )
     except (OSError, UnicodeError):
         raise SettingsError(
             f"Cannot serve metrics on {address}: the port is in use, or the address is not this machine's."

@@ -3,20 +3,24 @@
 import contextlib
 import json
 
+import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
 from edgenode import ClusterError, EdgenodeError, limits
 from edgenode.cluster import keys
+from edgenode.cluster.charter import Charter
 from edgenode.cluster.cluster_file import ClusterFile
 from edgenode.cluster.folder import Folder
+from edgenode.images.decode import decode
 from edgenode.images.preprocess import Geometry
 from edgenode.joining import admin, token
 from edgenode.membership import Member, Membership, sign_invitation
 from edgenode.node.inference_request import read_images, read_plan
-from edgenode.node.settings import NodeSettings
+from edgenode.node.settings import NodeSettings, read_settings
 from edgenode.serving.card import Card
 from edgenode.toml_settings import build
 from edgenode.wire import inference_pb2, membership_pb2
@@ -67,6 +71,40 @@ def test_a_mistyped_invitation_is_never_taken_for_another(line, edits):
         assert token.decode(edited(line.encode(), edits).decode("latin-1")) == token.decode(line)
 
 
+def test_an_invitation_and_a_charter_from_a_newer_release_are_refused_by_name(line, tmp_path):
+    with pytest.raises(EdgenodeError, match="newer release: upgrade edgenode"):
+        token.decode(line.replace("edgenode1_", "edgenode2_"))
+    path = admin.init(tmp_path, "valley").cluster_file
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    with pytest.raises(EdgenodeError, match=r"has format 2.*upgrade edgenode"):
+        admin.invite(tmp_path, "ridge", "node", None, 1)
+
+
+@given(st.sampled_from(["cluster_id", "addresses", "other"]), VALUES)
+def test_charters(site, key, value):
+    path = site[0].path / "charter.json"
+    path.write_text(json.dumps({"format": 1, "charter": {"cluster_id": "ab", "name": "valley", key: value}}))
+    with contextlib.suppress(ClusterError):
+        charter = Charter.read(path)
+        assert bytes.fromhex(charter.cluster_id).hex() == charter.cluster_id
+        assert all(isinstance(each, str) for each in charter.addresses.values())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "threads = " + "1" * 5000,
+        "[[watch]]\nsource = 'a'\nalert_on = ['b']\nevery_s = " + "1" * 400,
+        'learner.data = "a\\u0000"',
+    ],
+    ids=["digits", "no float", "NUL in a path"],
+)
+def test_settings_that_python_cannot_hold_are_refused_in_words(tmp_path, text):
+    (tmp_path / "node.toml").write_text(text)
+    with pytest.raises(EdgenodeError, match=r"node\.toml"):
+        read_settings(Folder(tmp_path))
+
+
 @given(EDITS)
 def test_an_edited_membership_list_is_refused_or_unchanged(site, edits):
     with contextlib.suppress(ClusterError):
@@ -111,6 +149,45 @@ def test_inference_tensors(datatype, shape, raw):
     assert read_plan(request).mode == "local"
     with contextlib.suppress(EdgenodeError):
         assert 1 <= len(read_images(request)) <= limits.QUERY_MAX_IMAGES
+
+
+@given(
+    arrays(np.uint8, st.tuples(st.integers(1, 3), st.integers(1, 6), st.integers(5, 7), st.just(3))),
+    st.booleans(),
+    st.booleans(),
+)
+def test_a_tensor_in_any_layout_gives_its_own_pixels(pixels, channels_first, raw):
+    sent = pixels.transpose(0, 3, 1, 2) if channels_first else pixels
+    request = inference_pb2.ModelInferRequest(raw_input_contents=[sent.tobytes()] * raw)
+    contents = {"uint_contents": [] if raw else sent.ravel().tolist()}
+    request.inputs.add(name="image", datatype="UINT8", shape=sent.shape, contents=contents)
+    assert np.array_equal([np.asarray(decode(each)) for each in read_images(request)], pixels)
+
+
+PARAMETERS = st.dictionaries(
+    st.sampled_from(["rule", "parallel", "threshold", "tta", "timeout", "request_id", "classification"]),
+    st.one_of(
+        st.fixed_dictionaries({name: values})
+        for name, values in {
+            "bool_param": st.booleans(),
+            "int64_param": st.integers(-(2**63), 2**63 - 1),
+            "uint64_param": st.integers(0, 2**64 - 1),
+            "double_param": st.floats(),
+            "string_param": st.text(max_size=4),
+        }.items()
+    ),
+    max_size=2,
+)
+
+
+@given(st.sampled_from(["cascade", "consensus"]), PARAMETERS, PARAMETERS)
+def test_inference_parameters(mode, of_request, of_output):
+    outputs = [{"name": "probabilities", "parameters": of_output}]
+    request = inference_pb2.ModelInferRequest(model_name=mode, parameters=of_request, outputs=outputs)
+    with contextlib.suppress(EdgenodeError):
+        plan = read_plan(request)
+        assert 0 <= plan.timeout_ms <= 1000 * limits.TIMEOUT_MAX_S
+        assert 0 <= plan.classification <= limits.CLASSES_MAX
 
 
 def test_an_invitation_admits_one_member_as_invited_and_changes_nothing_else(site):

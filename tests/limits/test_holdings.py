@@ -1,0 +1,120 @@
+"""What a process holds for others stays bounded. A limit that would take gigabytes to reach is lowered."""
+
+import asyncio
+import io
+import socket
+import threading
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from coordinator.aggregation import Aggregate
+from coordinator.job import Aggregation
+from edgenode import AsyncClient, EdgenodeError, OverloadedError, limits
+from edgenode.cluster.folder import Folder
+from edgenode.cluster.outbox import Outbox as StreamOutbox
+from edgenode.consensus.committee import COMMIT, Statement
+from edgenode.consensus.effects import Evidence
+from edgenode.learning.weights import Weights
+from edgenode.local.founding import found
+from edgenode.node.quota import Quota
+from edgenode.node.voting.ledger import Ledger
+from edgenode.watch.alerts import as_jpeg
+from edgenode.watch.outbox import Outbox, read_record
+from edgenode.watch.photos import folder_frames
+from edgenode.watch.problems import Problems
+from tests.consensus import clusters
+from tests.support import colour_model, flat
+
+pytestmark = pytest.mark.timeout(60)
+
+
+@pytest.mark.parametrize(
+    ("streams", "full", "one_more", "words"),
+    [
+        (1, (1, 128 * limits.MIB), (0, 1), "for one caller is full"),
+        (4, (2048, 1), (1, 0), "8,192 images"),
+        (2, (1, 128 * limits.MIB), (0, 1), "256 MiB"),
+    ],
+)
+def test_a_nodes_queue(streams, full, one_more, words):
+    node = Quota()
+    shares = [Quota(node) for _ in range(streams)]
+    for share in shares:
+        share.take(*full)
+    asker = shares[0] if streams == 1 else Quota(node)
+    with pytest.raises(OverloadedError, match=words):
+        asker.take(*one_more)
+    shares[0].release(*full)
+    asker.take(*full)
+
+
+def test_a_clients_queue(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "CLIENT_QUEUE_MAX_IMAGES", 3)
+    folder = Folder(tmp_path)
+    found(folder, [colour_model(tmp_path / "m.onnx")])
+
+    async def ask(count):
+        async with AsyncClient(tmp_path) as client:
+            asked = (client.classify(flat(0), timeout=0.5) for _ in range(count))
+            return await asyncio.gather(*asked, return_exceptions=True)
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        replace(folder.read_cluster(), addresses={"node-0": address}).write(folder.cluster_file)
+        assert sum("queue is full, at 3" in str(each) for each in asyncio.run(ask(4))) == 1
+
+
+def test_a_streams_backlog():
+    outbox, part = StreamOutbox(), bytes(limits.MIB)
+    assert all(outbox.put(part) for _ in range(128))
+    assert not outbox.put(b"x")
+
+
+def test_records_of_double_signing():
+    statement = Statement(0, COMMIT, 1, 0, bytes(32))
+    with closing(Ledger.volatile(clusters.founding(1), limits.MIB)) as ledger:
+        ledger.write([Evidence("node-0", epoch, statement, statement) for epoch in range(257)])
+        assert len(ledger.evidence()) == 256
+
+
+def test_the_updates_that_a_median_holds(monkeypatch):
+    monkeypatch.setattr(limits, "HELD_UPDATES_MAX_BYTES", 2 * limits.MIB)
+    one = np.zeros(1, np.float32)
+    change = Weights(np.zeros(limits.MIB // 4, np.float32), one, one, np.zeros(1, np.int64))
+    aggregate = Aggregate(change, Aggregation(method="median"))
+    aggregate.add(change, 1)
+    aggregate.add(change, 1)
+    with pytest.raises(EdgenodeError, match="limit of 2 MiB"):
+        aggregate.add(change, 1)
+
+
+def test_delivered_alerts(tmp_path):
+    with closing(Outbox(tmp_path / "a.sqlite", Problems("a"))) as outbox:
+        for number in range(21):
+            outbox.add({"id": number}, [], {})
+    kept = read_record(tmp_path / "a.sqlite", 99).alerts
+    assert sorted(alert["id"] for alert in kept) == list(range(1, 21))
+
+
+def test_a_picture_in_an_alert():
+    assert Image.open(io.BytesIO(as_jpeg(Image.new("RGB", (1921, 8))))).width == 1920
+    noise = np.random.default_rng(0).integers(256, size=(1080, 1920, 3), dtype=np.uint8)
+    assert len(as_jpeg(Image.fromarray(noise))) <= 512_000
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"), [("FOLDER_MAX_FILES", "over 2 photos"), ("FOLDER_BACKLOG_MAX_PHOTOS", "the newest 2")]
+)
+def test_a_watched_folder(tmp_path, monkeypatch, limit, words):
+    monkeypatch.setattr(limits, limit, 2)
+    for name in "abc":
+        Image.fromarray(flat(0)).save(tmp_path / f"{name}.png")
+    problems = Problems("a")
+    with closing(Outbox(tmp_path / "a.sqlite", problems)) as outbox:
+        frames = folder_frames(tmp_path, 0.01, outbox, problems, threading.Event())
+        assert [next(frames).file, next(frames).file] == ["b.png", "c.png"]
+    assert words in problems.current()[0]

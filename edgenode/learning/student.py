@@ -18,17 +18,9 @@ from edgenode.models.graphs import one_line
 from edgenode.models.normalization import Normalization
 from edgenode.models.training.loop import Schedule, Trainer
 
-_SCORING_BATCH = 250
+# 256 images of 64 x 64. A layer's output is many times its input, so a batch is bounded in pixels.
+_SCORING_BATCH_PIXELS = 2**20
 _DTYPES = {"counters": torch.int64} | dict.fromkeys(("parameters", "statistics", "variances"), torch.float32)
-
-
-class _PlainSgd(Trainer):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._optimizer = torch.optim.SGD(self.module.parameters())  # type: ignore[assignment,unused-ignore]
-
-    def _learning_rate(self, step: int) -> float:
-        return self._schedule.learning_rate
 
 
 class Student:
@@ -68,8 +60,10 @@ class Student:
     ) -> Weights:
         """The change that `lesson` makes to `weights`."""
         self.load(weights)
-        schedule = Schedule(lesson.epochs, lesson.batch_size, lesson.learning_rate, seed=seed)
-        trainer = (_PlainSgd if lesson.optimizer == "sgd" else Trainer)(
+        schedule = Schedule(
+            lesson.epochs, lesson.batch_size, lesson.learning_rate, seed=seed, optimizer=lesson.optimizer
+        )
+        trainer = Trainer(
             self.module,
             samples.pixels,
             samples.labels,
@@ -95,10 +89,11 @@ class Student:
         self.load(weights)
         self.module.eval()
         device, answers = next(self.module.parameters()).device, []
+        batch = max(1, _SCORING_BATCH_PIXELS // self.network.size**2)
         try:
             with torch.inference_mode():
-                for start in range(0, len(samples), _SCORING_BATCH):
-                    pixels = torch.tensor(samples.pixels[start : start + _SCORING_BATCH], device=device)
+                for start in range(0, len(samples), batch):
+                    pixels = torch.tensor(samples.pixels[start : start + batch], device=device)
                     answers.append(self.module(normalized(pixels, self.normalization)).argmax(dim=1).cpu())
         except (RuntimeError, ValueError, IndexError) as cause:
             raise ModelError(f"The model cannot be run on these images: {one_line(cause)}") from None

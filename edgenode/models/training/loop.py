@@ -1,8 +1,9 @@
-"""The training loop: AdamW on a warm-up and cosine schedule, over pixels that are already in memory."""
+"""The training loop, over pixels that are already in memory."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -30,6 +31,13 @@ class Schedule:
     # The most that an image is moved each way, as a share of its side. No crop: the edges matter too.
     shift: float = 1 / 24
     seed: int = 0
+    # AdamW warms up and then decays on a cosine. SGD keeps one rate, and has no weight decay.
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+
+    def rate_at(self, share_done: float) -> float:
+        if self.optimizer == "sgd":
+            return self.learning_rate
+        return self.learning_rate * min(share_done / _WARM_UP_SHARE, (1 + math.cos(math.pi * share_done)) / 2)
 
 
 def best_device() -> torch.device:
@@ -59,22 +67,17 @@ class Trainer:
         self.steps_per_epoch = math.ceil(len(indices) / schedule.batch_size)
         self._pixels, self._labels, self._indices = pixels, labels, indices
         self._normalization, self._schedule = normalization, schedule
-        trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        groups = [
-            {"params": [each for each in trained if each.ndim > 1], "weight_decay": schedule.weight_decay},
-            {"params": [each for each in trained if each.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self._optimizer = torch.optim.AdamW(groups, fused=True)
+        self._optimizer = _optimizer_for(module, schedule)
 
     def run_epoch(self, on_step: Callable[[int], None] | None = None) -> float:
         """The epoch's mean loss. `on_step` is told the steps done since the first epoch began."""
         self._set_modes()
         random = np.random.default_rng([self._schedule.seed, self.epoch])
         torch.manual_seed(int(random.integers(2**63)))
-        total = torch.zeros((), device=self._device)
+        total, steps = torch.zeros((), device=self._device), self._schedule.epochs * self.steps_per_epoch
         for step, (images, labels) in enumerate(self._batches(random), self.epoch * self.steps_per_epoch):
             for group in self._optimizer.param_groups:
-                group["lr"] = self._learning_rate(step)
+                group["lr"] = self._schedule.rate_at((step + 0.5) / steps)
             with torch.autocast(self._device.type, torch.bfloat16, enabled=_has_bfloat16(self._device)):
                 scores = self.module(images)
             loss = nn.functional.cross_entropy(scores.float(), labels)
@@ -117,16 +120,23 @@ class Trainer:
             if isinstance(layer, _BATCH_NORMS) and layer.affine and not layer.weight.requires_grad:
                 layer.eval()
 
-    def _learning_rate(self, step: int) -> float:
-        done = (step + 0.5) / (self._schedule.epochs * self.steps_per_epoch)
-        return self._schedule.learning_rate * min(done / _WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
-
     def _batches(self, random: np.random.Generator) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         # Batches of equal size, because batch normalization fails on a last batch of one.
         for batch in np.array_split(random.permutation(self._indices), self.steps_per_epoch):
             pixels = torch.from_numpy(_augmented(self._pixels[batch], self._schedule, random))
             labels = torch.from_numpy(self._labels[batch])
             yield normalized(pixels.to(self._device), self._normalization), labels.to(self._device)
+
+
+def _optimizer_for(module: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    if schedule.optimizer == "sgd":
+        return torch.optim.SGD(trained)
+    groups = [
+        {"params": [each for each in trained if each.ndim > 1], "weight_decay": schedule.weight_decay},
+        {"params": [each for each in trained if each.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, fused=True)
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:

@@ -1,8 +1,6 @@
 """The output folder of a training run, and the checkpoints that let an interrupted run go on."""
 
-import fcntl
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +11,7 @@ import safetensors
 import safetensors.torch
 
 from edgenode.errors import ModelError
-from edgenode.files import parse_versioned, write_atomically
+from edgenode.files import locked, parse_versioned, write_atomically
 from edgenode.models.training.loop import Tensors
 
 _FORMAT = 1
@@ -62,12 +60,7 @@ def open_workspace(out: Path, run: dict[str, Any]) -> Iterator[Workspace]:
     out.mkdir(parents=True, exist_ok=True)
     workspace, record = Workspace(out), out / "training.json"
     document = json.loads(json.dumps({"format": _FORMAT, **run}))
-    folder = os.open(out, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ModelError(f"Another run is training into {out}: wait, or choose another --out.") from None
+    with locked(out, ModelError(f"Another run is training into {out}: wait, or choose another --out.")):
         earlier = (
             parse_versioned(record.read_bytes(), str(record), _FORMAT, ModelError)
             if record.exists()
@@ -78,8 +71,6 @@ def open_workspace(out: Path, run: dict[str, Any]) -> Iterator[Workspace]:
                 raise ModelError(_conflict(out, earlier, document))
             write_atomically(record, json.dumps(document, indent=1).encode())
         yield workspace
-    finally:
-        os.close(folder)
 
 
 def _conflict(out: Path, earlier: dict[str, Any] | None, document: dict[str, Any]) -> str:

@@ -9,8 +9,9 @@ import numpy as np
 
 from edgenode import limits
 from edgenode.errors import DataError, SettingsError
+from edgenode.learning.array_file import Arrays
 from edgenode.learning.settings import check_range
-from edgenode.learning.weights import Arrays, Floats, Weights
+from edgenode.learning.weights import Floats, Weights
 from edgenode.limits import MIB
 
 # FedAdam's constants (Reddi et al., 2021).
@@ -53,10 +54,13 @@ class _WeightedMean:
     """Holds one array, however many are added."""
 
     def __init__(self, size: int) -> None:
-        self._mean, self._weight = np.zeros(size, np.float32), 0
+        self._mean, self._weight = np.empty(size, np.float32), 0
 
     def add(self, values: Floats, weight: int) -> None:
         self._weight += weight
+        if self._weight == weight:
+            self._mean[:] = values
+            return
         share = np.float32(weight / self._weight)
         for start in range(0, len(values), _VALUES_AT_ONCE):
             mean = self._mean[start : start + _VALUES_AT_ONCE]

@@ -15,18 +15,17 @@ from coordinator.switchboard import Assignment, Switchboard
 from coordinator.versions import Versions
 from edgenode import limits
 from edgenode.errors import DataError, UnavailableError
+from edgenode.learning.array_file import HEADER_MAX_BYTES
 from edgenode.learning.recipe import Lesson
 from edgenode.learning.samples import Samples
 from edgenode.learning.student import Student
 from edgenode.learning.weights import Weights, decode
-from edgenode.limits import KIB
 from edgenode.wire import training_pb2 as wire
 
 Task = wire.TrainingTask
 
 _RECIPIENTS = {"ael": "edge", "rel": "edge", "cl": "coordinator"}
 _EDGE_KEYS = {"ael": "access_edge", "rel": "regional_edge"}
-_HEADER_MAX_BYTES = 4 * KIB
 _log = logging.getLogger(__name__)
 
 
@@ -136,7 +135,7 @@ class LiveFleet:
         minimum = self._job.rounds.min_replies
         for done in self._exchange(current, tasks, current.deadline, lambda: len(parts) >= minimum):
             try:
-                content = done.read_reply()
+                content = done.take_reply()
                 if (
                     len(content) + sum(part.pixels.nbytes for part in parts.values())
                     > limits.UPLOADS_MAX_BYTES
@@ -169,7 +168,6 @@ class LiveFleet:
 
         # Half of the time is kept for the edges, so that one slow upload cannot spoil the round.
         for done in self._exchange(current, tasks, (current.started + current.deadline) / 2, enough_uploaded):
-            done.read_reply()
             served[done.task.edge].append(done.learner)
         tasks = {
             edge: self._task(
@@ -207,7 +205,7 @@ class LiveFleet:
     ) -> Iterator[Assignment]:
         """Yields the tasks that were done. The others go into `current.problems`, and all into its usage."""
         allowances = {Task.UPLOAD_TO_EDGE: 0, Task.UPLOAD_TO_COORDINATOR: limits.UPLOAD_MAX_BYTES}
-        change_max_bytes = current.weights.nbytes + _HEADER_MAX_BYTES
+        change_max_bytes = current.weights.nbytes + HEADER_MAX_BYTES
         assignments = [
             Assignment(name, task, deadline, allowances.get(task.kind, change_max_bytes))
             for name, task in tasks.items()
@@ -216,14 +214,12 @@ class LiveFleet:
             _charge(current, done, self.now() - current.started)
             if done.report.problem:
                 current.problems[done.learner] = done.report.problem
-                if done.reply:
-                    done.reply.close()
             else:
                 yield done
 
 
 def _change_in(done: Assignment) -> Weights:
-    return decode(done.read_reply())[0]
+    return decode(done.take_reply())[0]
 
 
 def _charge(current: Round, done: Assignment, elapsed_s: float) -> None:

@@ -84,7 +84,7 @@ class Job:
 
     def __post_init__(self) -> None:
         # It names a folder.
-        if not re.fullmatch(r"\w[\w .-]{0,62}", self.name) or self.name.endswith((".json", ".lock")):
+        if not re.fullmatch(r"\w[\w .-]{0,62}", self.name) or self.name.endswith(".json"):
             raise SettingsError(f"name is up to 63 letters, digits, spaces and . _ -, not {self.name!r}.")
         check_address("listen", self.listen)
         check_range("seed", self.seed, 0, 2**32 - 1)

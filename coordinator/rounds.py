@@ -9,7 +9,8 @@ import numpy as np
 from coordinator.aggregation import Aggregate, Aggregation
 from coordinator.costs import Power, Usage
 from edgenode.errors import DataError
-from edgenode.learning.weights import Arrays, Weights
+from edgenode.learning.array_file import Arrays
+from edgenode.learning.weights import Weights
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -16,9 +15,10 @@ import safetensors.numpy
 from coordinator.job import Job
 from coordinator.rounds import Record, State
 from edgenode.errors import ClusterError, DataError, ModelError, SettingsError
-from edgenode.files import parse_versioned, write_atomically
+from edgenode.files import locked, parse_versioned, write_atomically
+from edgenode.learning import array_file
 from edgenode.learning.recipe import Network
-from edgenode.learning.weights import Weights, from_arrays, read_arrays
+from edgenode.learning.weights import Weights, from_arrays
 
 FORMAT = 1
 _METADATA_KEY = "edgenode"
@@ -37,13 +37,9 @@ class Store:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with open(self._root / "coordinator.lock", "a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ClusterError(
-                    f"A job is already running in {self._root}: wait for it, or stop it."
-                ) from None
+        with locked(
+            self._root, ClusterError(f"A job is already running in {self._root}: wait for it, or stop it.")
+        ):
             # A coordinator that is killed while it writes leaves a draft as large as the model.
             for draft in self.folder.glob(".*.draft"):
                 draft.unlink()
@@ -57,8 +53,8 @@ class Store:
         try:
             with safetensors.safe_open(self._checkpoint, "np") as file:
                 text = file.metadata()[_METADATA_KEY]
-            arrays = read_arrays(self._checkpoint.read_bytes())
             document = parse_versioned(text, str(self._checkpoint), FORMAT, ModelError)
+            arrays = safetensors.numpy.load_file(self._checkpoint)
             for key, value in self._identity.items():
                 if document[key] != value:
                     raise SettingsError(f"The job {self._job.name} was begun with another {key}. {again}")
@@ -79,9 +75,8 @@ class Store:
             "rollout": rollout,
         }
         arrays = state.weights.arrays | {_MOMENT_PREFIX + key: value for key, value in state.moments.items()}
-        write_atomically(
-            self._checkpoint, safetensors.numpy.save(arrays, {_METADATA_KEY: json.dumps(document)})
-        )
+        pieces = array_file.write(arrays, {_METADATA_KEY: json.dumps(document)})
+        write_atomically(self._checkpoint, b"".join(pieces))
 
     def progress(self, state: str, records: Sequence[Record], **more: Any) -> dict[str, Any]:
         """Rewrites progress.json, and gives its content."""

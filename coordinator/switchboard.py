@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import mmap
 import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import uvloop
 
+from coordinator.turns import Turns
 from coordinator.versions import Versions
 from edgenode import limits
 from edgenode.cluster import rpc
@@ -22,12 +24,15 @@ from edgenode.cluster.folder import Identity
 from edgenode.cluster.gate import Context, Gate, Handler
 from edgenode.errors import DataError, DeadlineError, OverloadedError, UsageError
 from edgenode.learning import parcels
+from edgenode.learning.array_file import Content
 from edgenode.membership import Member, Membership
 from edgenode.wire import training_pb2 as wire
 
 # A second attempt may begin before the first one's connection is known to be dead.
 _ATTEMPTS_AT_ONCE_MAX = 2
 _POLL_S = 0.2
+# What a learner may send before its turn. gRPC opens the window to a whole parcel once one is being read.
+_READ_AHEAD_BYTES = 16 * limits.KIB
 
 
 @dataclass(eq=False)
@@ -39,16 +44,14 @@ class Assignment:
     # In both directions, with any attempt that broke off.
     carried_bytes: int = 0
     attempts: int = 0
-    # These are set when it ends. The reply waits on disk, so memory does not grow with the learners.
+    # These are set when it ends. The reply is a mapped file, which takes no memory until it is read.
     report: wire.TaskReport = field(default_factory=wire.TaskReport)
     send_s: float = 0.0
-    reply: IO[bytes] | None = None
+    reply: Content = b""
 
-    def read_reply(self) -> bytes:
-        assert self.reply is not None
-        with self.reply:
-            self.reply.seek(0)
-            return self.reply.read()
+    def take_reply(self) -> Content:
+        reply, self.reply = self.reply, b""
+        return reply
 
 
 @dataclass(eq=False)
@@ -61,6 +64,7 @@ class Switchboard:
     def __init__(self, versions: Versions, spool: Path) -> None:
         self._versions, self._spool = versions, spool
         self._loop = uvloop.new_event_loop()
+        self._turns = Turns()
         self._gate: Gate | None = None
         # Guards all that follows.
         self._changed = threading.Condition()
@@ -77,7 +81,7 @@ class Switchboard:
                 parcels.FETCH_WEIGHTS: self._fetch_weights,
                 parcels.SUBMIT: self._submit,
             }
-            gate = Gate(address, identity, membership, handlers, limits.PARCEL_BYTES)
+            gate = Gate(address, identity, membership, handlers, _READ_AHEAD_BYTES)
             await gate.open()
             return gate
 
@@ -92,6 +96,7 @@ class Switchboard:
         finally:
             self._loop.call_soon_threadsafe(self._loop.stop)
             thread.join()
+            self._loop.close()
 
     def admit(self, membership: Membership) -> None:
         if self._gate:
@@ -134,7 +139,7 @@ class Switchboard:
                 problem = "It dropped out." if gone else "It missed the deadline."
                 self._end(assignment, wire.TaskReport(problem=problem))
 
-    def _end(self, assignment: Assignment, report: wire.TaskReport, reply: IO[bytes] | None = None) -> None:
+    def _end(self, assignment: Assignment, report: wire.TaskReport, reply: Content = b"") -> None:
         with self._changed:
             self._assignment_of(assignment.learner, assignment.task.id)
             assignment.report, assignment.reply = report, reply
@@ -175,14 +180,16 @@ class Switchboard:
     async def _fetch_weights(self, request: wire.WeightsRequest, context: Context, caller: Member) -> None:
         assignment = self._assignment_of(caller.name, request.task)
         for message in self._versions.parcels_since(request.version_held):
-            await context.write(message)
+            async with self._turns.take():
+                await context.write(message)
             assignment.carried_bytes += len(message)
 
-    async def _submit(
-        self, stream: AsyncIterator[wire.Parcel], _: Context, caller: Member
-    ) -> wire.ParcelReceipt:
-        stream = aiter(stream)
-        first, started = await anext(stream, wire.Parcel()), time.monotonic()
+    async def _submit(self, _: object, context: Context, caller: Member) -> wire.ParcelReceipt:
+        async def read() -> Any:
+            async with self._turns.take():
+                return await context.read()
+
+        first, started = await context.read() or wire.Parcel(), time.monotonic()
         assignment = self._assignment_of(caller.name, first.report.task)
         if assignment.attempts >= _ATTEMPTS_AT_ONCE_MAX:
             raise OverloadedError("This reply is already being received.")
@@ -190,16 +197,16 @@ class Switchboard:
         assignment.attempts += 1
         assignment.carried_bytes += first.ByteSize()
         try:
-            with contextlib.ExitStack() as unless_kept:
-                reply = unless_kept.enter_context(tempfile.TemporaryFile(dir=self._spool))
+            with tempfile.TemporaryFile(dir=self._spool) as file:
 
                 def write(content: bytes) -> None:
-                    assignment.carried_bytes += reply.write(content)
+                    assignment.carried_bytes += file.write(content)
 
-                await parcels.receive(first, stream, write, assignment.reply_max_bytes)
-                assignment.send_s = time.monotonic() - started
-                self._end(assignment, first.report, reply)
-                unless_kept.pop_all()
+                await parcels.receive(first, read, write, assignment.reply_max_bytes)
+                file.flush()
+                reply = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) if first.size else b""
+            assignment.send_s = time.monotonic() - started
+            self._end(assignment, first.report, reply)
         except (DataError, OSError) as error:
             self._end(assignment, wire.TaskReport(problem=f"Its reply was not taken: {error}"))
             raise DataError(str(error)) from None

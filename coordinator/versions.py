@@ -4,6 +4,7 @@ import secrets
 from collections import deque
 
 from edgenode.learning import parcels
+from edgenode.learning.array_file import Pieces
 from edgenode.learning.weights import Weights, decode, encode
 
 # A compressed change is a quarter of the model, so a fourth one would save nothing.
@@ -22,7 +23,7 @@ class Versions:
         if self._compress:
             content = encode(change, compress=True)
             self._changes.append((self.current, _serialized(content)))
-            change, _ = decode(content)
+            change, _ = decode(bytearray().join(content))
         weights = self._published[0].after(change)
         self._publish(weights)
         return weights
@@ -43,6 +44,6 @@ class Versions:
         self.current = secrets.token_bytes(16)
 
 
-def _serialized(content: bytes) -> list[bytes]:
+def _serialized(content: Pieces) -> list[bytes]:
     """Once, for all learners."""
     return [parcel.SerializeToString() for parcel in parcels.split(content)]

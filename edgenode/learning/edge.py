@@ -1,7 +1,7 @@
 """The edge's side of AEL and REL: devices' images, held in memory until they have been trained on."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
 from edgenode import limits
 from edgenode.cluster.gate import Context
@@ -14,25 +14,21 @@ from edgenode.wire import training_pb2 as wire
 class Uploads:
     def __init__(self) -> None:
         # For each device, its newest upload and the task that it was for.
-        self._held: dict[str, tuple[bytes, bytes]] = {}
+        self._held: dict[str, tuple[bytes, memoryview]] = {}
         self._arriving_bytes = 0
         self._expiries: dict[str, asyncio.TimerHandle] = {}
 
-    async def receive(
-        self, stream: AsyncIterator[wire.Parcel], _: Context, caller: Member
-    ) -> wire.ParcelReceipt:
-        stream = aiter(stream)
-        first = await anext(stream, wire.Parcel())
+    async def receive(self, _: object, context: Context, caller: Member) -> wire.ParcelReceipt:
+        first = await context.read() or wire.Parcel()
         self._held.pop(caller.name, None)
         taken = self._arriving_bytes + sum(len(content) for _, content in self._held.values())
         room = min(limits.UPLOAD_MAX_BYTES, limits.UPLOADS_MAX_BYTES - taken)
-        pieces: list[bytes] = []
         self._arriving_bytes += first.size
         try:
-            await parcels.receive(first, stream, pieces.append, room)
+            content = await parcels.receive_whole(first, context.read, room)
         finally:
             self._arriving_bytes -= first.size
-        self._held[caller.name] = (first.report.task, b"".join(pieces))
+        self._held[caller.name] = (first.report.task, content)
         # If the round fails, no task ever comes for them.
         keep_s = min(first.report.keep_s, limits.ROUND_DEADLINE_MAX_S) if first.report.keep_s > 0 else 0
         if caller.name in self._expiries:
@@ -42,7 +38,7 @@ class Uploads:
         )
         return wire.ParcelReceipt()
 
-    def take(self, task: bytes, devices: Sequence[str]) -> list[bytes]:
+    def take(self, task: bytes, devices: Sequence[str]) -> list[memoryview]:
         """What these devices sent for `task`. Nothing is kept."""
         held, self._held = self._held, {}
         found = [held[name][1] for name in devices if name in held and held[name][0] == task]

@@ -17,6 +17,7 @@ from edgenode.cluster.cluster_file import ClusterFile
 from edgenode.cluster.folder import Identity
 from edgenode.errors import ClusterError, DataError, EdgenodeError, UnavailableError
 from edgenode.learning import parcels
+from edgenode.learning.array_file import Pieces
 from edgenode.learning.edge import Uploads
 from edgenode.learning.settings import LearnerSettings
 from edgenode.learning.workshop import Workshop
@@ -48,7 +49,7 @@ class Errand:
             _log.warning("Round %d: %s", self.task.round, error)
 
     async def _do_and_report(self) -> None:
-        report, content = wire.TaskReport(task=self.task.id), b""
+        report, content = wire.TaskReport(task=self.task.id), Pieces()
         try:
             if self.task.kind == wire.TrainingTask.UPLOAD_TO_COORDINATOR:
                 content = await self._pack_images("coordinator", report)
@@ -64,7 +65,7 @@ class Errand:
             _log.exception("Round %d failed.", self.task.round)
         await _persistently(lambda: parcels.SUBMIT.on(self.coordinator)(parcels.split(content, report)))
 
-    async def _train(self, report: wire.TaskReport) -> bytes:
+    async def _train(self, report: wire.TaskReport) -> Pieces:
         task = self.task
         on_uploads = task.kind == wire.TrainingTask.TRAIN_ON_UPLOADS
         uploads = self.uploads.take(task.upload_task, task.devices) if on_uploads else []
@@ -85,21 +86,23 @@ class Errand:
         report.train_s = time.monotonic() - started
         return content
 
-    async def _fetch(self, held: bytes) -> list[bytes]:
+    async def _fetch(self, held: bytes) -> list[memoryview]:
         request = wire.WeightsRequest(task=self.task.id, version_held=held)
-        stream, files = aiter(parcels.FETCH_WEIGHTS.on(self.coordinator)(request)), list[bytes]()
-        async for first in stream:
-            pieces: list[bytes] = []
-            await parcels.receive(first, stream, pieces.append, limits.MODEL_MAX_BYTES - sum(map(len, files)))
-            files.append(b"".join(pieces))
+        call, files = parcels.FETCH_WEIGHTS.on(self.coordinator)(request), list[memoryview]()
+        try:
+            while first := await call.read():
+                room = limits.MODEL_MAX_BYTES - parcels.size_of(files)
+                files.append(await parcels.receive_whole(first, call.read, room))
+        finally:
+            call.cancel()
         return files
 
-    async def _pack_images(self, recipient: str, report: wire.TaskReport) -> bytes:
+    async def _pack_images(self, recipient: str, report: wire.TaskReport) -> Pieces:
         """The only place where images are made ready to leave, and so the one that checks consent."""
         if recipient not in self.settings.share_images_with:
             raise DataError(f'This device declines: learner.share_images_with does not hold "{recipient}".')
         content, report.examples = await self._off_loop(lambda: self.workshop.pack_images(self.task))
-        if len(content) > limits.UPLOAD_MAX_BYTES:
+        if parcels.size_of(content) > limits.UPLOAD_MAX_BYTES:
             raise DataError(
                 f"The images are past the limit of {limits.UPLOAD_MAX_BYTES // limits.MIB} MiB for one upload: "
                 "set rounds.images_per_round."
@@ -122,7 +125,7 @@ class Errand:
                 await parcels.UPLOAD.on(channel)(parcels.split(content, report))
             except grpc.aio.AioRpcError as error:
                 raise rpc.translate(error, name) from None
-        report.send_s, report.sent_bytes = time.monotonic() - started, len(content)
+        report.send_s, report.sent_bytes = time.monotonic() - started, parcels.size_of(content)
 
     async def _off_loop(self, work: Callable[[], Value]) -> Value:
         return await asyncio.get_running_loop().run_in_executor(self.worker, work)

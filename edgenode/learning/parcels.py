@@ -1,6 +1,8 @@
 """The RPCs of training, and files as streams of parcels."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any
 
 from edgenode import limits
 from edgenode.cluster.rpc import declare
@@ -14,25 +16,60 @@ SUBMIT = declare(wire.DESCRIPTOR, "Training.Submit", NODE)
 UPLOAD = declare(wire.DESCRIPTOR, "Edge.Upload", NODE)
 
 
-def split(content: bytes, report: wire.TaskReport | None = None) -> Iterator[wire.Parcel]:
-    yield wire.Parcel(size=len(content), report=report)
-    for start in range(0, len(content), limits.PARCEL_BYTES):
-        yield wire.Parcel(content=content[start : start + limits.PARCEL_BYTES])
+# A call's `read`. Its iterator would keep each parcel alive while it waits for the next.
+Read = Callable[[], Awaitable[Any]]
 
 
-async def receive(
-    first: wire.Parcel, rest: AsyncIterator[wire.Parcel], write: Callable[[bytes], object], max_bytes: int
-) -> None:
+def size_of(pieces: Sequence[bytes | memoryview]) -> int:
+    return sum(map(len, pieces))
+
+
+def split(
+    pieces: Sequence[bytes | memoryview], report: wire.TaskReport | None = None
+) -> Iterator[wire.Parcel]:
+    """The one file that `pieces` make up."""
+    size, left = size_of(pieces), deque(memoryview(piece) for piece in pieces)
+    yield wire.Parcel(size=size, report=report)
+    for _ in range(0, size, limits.PARCEL_BYTES):
+        parts, room = [], limits.PARCEL_BYTES
+        while left and room:
+            piece = left.popleft()
+            if len(piece) > room:
+                left.appendleft(piece[room:])
+            parts.append(piece[:room])
+            room -= len(parts[-1])
+        yield wire.Parcel(content=b"".join(parts))
+
+
+async def receive(first: wire.Parcel, read: Read, write: Callable[[bytes], object], max_bytes: int) -> None:
     """Reads the one file that `first` announces."""
     if first.size > max_bytes:
         raise DataError(f"{first.size:,} bytes are past the limit of {max_bytes:,} for this task.")
     missing = first.size
     while missing:
-        parcel = await anext(rest, None)
-        if parcel is None:
-            raise UnavailableError("The file broke off: send it again.")
-        content = parcel.content
-        if not 0 < len(content) <= missing:
-            raise DataError("The file is not of the size that was announced.")
-        write(content)
-        missing -= len(content)
+        missing -= _pass_on(await read(), write, missing)
+
+
+async def receive_whole(first: wire.Parcel, read: Read, max_bytes: int) -> memoryview:
+    # numpy, because its large arrays are neither cleared nor faulted in page by page. An idle learner has none.
+    import numpy as np
+
+    whole, filled = np.empty(first.size if first.size <= max_bytes else 0, np.uint8).data, 0
+
+    def write(content: bytes) -> None:
+        nonlocal filled
+        whole[filled : filled + len(content)] = content
+        filled += len(content)
+
+    await receive(first, read, write, max_bytes)
+    return whole
+
+
+def _pass_on(parcel: wire.Parcel, write: Callable[[bytes], object], missing: int) -> int:
+    if not parcel:
+        raise UnavailableError("The file broke off: send it again.")
+    content = parcel.content
+    if not 0 < len(content) <= missing:
+        raise DataError("The file is not of the size that was announced.")
+    write(content)
+    return len(content)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 
 from edgenode.errors import DataError
 from edgenode.images.dataset import Indices, open_dataset
 from edgenode.images.preprocess import Geometry, Pixels
+from edgenode.learning import array_file
+from edgenode.learning.array_file import Content, Pieces, take
 from edgenode.learning.recipe import Network
-from edgenode.learning.weights import read_arrays, take
 from edgenode.limits import MIB, TRAINING_MAX_PIXEL_BYTES
 
 
@@ -36,12 +36,12 @@ class Samples:
         order = np.random.default_rng(0).permutation(len(self))
         return self.at(order[(number * images_max + np.arange(images_max)) % len(self)])
 
-    def encode(self) -> bytes:
-        return safetensors.numpy.save({"pixels": self.pixels, "labels": self.labels.astype(np.int16)})
+    def encode(self) -> Pieces:
+        return array_file.write({"pixels": self.pixels, "labels": self.labels.astype(np.int16)})
 
     @classmethod
-    def decode(cls, content: bytes, network: Network) -> Samples:
-        arrays = read_arrays(content)
+    def decode(cls, content: Content, network: Network) -> Samples:
+        arrays = array_file.read(content)
         pixels, labels = take(arrays, "pixels", np.uint8, ndim=4), take(arrays, "labels", np.int16)
         if not len(labels) or pixels.shape != (len(labels), network.size, network.size, 3):
             raise DataError(f"Its images have the shape {pixels.shape}, which the model does not take.")

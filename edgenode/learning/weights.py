@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from edgenode.errors import DataError
+from edgenode.learning import array_file
+from edgenode.learning.array_file import Arrays, Content, Pieces, take
 
 Floats = NDArray[np.float32]
-Arrays = dict[str, NDArray[Any]]
 
 # Each block of this many values has a scale of its own, so that one large value blurs only its neighbours.
 _BLOCK = 1024
@@ -50,17 +50,17 @@ class Weights:
                 raise DataError(f"It has {array.size:,} {name}, and the model {other.arrays[name].size:,}.")
 
 
-def encode(weights: Weights, compress: bool = False) -> bytes:
+def encode(weights: Weights, compress: bool = False) -> Pieces:
     """Only a change is ever compressed: rounding it to int8 loses far less than rounding weights would."""
     arrays = weights.arrays
     if compress:
         arrays |= _quantized(arrays.pop("parameters"))
-    return safetensors.numpy.save(arrays)
+    return array_file.write(arrays)
 
 
-def decode(content: bytes) -> tuple[Weights, bool]:
+def decode(content: Content) -> tuple[Weights, bool]:
     """The weights, and whether they were compressed."""
-    arrays = read_arrays(content)
+    arrays = array_file.read(content)
     compressed = "codes" in arrays
     if compressed:
         arrays["parameters"] = _restored(take(arrays, "codes", np.int8), take(arrays, "scales", np.float32))
@@ -70,19 +70,6 @@ def decode(content: bytes) -> tuple[Weights, bool]:
 def from_arrays(arrays: Arrays) -> Weights:
     floats = [take(arrays, name, np.float32) for name in ("parameters", "statistics", "variances")]
     return Weights(floats[0], floats[1], floats[2], take(arrays, "counters", np.int64))
-
-
-def read_arrays(content: bytes) -> Arrays:
-    try:
-        return safetensors.numpy.load(content)
-    except Exception:  # Its own error for a bad header, and numpy's or a KeyError for an odd type.
-        raise DataError("It is not a safetensors file.") from None
-
-
-def take(arrays: Arrays, name: str, dtype: type, ndim: int = 1) -> NDArray[Any]:
-    if name not in arrays or arrays[name].dtype != dtype or arrays[name].ndim != ndim:
-        raise DataError(f"It has no {ndim}-dimensional {np.dtype(dtype).name} array of {name}.")
-    return arrays[name]
 
 
 def _quantized(values: Floats) -> Arrays:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from edgenode.errors import DataError, DeadlineError
+from edgenode.learning.array_file import Content, Pieces
 from edgenode.learning.recipe import Lesson, Network, from_wire
 from edgenode.learning.samples import Samples
 from edgenode.learning.settings import LearnerSettings
@@ -33,7 +34,7 @@ class Workshop:
         self._samples: Samples | None = None
         self._student: Student | None = None
 
-    def catch_up(self, files: Sequence[bytes], version: bytes) -> None:
+    def catch_up(self, files: Sequence[Content], version: bytes) -> None:
         """Each file is the whole model, or a compressed change to the one before."""
         weights = self._weights
         for content in files:
@@ -41,13 +42,13 @@ class Workshop:
             weights = weights.after(received) if is_change and weights else received
         self._weights, self.version = weights, version
 
-    def pack_images(self, task: wire.TrainingTask) -> tuple[bytes, int]:
+    def pack_images(self, task: wire.TrainingTask) -> tuple[Pieces, int]:
         samples = self._own_images(task)
         return samples.encode(), len(samples)
 
     def train(
-        self, task: wire.TrainingTask, uploads: Sequence[bytes], abandoned: threading.Event
-    ) -> tuple[bytes, int, int]:
+        self, task: wire.TrainingTask, uploads: Sequence[Content], abandoned: threading.Event
+    ) -> tuple[Pieces, int, int]:
         """The encoded change, and how many examples and devices are behind it. With no uploads, on its own."""
 
         def check_wanted(step: int) -> None:
@@ -87,7 +88,7 @@ class Workshop:
         return self._student
 
 
-def _usable(uploads: Sequence[bytes], network: Network) -> list[Samples]:
+def _usable(uploads: Sequence[Content], network: Network) -> list[Samples]:
     """One device's malformed upload must not cost the others their round."""
     parts = []
     for content in uploads:

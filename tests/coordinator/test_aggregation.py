@@ -93,7 +93,7 @@ def test_norms_and_claims_are_bounded():
 @pytest.mark.parametrize("size", [1, 1024, 70_001])
 def test_int8_is_within_half_a_step_of_each_block(size):
     change = weights(np.random.default_rng(0).normal(size=size) * np.where(np.arange(size) < 1024, 100, 1))
-    content = encode(change, compress=True)
+    content = b"".join(encode(change, compress=True))
     restored, compressed = decode(content)
     error = np.abs(restored.parameters - change.parameters)
     for block in (slice(1024), slice(1024, None)):
@@ -106,7 +106,7 @@ def test_int8_is_within_half_a_step_of_each_block(size):
     [{"parameters": np.zeros(2)}, {"counters": np.zeros((1, 1), np.int64)}, {"codes": np.zeros(2, np.int8)}],
 )
 def test_files_of_the_wrong_form_are_refused(spoil):
-    for content in (safetensors.numpy.save(START.arrays | spoil), b"", encode(START)[:-1]):
+    for content in (safetensors.numpy.save(START.arrays | spoil), b"", b"".join(encode(START))[:-1]):
         with pytest.raises(DataError):
             decode(content)
 

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,11 +18,12 @@ from edgenode.wire import training_pb2 as wire
 
 
 async def upload(uploads, device, content, task=b"now", keep_s=1000):
-    async def stream():
-        for parcel in parcels.split(content, wire.TaskReport(task=task, keep_s=keep_s)):
-            yield parcel
+    stream = parcels.split([content], wire.TaskReport(task=task, keep_s=keep_s))
 
-    await uploads.receive(stream(), None, Member(device, "node", b""))
+    async def read():
+        return next(stream, None)
+
+    await uploads.receive(None, SimpleNamespace(read=read), Member(device, "node", b""))
 
 
 def test_an_edge_keeps_images_only_for_their_round():
@@ -53,9 +55,9 @@ def test_an_edge_holds_a_bounded_amount(monkeypatch):
 
 def test_a_malformed_upload_does_not_cost_the_others_their_round():
     workshop, zero = Workshop(LearnerSettings(edge_port=1), b"run", poison=False), np.zeros(1, np.float32)
-    workshop.catch_up([encode(Weights(zero, zero, zero, np.zeros(1, np.int64)))], b"version")
+    workshop.catch_up([b"".join(encode(Weights(zero, zero, zero, np.zeros(1, np.int64))))], b"version")
     lesson = {"epochs": 0, "batch_size": 8, "learning_rate": 0.1}
     task = wire.TrainingTask(network={"classes": ["a", "b"], "size": 8}, lesson=lesson)
-    good = Samples(np.zeros((3, 8, 8, 3), np.uint8), np.array([0, 1, 1])).encode()
+    good = b"".join(Samples(np.zeros((3, 8, 8, 3), np.uint8), np.array([0, 1, 1])).encode())
     _, examples, devices = workshop.train(task, [good, b"rubbish", good], threading.Event())
     assert (examples, devices) == (6, 2)

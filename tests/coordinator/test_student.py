@@ -79,13 +79,13 @@ def test_a_huge_model_is_refused_before_it_is_built():
 
 def test_uploads_are_checked_against_the_network():
     network = Network("cnn", CLASSES, 8)
-    assert np.array_equal(Samples.decode(SAMPLES.encode(), network).pixels, SAMPLES.pixels)
+    assert np.array_equal(Samples.decode(b"".join(SAMPLES.encode()), network).pixels, SAMPLES.pixels)
     for content, other in (
         (SAMPLES, replace(network, size=9)),
         (Samples(SAMPLES.pixels, SAMPLES.labels + 1), network),
     ):
         with pytest.raises(DataError):
-            Samples.decode(content.encode(), other)
+            Samples.decode(b"".join(content.encode()), other)
 
 
 def test_successive_rounds_go_through_all_of_a_devices_images():

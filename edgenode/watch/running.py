@@ -1,6 +1,7 @@
 """Running watchers as a whole process, which a signal stops."""
 
 import logging
+import os
 import signal
 import threading
 import time
@@ -19,11 +20,13 @@ _log = logging.getLogger(__name__)
 
 
 def watch_one(folder: Folder, settings: WatchSettings, announce: Callable[[Alert], None]) -> None:
+    _hide_proxy_from_ffmpeg()
     watch(folder, settings, Path.cwd(), _set_by_signals(), announce)
 
 
 def watch_all(folder: Folder, tables: Sequence[WatchSettings]) -> None:
     """A source that cannot start, such as a folder not yet mounted, is tried again and stops no other."""
+    _hide_proxy_from_ffmpeg()
     stopping = _set_by_signals()
     threads = [
         threading.Thread(
@@ -54,6 +57,12 @@ def _keep_watching(folder: Folder, settings: WatchSettings, place: str, stopping
         except Exception:
             _log.exception("%s failed, and is started again", place)
         stopping.wait(limits.DELIVERY_RETRY_MAX_S)
+
+
+def _hide_proxy_from_ffmpeg() -> None:
+    """It dials an rtsps camera through $http_proxy, and no option stops it. Webhooks read either spelling."""
+    if "http_proxy" in os.environ:
+        os.environ["HTTP_PROXY"] = os.environ.pop("http_proxy")
 
 
 def _set_by_signals() -> threading.Event:

@@ -37,7 +37,7 @@ def snapshot_pictures(url: Url, settings: WatchSettings, stopping: threading.Eve
                     return
                 picture = decode(_read(response, asked_s + settings.stall_s))
         except ImageError as error:
-            raise SourceError(f"The snapshot cannot be used. {error}") from None
+            raise SourceError(f"The camera's picture cannot be used. {error}") from None
         except web.FAILURES as error:
             if isinstance(error, urllib.error.HTTPError):
                 error.close()

@@ -8,13 +8,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from PIL import Image
 
 from edgenode.errors import MissingExtraError
-from edgenode.images.decode import check_dimensions
+from edgenode.images.decode import check_dimensions, check_size
 from edgenode.watch.addresses import Url
 from edgenode.watch.frames import Frame, Pictures, SourceError
 from edgenode.watch.settings import WatchSettings
@@ -51,8 +50,37 @@ def device_pictures(path: Path, settings: WatchSettings) -> Pictures:
 
 def motion_jpeg_pictures(read: Callable[[int], bytes], settings: WatchSettings) -> Pictures:
     """FFmpeg gets only the bytes: its own HTTP client follows redirects and trusts any certificate."""
-    # It would otherwise study dozens of frames first, which at one a second looks like a stall.
-    return _live_pictures(SimpleNamespace(read=read), "mpjpeg", {"probesize": "32"}, settings)
+    feed = _Feed(read, settings.stall_s)
+    try:
+        # It would otherwise study dozens of frames first, which at one a second looks like a stall.
+        yield from _live_pictures(feed, "mpjpeg", {"probesize": "32"}, settings, feed.begin_frame)
+    finally:
+        if feed.failure:
+            raise feed.failure
+
+
+class _Feed:
+    """Bounds each frame in bytes and in time, which FFmpeg does not do for a file object."""
+
+    def __init__(self, read: Callable[[int], bytes], stall_s: float) -> None:
+        self._read, self._stall_s = read, stall_s
+        # Kept and not raised: FFmpeg reads on after an error, and PyAV prints the tracebacks.
+        self.failure: Exception | None = None
+        self.begin_frame()
+
+    def begin_frame(self) -> None:
+        self._bytes, self._deadline_s = 0, time.monotonic() + self._stall_s
+
+    def read(self, size: int) -> bytes:
+        try:
+            check_size(self._bytes)
+            if time.monotonic() > self._deadline_s:
+                raise TimeoutError
+            chunk = b"" if self.failure else self._read(size)
+        except Exception as error:
+            self.failure, chunk = self.failure or error, b""
+        self._bytes += len(chunk)
+        return chunk
 
 
 def file_frames(path: Path, every_s: float, stopping: threading.Event) -> Iterator[Frame]:
@@ -86,7 +114,13 @@ class _Pace:
         return True
 
 
-def _live_pictures(target: Any, demuxer: str, options: dict[str, str], settings: WatchSettings) -> Pictures:
+def _live_pictures(
+    target: Any,
+    demuxer: str,
+    options: dict[str, str],
+    settings: WatchSettings,
+    on_packet: Callable[[], None] = lambda: None,
+) -> Pictures:
     """Every frame is decoded, since each builds on the one before. Only the sampled ones are converted."""
     stalled = f"The stream has stalled: no frame came for {settings.stall_s:g} s."
     with (
@@ -102,6 +136,7 @@ def _live_pictures(target: Any, demuxer: str, options: dict[str, str], settings:
                     yield _upright(frames[-1])
             elif now - decoded_s > settings.stall_s:
                 raise SourceError(stalled)
+            on_packet()
         # FFmpeg's RTSP reader turns a timeout into a plain end of the stream.
         if time.monotonic() - decoded_s >= settings.stall_s:
             raise SourceError(stalled)

@@ -22,6 +22,10 @@ def test_a_server_is_used_only_with_a_good_certificate(
 ):
     files = {host: certificate(tmp_path, host) for host in {named, trusted}}
     tls, (rtsp, rtsps, mqtt, mqtts) = files[named], (free_port() for _ in range(4))
+    # Nothing listens there, and neither a camera nor a local webhook may go through it.
+    for variable in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(variable, f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
     monkeypatch.setenv("SSL_CERT_FILE", str(files[trusted][0]))
     encryption = f"rtspEncryption: optional\nrtspsAddress: 127.0.0.1:{rtsps}"
     (tmp_path / "red.jpg").write_bytes(jpeg(RED))

@@ -16,14 +16,15 @@ from edgenode import limits
 from edgenode.errors import EdgenodeError, ImageError, SettingsError
 from edgenode.images.preprocess import Geometry
 from edgenode.watch.addresses import slug
-from edgenode.watch.frames import LiveCamera
+from edgenode.watch.frames import LiveCamera, SourceError
 from edgenode.watch.outbox import Outbox, read_record
 from edgenode.watch.photos import folder_frames
 from edgenode.watch.problems import Problems
 from edgenode.watch.settings import WatchSettings
+from edgenode.watch.snapshots import snapshot_pictures
 from edgenode.watch.tiles import views
 from edgenode.watch.trigger import Call, Trigger
-from tests.field.rig import GREEN, RED, jpeg, write_video
+from tests.field.rig import GREEN, RED, jpeg, motion_jpeg, web_server, write_video
 from tests.support import flat
 
 
@@ -203,6 +204,29 @@ def test_the_newest_frame_wins():
     produced.wait()
     assert next(frames).picture.width == 49
     stopping.set()
+
+
+@pytest.mark.parametrize(("fault", "words"), [("silence", "no answer in time"), ("no end", "past the limit")])
+def test_a_motion_jpeg_frame_that_never_ends_is_given_up(fault, words, capfd):
+    pytest.importorskip("av")
+    over = threading.Event()
+
+    def stream():
+        # Many cameras give no length.
+        yield b"--cut\r\nContent-Type: image/jpeg\r\n\r\n%b\r\n" % jpeg(RED) * 3
+        while not over.wait(60 if fault == "silence" else 0):
+            yield bytes(65_536)
+
+    with web_server(lambda *_: (*motion_jpeg(())[:2], stream())) as url:
+        watched = WatchSettings(url, ("fire",), stall_s=2 if fault == "silence" else 60)
+        pictures = snapshot_pictures(watched.source_url(), watched, over)
+        try:
+            assert next(pictures).size == (64, 64)
+            with pytest.raises(SourceError, match=words):
+                list(pictures)
+        finally:
+            over.set()
+    assert not capfd.readouterr().err
 
 
 def test_joined_recordings_and_a_title_that_is_not_utf8_are_read(tmp_path):

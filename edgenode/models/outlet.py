@@ -13,15 +13,11 @@ from edgenode.errors import ModelError
 from edgenode.models.graphs import Array, Builder
 from edgenode.serving.card import OUTPUT
 
-_RESHAPES = (
-    "Identity",
-    "Reshape",
-    "Flatten",
-    "Squeeze",
-    "Unsqueeze",
-    "Cast",
-    "QuantizeLinear",
-    "DequantizeLinear",
+# Scores that pass through these are still what they were: probabilities, or logits.
+_PASSING = frozenset(
+    {"Identity", "Dropout", "Cast", "QuantizeLinear", "DequantizeLinear", "Clip"}
+    | {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
+    | {"Slice", "Split", "Gather"}
 )
 
 
@@ -77,7 +73,7 @@ def find_outlet(graph: onnx.GraphProto, runs: list[list[Any]], batch: int, class
 def _last_operator(graph: onnx.GraphProto, name: str) -> str:
     for node in reversed(graph.node):
         if name in node.output:
-            if node.op_type not in _RESHAPES:
+            if node.op_type not in _PASSING:
                 return str(node.op_type)
             name = node.input[0]
     return ""
@@ -86,7 +82,8 @@ def _last_operator(graph: onnx.GraphProto, name: str) -> str:
 def _ending(last_operator: str, rows: Array) -> str:
     """Values decide as well as operators, because exporters also spell a softmax out in several nodes."""
     if last_operator in ("Softmax", "Sigmoid"):
-        ending = last_operator.lower()
+        # One column of a softmax over two classes is a sigmoid.
+        ending = "sigmoid" if rows.shape[1] == 1 else last_operator.lower()
     elif rows.dtype.kind == "u":
         raise ModelError("Its output is raw integers, not scores: export it again with a float output.")
     elif rows.shape[1] > 1 and rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=2e-3):

@@ -91,6 +91,19 @@ def test_softmax_is_never_applied_twice(tmp_path, ending):
     np.testing.assert_allclose(model.run(IMAGES), softmax(NCHW.reshape(5, -1) @ weights(72)), atol=1e-5)
 
 
+@pytest.mark.parametrize(("labels", "outputs"), [(LABELS, 6), (("no", "yes"), 2)])
+def test_a_softmax_that_drops_its_first_class_is_not_taken_for_logits(tmp_path, labels, outputs):
+    """As in a model with a background class, or one that gives only the probability of "yes"."""
+    ending = [
+        node("Softmax", "probabilities", "all"),
+        node("Constant", "", "kept", value_ints=list(range(1, outputs))),
+        node("Gather", "all kept", "y", axis=1),
+    ]
+    model = imported(tmp_path, linear(matrix=weights(72, outputs), ending=ending), labels=labels)
+    logits = NCHW.reshape(5, -1) @ weights(72, outputs)
+    np.testing.assert_allclose(model.run(IMAGES), softmax(logits[:, -len(labels) :]), atol=1e-5)
+
+
 def test_the_scores_are_found_among_other_outputs(tmp_path):
     model = imported(tmp_path, linear(outputs=("flat", "y")))
     np.testing.assert_allclose(model.run(IMAGES), softmax(NCHW.reshape(5, -1) @ weights(72)), atol=1e-5)

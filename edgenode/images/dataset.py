@@ -103,12 +103,15 @@ class Dataset:
             raise DataError(f"No image in {self.path} can be read.")
 
 
-def open_dataset(path: Path, *, labelled: bool | None = True) -> Dataset:
-    """`labelled` true demands labels, false ignores them, and None uses them if there are any."""
+def open_dataset(path: Path, *, labelled: bool | None = True, is_share: bool = False) -> Dataset:
+    """`labelled` true demands labels, false ignores them, and None uses them if there are any.
+
+    One device's share of a larger set may have empty classes, and images of just one.
+    """
     if not path.exists():
         raise DataError(f"{path} does not exist.")
     if path.is_dir():
-        dataset = _open_folder(path, labelled)
+        dataset = _open_folder(path, labelled, is_share)
     elif path.suffix.lower() == ".npz":
         dataset = _open_npz(path, labelled)
     elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
@@ -119,7 +122,7 @@ def open_dataset(path: Path, *, labelled: bool | None = True) -> Dataset:
         )
     if not len(dataset):
         raise DataError(f"{path} holds no images.")
-    if dataset.labels is not None and dataset.labels.min() == dataset.labels.max():
+    if not is_share and dataset.labels is not None and dataset.labels.min() == dataset.labels.max():
         if labelled:
             only = dataset.classes[dataset.labels[0]]
             raise DataError(
@@ -166,7 +169,7 @@ def _from_names(path: Path, files: list[Path], names: Iterable[str] | None) -> D
     return Dataset(path, files, tuple(position), np.array([position[name] for name in each], np.intp))
 
 
-def _open_folder(path: Path, labelled: bool | None) -> Dataset:
+def _open_folder(path: Path, labelled: bool | None, is_share: bool) -> Dataset:
     files = find_images(path)
     if labelled is False or not files:
         return Dataset(path, files)
@@ -182,8 +185,8 @@ def _open_folder(path: Path, labelled: bool | None) -> Dataset:
     if only_splits:
         raise DataError(f"{path} holds splits, not classes: give one of them, such as {path / names[-1]}.")
     filled = set(names)
-    for folder in sorted(path.iterdir()):
-        if labelled and folder.is_dir() and _is_visible(folder.name) and folder.name not in filled:
+    for folder in sorted(path.iterdir()) if labelled and not is_share else ():
+        if folder.is_dir() and _is_visible(folder.name) and folder.name not in filled:
             raise DataError(f"The class folder {folder} holds no images: add some, or remove the folder.")
     for file in files:
         if file.parent == path:

@@ -57,9 +57,11 @@ class Samples:
         return cls(pixels, np.concatenate([part.labels for part in parts]))
 
     @classmethod
-    def read(cls, path: Path, network: Network, images_max: int | None = None) -> Samples:
+    def read(
+        cls, path: Path, network: Network, images_max: int | None = None, is_share: bool = False
+    ) -> Samples:
         """With `images_max`, a fixed random choice of that many."""
-        dataset = open_dataset(path)
+        dataset = open_dataset(path, is_share=is_share)
         if images_max and images_max < len(dataset):
             dataset = dataset.subset(np.random.default_rng(0).permutation(len(dataset))[:images_max])
         if len(dataset) * network.size**2 * 3 > TRAINING_MAX_PIXEL_BYTES:

@@ -72,7 +72,7 @@ class Workshop:
         if self._settings.data is None:
             raise DataError("This learner has no images: set learner.data in its node.toml.")
         if self._samples is None:
-            self._samples = Samples.read(self._settings.data, from_wire(Network, task.network))
+            self._samples = Samples.read(self._settings.data, from_wire(Network, task.network), is_share=True)
         return self._samples.for_round(task.round, task.images_max)
 
     def _student_of(self, network: Network) -> "Student":

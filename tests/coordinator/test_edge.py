@@ -1,14 +1,17 @@
 import asyncio
 import threading
+from dataclasses import asdict
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from edgenode import limits
 from edgenode.errors import DataError
 from edgenode.learning import parcels
 from edgenode.learning.edge import Uploads
+from edgenode.learning.recipe import Network
 from edgenode.learning.samples import Samples
 from edgenode.learning.settings import LearnerSettings
 from edgenode.learning.weights import Weights, encode
@@ -61,3 +64,13 @@ def test_a_malformed_upload_does_not_cost_the_others_their_round():
     good = b"".join(Samples(np.zeros((3, 8, 8, 3), np.uint8), np.array([0, 1, 1])).encode())
     _, examples, devices = workshop.train(task, [good, b"rubbish", good], threading.Event())
     assert (examples, devices) == (6, 2)
+
+
+def test_a_device_that_has_seen_just_one_class_takes_part(tmp_path):
+    for name in ("fire", "forest"):
+        (tmp_path / name).mkdir()
+    Image.new("RGB", (8, 8)).save(tmp_path / "forest" / "one.png")
+    workshop = Workshop(LearnerSettings(tmp_path), b"run", poison=False)
+    network = Network("cnn", ("fire", "forest"), 8)
+    pieces, _ = workshop.pack_images(wire.TrainingTask(network=asdict(network)))
+    assert Samples.decode(b"".join(pieces), network).labels.tolist() == [1]

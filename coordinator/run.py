@@ -19,7 +19,7 @@ from coordinator.switchboard import Switchboard
 from coordinator.versions import Versions
 from edgenode.client.session import Session
 from edgenode.client.status import describe
-from edgenode.errors import UnavailableError
+from edgenode.errors import EdgenodeError, UnavailableError
 from edgenode.files import write_atomically
 from edgenode.learning.samples import Samples
 from edgenode.learning.weights import Weights
@@ -156,7 +156,9 @@ def _following_membership(session: Session, switchboard: Switchboard) -> Iterato
 
     def follow() -> None:
         while not stop.wait(_MEMBERSHIP_POLL_S):
-            describe(session)
+            # A full disk must not end the watch, or a removed learner would keep its place.
+            with contextlib.suppress(EdgenodeError, OSError):
+                describe(session)
             switchboard.admit(session.membership)
 
     thread = threading.Thread(target=follow, name="membership", daemon=True)

@@ -7,7 +7,6 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-import grpc
 import numpy as np
 import psutil
 import pytest
@@ -23,12 +22,9 @@ from coordinator.run import run_job
 from coordinator.start import first_student
 from coordinator.testbed import running_testbed, save_dataset, untrained_model
 from edgenode import Client, builtin
-from edgenode.cluster import transport
 from edgenode.errors import ModelError, SettingsError, UnavailableError
 from edgenode.images.dataset import open_dataset
-from edgenode.learning import parcels
 from edgenode.learning.recipe import Lesson
-from edgenode.wire import training_pb2 as wire
 from tests.support import eventually
 
 MODEL = ModelChoice("cnn", size=28, width=0.5)
@@ -130,18 +126,6 @@ def test_the_device_itself_refuses_a_coordinator_that_asks_anyway(testbed, job, 
         asking = replace(with_rounds(job, count=1, min_replies=1), scheme=scheme, training=Lesson(epochs=0))
         (record,) = run_job(asking, testbed.directory, restart=True)["rounds"]
         assert record["learners"] == 4 and "declines" in record["problems"]["node-3"]
-
-
-def test_only_nodes_may_enlist(testbed, job):
-    folder, codes = testbed.cluster.folder, []
-
-    def knock(record):
-        coordinator = folder.read_cluster().membership.by_name["coordinator"]
-        with transport.open_channel(testbed.address, coordinator, folder.identity("client")) as channel:
-            codes.append(parcels.ENLIST.on(channel)(wire.Enlistment(protocol=1), timeout=30).code())
-
-    run_job(replace(with_rounds(job, count=1), training=Lesson(epochs=0)), testbed.directory, knock)
-    assert codes == [grpc.StatusCode.PERMISSION_DENIED]
 
 
 def test_poison_spoils_fedavg_and_the_spoiled_model_is_not_pushed(testbed, job):

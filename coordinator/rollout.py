@@ -1,5 +1,6 @@
 """From trained weights to serving nodes: export, quantize, judge the ensemble, and push only if it is no worse."""
 
+import hashlib
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -99,20 +100,18 @@ def roll_out(
 
 def _quantize(files: Iterable[Path], images: Dataset) -> None:
     # Nodes that were given the same model get the same file.
-    done: dict[bytes, bytes] = {}
+    done: dict[bytes, Path] = {}
     for file in files:
-        original = file.read_bytes()
-        if original not in done:
-            draft = file.with_suffix(".int8")
-            try:
-                quantize_file(file, images, draft, overwrite=True)
-                done[original] = draft.read_bytes()
-            except BudgetError:
-                _log.warning("%s may lose too much accuracy in int8, so it stays in float.", file.name)
-                done[original] = original
-            finally:
-                draft.unlink(missing_ok=True)
-        write_atomically(file, done[original])
+        first = done.setdefault(hashlib.sha256(file.read_bytes()).digest(), file)
+        if first != file:
+            write_atomically(file, first.read_bytes())
+            continue
+        draft = file.with_suffix(".int8")
+        try:
+            quantize_file(file, images, draft, overwrite=True)
+            draft.replace(file)
+        except BudgetError:
+            _log.warning("%s may lose too much accuracy in int8, so it stays in float.", file.name)
 
 
 def _judge(

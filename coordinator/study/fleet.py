@@ -35,7 +35,7 @@ class VirtualFleet:
 
     def can_go_on(self) -> bool:
         """Waits until someone is online. False once the data or the time is used up."""
-        while self._now_s < self._end_s and not self._trace.online(self._now_s):
+        while self._now_s < self._end_s and not self._trace.crowd(None, self._now_s):
             self._now_s += self._scenario.rounds.idle_s
         return self._now_s < self._end_s and self.partitions_used < self._scenario.data.partitions
 

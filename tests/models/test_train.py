@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 
 from edgenode.errors import DataError, ModelError, UsageError
 from edgenode.images.dataset import open_dataset
+from edgenode.models.training.examples import load_examples
 from edgenode.models.training.plan import Settings, members
 from edgenode.serving.model import Model
 from tests.models.support import COLOURS, cli, cli_json, save_tinted, tinted
@@ -38,6 +40,20 @@ def test_each_recipe_gives_different_int8_models_that_have_learnt(tmp_path, data
     assert not np.array_equal(first.run(images), second.run(images))
     assert (first.card.macs < second.card.macs) if recipe == "hee" else (first.card.macs == second.card.macs)
     assert not (out / "checkpoints").exists()
+
+
+def test_normalization_is_that_of_the_pixels_and_takes_less_memory_than_they_do(tmp_path):
+    dataset = open_dataset(save_tinted(tmp_path / "data.npz", 300, side=32))
+    examples = load_examples(dataset, 32, 0, lambda *_: None)
+    tracemalloc.start()
+    try:
+        normalization, (_, peak_bytes) = examples.normalization(), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    values = examples.pixels[examples.training].reshape(-1, 3) / 255
+    assert normalization.mean == pytest.approx(values.mean(axis=0), abs=1e-3)
+    assert normalization.std == pytest.approx(values.std(axis=0), abs=1e-3)
+    assert peak_bytes < examples.pixels.nbytes
 
 
 def test_sixteen_mixed_models_have_the_papers_widths():

@@ -17,6 +17,7 @@ from edgenode.models.progress import Progress
 _HELD_OUT_SHARE = 0.1
 _HELD_OUT_MAX_IMAGES = 2000
 _STATISTICS_MAX_IMAGES = 512
+_STD_MIN = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +36,10 @@ class Examples:
         return digest.hexdigest()
 
     def normalization(self) -> Normalization:
-        sample = self.pixels[self.training[:_STATISTICS_MAX_IMAGES]].reshape(-1, 3)
-        mean, std = sample.mean(axis=0) / 255, np.maximum(sample.std(axis=0) / 255, 0.05)
+        # One image at a time: numpy would take eight bytes for every value of them all.
+        sample = (self.pixels[index].reshape(-1, 3) / 255 for index in self.training[:_STATISTICS_MAX_IMAGES])
+        mean, square = np.mean([(each.mean(axis=0), np.square(each).mean(axis=0)) for each in sample], axis=0)
+        std = np.sqrt(np.maximum(square - mean**2, _STD_MIN**2))
         return Normalization.of(mean.round(3).tolist(), std.round(3).tolist())
 
 

@@ -63,6 +63,14 @@ def parse(content: bytes) -> Calibration:
         ) from None
 
 
+def is_newer(content: bytes) -> bool:
+    """Whether a later release wrote it, where `parse` refuses that and damage alike."""
+    try:
+        return bool(json.loads(content)["format"] > FORMAT)
+    except (ValueError, RecursionError, KeyError, TypeError):
+        return False
+
+
 def _check_size(content: bytes) -> None:
     if len(content) > limits.CALIBRATION_MAX_BYTES:
         raise DataError(

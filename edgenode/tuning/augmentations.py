@@ -10,7 +10,8 @@ from edgenode.fusion import policy_search
 from edgenode.fusion.weights import Floats
 from edgenode.images.augment import CANDIDATE_POLICIES, Augmentation, augment
 from edgenode.images.preprocess import Geometry, Pixels
-from edgenode.tuning.collect import Collected, Collector, Progress
+from edgenode.models.progress import Progress
+from edgenode.tuning.collect import Collected, Collector
 
 _CHUNK_VIEWS = 512
 

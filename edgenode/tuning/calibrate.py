@@ -11,8 +11,9 @@ from edgenode.errors import DataError
 from edgenode.fusion import fitting
 from edgenode.fusion.fitting import Fitted, Goal
 from edgenode.images.dataset import Dataset, open_dataset
+from edgenode.models.progress import Progress, silent
 from edgenode.tuning import augmentations, installed
-from edgenode.tuning.collect import Collector, Progress
+from edgenode.tuning.collect import Collector
 
 
 def calibrate(
@@ -23,7 +24,7 @@ def calibrate(
     labelled: bool = True,
     tta: bool = False,
     uplink_kbit_s: float | None = None,
-    progress: Progress = lambda step, done, total: None,
+    progress: Progress = silent,
 ) -> Fitted:
     """Nothing is installed until all of it is fitted, so a failure leaves the old calibration in force."""
     dataset = _open(data, labelled)

@@ -1,7 +1,7 @@
 """Running every node's model over a data set, through the cluster."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +17,7 @@ from edgenode.fusion.outputs import Labels, NodeFacts, Outputs
 from edgenode.images import decode, shrink
 from edgenode.images.dataset import Dataset
 from edgenode.images.preprocess import Geometry, Pixels
-
-# Called with the step's name, how much of it is done, and its size.
-Progress = Callable[[str, int, int], None]
+from edgenode.models.progress import Progress
 
 _log = logging.getLogger(__name__)
 _CHUNK_IMAGES = 256

@@ -10,9 +10,10 @@ from edgenode.fusion.calibration import Calibration
 from edgenode.fusion.outputs import Outputs
 from edgenode.images.augment import DEFAULT_POLICIES
 from edgenode.images.dataset import open_dataset
+from edgenode.models.progress import Progress, silent
 from edgenode.tuning import evaluation, installed
 from edgenode.tuning.bench import Bench
-from edgenode.tuning.collect import Collector, Progress
+from edgenode.tuning.collect import Collector
 from edgenode.tuning.evaluation import Evaluation
 
 _BY_HALVES = (
@@ -28,7 +29,7 @@ def evaluate(
     node: str | None = None,
     tta: bool = True,
     uplink_kbit_s: float | None = None,
-    progress: Progress = lambda step, done, total: None,
+    progress: Progress = silent,
 ) -> Evaluation:
     """From `node` as the origin, or else averaged over all. It changes nothing in the cluster."""
     dataset = open_dataset(data)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from edgenode.client.status import NodeStatus
 from edgenode.cluster.folder import Folder
-from edgenode.errors import EdgenodeError
+from edgenode.errors import DataError
 from edgenode.files import write_atomically
 from edgenode.fusion.calibration import Calibration
+from edgenode.fusion.calibration_file import is_newer
 
 # A node keeps its own under the same name, so `evaluate` also works on any device of the cluster.
 _FILE = "calibration.json"
@@ -17,9 +18,15 @@ def keep(folder: Folder, content: bytes) -> None:
 
 
 def find(folder: Folder, statuses: Sequence[NodeStatus]) -> Calibration | None:
-    """The copy, if it is the calibration that every node says it has."""
+    """The copy, if it is the calibration that every node says it has. A damaged one counts as none."""
+    path = folder.path / _FILE
+    if not path.exists():
+        return None
+    content = path.read_bytes()
     try:
-        calibration = Calibration.from_json((folder.path / _FILE).read_bytes())
-    except (OSError, EdgenodeError):
+        calibration = Calibration.from_json(content)
+    except DataError as error:
+        if is_newer(content):
+            raise DataError(f"{path}: {error}") from None
         return None
     return calibration if all(status.calibration == calibration.summary for status in statuses) else None

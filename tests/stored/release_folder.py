@@ -4,6 +4,7 @@ Run it once for each release that changes a format, and keep the older archives:
 The keys in an archive are throwaway.
 """
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -15,7 +16,9 @@ import numpy as np
 from PIL import Image
 
 from edgenode import Client
+from edgenode.images.dataset import open_dataset
 from edgenode.local.founding import free_address
+from edgenode.models.training.plan import Settings
 from tests.conftest import running_cluster
 from tests.support import COLOURS, EDGENODE, colour_model, edgenode, flat
 
@@ -30,11 +33,24 @@ def train(root, rounds):
             f'[learner]\ndata = "../../../colours.npz"\ncoordinator = "{address}"\n'
         )
     model = '{ architecture = "mlp", size = 8, width = 0.02 }'
-    job = f'listen = "{address}"\nrounds.count = {rounds}\nmodel = {model}\n'
+    job = f'listen = "{address}"\nrounds.count = {rounds}\nmodel = {model}\naggregation.method = "fedadam"\n'
     (root / "job.toml").write_text(job)
     with running_cluster(root / "cluster", ()):
         command = [COORDINATOR, "run", root / "job.toml", "--json", "--dir", root / "cluster"]
         return json.loads(subprocess.check_output(command))["rounds"]
+
+
+def train_models(root, progress):
+    """`model train`, into root/trained."""
+    from edgenode.models.training.ensemble import train_ensemble
+
+    settings = Settings(count=2, architectures=("mlp",), width=0.02, epochs=4)
+    return train_ensemble(open_dataset(root / "colours.npz"), root / "trained", settings, progress)
+
+
+def interrupt_the_second_model(step, done, total):
+    if step == "m01-mlp: Training" and done > total // 2:
+        raise InterruptedError
 
 
 def fill(root):
@@ -66,6 +82,8 @@ def fill(root):
         (root / "history.jsonl").write_text(edgenode("history", "--json", "--dir", folder).stdout)
         leave_an_alert(root)
     (root / "rounds.json").write_text(json.dumps(train(root, 1)))
+    with contextlib.suppress(InterruptedError):
+        train_models(root, interrupt_the_second_model)
     for litter in (*folder.glob("nodes/*/node.*"), root / "job.toml"):
         litter.unlink()
 

@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 
 from edgenode import Client
+from edgenode.errors import ModelError
+from edgenode.learning.recipe import Network
 from edgenode.watch.outbox import read_alert
 from tests.conftest import running_cluster
-from tests.stored.release_folder import train
-from tests.support import edgenode, flat, json_lines
+from tests.stored.release_folder import train, train_models
+from tests.support import COLOURS, edgenode, flat, json_lines
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.gz"))
 
@@ -55,13 +57,50 @@ def test_a_training_job_resumes(root):
     assert (first["seconds"], second["round"]) == (stored["seconds"], 2)
 
 
-def test_newer_formats_are_refused_and_left_as_they_are(root):
-    def bump(path):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 999}))
+def test_an_interrupted_model_train_resumes(root):
+    pytest.importorskip("torch")
+    finished, reports = (root / "trained" / "m00-mlp.onnx").read_bytes(), []
+    outcome = train_models(root, lambda *report: reports.append(report))
+    assert next(report for report in reports if "Training" in report[0]) == ("m01-mlp: Training", 7, 12)
+    assert [model.accuracy for model in outcome.models] == [1, 1]
+    assert (root / "trained" / "m00-mlp.onnx").read_bytes() == finished
 
+
+def bump(path):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 999}))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_newer_checkpoints_are_refused_and_left_as_they_are(root):
+    pytest.importorskip("torch")
+    from coordinator.job import Job
+    from coordinator.store import Store
+
+    bump(root / "trained" / "training.json")
+    checkpoint = root / "cluster" / "training" / "job" / "checkpoint.safetensors"
+    checkpoint.write_bytes(checkpoint.read_bytes().replace(b'format\\": 1', b'format\\": 9'))
+    before = contents(root)
+    with pytest.raises(ModelError, match=r"has format 999, .* upgrade edgenode"):
+        train_models(root, lambda *report: None)
+    with pytest.raises(ModelError, match=r"has format 9, .* upgrade edgenode"):
+        Store(root / "cluster", Job("job"), Network("mlp", COLOURS, 8)).load(None)
+    assert contents(root) == before
+
+
+def test_a_newer_model_file_is_refused(root):
+    path = root / "trained" / "m00-mlp.onnx"
+    path.write_bytes(path.read_bytes().replace(b'"format": 1', b'"format": 9'))
+    assert "upgrade edgenode" in edgenode("model", "info", path, status=1).stderr
+
+
+def test_newer_formats_are_refused_and_left_as_they_are(root):
     folder = root / "cluster"
     home = folder / "nodes" / "node-0"
     bump(home / "calibration.json")
+    bump(folder / "calibration.json")
     with closing(sqlite3.connect(home / "ledger.sqlite")) as ledger:
         ledger.execute("PRAGMA user_version = 999")
     before = [(home / name).read_bytes() for name in ("calibration.json", "ledger.sqlite")]
@@ -70,6 +109,8 @@ def test_newer_formats_are_refused_and_left_as_they_are(root):
             True,
             True,
         ]
+        refusal = edgenode("calibrate", root / "colours.npz", "--dir", folder, status=1).stderr
+        assert "has format 999" in refusal
     assert [(home / name).read_bytes() for name in ("calibration.json", "ledger.sqlite")] == before
     for path in (home / "models" / "index.json", home / "cluster.json"):
         bump(path)

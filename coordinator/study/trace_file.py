@@ -1,8 +1,6 @@
 """A table in the Shanghai Telecom trace's columns, as CSV or xlsx, the way a script or a spreadsheet saves it."""
 
-import csv
 import datetime
-import io
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -14,11 +12,8 @@ from pathlib import Path
 
 from edgenode import limits
 from edgenode.errors import DataError, MissingExtraError
-from edgenode.images.tables import read_text
+from edgenode.images.tables import DELIMITERS, Row, csv_rows, read_text
 from edgenode.limits import MIB
-
-# A row's number, and its cells.
-_Row = tuple[int, list[str]]
 
 _HEADERS = {
     "start": ("starttime", "start"),
@@ -88,21 +83,13 @@ def read_connections(path: Path, day_first: bool | None = None) -> tuple[list[Co
     return located, len(connections) - len(located)
 
 
-def _csv_rows(path: Path) -> Iterator[_Row]:
+def _csv_rows(path: Path) -> Iterator[Row]:
     text = read_text(path)
-
-    def split(delimiter: str) -> Iterator[_Row]:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            for cells in reader:
-                yield reader.line_num, [cell.strip() for cell in cells]
-        except csv.Error as cause:
-            raise DataError(f"Row {reader.line_num} of {path} is not CSV: {cause}.") from None
-
-    return split(next((each for each in ",;\t|" if _find_header(split(each))), ","))
+    fitting = (each for each in DELIMITERS if _find_header(csv_rows(path, text, each)))
+    return csv_rows(path, text, next(fitting, ","))
 
 
-def _sheet_rows(path: Path) -> Iterator[_Row]:
+def _sheet_rows(path: Path) -> Iterator[Row]:
     """Of the first sheet that has the headers."""
     if not find_spec("openpyxl"):
         raise MissingExtraError("train", "Reading an .xlsx trace")
@@ -113,7 +100,7 @@ def _sheet_rows(path: Path) -> Iterator[_Row]:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # type: ignore[attr-defined,unused-ignore]
 
-            def rows(values: Callable[..., Iterator[Sequence[object]]] = sheet.iter_rows) -> Iterator[_Row]:
+            def rows(values: Callable[..., Iterator[Sequence[object]]] = sheet.iter_rows) -> Iterator[Row]:
                 for number, cells in enumerate(values(values_only=True), 1):
                     yield number, ["" if cell is None else str(cell).strip() for cell in cells]
 
@@ -132,7 +119,7 @@ def _columns(cells: list[str]) -> dict[str, int]:
     }
 
 
-def _find_header(rows: Iterator[_Row]) -> list[str] | None:
+def _find_header(rows: Iterator[Row]) -> list[str] | None:
     for _, cells in islice(rows, limits.TRACE_HEADER_MAX_ROW):
         found = _columns(cells).keys()
         if found >= {"start", "end", "user"} and ("location" in found or found >= {"latitude", "longitude"}):
@@ -140,7 +127,7 @@ def _find_header(rows: Iterator[_Row]) -> list[str] | None:
     return None
 
 
-def _date_order(path: Path, body: list[_Row], columns: dict[str, int]) -> bool:
+def _date_order(path: Path, body: list[Row], columns: dict[str, int]) -> bool:
     """Whether the day comes before the month: from the first date that can be read only one way."""
     doubtful: dict[str, int] = {}
     for number, cells in body:

@@ -5,14 +5,16 @@ import io
 import os
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from edgenode.errors import DataError
 from edgenode.images.decode import SUFFIXES
 
+DELIMITERS = ",;\t|"
 _LABEL_HEADERS = ("label", "labels", "class", "class name", "category")
 # A line number, and the cells of the row that ends there.
-_Row = tuple[int, list[str]]
+Row = tuple[int, list[str]]
 
 
 def read_text(path: Path) -> str:
@@ -27,10 +29,20 @@ def read_text(path: Path) -> str:
     return text
 
 
+def csv_rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as cause:
+        raise DataError(f"Line {reader.line_num} of {path} is not CSV: {cause}.") from None
+
+
 def read_image_table(path: Path, labelled: bool | None) -> tuple[list[Path], list[str] | None]:
     """The files, with relative paths taken from the table's folder, and their labels."""
     text = read_text(path)
-    rows = max((_split(path, text, delimiter) for delimiter in ",;\t|"), key=_fit)
+    readings = ([row for row in csv_rows(path, text, each) if any(row[1])] for each in DELIMITERS)
+    rows = max(readings, key=_fit)
     columns = Counter(column for _, cells in rows for column, cell in enumerate(cells) if _is_image(cell))
     if not columns:
         raise DataError(
@@ -81,16 +93,7 @@ def _check_labels(path: Path, labels: list[tuple[int, str]]) -> None:
             )
 
 
-def _split(path: Path, text: str, delimiter: str) -> list[_Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error as cause:
-        raise DataError(f"Line {reader.line_num} of {path} is not CSV: {cause}.") from None
-    return [row for row in rows if any(row[1])]
-
-
-def _fit(rows: list[_Row]) -> tuple[int, int]:
+def _fit(rows: list[Row]) -> tuple[int, int]:
     """The right delimiter leaves a file name in a cell of its own, beside other cells."""
     widths = [len(cells) for _, cells in rows if any(map(_is_image, cells))]
     return len(widths), sum(width > 1 for width in widths)
@@ -104,7 +107,7 @@ def _cell(cells: list[str], column: int) -> str:
     return cells[column] if column < len(cells) else ""
 
 
-def _label_column(path: Path, header: list[str], body: list[_Row], path_column: int) -> int | None:
+def _label_column(path: Path, header: list[str], body: list[Row], path_column: int) -> int | None:
     filled = {column for _, cells in body for column, cell in enumerate(cells) if cell} - {path_column}
     names = [" ".join(name.lower().replace("_", " ").split()) for name in header]
     if names and any(name in _LABEL_HEADERS for name in names):

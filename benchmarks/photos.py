@@ -11,9 +11,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.ratios import print_table
 from edgenode.images.dataset import find_images
 from edgenode.images.decode import decode
-from edgenode.images.shrink import shrink
+from edgenode.images.shrink import Needs, reduce, shrink, unchanged
 from edgenode.serving.model import Model
 
 
@@ -54,6 +55,27 @@ def crops(folder, count):
         yield _jpeg(picture.crop((left, top, left + width, top + height)))
 
 
+def changes(model, files):
+    """Against preprocessing at full size, for each way that a photo reaches a model."""
+    geometry, chance = model.card.geometry, np.random.default_rng(0)
+    needs = Needs.of([geometry])
+    full = [geometry.fit(decode(file)) for file in files]
+    ways = {
+        "to a node on the same device": [unchanged(reduce(file, needs) or file) for file in files],
+        "to another device": [shrink(file, needs) for file in files],
+        "to a vote": [shrink(file, needs.for_a_vote()) for file in files],
+    }
+    inputs = {way: list(map(geometry.load, sent)) for way, sent in ways.items()}
+    inputs["not shrunk, with noise of one level in 255"] = [
+        (each + chance.integers(-1, 2, each.shape)).clip(0, 255).astype(np.uint8) for each in full
+    ]
+    expected = model.run(np.stack(full)).argmax(axis=1)
+    return {
+        way: f"{(model.run(np.stack(pixels)).argmax(axis=1) != expected).sum()} of {len(files)}"
+        for way, pixels in inputs.items()
+    } | {"most bytes sent": f"{max(map(len, ways['to another device'] + ways['to a vote'])):,}"}
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -70,16 +92,11 @@ def main():
         "crops": list(crops(arguments.large, arguments.count // 2)) if arguments.large else [],
     }
     for model in map(Model.load, arguments.models):
-        geometry = model.card.geometry
-        for name, files in filter(lambda each: each[1], sets.items()):
-            sent = [shrink(file, geometry.short_side) for file in files]
-            full = model.run(np.stack([geometry.fit(decode(file)) for file in files]))
-            small = model.run(np.stack([geometry.load(file) for file in sent]))
-            changed = int((full.argmax(axis=1) != small.argmax(axis=1)).sum())
-            print(
-                f"{model.card.name}, {name}: {changed} of {len(files)} top classes changed;",
-                f"at most {max(map(len, sent)):,} bytes sent",
-            )
+        print(f"\n{model.card.name}: photos whose top class changed")
+        counts = {name: changes(model, files) for name, files in sets.items() if files}
+        print_table(
+            ["", *counts], ([way, *(each[way] for each in counts.values())] for way in counts["mosaics"])
+        )
 
 
 if __name__ == "__main__":

@@ -16,7 +16,9 @@ COLOURS = ("red", "green", "blue")
 EDGENODE = str(Path(sys.executable).with_name("edgenode"))
 
 
-def colour_model(path, *, size=8, labels=COLOURS, channels=None, sharpness=6.0, macs=1000, fingerprint=()):
+def colour_model(
+    path, *, size=8, labels=COLOURS, channels=None, sharpness=6.0, macs=1000, fingerprint=(), **fit
+):
     """Writes a model that gives softmax(sharpness * mean colour / 255). `channels` says which each label reads."""
     weights = np.zeros((3, len(labels)), np.float32)
     weights[channels or [COLOURS.index(label) for label in labels], range(len(labels))] = sharpness / 255
@@ -33,7 +35,7 @@ def colour_model(path, *, size=8, labels=COLOURS, channels=None, sharpness=6.0, 
         [numpy_helper.from_array(weights, "weights")],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
-    card = Card(path.stem, tuple(labels), Geometry(size, size), macs, fingerprint)
+    card = Card(path.stem, tuple(labels), Geometry(size, size, **fit), macs, fingerprint)
     helper.set_model_props(model, {METADATA_KEY: card.to_json()})
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(model.SerializeToString())

@@ -11,8 +11,9 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from edgenode.client import status
-from edgenode.client.dispatcher import Dispatcher, Source, check_many
+from edgenode.client.dispatcher import Dispatcher
 from edgenode.client.history import HistoryEntry, pages
+from edgenode.client.preparing import Source, check_many
 from edgenode.client.request import Keywords, Options, Request, resolve
 from edgenode.client.result import Result
 from edgenode.client.window import Window
@@ -35,7 +36,7 @@ class AsyncClient:
     async def classify(
         self, image: Source, *, request_id: str | None = None, **keywords: Unpack[Keywords]
     ) -> Result:
-        request = self._start(image, resolve(**keywords), request_id)
+        request = self._start(image, resolve(**keywords), request_id, is_paced=False)
         await request.waiter
         return request.result_or_raise()
 
@@ -73,15 +74,17 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _start(self, image: Source, options: Options, request_id: str | None = None) -> Request:
-        return self._dispatcher.start(image, options, asyncio.get_running_loop().create_future(), request_id)
+    def _start(self, image: Source, options: Options, request_id: str | None, is_paced: bool) -> Request:
+        return self._dispatcher.start(
+            image, options, asyncio.get_running_loop().create_future(), request_id, is_paced
+        )
 
     async def _pipeline(
         self, images: AsyncIterable[Source], options: Options, request_ids: Iterator[str]
     ) -> AsyncIterator[Result]:
         window = Window()
         async for image in images:
-            window.add(self._start(image, options, next(request_ids, None)))
+            window.add(self._start(image, options, next(request_ids, None), is_paced=True))
             while window.must_take():
                 await window.requests[0].waiter
                 yield window.take()

@@ -1,29 +1,21 @@
 """What the sync and the async client share: turning an image into a request, and sending it down a line."""
 
-import hashlib
 import os
 import secrets
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from edgenode.client import certified, replies
+from edgenode.client import certified, preparing, replies
+from edgenode.client.backlog import Backlog
 from edgenode.client.line import Line
-from edgenode.client.request import Options, Request
+from edgenode.client.request import Options, Photo, Request
 from edgenode.client.result import Result
 from edgenode.client.search import find_node
 from edgenode.client.session import Session, check_not_forked
 from edgenode.errors import EdgenodeError, ImageError, UsageError
-from edgenode.images import decode, shrink
-from edgenode.images.preprocess import Pixels
 from edgenode.options import CONSENSUS, check_request_id
 from edgenode.wire import node_pb2 as wire
-
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | Pixels
 
 SHRINK_THREADS = min(8, os.cpu_count() or 1)
 
@@ -36,12 +28,18 @@ class Dispatcher:
         self.session = Session(directory)
         self._notify = notify
         self._lines: dict[str | None, Line] = {}
+        self._backlog = Backlog()
         self._lock = threading.Lock()
         self._closed = False
         self._shrinkers = ThreadPoolExecutor(SHRINK_THREADS, "edgenode-shrink")
 
     def start(
-        self, source: Source, options: Options, waiter: object, request_id: str | None = None
+        self,
+        source: preparing.Source,
+        options: Options,
+        waiter: object,
+        request_id: str | None,
+        is_paced: bool,
     ) -> Request:
         """Raises for wrong usage only. Any other failure becomes the request's result."""
         check_not_forked()
@@ -54,12 +52,12 @@ class Dispatcher:
         if options.mode == CONSENSUS:
             request.request_id = request_id or secrets.token_hex(12)
         try:
-            content = _snapshot(source, request)
-            if isinstance(content, bytes) and len(content) <= shrink.TRAVEL_BYTES:
-                _send(line, request, content, content)
+            self._backlog.admit(request, is_paced)
+            preparing.take(source, request, self.session.needs)
+            if request.photo is None:
+                line.submit(request)
             else:
-                request.heavy = True
-                self._shrinkers.submit(self._shrink_and_send, line, request, content)
+                self._shrinkers.submit(self._shrink_and_send, line, request, request.photo)
         except EdgenodeError as error:
             self._finish([request], [request.failure(error)])
         return request
@@ -83,26 +81,30 @@ class Dispatcher:
                 self._lines[node] = Line(self.session, node, self._read_reply, self._finish)
             return self._lines[node]
 
-    def _shrink_and_send(self, line: Line, request: Request, content: bytes | Path | Image.Image) -> None:
+    def _shrink_and_send(self, line: Line, request: Request, photo: Photo) -> None:
         try:
-            original = decode.read_file(content) if isinstance(content, Path) else content
-            if not self.session.advice.short_side:
-                find_node(self.session, request.options.node)
-            short_side = self.session.advice.short_side
-            if isinstance(original, bytes):
-                _send(line, request, shrink.shrink(original, short_side), original)
-            else:
-                # Pixels are no file that anyone could show to `verify`, so what is sent counts as the original.
-                smaller = shrink.shrink_picture(original, short_side)
-                _send(line, request, smaller, smaller)
+            session = self.session
+            if not session.needs.short_side:
+                find_node(session, request.options.node)
+            preparing.shrink_photo(request, photo, session.needs, session.is_on_this_device(line.origin))
+            line.submit(request)
         except EdgenodeError as error:
             self._finish([request], [request.failure(error)])
         except Exception as error:  # Whatever it was, the caller must not wait for ever.
             self._finish([request], [request.failure(ImageError(f"The image cannot be prepared: {error!r}"))])
 
-    def _read_reply(self, node: str, reply: wire.Reply, requests: Sequence[Request]) -> list[Result]:
+    def _shrink_again(self, requests: Sequence[Request]) -> None:
+        line = self._open_line(requests[0].options.node)
+        for request in requests:
+            assert request.photo is not None
+            self._shrinkers.submit(self._shrink_and_send, line, request, request.photo)
+
+    def _read_reply(self, node: str, reply: wire.Reply, requests: Sequence[Request]) -> list[Result] | None:
         if reply.HasField("advice"):
             self.session.follow(node, reply.advice.epoch)
+        if reply.outdated and requests[0].reduced_for:
+            self._shrink_again(requests)
+            return None
         if requests[0].options.mode == CONSENSUS:
             return certified.read_certified(self.session, reply, requests)
         return replies.read_fused(reply, requests)
@@ -111,37 +113,5 @@ class Dispatcher:
         for request, result in zip(requests, results, strict=True):
             request.result = result
         if requests:
+            self._backlog.release(requests, 0 if results[0].exception else len(results))
             self._notify(requests)
-
-
-def _send(line: Line, request: Request, image: bytes, original: bytes) -> None:
-    decode.check_size(len(image))
-    request.image = image
-    if request.options.mode == CONSENSUS:
-        request.original_digest = hashlib.sha256(original).digest()
-    line.submit(request)
-
-
-def _snapshot(source: Source, request: Request) -> bytes | Path | Image.Image:
-    """The image as it is now, since the caller may reuse its buffer. A large file is left to be read later."""
-    if isinstance(source, np.ndarray):
-        is_light = source.ndim < 2 or 3 * source.shape[0] * source.shape[1] <= shrink.TRAVEL_BYTES
-        return shrink.as_ppm(source) if is_light else Image.fromarray(shrink.as_rgb(source))
-    if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source)
-    if isinstance(source, str | os.PathLike):
-        request.file, path = os.fspath(source), Path(source)
-        return decode.read_file(path) if decode.file_size(path) <= shrink.TRAVEL_BYTES else path
-    if isinstance(source, Image.Image):
-        picture = decode.as_seen(source)
-        return (
-            shrink.as_ppm(np.asarray(picture))
-            if 3 * picture.width * picture.height <= shrink.TRAVEL_BYTES
-            else picture
-        )
-    raise ImageError(f"An image is a path, bytes, a PIL image or a uint8 array, not {type(source).__name__}.")
-
-
-def check_many(images: object) -> None:
-    if isinstance(images, str | bytes | os.PathLike | Image.Image):
-        raise UsageError("classify_many takes several images: put this one in a list, or call classify.")

@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from edgenode import limits
 from edgenode.client.request import Request
 from edgenode.client.result import Result
 from edgenode.client.search import HEAD_START_S, Search
@@ -15,7 +14,6 @@ from edgenode.errors import (
     CertificateError,
     DeadlineError,
     EdgenodeError,
-    OverloadedError,
     UnavailableError,
     rebuild,
 )
@@ -23,14 +21,13 @@ from edgenode.options import CONSENSUS
 from edgenode.wire import node_pb2 as wire
 
 Finish = Callable[[Sequence[Request], Sequence[Result]], None]
-ReadReply = Callable[[str, wire.Reply, Sequence[Request]], list[Result]]
+# Gives None if it has taken the requests back, to submit them again.
+ReadReply = Callable[[str, wire.Reply, Sequence[Request]], list[Result] | None]
 
 _TICK_S = 0.025
 # After this share of the timeout without a word, the origin is asked whether it is alive, and then the others are.
 _PATIENCE_SHARE = 0.15
 _PATIENCE_MAX_S = 0.5
-# A request that would wait this share of its timeout just to be sent is refused at once.
-_BACKLOG_SHARE = 0.25
 
 
 class Line:
@@ -39,7 +36,7 @@ class Line:
         self._pinned = pinned
         self._read_reply = read_reply
         self._finish = finish
-        self._preferred = session.node_names(pinned)[0]
+        self.origin = session.node_names(pinned)[0]
         # Nodes that have refused or spoiled a request since the last good reply.
         self._shunned: set[str] = set()
         self._queued: deque[Request] = deque()
@@ -55,14 +52,6 @@ class Line:
         with self._changed:
             if self._closed:
                 raise EdgenodeError("The client is closed.")
-            if len(self._queued) >= limits.CLIENT_QUEUE_MAX_IMAGES:
-                raise OverloadedError(
-                    f"The client's queue is full, at {limits.CLIENT_QUEUE_MAX_IMAGES:,} images: use classify_many."
-                )
-            if self._stream and self._stream.backlog_s() > _BACKLOG_SHARE * request.options.timeout_s:
-                raise OverloadedError(
-                    "Images are being sent faster than the node answers: send fewer at a time."
-                )
             self._queued.append(request)
             self._changed.notify_all()
             # While it is in use the thread wakes by itself, which is cheaper than waking it for each request.
@@ -128,14 +117,14 @@ class Line:
         if self._shunned >= set(names):
             self._shunned.clear()
         trusted = [name for name in names if name not in self._shunned]
-        return sorted(trusted, key=lambda name: name != self._preferred)
+        return sorted(trusted, key=lambda name: name != self.origin)
 
     def _use(self, node: str) -> None:
         if self._stream and self._stream.node == node:
             self._stream.heard_at = time.monotonic()
             return
-        self._drop_stream(UnavailableError(f"{self._preferred} went silent."))
-        self._preferred = node
+        self._drop_stream(UnavailableError(f"{self.origin} went silent."))
+        self.origin = node
         self._stream = Stream(
             self._session, node, self._queued, self._changed, self._on_reply, self._woken.set
         )
@@ -192,6 +181,8 @@ class Line:
                 self._retry(requests, error)
             else:
                 self._fail(requests, error)
+            return
+        if results is None:
             return
         self._finish(requests, results)
         if requests[0].options.mode == CONSENSUS and isinstance(results[0].exception, DeadlineError):

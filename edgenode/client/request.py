@@ -3,12 +3,18 @@
 import time
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypedDict
+
+from PIL import Image
 
 from edgenode.client.result import Result
 from edgenode.errors import EdgenodeError
+from edgenode.images.shrink import Needs
 from edgenode.options import CASCADE, CONSENSUS, DEFAULT_TIMEOUT_S, DEFAULT_TOP, check_options, check_timeout
 from edgenode.wire import node_pb2 as wire
+
+Photo = bytes | Path | Image.Image
 
 
 class Keywords(TypedDict, total=False):
@@ -63,8 +69,8 @@ def resolve(
 
 class Request:
     __slots__ = (
-        "deadline", "file", "heavy", "image", "options", "original_digest", "refusals", "request_id", "result",
-        "started", "waiter",
+        "deadline", "file", "image", "options", "original_digest", "photo", "reduced_for", "refusals",
+        "request_id", "result", "started", "waiter",
     )  # fmt: skip
 
     def __init__(self, options: Options, waiter: Any) -> None:
@@ -75,8 +81,9 @@ class Request:
         self.deadline = self.started + options.timeout_s
         self.file: str | None = None
         self.image = b""
-        # Whether it is, or was, a large photo to be shrunk.
-        self.heavy = False
+        # Set for a large photo, which is kept in case the cluster's needs have changed since they were advised.
+        self.photo: Photo | None = None
+        self.reduced_for: Needs | None = None
         self.request_id = ""
         self.original_digest = b""
         self.refusals = 0

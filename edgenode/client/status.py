@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from edgenode.client.session import Session
+from edgenode.client.session import Session, read_geometry
 from edgenode.cluster import rpc
 from edgenode.consensus import crashes_tolerated, liars_tolerated, quorum_size
 from edgenode.errors import EdgenodeError
@@ -130,9 +130,7 @@ def _describe_node(session: Session, name: str, measure_links: bool) -> NodeStat
         model = said.model
         status.model, status.model_digest, status.macs = model.name, model.digest.hex(), model.macs
         status.provider, status.seconds_per_image = model.provider, model.seconds_per_image
-        status.geometry = Geometry(
-            model.width, model.height, model.resize, model.crop_fraction, model.interpolation
-        )
+        status.geometry = read_geometry(model.geometry)
     return status
 
 

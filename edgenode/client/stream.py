@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 
 import grpc
 
@@ -44,7 +45,6 @@ class Stream:
         self._changed = changed
         self._on_reply = on_reply
         self._on_end = on_end
-        self._sent_at: dict[int, float] = {}
         self._ids = itertools.count(1)
         self._images = self._bytes = 0
         self._call = rpc.CLASSIFY.on(session.channel(node))(self._messages())
@@ -60,24 +60,16 @@ class Stream:
     def forget(self, query_id: int) -> list[Request]:
         """Take a query out of flight. The caller holds `changed`."""
         requests = self.sent.pop(query_id, [])
-        self._sent_at.pop(query_id, None)
         self._images -= len(requests)
         self._bytes -= sum([len(request.image) for request in requests])
         if self._queued:
             self._changed.notify_all()
         return requests
 
-    def backlog_s(self) -> float:
-        """How long the queue will take to send, at the pace of what is in flight. The caller holds `changed`."""
-        if not self._queued or not self._is_full():
-            return 0.0
-        return len(self._queued) * (time.monotonic() - next(iter(self._sent_at.values()))) / self._images
-
-    def _is_full(self) -> bool:
-        return self._images >= _IN_FLIGHT_MAX_IMAGES or self._bytes >= _IN_FLIGHT_MAX_BYTES
-
     def _can_send(self) -> bool:
-        return bool(self._queued) and not self._is_full()
+        return (
+            bool(self._queued) and self._images < _IN_FLIGHT_MAX_IMAGES and self._bytes < _IN_FLIGHT_MAX_BYTES
+        )
 
     def _messages(self) -> Iterator[wire.Queries]:
         while True:
@@ -103,19 +95,22 @@ class Stream:
         latest = first.deadline + options.timeout_s / 10
         while self._queued and len(requests) < most and self._bytes < until_bytes:
             request = self._queued[0]
-            if request.options is not options or not first.deadline <= request.deadline <= latest:
+            is_alike = request.options is options and request.reduced_for is first.reduced_for
+            if not is_alike or not first.deadline <= request.deadline <= latest:
                 break
             requests.append(self._queued.popleft())
             self._bytes += len(request.image)
         self._images += len(requests)
         query_id = next(self._ids)
-        self.sent[query_id], self._sent_at[query_id] = requests, now
+        self.sent[query_id] = requests
         query = message.queries.add(
             id=query_id,
             options=options.message,
             timeout_ms=max(1, int((first.deadline - now) * 1000)),
             images=[request.image for request in requests],
         )
+        if first.reduced_for:
+            query.reduced_for.MergeFrom(wire.Needs(**asdict(first.reduced_for)))
         if options.mode == CONSENSUS:
             query.request_ids.extend([request.request_id for request in requests])
             query.original_digests.extend([request.original_digest for request in requests])
@@ -128,7 +123,7 @@ class Stream:
                 self.heard_at = time.monotonic()
                 for reply in message.replies:
                     if reply.HasField("advice"):
-                        self._session.advice = reply.advice
+                        self._session.heed(reply.advice)
                     with self._changed:
                         requests = self.forget(reply.id)
                     if requests:

@@ -10,8 +10,9 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from edgenode.client import status
-from edgenode.client.dispatcher import Dispatcher, Source, check_many
+from edgenode.client.dispatcher import Dispatcher
 from edgenode.client.history import HistoryEntry, pages
+from edgenode.client.preparing import Source, check_many
 from edgenode.client.request import Keywords, Options, Request, resolve
 from edgenode.client.result import Result
 from edgenode.client.window import Window
@@ -35,7 +36,7 @@ class Client:
         self, image: Source, *, request_id: str | None = None, **keywords: Unpack[Keywords]
     ) -> Result:
         """Classify a path, an image file's bytes, a PIL image or a uint8 array. Raises an EdgenodeError."""
-        request = self._start(image, resolve(**keywords), request_id)
+        request = self._start(image, resolve(**keywords), request_id, is_paced=False)
         request.waiter.acquire()
         return request.result_or_raise()
 
@@ -68,17 +69,17 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, image: Source, options: Options, request_id: str | None = None) -> Request:
+    def _start(self, image: Source, options: Options, request_id: str | None, is_paced: bool) -> Request:
         waiter = threading.Lock()
         waiter.acquire()
-        return self._dispatcher.start(image, options, waiter, request_id)
+        return self._dispatcher.start(image, options, waiter, request_id, is_paced)
 
     def _pipeline(
         self, images: Iterable[Source], options: Options, request_ids: Iterator[str]
     ) -> Iterator[Result]:
         window = Window()
         for image in images:
-            window.add(self._start(image, options, next(request_ids, None)))
+            window.add(self._start(image, options, next(request_ids, None), is_paced=True))
             while window.must_take():
                 window.requests[0].waiter.acquire()
                 yield window.take()

@@ -21,7 +21,7 @@ class Window:
 
     def add(self, request: Request) -> None:
         self.requests.append(request)
-        self._heavy += request.heavy
+        self._heavy += request.photo is not None
 
     def must_take(self) -> bool:
         """Whether the oldest request is done, or has to be waited for before another starts."""
@@ -38,7 +38,7 @@ class Window:
         request = self.requests.popleft()
         result = request.result
         assert result is not None
-        self._heavy -= request.heavy
+        self._heavy -= request.photo is not None
         if result.latency_ms > request.options.timeout_s * 1000 * _TIMEOUT_SHARE:
             self._size = max(_LEAST, self._size - 1)
         elif result.exception is None:

@@ -15,7 +15,7 @@ from edgenode.client.sync_client import Client
 from edgenode.errors import EdgenodeError
 from edgenode.images.decode import decode
 from edgenode.images.preprocess import Geometry
-from edgenode.images.shrink import shrink
+from edgenode.images.shrink import Needs, shrink
 from edgenode.options import CASCADE, CONSENSUS, LOCAL
 
 _PREVIEW_SIDE = 320
@@ -25,8 +25,8 @@ def examine(client: Client, nodes: list[dict[str, Any]], photo: bytes) -> dict[s
     """Each node's own answer, and the cascade's. `nodes` are those of `status --json`."""
     preview = _preview(photo)
     # Once, and not once for each node.
-    if sides := [Geometry(**node["geometry"]).short_side for node in nodes if node["geometry"]]:
-        photo = shrink(photo, max(sides))
+    if geometries := [Geometry(**node["geometry"]) for node in nodes if node["geometry"]]:
+        photo = shrink(photo, Needs.of(geometries))
 
     def ask(node: dict[str, Any]) -> dict[str, Any]:
         if not node["up"]:

@@ -39,25 +39,35 @@ class Geometry:
 
     def fit(self, picture: Image.Image) -> Pixels:
         """An RGB picture as a (height, width, 3) array."""
+        return np.asarray(self._resized(picture, (self.width, self.height)))
+
+    def cover(self, picture: Image.Image) -> Image.Image:
+        """The smallest picture that `fit` makes the same pixels of, with no second resizing."""
+        return self._resized(picture, self._cover_size)
+
+    @cached_property
+    def _cover_size(self) -> tuple[int, int]:
+        share = self.crop_fraction if self.resize == "crop" else 1.0
+        # The roundings here and in `_resized` are torchvision's, which hub models were scored with.
+        return int(self.width / share), int(self.height / share)
+
+    def _resized(self, picture: Image.Image, size: tuple[int, int]) -> Image.Image:
+        """The model's input, in the middle of as much of its surroundings as makes `size`."""
         resample = INTERPOLATIONS[self.interpolation]
         if self.resize == "stretch":
-            return np.asarray(picture.resize((self.width, self.height), resample))
-        # The roundings are torchvision's, which hub models were scored with.
-        cover_width, cover_height = (
-            int(self.width / self.crop_fraction),
-            int(self.height / self.crop_fraction),
-        )
+            return picture.resize(size, resample)
+        cover_width, cover_height = self._cover_size
         if cover_width * picture.height >= cover_height * picture.width:
             width, height = cover_width, cover_width * picture.height // picture.width
         else:
             width, height = cover_height * picture.width // picture.height, cover_height
-        left, top = round((width - self.width) / 2), round((height - self.height) / 2)
+        left = round((width - self.width) / 2) - round((size[0] - self.width) / 2)
+        top = round((height - self.height) / 2) - round((size[1] - self.height) / 2)
         # Only the part that is kept is resized, so a thin strip does not grow into a huge picture.
         across, down = picture.width / width, picture.height / height
-        right = min((left + self.width) * across, picture.width)
-        bottom = min((top + self.height) * down, picture.height)
-        box = (left * across, top * down, right, bottom)
-        return np.asarray(picture.resize((self.width, self.height), resample, box))
+        right = min((left + size[0]) * across, picture.width)
+        bottom = min((top + size[1]) * down, picture.height)
+        return picture.resize(size, resample, (left * across, top * down, right, bottom))
 
     def is_exact(self, encoded: bytes) -> bool:
         """Whether these are raw pixels that already fit, which need no decoder."""

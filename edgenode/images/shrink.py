@@ -2,25 +2,49 @@
 
 import contextlib
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from edgenode.errors import ImageError
 from edgenode.images.decode import as_seen, check_dimensions, decode, dimensions
-from edgenode.images.preprocess import Pixels, ppm_header
+from edgenode.images.preprocess import Geometry, Pixels, ppm_header
 
 # Anything up to this size is sent as it is: shrinking would save little, and lose detail.
 TRAVEL_BYTES = 48_000
 # The budget of TRAVEL_BYTES is for this short side, and grows with the area for larger models.
 _BUDGET_SIDE = 256
-_QUALITIES = (95, 92, 88, 82, 75, 60, 40, 20)
+_USUAL_SIDE = 224
+# JPEG's quantizer steps for brightness and colour. Its usual tables drop what people miss and models do not.
+_STEPS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (14, 10), (24, 16), (48, 32), (120, 120))
 
 
-def travel_side(short_side: int) -> int:
-    """Tiny models get a few times their size, which costs little and keeps JPEG's noise out of their input."""
-    return max(short_side, min(4 * short_side, 224))
+@dataclass(frozen=True)
+class Needs:
+    """What a set of models needs of a photo."""
+
+    short_side: int
+    # Set if they all fit it to their input alike, so that the sender can do that, and send nothing else.
+    geometry: Geometry | None = None
+
+    @classmethod
+    def of(cls, geometries: Iterable[Geometry]) -> "Needs":
+        distinct = set(geometries)
+        short_side = max(geometry.short_side for geometry in distinct)
+        return cls(short_side, distinct.pop() if len(distinct) == 1 else None)
+
+    def for_a_vote(self) -> "Needs":
+        """The whole frame at no less than the usual size, so that a lying origin cannot advise it into a blur."""
+        return Needs(max(self.short_side, _USUAL_SIDE))
+
+    @property
+    def side(self) -> int:
+        """Where tiny models differ, a few times their size keeps the second resizing out of their answers."""
+        if self.geometry:
+            return self.short_side
+        return max(self.short_side, min(4 * self.short_side, _USUAL_SIDE))
 
 
 def as_rgb(pixels: Pixels) -> Pixels:
@@ -42,40 +66,70 @@ def as_ppm(pixels: Pixels) -> bytes:
     return ppm_header(pixels.shape[1], pixels.shape[0]) + pixels.tobytes()
 
 
-def shrink(encoded: bytes, short_side: int) -> bytes:
-    """`encoded` itself if it is light or has no detail to spare, else a JPEG that covers `short_side`."""
-    if len(encoded) <= TRAVEL_BYTES:
-        return encoded
-    side = travel_side(short_side)
-    if min(dimensions(encoded)) <= side:
-        return encoded
-    smaller = shrink_picture(decode(encoded, side), short_side)
-    return min(encoded, smaller, key=len)
+def reduce(photo: bytes | Image.Image, needs: Needs) -> Image.Image | None:
+    """As much of a file or an RGB picture as the models use. None if it is light or has no detail to spare."""
+    side = needs.side
+    if isinstance(photo, bytes):
+        if len(photo) <= TRAVEL_BYTES or min(dimensions(photo)) <= side:
+            return None
+        photo = decode(photo, side)
+    if (shorter := min(photo.size)) <= side:
+        return None
+    if needs.geometry:
+        return needs.geometry.cover(photo)
+    size = (photo.width * side // shorter, photo.height * side // shorter)
+    return photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3.0)
 
 
-def shrink_readable(images: Sequence[bytes], short_side: int) -> list[bytes]:
-    """An image that cannot be read stays as it is, for whoever decodes it to name the fault in its place."""
+def pack(reduced: Image.Image) -> bytes:
+    """The pixels themselves if they fit the budget, else the finest JPEG that does."""
+    budget = TRAVEL_BYTES * max(1.0, min(reduced.size) / _BUDGET_SIDE) ** 2
+    if 3 * reduced.width * reduced.height < budget - 32:
+        return as_ppm(np.asarray(reduced))
+    for steps in _STEPS:
+        packed = _jpeg(reduced, steps, optimize=False)
+        # Optimizing saves up to a fifth. It takes longer, and Pillow's buffer for it is too small for a dense file.
+        if budget < len(packed) <= 1.25 * budget:
+            packed = _jpeg(reduced, steps, optimize=True)
+        if len(packed) <= budget:
+            break
+    return packed
+
+
+def _jpeg(picture: Image.Image, steps: tuple[int, int], optimize: bool) -> bytes:
+    file, tables = io.BytesIO(), [[step] * 64 for step in steps]
+    try:
+        picture.save(file, "JPEG", qtables=tables, subsampling=0, optimize=optimize, comment=b"")
+    except (OSError, ValueError) as cause:
+        raise ImageError(f"The image cannot be scaled down: {cause}.") from None
+    return file.getvalue()
+
+
+def unchanged(photo: bytes | Image.Image) -> bytes:
+    return photo if isinstance(photo, bytes) else as_ppm(np.asarray(photo))
+
+
+def shrink(photo: bytes | Image.Image, needs: Needs) -> bytes:
+    reduced = reduce(photo, needs)
+    if reduced is None:
+        return unchanged(photo)
+    return min(photo, pack(reduced), key=len) if isinstance(photo, bytes) else pack(reduced)
+
+
+def shrink_readable(images: Sequence[bytes], needs: Needs | None) -> list[bytes]:
+    """Without `needs` they are reduced already, and are only packed.
+
+    An image that cannot be read stays as it is, for whoever decodes it to name the fault in its place.
+    """
     shrunk = list(images)
     for place, image in enumerate(images):
         with contextlib.suppress(ImageError):
-            shrunk[place] = shrink(image, short_side)
+            if needs:
+                shrunk[place] = shrink(image, needs)
+            elif is_unpacked(image):
+                shrunk[place] = pack(decode(image))
     return shrunk
 
 
-def shrink_picture(picture: Image.Image, short_side: int) -> bytes:
-    side = travel_side(short_side)
-    shorter = min(picture.size)
-    if shorter <= side:
-        return as_ppm(np.asarray(picture))
-    size = (picture.width * side // shorter, picture.height * side // shorter)
-    smaller = picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=3.0)
-    budget = TRAVEL_BYTES * max(1.0, side / _BUDGET_SIDE) ** 2
-    for quality in _QUALITIES:
-        file = io.BytesIO()
-        try:
-            smaller.save(file, "JPEG", quality=quality, subsampling=0, comment=b"")
-        except (OSError, ValueError) as cause:
-            raise ImageError(f"The image cannot be scaled down: {cause}.") from None
-        if file.tell() <= budget:
-            break
-    return file.getvalue()
+def is_unpacked(reduced: bytes) -> bool:
+    return len(reduced) > TRAVEL_BYTES and reduced.startswith(b"P6")

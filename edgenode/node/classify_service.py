@@ -85,7 +85,11 @@ class ClassifyService:
             if query.options.mode == CONSENSUS:
                 _add_certificates(await self._voting.decide(query, images, deadline), reply)
             else:
-                await self._fuse(Work(caller, node.require_model(), images, query.options, deadline), reply)
+                is_reduced = query.HasField("reduced_for")
+                if is_reduced and not _suffices(query.reduced_for, node.advice.needs):
+                    return wire.Reply(id=query.id, outdated=True, advice=node.advice)
+                work = Work(caller, node.require_model(), images, query.options, deadline, is_reduced)
+                await self._fuse(work, reply)
         except EdgenodeError as error:
             reply.failure.CopyFrom(as_failure(error))
         except Exception as error:
@@ -117,6 +121,10 @@ class ClassifyService:
             reply.probabilities = probabilities.astype(np.dtype("<f4"), copy=False).tobytes()
         for place, error in outcome.scores.unreadable.items():
             reply.failures[place].CopyFrom(as_failure(error))
+
+
+def _suffices(sent: wire.Needs, needed: wire.Needs) -> bool:
+    return sent == needed if sent.HasField("geometry") else sent.short_side >= needed.short_side
 
 
 def _add_certificates(outcomes: Sequence[bytes | EdgenodeError], reply: wire.Reply) -> None:

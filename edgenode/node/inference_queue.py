@@ -121,9 +121,9 @@ class InferenceQueue:
         if plan.mode == CONSENSUS:
             query.request_ids.extend(plan.request_id or secrets.token_hex(12) for _ in images)
             if max(map(len, images)) > shrink.TRAVEL_BYTES:
-                images, digests = await asyncio.to_thread(_ballots, images, self._node.advice.short_side)
+                images, digests = await asyncio.to_thread(_ballots, images, self._node.needs)
             else:
-                images, digests = _ballots(images, self._node.advice.short_side)
+                images, digests = _ballots(images, self._node.needs)
             query.original_digests.extend(digests)
         classes = self._node.membership.classes
         reply = await self._classify.reply_to(query, images, group.quota, group.arrived)
@@ -146,6 +146,8 @@ def _coarse_ms(seconds: float) -> int:
     return milliseconds >> spare_bits << spare_bits
 
 
-def _ballots(images: list[bytes], short_side: int) -> tuple[list[bytes], list[bytes]]:
+def _ballots(images: list[bytes], needs: shrink.Needs) -> tuple[list[bytes], list[bytes]]:
     """What the voters see, and the digests of the originals, so that `verify --image` takes the caller's file."""
-    return shrink.shrink_readable(images, short_side), [hashlib.sha256(image).digest() for image in images]
+    return shrink.shrink_readable(images, needs.for_a_vote()), [
+        hashlib.sha256(image).digest() for image in images
+    ]

@@ -50,6 +50,8 @@ class Work:
     images: Sequence[bytes]
     options: wire.Options
     deadline: float
+    # By the caller, as advised.
+    is_reduced: bool
 
 
 class Origin:
@@ -64,10 +66,8 @@ class Origin:
         remaining_s = work.deadline - time.monotonic()
         peers_deadline = work.deadline - min(_RESERVE_MAX_S, _RESERVE_SHARE * remaining_s)
         # For callers without the SDK, which would have done this already.
-        if max(map(len, work.images)) > shrink.TRAVEL_BYTES:
-            work.images = await asyncio.to_thread(
-                shrink.shrink_readable, work.images, self._node.advice.short_side
-            )
+        if not work.is_reduced and max(map(len, work.images)) > shrink.TRAVEL_BYTES:
+            work.images = await asyncio.to_thread(shrink.shrink_readable, work.images, self._node.needs)
         if mode == modes.CASCADE:
             return await self._cascade(work, peers_deadline)
         return await self._everyone(work, peers_deadline)
@@ -75,7 +75,8 @@ class Origin:
     async def _everyone(self, work: Work, peers_deadline: float) -> Outcome:
         node, line = self._node, deque(self._node.peers.links.values())
         own_future = self._own(work)
-        poll = self._poll(work, work.images, line, len(line), peers_deadline)
+        images = await _packed(work.images) if work.is_reduced and line else work.images
+        poll = self._poll(work, images, line, len(line), peers_deadline)
         own = await own_future
         from_peers, missing = await poll.result(own.unreadable)
         nodes, answers = [node.name, *from_peers], np.array([own.probabilities, *from_peers.values()])
@@ -98,8 +99,11 @@ class Origin:
         stage_ends = [1]
         missing_counts = np.zeros(len(work.images), np.intp)
         line = self._line(policy) if run.wanted() else deque()
+        unsure = {place: work.images[place] for place in run.active.tolist()} if line else {}
+        if work.is_reduced and unsure:
+            unsure = dict(zip(unsure, await _packed(list(unsure.values())), strict=True))
         while line and (wanted := run.wanted()) and time.monotonic() < peers_deadline:
-            images = [work.images[place] for place in run.active.tolist()]
+            images = [unsure[place] for place in run.active.tolist()]
             answers, lost = await self._poll(work, images, line, wanted, peers_deadline).result()
             missing += lost
             missing_counts[run.active] = len(missing)
@@ -142,3 +146,9 @@ class Origin:
         return Poll(
             next(self._node.peers.ask_ids), work.served, images, work.options.tta, line, wanted, deadline
         )
+
+
+async def _packed(reduced: Sequence[bytes]) -> Sequence[bytes]:
+    if any(map(shrink.is_unpacked, reduced)):
+        return await asyncio.to_thread(shrink.shrink_readable, reduced, None)
+    return reduced

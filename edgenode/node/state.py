@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Coroutine
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from edgenode import limits
@@ -13,6 +13,7 @@ from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
 from edgenode.errors import ClusterError, EdgenodeError, ModelError, UnavailableError
 from edgenode.fusion.calibration import Calibration, Tuning
+from edgenode.images.shrink import Needs
 from edgenode.membership import NODE, Membership
 from edgenode.node.batcher import Batcher
 from edgenode.node.link import Link
@@ -47,6 +48,7 @@ class Node:
         self.served: Served | None = None
         self.calibration: Calibration | None = None
         self.tuning: Tuning | None = None
+        self.needs = Needs(0)
         self.advice = node_pb2.Advice()
         # By subject, so that each clears when its cause does.
         self.problems: dict[str, str] = {}
@@ -104,7 +106,7 @@ class Node:
         return peer_pb2.Profile(
             model_digest=model.digest,
             macs=model.card.macs,
-            short_side=model.card.geometry.short_side,
+            needs=asdict(Needs.of([model.card.geometry])),
             seconds_per_image=model.seconds_per_image,
             unix_time=time.time(),
         )
@@ -204,9 +206,14 @@ class Node:
         }
         slowest_s = max(1e-6, *(profile.seconds_per_image for profile in profiles.values()))
         worthwhile = min(_QUERY_IMAGES_MOST, _QUERY_IMAGES_PER_NODE * len(profiles))
+        own, known = profiles[self.name], [each.needs for each in profiles.values() if each.model_digest]
+        if self.served and all(each == own.needs for each in known):
+            self.needs = Needs.of([self.served.geometry])
+        else:
+            self.needs = Needs(min(max((each.short_side for each in known), default=0), _SHORT_SIDE_MAX))
         self.advice = node_pb2.Advice(
             epoch=self.membership.epoch,
-            short_side=min(max(profile.short_side for profile in profiles.values()), _SHORT_SIDE_MAX),
+            needs=asdict(self.needs),
             query_images=max(1, min(worthwhile, int(_QUERY_S / slowest_s))),
         )
         models = {

@@ -69,5 +69,5 @@ class StatusService:
             macs=model.card.macs,
             provider=model.provider,
             seconds_per_image=model.seconds_per_image,
-            **asdict(model.card.geometry),
+            geometry=asdict(model.card.geometry),
         )

@@ -46,7 +46,7 @@ class Collector:
         self.statuses = measurements[-1]
         self.nodes = tuple(_facts(each) for each in zip(*measurements, strict=True))
         self.geometries: list[Geometry] = [status.geometry for status in self.statuses if status.geometry]
-        self._short_side = max(geometry.short_side for geometry in self.geometries)
+        self._needs = shrink.Needs.of(self.geometries)
 
     def collect(self, data: Dataset, tta: bool = False, uplink_kbit_s: float | None = None) -> Collected:
         if uplink_kbit_s is not None and not uplink_kbit_s > 0:
@@ -117,9 +117,9 @@ class Collector:
         source = data.source(index)
         try:
             if not isinstance(source, Path):
-                return shrink.shrink(shrink.as_ppm(source), self._short_side)
-            encoded = shrink.shrink(decode.read_file(source), self._short_side)
-            decode.decode(encoded, self._short_side).load()
+                return shrink.shrink(shrink.as_ppm(source), self._needs)
+            encoded = shrink.shrink(decode.read_file(source), self._needs)
+            decode.decode(encoded, self._needs.short_side).load()
         except ImageError as error:
             _log.warning("Skipped %s: %s", data.name(index), error)
             return None

@@ -9,7 +9,6 @@ from edgenode.client.result import Result
 from edgenode.client.sync_client import Client
 from edgenode.errors import EdgenodeError, UnavailableError, UsageError
 from edgenode.images.preprocess import Geometry
-from edgenode.images.shrink import shrink_picture
 from edgenode.options import CASCADE, CONSENSUS
 from edgenode.watch.alerts import Alert, as_jpeg, as_text
 from edgenode.watch.frames import Frame
@@ -48,8 +47,7 @@ class Examiner:
         """One for each class that is watched for."""
         settings, geometries = self._settings, self._survey()
         parts = views(frame.picture, geometries, settings.tiles)
-        short_side = max(geometry.short_side for geometry in geometries)
-        images = [shrink_picture(part.picture, short_side) for part in parts]
+        images = [part.picture for part in parts]
         results = list(
             self._client.classify_many(images, mode=CASCADE, timeout=settings.timeout_s, probabilities=True)
         )

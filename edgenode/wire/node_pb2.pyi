@@ -12,20 +12,22 @@ class Queries(_message.Message):
     def __init__(self, queries: _Optional[_Iterable[_Union[Query, _Mapping]]] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("id", "options", "timeout_ms", "images", "request_ids", "original_digests")
+    __slots__ = ("id", "options", "timeout_ms", "images", "request_ids", "original_digests", "reduced_for")
     ID_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
     IMAGES_FIELD_NUMBER: _ClassVar[int]
     REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
     ORIGINAL_DIGESTS_FIELD_NUMBER: _ClassVar[int]
+    REDUCED_FOR_FIELD_NUMBER: _ClassVar[int]
     id: int
     options: Options
     timeout_ms: int
     images: _containers.RepeatedScalarFieldContainer[bytes]
     request_ids: _containers.RepeatedScalarFieldContainer[str]
     original_digests: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, id: _Optional[int] = ..., options: _Optional[_Union[Options, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., request_ids: _Optional[_Iterable[str]] = ..., original_digests: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    reduced_for: Needs
+    def __init__(self, id: _Optional[int] = ..., options: _Optional[_Union[Options, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., request_ids: _Optional[_Iterable[str]] = ..., original_digests: _Optional[_Iterable[bytes]] = ..., reduced_for: _Optional[_Union[Needs, _Mapping]] = ...) -> None: ...
 
 class Options(_message.Message):
     __slots__ = ("mode", "rule", "top", "parallel", "threshold", "tta", "probabilities")
@@ -52,7 +54,7 @@ class Replies(_message.Message):
     def __init__(self, replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "failure", "failures", "top_labels", "top_probabilities", "nodes", "node_counts", "missing", "missing_counts", "stages", "stage_ends", "probabilities", "certificates", "advice")
+    __slots__ = ("id", "failure", "failures", "top_labels", "top_probabilities", "nodes", "node_counts", "missing", "missing_counts", "stages", "stage_ends", "probabilities", "certificates", "advice", "outdated")
     class FailuresEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -74,6 +76,7 @@ class Reply(_message.Message):
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATES_FIELD_NUMBER: _ClassVar[int]
     ADVICE_FIELD_NUMBER: _ClassVar[int]
+    OUTDATED_FIELD_NUMBER: _ClassVar[int]
     id: int
     failure: Failure
     failures: _containers.MessageMap[int, Failure]
@@ -88,17 +91,40 @@ class Reply(_message.Message):
     probabilities: bytes
     certificates: _containers.RepeatedScalarFieldContainer[bytes]
     advice: Advice
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., failures: _Optional[_Mapping[int, Failure]] = ..., top_labels: _Optional[_Iterable[str]] = ..., top_probabilities: _Optional[_Iterable[float]] = ..., nodes: _Optional[_Iterable[str]] = ..., node_counts: _Optional[_Iterable[int]] = ..., missing: _Optional[_Iterable[str]] = ..., missing_counts: _Optional[_Iterable[int]] = ..., stages: _Optional[_Iterable[int]] = ..., stage_ends: _Optional[_Iterable[int]] = ..., probabilities: _Optional[bytes] = ..., certificates: _Optional[_Iterable[bytes]] = ..., advice: _Optional[_Union[Advice, _Mapping]] = ...) -> None: ...
+    outdated: bool
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., failures: _Optional[_Mapping[int, Failure]] = ..., top_labels: _Optional[_Iterable[str]] = ..., top_probabilities: _Optional[_Iterable[float]] = ..., nodes: _Optional[_Iterable[str]] = ..., node_counts: _Optional[_Iterable[int]] = ..., missing: _Optional[_Iterable[str]] = ..., missing_counts: _Optional[_Iterable[int]] = ..., stages: _Optional[_Iterable[int]] = ..., stage_ends: _Optional[_Iterable[int]] = ..., probabilities: _Optional[bytes] = ..., certificates: _Optional[_Iterable[bytes]] = ..., advice: _Optional[_Union[Advice, _Mapping]] = ..., outdated: bool = ...) -> None: ...
 
 class Advice(_message.Message):
-    __slots__ = ("epoch", "short_side", "query_images")
+    __slots__ = ("epoch", "needs", "query_images")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
-    SHORT_SIDE_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_FIELD_NUMBER: _ClassVar[int]
     QUERY_IMAGES_FIELD_NUMBER: _ClassVar[int]
     epoch: int
-    short_side: int
+    needs: Needs
     query_images: int
-    def __init__(self, epoch: _Optional[int] = ..., short_side: _Optional[int] = ..., query_images: _Optional[int] = ...) -> None: ...
+    def __init__(self, epoch: _Optional[int] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., query_images: _Optional[int] = ...) -> None: ...
+
+class Needs(_message.Message):
+    __slots__ = ("short_side", "geometry")
+    SHORT_SIDE_FIELD_NUMBER: _ClassVar[int]
+    GEOMETRY_FIELD_NUMBER: _ClassVar[int]
+    short_side: int
+    geometry: Geometry
+    def __init__(self, short_side: _Optional[int] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ...) -> None: ...
+
+class Geometry(_message.Message):
+    __slots__ = ("width", "height", "resize", "crop_fraction", "interpolation")
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    RESIZE_FIELD_NUMBER: _ClassVar[int]
+    CROP_FRACTION_FIELD_NUMBER: _ClassVar[int]
+    INTERPOLATION_FIELD_NUMBER: _ClassVar[int]
+    width: int
+    height: int
+    resize: str
+    crop_fraction: float
+    interpolation: str
+    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., resize: _Optional[str] = ..., crop_fraction: _Optional[float] = ..., interpolation: _Optional[str] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("kind", "message")
@@ -162,28 +188,20 @@ class Description(_message.Message):
     def __init__(self, pid: _Optional[int] = ..., version: _Optional[str] = ..., epoch: _Optional[int] = ..., model: _Optional[_Union[ModelDescription, _Mapping]] = ..., peers: _Optional[_Iterable[_Union[PeerDescription, _Mapping]]] = ..., calibration: _Optional[str] = ..., stale: _Optional[_Iterable[str]] = ..., images_run: _Optional[int] = ..., images_queued: _Optional[int] = ..., voter: _Optional[_Union[VoterDescription, _Mapping]] = ..., problems: _Optional[_Iterable[str]] = ..., unix_time: _Optional[float] = ...) -> None: ...
 
 class ModelDescription(_message.Message):
-    __slots__ = ("name", "digest", "macs", "provider", "seconds_per_image", "width", "height", "resize", "crop_fraction", "interpolation")
+    __slots__ = ("name", "digest", "macs", "provider", "seconds_per_image", "geometry")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     MACS_FIELD_NUMBER: _ClassVar[int]
     PROVIDER_FIELD_NUMBER: _ClassVar[int]
     SECONDS_PER_IMAGE_FIELD_NUMBER: _ClassVar[int]
-    WIDTH_FIELD_NUMBER: _ClassVar[int]
-    HEIGHT_FIELD_NUMBER: _ClassVar[int]
-    RESIZE_FIELD_NUMBER: _ClassVar[int]
-    CROP_FRACTION_FIELD_NUMBER: _ClassVar[int]
-    INTERPOLATION_FIELD_NUMBER: _ClassVar[int]
+    GEOMETRY_FIELD_NUMBER: _ClassVar[int]
     name: str
     digest: bytes
     macs: int
     provider: str
     seconds_per_image: float
-    width: int
-    height: int
-    resize: str
-    crop_fraction: float
-    interpolation: str
-    def __init__(self, name: _Optional[str] = ..., digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., provider: _Optional[str] = ..., seconds_per_image: _Optional[float] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., resize: _Optional[str] = ..., crop_fraction: _Optional[float] = ..., interpolation: _Optional[str] = ...) -> None: ...
+    geometry: Geometry
+    def __init__(self, name: _Optional[str] = ..., digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., provider: _Optional[str] = ..., seconds_per_image: _Optional[float] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ...) -> None: ...
 
 class PeerDescription(_message.Message):
     __slots__ = ("name", "up", "round_trip_s", "trouble")

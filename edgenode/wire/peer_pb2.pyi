@@ -1,3 +1,4 @@
+from edgenode.wire import node_pb2 as _node_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -67,18 +68,18 @@ class Answer(_message.Message):
     def __init__(self, id: _Optional[int] = ..., probabilities: _Optional[bytes] = ..., unreadable: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Profile(_message.Message):
-    __slots__ = ("model_digest", "macs", "short_side", "seconds_per_image", "unix_time")
+    __slots__ = ("model_digest", "macs", "needs", "seconds_per_image", "unix_time")
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
     MACS_FIELD_NUMBER: _ClassVar[int]
-    SHORT_SIDE_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_FIELD_NUMBER: _ClassVar[int]
     SECONDS_PER_IMAGE_FIELD_NUMBER: _ClassVar[int]
     UNIX_TIME_FIELD_NUMBER: _ClassVar[int]
     model_digest: bytes
     macs: int
-    short_side: int
+    needs: _node_pb2.Needs
     seconds_per_image: float
     unix_time: float
-    def __init__(self, model_digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., short_side: _Optional[int] = ..., seconds_per_image: _Optional[float] = ..., unix_time: _Optional[float] = ...) -> None: ...
+    def __init__(self, model_digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., needs: _Optional[_Union[_node_pb2.Needs, _Mapping]] = ..., seconds_per_image: _Optional[float] = ..., unix_time: _Optional[float] = ...) -> None: ...
 
 class Envelopes(_message.Message):
     __slots__ = ("messages",)

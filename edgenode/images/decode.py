@@ -21,7 +21,8 @@ SUFFIXES = frozenset(
     | {".tif", ".tiff", ".avif", ".heic", ".heif"}
 )
 # JPEG's own scaling is coarse, so it stops this far above the size needed and leaves the rest to a filter.
-_DRAFT_MARGIN = 1.4
+# A scale that does not divide both sides also shifts the picture, by up to a pixel.
+_DRAFT_MARGIN, _SHIFTED_DRAFT_MARGIN = 2.5, 10
 _TOO_MANY_PIXELS = f"The image is past the limit of {limits.IMAGE_MAX_PIXELS:,} pixels: scale it down."
 
 
@@ -62,8 +63,8 @@ def decode(encoded: bytes, short_side: int | None = None) -> Image.Image:
     """The first frame. Given `short_side`, a large JPEG is decoded at a reduced size that still covers it."""
     with _opened(encoded) as image:
         if short_side:
-            side = round(short_side * _DRAFT_MARGIN)
-            image.draft(None, (side, side))
+            scale = _draft_scale(*image.size, short_side)
+            image.draft(None, (image.width // scale, image.height // scale))
         ImageOps.exif_transpose(image, in_place=True)
         return _as_rgb(image)
 
@@ -73,6 +74,14 @@ def as_seen(image: Image.Image) -> Image.Image:
     with _translating_errors():
         check_dimensions(*image.size)
         return _as_rgb(ImageOps.exif_transpose(image))
+
+
+def _draft_scale(width: int, height: int, short_side: int) -> int:
+    for scale in (8, 4, 2):
+        margin = _SHIFTED_DRAFT_MARGIN if width % scale or height % scale else _DRAFT_MARGIN
+        if min(width, height) >= scale * margin * short_side:
+            return scale
+    return 1
 
 
 @contextmanager

@@ -51,6 +51,10 @@ class JoiningService:
         membership = self._node.membership
         invitation = open_invitation(signed, membership.admin_key)
         membership.check_unused(invitation)
+        if any(invitation.name in each.by_name for each in self._node.cluster.epochs[invitation.epoch :]):
+            raise InvitationError(
+                f"{invitation.name} was removed after this invitation was made: ask the admin for a new one."
+            )
         if self._cluster_time() > invitation.expires_at:
             raise InvitationError.expired()
         return invitation

@@ -121,11 +121,13 @@ def test_each_bad_invitation_has_its_own_message_and_leaves_nothing(site):
         assert not folder.exists()
         return message
 
-    used = site.invite("phone", "--role", "client")
+    used, spare = (site.invite("phone", "--role", "client") for _ in range(2))
     edgenode("join", used, "--dir", site.root / "phone")
     assert "has been used" in refused(used)
     edgenode("remove", "phone", "--dir", site.admin)
     assert "has been used" in refused(used)
+    assert "was removed after" in refused(spare)
+    edgenode("join", site.invite("phone", "--role", "client"), "--dir", site.root / "new-phone")
 
     good = site.invite("barn")
     assert "mistyped" in refused(good[:200] + ("A" if good[200] != "A" else "B") + good[201:])

@@ -1,11 +1,13 @@
-"""edgenode beside MLServer, KServe, mosec, Ray Serve and a bare gRPC stream, in one run on one machine.
+"""edgenode beside MLServer, KServe, mosec, Ray Serve, Flower and a bare gRPC stream, in one run on one machine.
 
-    python -m benchmarks.compare [--models A.onnx ... --images DATA.npz] [--photos FOLDER --resnet FLOAT INT8]
+    python -m benchmarks.compare [--models A.onnx ... --images EVAL.npz] [--fit FIT.npz]
+        [--photos FOLDER --resnet FLOAT INT8] [--fashion-mnist FOLDER]
 
-docs/speed.md gives the method. Linux only.
+A part runs if its inputs are given. docs/speed.md gives the method. Linux only.
 """
 
 import argparse
+import itertools
 import json
 import os
 import re
@@ -17,17 +19,20 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import environments, load, photos, ratios, systems
+from benchmarks import environments, load, photos, ratios, slow_link, stress, systems
 from edgenode import builtin
+from edgenode.images.shrink import Needs, shrink
+from edgenode.serving.model import Model
 
 CHECKED_IMAGES = 200
 # A whole period of the slowest heartbeat.
 IDLE_S = 8
+SOAK_REQUESTS = 1_000_000
 
 
 def small_model_systems(models):
     one, four = models[:1], models[:4]
-    many = [models[index % len(models)] for index in range(16)]
+    many = four * 4
     return {
         "edgenode": partial(systems.nodes, one),
         "edgenode, tritonclient": partial(systems.nodes, one, through_triton=True),
@@ -66,9 +71,20 @@ def measure(start, images, seconds, checked, idle_s):
     return figures, answers
 
 
+def read_images(arguments):
+    images = np.load(arguments.images)["images"][:2000]
+    return [image if image.ndim == 3 else np.dstack([image] * 3) for image in images]
+
+
+def medians(samples):
+    return {
+        name: {figure: statistics.median(values) for figure, values in each.items()}
+        for name, each in samples.items()
+    }
+
+
 def compare_small(arguments):
-    images = list(np.load(arguments.images)["images"][:2000])
-    images = [image if image.ndim == 3 else np.dstack([image] * 3) for image in images]
+    images = read_images(arguments)
     samples, expected = defaultdict(lambda: defaultdict(list)), {}
     chosen = {
         name: start
@@ -95,40 +111,61 @@ def compare_small(arguments):
                 {key: round(value, 3) for key, value in figures.items()},
                 flush=True,
             )
-    return {
-        name: {figure: statistics.median(values) for figure, values in each.items()}
-        for name, each in samples.items()
-    }
+    return medians(samples)
 
 
 def compare_photos(arguments):
     floating, quantized = ([path] for path in arguments.resnet)
     cores = len(os.sched_getaffinity(0))
     peer = partial(systems.mosec, floating, workers=cores)
+    # With the share of answers that must be the first one's. Drafts and int8 move the classes that are near a tie.
     contenders = {
-        "edgenode, float": partial(systems.nodes, floating),
-        "edgenode, int8": partial(systems.nodes, quantized),
-        "mosec, float": partial(peer, photos="full"),
-        "mosec, float, draft decoding": partial(peer, photos="draft"),
+        "mosec, float": (partial(peer, photos="full"), 1),
+        "mosec, float, draft decoding": (partial(peer, photos="draft"), 0.75),
+        "edgenode, float": (partial(systems.nodes, floating), 0.9),
+        "edgenode, int8": (partial(systems.nodes, quantized), 0.6),
     }
     inputs = {
         "1080p": photos.enlarged(arguments.photos, (1920, 1080), 12),
         "12 MP": photos.enlarged(arguments.photos, (4000, 3000), 12),
     }
-    results, expected = defaultdict(dict), {}
-    for name, start in contenders.items():
+    samples, expected = defaultdict(lambda: defaultdict(list)), {}
+    for _, (name, (start, least)) in itertools.product(range(arguments.rounds), contenders.items()):
         with start() as running:
             load.first_answer_s(running.ask, inputs["1080p"][0], running.started)
             for size, files in inputs.items():
                 answers = load.answers(running.connect, files)
                 agreement = np.mean(np.equal(answers, expected.setdefault(size, answers)))
-                assert agreement >= 0.6, f"{name} gives other answers than the rest: {agreement:.1%} agree"
-                rates = [
-                    load.per_second(running.connect, files, arguments.seconds, 4 * cores)
-                    for _ in range(arguments.rounds)
-                ]
-                results[name][size] = statistics.median(rates)
-    return results
+                assert agreement >= least, f"{name} gives other answers than the rest: {agreement:.1%} agree"
+                samples[name][size].append(
+                    load.per_second(running.connect, files, 2 * arguments.seconds, 4 * cores)
+                )
+    needs = Needs.of([Model.load(floating[0]).card.geometry])
+    sent = [shrink(file, each) for file in inputs["12 MP"] for each in (needs, needs.for_a_vote())]
+    return medians(samples) | {"edgenode, to a peer": {"most KB for 12 MP": max(map(len, sent)) / 1000}}
+
+
+def compare_rounds(arguments):
+    from benchmarks import rounds  # It needs torch.
+
+    return rounds.compare(arguments.fashion_mnist, arguments.rounds)
+
+
+def compare_slow_link(arguments):
+    models = list(itertools.islice(itertools.cycle(arguments.models), 16))
+    return slow_link.compare(models, arguments.fit, read_images(arguments)[:100])
+
+
+def endure(arguments):
+    images = read_images(arguments)
+    memory_mb = stress.soak(arguments.models, images, SOAK_REQUESTS)
+    return {
+        "edgenode": {
+            "MB after 100,000": memory_mb[0],
+            "MB after a million": memory_mb[-1],
+            "longest s without a leader": stress.kills(arguments.models[:4], images, nodes=4, count=10),
+        }
+    }
 
 
 def main():
@@ -145,6 +182,11 @@ def main():
     parser.add_argument(
         "--resnet", nargs=2, type=lambda text: Path(text).resolve(), metavar=("FLOAT", "INT8")
     )
+    parser.add_argument("--fit", type=Path, help="labelled images to fit the cascade on, for the slow link")
+    parser.add_argument("--fashion-mnist", type=Path, help="the data set's folder, for training rounds")
+    parser.add_argument(
+        "--parts", default="", help="a pattern for: small, photos, slow link, rounds, endurance"
+    )
     parser.add_argument(
         "--only", default="", help="only the small-model systems whose name matches this pattern"
     )
@@ -152,12 +194,19 @@ def main():
     parser.add_argument("--seconds", type=float, default=1.5)
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"))
     arguments = parser.parse_args()
-    environments.install_peers(["mlserver", "kserve", "mosec", "ray"])
-    install_bytes = environments.install_edgenode()
+    parts = {
+        "small": compare_small,
+        "photos": arguments.photos and arguments.resnet and compare_photos,
+        "slow link": arguments.fit and compare_slow_link,
+        "rounds": arguments.fashion_mnist and compare_rounds,
+        "endurance": endure,
+    }
+    environments.install_peers(environments.PEERS)
+    results = {"install": {"edgenode": {"MB": environments.install_edgenode() / 1e6}}}
     environments.isolate()
-    results = {"small": compare_small(arguments), "install MB": install_bytes / 1e6}
-    if arguments.photos and arguments.resnet:
-        results["photos"] = compare_photos(arguments)
+    for name, part in parts.items():
+        if part and re.search(arguments.parts, name):
+            results[name] = part(arguments)
     arguments.out.mkdir(parents=True, exist_ok=True)
     (arguments.out / "figures.json").write_text(json.dumps(results, indent=2))
     ratios.report(results, arguments.out / "ratios.svg")

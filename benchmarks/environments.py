@@ -8,6 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 QUIET = {
+    "FLWR_LOG_LEVEL": "ERROR",
     # Peers are installed without bytecode, and must be free to cache it.
     "PYTHONDONTWRITEBYTECODE": "",
     "ORT_DISABLE_TELEMETRY": "1",
@@ -38,8 +39,9 @@ def install_edgenode():
     """Afresh from this checkout. Gives the size of that plain install, in bytes."""
     own = python_of("edgenode")
     if _ISOLATED not in os.environ:
-        if not own.exists():
-            subprocess.run([sys.executable, "-m", "venv", "--without-pip", own.parent.parent], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "venv", "--without-pip", "--clear", own.parent.parent], check=True
+        )
         subprocess.run([sys.executable, "-m", "pip", "--python", own, "install", "--quiet", ROOT], check=True)
     return sum(file.stat().st_size for file in (own.parent.parent / "lib").rglob("*") if file.is_file())
 

@@ -2,10 +2,20 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 SINGLE_PEERS = ("MLServer", "KServe", "mosec", "mosec, batched")
 RAY = "Ray Serve, 4-model ensemble"
+FLOWER, PLAIN, COMPRESSED = "Flower", "edgenode", "edgenode, compressed"
+# What still counts as flat.
+FLAT_MB = 1
+_PHOTO_ROWS = (
+    ("int8, against float", "edgenode, int8", "mosec, float", 3),
+    ("int8, against float with draft", "edgenode, int8", "mosec, float, draft decoding", 3),
+    ("same file", "edgenode, float", "mosec, float", 1),
+    ("same file, against draft", "edgenode, float", "mosec, float, draft decoding", 1),
+)
 
 
 class Row(NamedTuple):
@@ -22,7 +32,7 @@ class Row(NamedTuple):
 
 
 def rows(results):
-    small, photos = results["small"], results.get("photos", {})
+    small, photos = results.get("small", {}), results.get("photos", {})
 
     def p50(name):
         return min(small[name].get(key, math.inf) for key in ("p50 ms", "async p50 ms"))
@@ -33,6 +43,19 @@ def rows(results):
     def memory(name):
         return small[name]["memory MB"]
 
+    def ratio(part, figure, ours, theirs):
+        return results[part][ours][figure] / results[part][theirs][figure]
+
+    def photo_row(size, work, ours, theirs, target):
+        return Row(f"{size} photos: {work}", ratio("photos", size, ours, theirs), target, True)
+
+    def accuracy_lost():
+        return trained[FLOWER]["accuracy %"] - trained[COMPRESSED]["accuracy %"]
+
+    def memory_gained():
+        return endured["MB after a million"] - endured["MB after 100,000"]
+
+    trained, endured = results.get("rounds", {}), results.get("endurance", {}).get("edgenode", {})
     ensemble, consensus = "edgenode, 4-node ensemble", "edgenode, 4-node consensus"
     makers = [
         lambda: Row("One node, SDK: p50", p50("edgenode") / min(map(p50, SINGLE_PEERS)), 0.5, False),
@@ -52,29 +75,28 @@ def rows(results):
         lambda: Row(
             "Idle CPU, each of 16 nodes", small["edgenode, 16-node consensus"]["idle CPU %"], 1, False, "%"
         ),
-        lambda: Row("Size of a plain install", results["install MB"], 250, False, " MB"),
+        lambda: Row("Size of a plain install", results["install"]["edgenode"]["MB"], 250, False, " MB"),
+        *(partial(photo_row, size, *each) for size in ("1080p", "12 MP") for each in _PHOTO_ROWS),
+        lambda: Row(
+            "12 MP photo, to each peer", photos["edgenode, to a peer"]["most KB for 12 MP"], 50, False, " KB"
+        ),
+        lambda: Row("Slow uplink: cascade", ratio("slow link", "mean ms", "cascade", "ensemble"), 0.5, False),
+        lambda: Row("Training round: time", ratio("rounds", "round s", PLAIN, FLOWER), 0.5, False),
+        lambda: Row("Compressed round: time", ratio("rounds", "round s", COMPRESSED, FLOWER), 0.5, False),
+        lambda: Row(
+            "Compressed round: bytes", ratio("rounds", "MB a trained round", COMPRESSED, FLOWER), 0.3, False
+        ),
+        lambda: Row("Compressed round: accuracy lost", accuracy_lost(), 0.5, False, " points"),
+        lambda: Row(
+            "Coordinator's memory a learner", trained[PLAIN]["MB a further learner"], FLAT_MB, False, " MB"
+        ),
+        lambda: Row("Memory gained up to a million requests", memory_gained(), FLAT_MB, False, " MB"),
+        lambda: Row("Leader killed", endured["longest s without a leader"], 2, False, " s"),
     ]
     found = []
     for make in makers:
         with suppress(KeyError):  # Its systems were left out of this run.
             found.append(make())
-    for size, plain in photos.get("mosec, float", {}).items():
-        drafted = photos["mosec, float, draft decoding"][size]
-        found += [
-            Row(f"{size} photos: int8 against float", photos["edgenode, int8"][size] / plain, 3, True),
-            Row(
-                f"{size} photos: the same, peer using draft",
-                photos["edgenode, int8"][size] / drafted,
-                3,
-                True,
-            ),
-            Row(
-                f"{size} photos: one file, peer using draft",
-                photos["edgenode, float"][size] / drafted,
-                1,
-                True,
-            ),
-        ]
     return found
 
 
@@ -89,7 +111,7 @@ def figure(value):
 
 
 def report(results, plot_path):
-    for systems in filter(None, (results["small"], results.get("photos"))):
+    for systems in filter(None, results.values()):
         columns = list(dict.fromkeys(key for each in systems.values() for key in each))
         print_table(
             ["", *columns],

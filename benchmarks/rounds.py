@@ -1,14 +1,9 @@
 """What a training round itself costs, beside Flower: time, bytes on the wire, memory, and accuracy.
 
-    python -m benchmarks.rounds [--only cost memory accuracy] [--repeats 3]
-
 The model is the 3072-512-10 network, 6.3 MB. For cost and memory the learners train nothing. edgenode runs
-with mutual TLS and writes a checkpoint each round; Flower does neither. Flower is installed under
-.venv-peers/ on first use. Everything then runs in a network namespace that has only a loopback interface,
-whose counter gives the bytes. Needs Linux, and Fashion-MNIST.
+with mutual TLS and writes a checkpoint each round; Flower does neither. The bytes are the loopback interface's count.
 """
 
-import argparse
 import contextlib
 import json
 import os
@@ -18,15 +13,18 @@ import sys
 import sysconfig
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks import environments
+from benchmarks.environments import python_of
+from benchmarks.ratios import COMPRESSED, FLOWER, PLAIN
 from coordinator.job import ModelChoice
 from coordinator.testbed import Testbed, deal, running_testbed, save_dataset, untrained_model
 from edgenode.cluster.addresses import is_listening
@@ -34,11 +32,6 @@ from edgenode.local.founding import free_address
 from edgenode.models.builtin_recipe import read_fashion_mnist
 
 _HERE = Path(__file__).resolve().parent
-_FLOWER_HOME = _HERE.parent / ".venv-peers" / "flower"
-_QUIET = {
-    "FLWR_LOG_LEVEL": "ERROR",
-    "OMP_NUM_THREADS": "1",
-}
 _LEARNERS, _MANY_LEARNERS = 4, 12
 _COST_ROUNDS, _MEMORY_ROUNDS, _TRAINING_ROUNDS = 20, 5, 12
 _IDLE = "training.epochs = 0\n"
@@ -75,7 +68,7 @@ def run_flower(learners: int, rounds: int, *setup: str) -> Measured:
 
     def start(role: object, **streams: int) -> subprocess.Popen[str]:
         arguments = [
-            _FLOWER_HOME / "bin/python",
+            python_of("flower"),
             _HERE / "rounds_flower.py",
             role,
             address,
@@ -117,38 +110,38 @@ def run_edgenode(testbed: Testbed, learners: int, rounds: int, compress: bool, m
         return watch(server, rounds)
 
 
+Figures = dict[str, dict[str, float]]
 Start = Callable[..., contextlib.AbstractContextManager[Testbed]]
 
 
-def compare_cost(start: Start, repeats: int) -> None:
-    runs = {"Flower": [run_flower(_LEARNERS, _COST_ROUNDS) for _ in range(repeats)]}
+def compare_cost(start: Start, repeats: int) -> Figures:
+    runs = defaultdict(list)
     with start(_LEARNERS) as testbed:
-        for name, compress in (("edgenode", False), ("edgenode int8", True)):
-            runs[name] = [run_edgenode(testbed, _LEARNERS, _COST_ROUNDS, compress) for _ in range(repeats)]
-    figures = {
-        name: np.median([(run.round_s, run.round_mb) for run in each], axis=0) for name, each in runs.items()
+        for _ in range(repeats):
+            runs[FLOWER].append(run_flower(_LEARNERS, _COST_ROUNDS))
+            for name, compress in ((PLAIN, False), (COMPRESSED, True)):
+                runs[name].append(run_edgenode(testbed, _LEARNERS, _COST_ROUNDS, compress))
+    return {
+        name: {
+            "round s": median(run.round_s for run in each),
+            "round MB": median(run.round_mb for run in each),
+        }
+        for name, each in runs.items()
     }
-    print(f"A round with {_LEARNERS} idle learners. Targets: 0.5x the time, and 0.3x the bytes with int8.")
-    for name, (seconds, megabytes) in figures.items():
-        time_ratio, bytes_ratio = figures[name] / figures["Flower"]
-        print(
-            f"  {name:14} {seconds:.3f} s ({time_ratio:.2f}x)  {megabytes:5.1f} MB ({bytes_ratio:.3f}x)",
-            flush=True,
-        )
 
 
-def compare_memory(start: Start) -> None:
+def compare_memory(start: Start, _repeats: int) -> Figures:
     counts = (_LEARNERS, _MANY_LEARNERS)
-    peaks = {"Flower": [run_flower(count, _MEMORY_ROUNDS).peak_mb for count in counts]}
+    peaks = {FLOWER: [run_flower(count, _MEMORY_ROUNDS).peak_mb for count in counts]}
     with start(_MANY_LEARNERS) as testbed:
-        peaks["edgenode"] = [run_edgenode(testbed, count, _MEMORY_ROUNDS, False).peak_mb for count in counts]
-    print(f"The server's peak memory with {counts[0]} and {counts[1]} learners. Target: flat.")
-    for name, (few, many) in peaks.items():
-        each = (many - few) / (counts[1] - counts[0])
-        print(f"  {name:14} {few:.0f} MB  {many:.0f} MB  ({each:+.1f} MB a learner)", flush=True)
+        peaks[PLAIN] = [run_edgenode(testbed, count, _MEMORY_ROUNDS, False).peak_mb for count in counts]
+    return {
+        name: {"peak MB": few, "MB a further learner": (many - few) / (counts[1] - counts[0])}
+        for name, (few, many) in peaks.items()
+    }
 
 
-def compare_accuracy(start: Start) -> None:
+def compare_accuracy(start: Start, _repeats: int) -> Figures:
     with start(_LEARNERS, images=12_000) as testbed:
         ours = run_edgenode(testbed, _LEARNERS, _TRAINING_ROUNDS, True, _TRAINING)
         setup = {
@@ -158,53 +151,35 @@ def compare_accuracy(start: Start) -> None:
             "shares": [str(home.path / "images.npz") for home in testbed.cluster.homes().values()],
         }
     theirs = run_flower(_LEARNERS, _TRAINING_ROUNDS, json.dumps(setup))
-    print(f"Fashion-MNIST after {_TRAINING_ROUNDS} rounds of the same training. Target: within 0.5 points.")
-    for name, run in (("Flower", theirs), ("edgenode int8", ours)):
-        print(
-            f"  {name:14} {run.accuracy:.1f}%  {run.round_mb:5.1f} MB a round ({run.round_mb / theirs.round_mb:.3f}x)"
-        )
-
-
-_COMPARISONS = ("cost", "memory", "accuracy")
+    return {
+        name: {"accuracy %": run.accuracy, "MB a trained round": run.round_mb}
+        for name, run in ((FLOWER, theirs), (COMPRESSED, ours))
+    }
 
 
 def _loopback_bytes() -> int:
     return int(Path("/proc/self/net/dev").read_text().partition("lo:")[2].split()[0])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--only", nargs="+", choices=_COMPARISONS, default=list(_COMPARISONS))
-    parser.add_argument("--repeats", type=int, default=3, help="of the cost comparison")
-    parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
-    arguments = parser.parse_args()
-    environments.install_peers(["flower"])
-    os.environ |= _QUIET
-    environments.isolate()
-    train, test = (read_fashion_mnist(arguments.data, split) for split in ("train", "t10k"))
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["FLWR_HOME"] = scratch
+def compare(data: Path, repeats: int) -> Figures:
+    """`data` is the folder of Fashion-MNIST."""
+    train, test = (read_fashion_mnist(data, split) for split in ("train", "t10k"))
+    figures: Figures = defaultdict(dict)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        patch.dict(os.environ, FLWR_HOME=scratch, OMP_NUM_THREADS="1"),
+    ):
         model = untrained_model(ModelChoice(size=28), train.classes, Path(scratch, "untrained.onnx"))
 
         @contextlib.contextmanager
         def start(learners: int, images: int = 100) -> Iterator[Testbed]:
-            folder, shares = (
-                Path(tempfile.mkdtemp(dir=scratch)),
-                deal(train.subset(np.arange(learners * images)), learners),
-            )
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            shares = deal(train.subset(np.arange(learners * images)), learners)
             save_dataset(test, folder / "test.npz")
             with running_testbed(folder / "cluster", [model] * learners, shares) as testbed:
                 yield testbed
 
-        if "cost" in arguments.only:
-            compare_cost(start, arguments.repeats)
-        if "memory" in arguments.only:
-            compare_memory(start)
-        if "accuracy" in arguments.only:
-            compare_accuracy(start)
-
-
-if __name__ == "__main__":
-    main()
+        for comparison in (compare_cost, compare_memory, compare_accuracy):
+            for name, found in comparison(start, repeats).items():
+                figures[name] |= found
+    return figures

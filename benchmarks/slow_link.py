@@ -1,9 +1,5 @@
-"""The fitted cascade against the full ensemble, when the origin's links to its peers share one slow uplink.
+"""The fitted cascade against the full ensemble, when the origin's links to its peers share one slow uplink."""
 
-python -m benchmarks.slow_link MODELS_FOLDER --fit FIT.npz --images EVAL.npz
-"""
-
-import argparse
 import asyncio
 import contextlib
 import functools
@@ -13,14 +9,11 @@ import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
 from benchmarks.stress import running, wait_for
 from edgenode.cluster.addresses import split
-from edgenode.serving.folder import find_models
 
 BITS_PER_SECOND = 250_000
 DELAY_S = 0.05
@@ -60,21 +53,10 @@ def as_png(pixels):
     return file.getvalue()
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("models", type=Path)
-    parser.add_argument("--fit", type=Path, required=True)
-    parser.add_argument("--images", type=Path, required=True)
-    parser.add_argument("--origin", default="node-7")
-    parser.add_argument(
-        "--count", type=int, default=100, help="images for the cascade; the ensemble gets a tenth"
-    )
-    arguments = parser.parse_args()
-    images = list(map(as_png, np.load(arguments.images)["images"][: arguments.count]))
-    with running(find_models(arguments.models)) as (cluster, client):
-        origin, uplink = arguments.origin, Uplink()
+def compare(models, fit, images, origin="node-7"):
+    """Mean milliseconds and models for an image, by mode. The slow ensemble gets a tenth of the images."""
+    images, uplink = list(map(as_png, images)), Uplink()
+    with running(models) as (cluster, client):
         addresses = cluster.folder.read_cluster().addresses
         lines = [
             f'{name} = "{uplink.proxy(address)}"' for name, address in addresses.items() if name != origin
@@ -90,29 +72,15 @@ def main():
             return len(times) == len(lines) and min(times.values()) > 2 * DELAY_S
 
         wait_for(every_link_is_slow)
-        command = [
-            sys.executable,
-            "-m",
-            "edgenode",
-            "calibrate",
-            arguments.fit,
-            "--uplink",
-            "250",
-            "--dir",
-            cluster.folder.path,
-        ]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        means = {}
+        calibrate = ["calibrate", fit, "--uplink", "250", "--dir", cluster.folder.path]
+        subprocess.run([sys.executable, "-m", "edgenode", *calibrate], check=True, stdout=subprocess.DEVNULL)
+        figures = {}
         for mode, chosen in (("ensemble", images[: len(images) // 10]), ("cascade", images)):
             results = [client.classify(image, mode=mode, node=origin) for image in chosen]
             assert not any(result.missing for result in results)
-            means[mode] = statistics.mean(result.latency_ms for result in results)
-            print(
-                f"{mode}: {means[mode]:.0f} ms, {statistics.mean(len(result.nodes) for result in results):.1f} models"
-            )
+            figures[mode] = {
+                "mean ms": statistics.mean(result.latency_ms for result in results),
+                "models": statistics.mean(len(result.nodes) for result in results),
+            }
         assert every_link_is_slow()
-    print(f"The cascade takes {means['cascade'] / means['ensemble']:.2f}x the ensemble's time.")
-
-
-if __name__ == "__main__":
-    main()
+    return figures

@@ -3,7 +3,6 @@
 python -m benchmarks.stress kills --nodes 7 --count 50     kill -9 under consensus load, leaders included
 python -m benchmarks.stress outage --nodes 16              half the nodes killed, then frozen, mid-run
 python -m benchmarks.stress overload MODEL.onnx            five times the load that a node can serve
-python -m benchmarks.stress soak --count 1000000           memory over many requests
 python -m benchmarks.stress liars MODEL... --images D.npz  accuracy when the third and fifth nodes lie
 """
 
@@ -24,7 +23,7 @@ from pathlib import Path
 import numpy as np
 import uvloop
 
-from benchmarks import load
+from benchmarks import load, photos
 from edgenode import AsyncClient, Client, EdgenodeError, OverloadedError, builtin
 from edgenode.local.cluster import LocalCluster
 
@@ -49,9 +48,9 @@ def wait_for(condition):
     return time.monotonic() - started
 
 
-def kills(arguments, images):
+def kills(models, images, nodes, count):
     results, enough, chance, resumed = [], threading.Event(), random.Random(0), []
-    with running(arguments.models, arguments.nodes) as (cluster, client):
+    with running(models, nodes) as (cluster, client):
 
         def keep_asking():
             while not enough.wait(0.02):
@@ -59,7 +58,7 @@ def kills(arguments, images):
 
         thread = threading.Thread(target=keep_asking)
         thread.start()
-        for turn in range(arguments.count):
+        for turn in range(count):
             time.sleep(chance.uniform(0, 0.2))
             leader, pids = client.status().leader, cluster.pids()
             victim = leader if turn % 2 else chance.choice(list(pids))
@@ -80,20 +79,21 @@ def kills(arguments, images):
         "an answer is lost or doubled"
     )
     print(
-        f"{arguments.count} kills; {len(answered):,} of {len(results):,} requests answered, each once in every history."
+        f"{count} kills; {len(answered):,} of {len(results):,} requests answered, each once in every history."
     )
     print(
         f"After {len(resumed)} deaths of the leader the next decision took "
         f"{statistics.median(resumed):.0f} ms, at most {max(resumed):.0f}."
     )
+    return max(resumed) / 1000
 
 
-def outage(arguments, images, timeout_s=2.0):
-    with running(arguments.models, arguments.nodes) as (cluster, client):
+def outage(models, images, nodes, timeout_s=2.0):
+    with running(models, nodes) as (cluster, client):
         for number, mode in itertools.product((signal.SIGKILL, signal.SIGSTOP), ("cascade", "ensemble")):
             # The origin is among them.
             origin = client.classify(images[0], mode="local").nodes[0]
-            pids = sorted(cluster.pids().items(), key=lambda each: each[0] != origin)[: arguments.nodes // 2]
+            pids = sorted(cluster.pids().items(), key=lambda each: each[0] != origin)[: nodes // 2]
 
             def interrupted(pids=pids, number=number):
                 for index, image in enumerate(itertools.islice(itertools.cycle(images), 2000)):
@@ -117,7 +117,7 @@ def outage(arguments, images, timeout_s=2.0):
             )
 
 
-def overload(arguments, images, seconds=20):
+def overload(models, images, seconds=20):
     async def flood(directory, rate):
         served, refusals, tasks = [], [], set()
 
@@ -150,7 +150,7 @@ def overload(arguments, images, seconds=20):
                 await others,
             )
 
-    with running(arguments.models[:1]) as (cluster, client):
+    with running(models[:1]) as (cluster, client):
         started = time.monotonic()
         done = sum(
             1
@@ -171,44 +171,57 @@ def overload(arguments, images, seconds=20):
     print("Meanwhile other clients got:", "; ".join(bystanders))
 
 
-def soak(arguments, images):
-    with running(arguments.models[:1]) as (cluster, client):
-        for tenth in range(1, 11):
-            supply = itertools.islice(itertools.cycle(images), arguments.count // 10)
+def soak(models, images, count):
+    """The node's memory in MB after each tenth of the requests."""
+    memory_mb = []
+    with running(models[:1]) as (cluster, client):
+        for _ in range(10):
+            supply = itertools.islice(itertools.cycle(images), count // 10)
             assert all(result.error is None for result in client.classify_many(supply))
-            print(
-                f"{tenth * arguments.count // 10:,} requests: {load.memory_mb(cluster.pids().values()):.1f} MB"
-            )
+            memory_mb.append(load.memory_mb(cluster.pids().values()))
+    return memory_mb
 
 
-def liars(arguments, images):
-    data = np.load(arguments.images)
+def liars(models, data):
+    images = list(data["images"])
     truth = data["classes"][data["labels"]]
 
     def accuracy(client, mode):
         return f"{mode} {np.mean([result.label for result in client.classify_many(images, mode=mode)] == truth):.2%}"
 
-    with running([model for index, model in enumerate(arguments.models) if index not in (2, 4)]) as (
+    with running([model for index, model in enumerate(models) if index not in (2, 4)]) as (
         _,
         client,
     ):
         print("The honest nodes alone:", accuracy(client, "ensemble"))
-    with running(arguments.models, liars=("node-2", "node-4")) as (_, client):
+    with running(models, liars=("node-2", "node-4")) as (_, client):
         print("With two liars:", accuracy(client, "ensemble"), accuracy(client, "consensus"))
 
 
 def main():
-    trials = {trial.__name__: trial for trial in (kills, outage, overload, soak, liars)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("trial", choices=trials)
+    parser.add_argument("trial", choices=("kills", "outage", "overload", "liars"))
     parser.add_argument("models", nargs="*", type=Path, default=builtin.model_paths())
     parser.add_argument("--images", type=Path, default=builtin.SAMPLES)
+    parser.add_argument("--photos", type=Path, help="overload with these, enlarged to 1080p")
     parser.add_argument("--nodes", type=int, default=4)
     parser.add_argument("--count", type=int, default=50)
     arguments = parser.parse_args()
-    trials[arguments.trial](arguments, list(np.load(arguments.images)["images"]))
+    models, data = arguments.models, np.load(arguments.images)
+    images = list(data["images"])
+    match arguments.trial:
+        case "kills":
+            kills(models, images, arguments.nodes, arguments.count)
+        case "outage":
+            outage(models, images, arguments.nodes)
+        case "overload":
+            overload(
+                models, photos.enlarged(arguments.photos, (1920, 1080), 12) if arguments.photos else images
+            )
+        case "liars":
+            liars(models, data)
 
 
 if __name__ == "__main__":

@@ -28,10 +28,11 @@ class Classifier:
         """A request's bytes as a batch of the model's input."""
         if not PHOTOS:
             return np.frombuffer(content, np.uint8).reshape(-1, *self.shape)
-        # The ImageNet ResNet's own preprocessing: 95% of the middle square.
+        # The ImageNet ResNet's own preprocessing: the middle 224 pixels, once the shorter side has 235.
         picture = Image.open(io.BytesIO(content))
         if PHOTOS == "draft":
             picture.draft("RGB", (330, 330))
-        half, (width, height) = 0.475 * min(picture.size), picture.size
-        box = (width / 2 - half, height / 2 - half, width / 2 + half, height / 2 + half)
-        return np.asarray(picture.convert("RGB").resize(self.shape[:2], Image.Resampling.BICUBIC, box))[None]
+        scaled = np.array(picture.size) * 235 // min(picture.size)
+        corner, step = np.round((scaled - 224) / 2), picture.size / scaled
+        box = (*corner * step, *(corner + 224) * step)
+        return np.asarray(picture.resize(self.shape[:2], Image.Resampling.BICUBIC, box))[None]

@@ -6,12 +6,14 @@ import logging
 import os
 import sys
 import time
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from edgenode import limits
@@ -19,6 +21,7 @@ from edgenode.errors import ModelError
 from edgenode.images.preprocess import Pixels
 from edgenode.serving import selftest
 from edgenode.serving.card import INPUT, METADATA_KEY, OUTPUT, Card
+from edgenode.wire.model_file_pb2 import OnnxFile
 
 Probabilities = NDArray[np.float32]
 
@@ -44,9 +47,7 @@ def _has_vnni() -> bool:
         return False
 
 
-def open_session(
-    content: bytes, threads: int, providers: tuple[str, ...] = (_CPU,), optimize: bool = True
-) -> Any:
+def open_session(content: bytes, threads: int, providers: tuple[str, ...] = (_CPU,)) -> Any:
     """An ONNX Runtime session. A model given as bytes has no folder, so it cannot name a side file."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
@@ -57,8 +58,6 @@ def open_session(
     if not _has_vnni():
         # The quick x86 int8 kernels saturate without VNNI. With it, these exact ones would halve the speed.
         options.add_session_config_entry("session.x64quantprecision", "1")
-    if not optimize:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         # It prints a banner when an accelerator fails, which would spoil a command's JSON.
         with contextlib.redirect_stdout(sys.stderr) if providers != (_CPU,) else contextlib.nullcontext():
@@ -83,7 +82,7 @@ def read_model_file(path: Path) -> bytes:
 def read_card(content: bytes, source: str) -> Card:
     """`source` is what error messages call the model."""
     try:
-        metadata = open_session(content, 1, optimize=False).get_modelmeta().custom_metadata_map
+        metadata = _metadata(content)
         if METADATA_KEY not in metadata:
             raise ModelError(
                 "It does not say its labels and preprocessing. Add them with: "
@@ -92,6 +91,13 @@ def read_card(content: bytes, source: str) -> Card:
         return Card.from_json(metadata[METADATA_KEY])
     except ModelError as error:
         raise ModelError(f"{source}: {error}") from None
+
+
+def _metadata(content: bytes) -> Mapping[str, str]:
+    with contextlib.suppress(DecodeError):
+        if (file := OnnxFile.FromString(content)).ir_version:
+            return file.metadata_props
+    raise ModelError("It is not an ONNX file, or is cut short.")
 
 
 class Model:

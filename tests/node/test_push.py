@@ -65,7 +65,7 @@ def test_a_bad_push_changes_nothing(start_cluster, tmp_path):
         return edgenode("model", *arguments, "--dir", folder, status=status).stderr
 
     (tmp_path / "junk.onnx").write_bytes(b"junk")
-    assert "cannot load" in refused("push", tmp_path / "junk.onnx", "--all")
+    assert "not an ONNX file" in refused("push", tmp_path / "junk.onnx", "--all")
     drifted = colour_model(tmp_path / "drifted.onnx", sharpness=0, fingerprint=(((0, 1.0),),) * 4)
     assert "self-test failed" in refused("push", drifted, "--all")
     pets = colour_model(tmp_path / "pets.onnx", labels=("cat", "dog"), channels=[0, 1])

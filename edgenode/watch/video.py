@@ -24,18 +24,12 @@ except ImportError:
     raise MissingExtraError("camera", "Reading video") from None
 
 _ASSUMED_FRAME_S = 1 / 25
-# That of FFmpeg 8. An older one takes tls_verify for an RTSP stream, and ignores it.
-_LIBAVFORMAT_THAT_VERIFIES = 62
 
 
 def rtsp_pictures(url: Url, settings: WatchSettings) -> Pictures:
     # Over UDP, lost packets smear the picture, and a model may take the smear for something.
     options = {"rtsp_transport": "tcp", "allowed_media_types": "video"}
     if url.scheme == "rtsps":
-        if av.library_versions["libavformat"][0] < _LIBAVFORMAT_THAT_VERIFIES:
-            raise SourceError(
-                f"PyAV {av.__version__} cannot check a camera's certificate: install 16 or later."
-            )
         options["tls_verify"] = "1"
         # The same authorities as for every other URL, and not those of the machine that built FFmpeg.
         if authorities := ssl.get_default_verify_paths().cafile:

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Otherwise gRPC prints a line for each refused handshake and each closed connection.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+# gRPC's own resolver skips the system's, which is the one that knows names such as ridge.local.
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 
 __version__ = "0.1.0"
 __all__ = [

@@ -64,7 +64,7 @@ def _convert(kind: Any, value: Any, key: str, folder: Path) -> Any:
         return _convert_table(kind, _expect(value, Mapping, key, "a table"), key, folder)
     if origin is Literal:
         if value not in arguments:
-            raise SettingsError(f"{key} is one of {', '.join(map(str, arguments))}, not {value!r}.")
+            raise SettingsError(f"{key} is one of {', '.join(map(str, arguments))}, not {_shown(value)}.")
         return value
     if origin is tuple:
         items = enumerate(_expect(value, list, key, "a list"))
@@ -78,7 +78,7 @@ def _convert(kind: Any, value: Any, key: str, folder: Path) -> Any:
         or (kind in (int, float) and not abs(value) <= sys.float_info.max)
         or (kind is Path and "\0" in value)
     ):
-        raise SettingsError(f"{key} is {_KINDS[kind]}, not {value!r:.80}.")
+        raise SettingsError(f"{key} is {_KINDS[kind]}, not {_shown(value)}.")
     return folder / os.path.expanduser(value) if kind is Path else kind(value)
 
 
@@ -102,5 +102,12 @@ def _convert_table(kind: Any, table: Mapping[str, Any], key: str, folder: Path) 
 
 def _expect(value: Any, kind: type, key: str, wording: str) -> Any:
     if not isinstance(value, kind):
-        raise SettingsError(f"{key} is {wording}, not {value!r}.")
+        raise SettingsError(f"{key} is {wording}, not {_shown(value)}.")
     return value
+
+
+def _shown(value: Any) -> str:
+    """A URL may hold a password, and so may whatever holds a URL."""
+    if isinstance(value, Mapping | list):
+        return "a list" if isinstance(value, list) else "a table"
+    return "a URL" if "://" in str(value) else f"{value!r:.80}"

@@ -24,6 +24,8 @@ _BOTH_ENDS: list[tuple[str, Any]] = [
     ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
     # A ping waits its turn behind photos on a slow link. Peers and clients notice silence sooner by themselves.
     ("grpc.keepalive_timeout_ms", 4 * _KEEPALIVE_MS),
+    # Recent releases go by this one instead.
+    ("grpc.http2.ping_timeout_ms", 4 * _KEEPALIVE_MS),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.enable_channelz", 0),
 ]
@@ -47,6 +49,7 @@ _SERVER: list[tuple[str, Any]] = [
     # Otherwise two daemons would share one port without a word.
     ("grpc.so_reuseport", 0),
 ]
+_FIXED_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.experimental.tcp_max_read_buffer_size", 64 * limits.KIB)]
 
 
 def open_channel(address: str, node: Member, identity: Identity) -> grpc.Channel:
@@ -81,9 +84,7 @@ def new_server(
 
     gRPC reads ahead of a handler by as much as a fast link can carry. `window_bytes` fixes that amount for each call.
     """
-    window = (
-        [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", window_bytes)] if window_bytes else []
-    )
+    window = [*_FIXED_WINDOW, ("grpc.http2.lookahead_bytes", window_bytes)] if window_bytes else []
     loaded = current()
 
     def configuration() -> Any:

@@ -204,7 +204,7 @@ class Outbox:
         entries = self._entries
         finished = [number for number, entry in entries.items() if PENDING not in entry.delivery.values()]
         unsaved = [number for number in entries if ("alerts", number) in self._unsaved]
-        excess = {*finished[: -limits.OUTBOX_MAX_FINISHED], *unsaved[: -limits.OUTBOX_MAX_UNSAVED - 1]}
+        excess = {*finished[: -limits.OUTBOX_MAX_FINISHED], *unsaved[: -limits.OUTBOX_MAX_UNSAVED]}
         size = sum(entry.size for entry in entries.values())
         for number in dict.fromkeys([*excess, *finished, *entries]):
             full = len(entries) > limits.OUTBOX_MAX_ALERTS or size > limits.OUTBOX_MAX_BYTES

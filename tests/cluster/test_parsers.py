@@ -232,3 +232,13 @@ def test_one_member_too_many(site, role, most):
     site[1].amend(site[0].signing_key("admin"), members=members(most))
     with pytest.raises(ClusterError, match="64 nodes and at most 256 members"):
         site[1].amend(site[0].signing_key("admin"), members=members(most + 1))
+
+
+@pytest.mark.parametrize(
+    "text", ["[watch]\nsource = URL", "watch = URL", "watch = [URL]", "threads = [URL]", "log_format = URL"]
+)
+def test_a_misplaced_camera_url_is_not_quoted(tmp_path, text):
+    (tmp_path / "node.toml").write_text(text.replace("URL", '"rtsp://a:hunter2@h/x"'))
+    with pytest.raises(EdgenodeError, match=r"not a (table|list|URL)\.") as caught:
+        read_settings(Folder(tmp_path))
+    assert "hunter2" not in str(caught.value)

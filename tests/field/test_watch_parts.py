@@ -144,6 +144,14 @@ def test_a_full_disk_holds_back_no_alert_and_is_caught_up_with(tmp_path):
     )
 
 
+def test_a_full_disk_keeps_the_newest_alerts_in_memory_up_to_the_limit(tmp_path):
+    outbox = Outbox(tmp_path / "a.sqlite", Problems("a"))
+    outbox._database.execute("PRAGMA max_page_count = 1")
+    for number in range(40):
+        outbox.add({"id": number, "frame": "x" * 50_000}, ["webhook"], {})
+    assert drain(outbox, "webhook") == list(range(8, 40))
+
+
 def test_a_kill_in_the_middle_of_writing_leaves_whole_alerts_in_order(tmp_path):
     path = tmp_path / "a.sqlite"
     writer = """

@@ -37,37 +37,35 @@ class Geometry:
     def _exact_header(self) -> bytes | None:
         return ppm_header(self.width, self.height) if self.crop_fraction == 1.0 else None
 
-    def fit(self, picture: Image.Image) -> Pixels:
-        """An RGB picture as a (height, width, 3) array."""
-        return np.asarray(self._resized(picture, (self.width, self.height)))
-
-    def cover(self, picture: Image.Image) -> Image.Image:
-        """The smallest picture that `fit` makes the same pixels of, with no second resizing."""
-        return self._resized(picture, self._cover_size)
-
     @cached_property
     def _cover_size(self) -> tuple[int, int]:
         share = self.crop_fraction if self.resize == "crop" else 1.0
-        # The roundings here and in `_resized` are torchvision's, which hub models were scored with.
+        # The roundings here and in `fit` are torchvision's, which hub models were scored with.
         return int(self.width / share), int(self.height / share)
 
-    def _resized(self, picture: Image.Image, size: tuple[int, int]) -> Image.Image:
-        """The model's input, in the middle of as much of its surroundings as makes `size`."""
+    def fit(self, picture: Image.Image) -> Pixels:
+        """An RGB picture as a (height, width, 3) array."""
         resample = INTERPOLATIONS[self.interpolation]
         if self.resize == "stretch":
-            return picture.resize(size, resample)
+            return np.asarray(picture.resize((self.width, self.height), resample))
         cover_width, cover_height = self._cover_size
         if cover_width * picture.height >= cover_height * picture.width:
             width, height = cover_width, cover_width * picture.height // picture.width
         else:
             width, height = cover_height * picture.width // picture.height, cover_height
-        left = round((width - self.width) / 2) - round((size[0] - self.width) / 2)
-        top = round((height - self.height) / 2) - round((size[1] - self.height) / 2)
+        left, top = round((width - self.width) / 2), round((height - self.height) / 2)
         # Only the part that is kept is resized, so a thin strip does not grow into a huge picture.
         across, down = picture.width / width, picture.height / height
-        right = min((left + size[0]) * across, picture.width)
-        bottom = min((top + size[1]) * down, picture.height)
-        return picture.resize(size, resample, (left * across, top * down, right, bottom))
+        right = min((left + self.width) * across, picture.width)
+        bottom = min((top + self.height) * down, picture.height)
+        box = (left * across, top * down, right, bottom)
+        return np.asarray(picture.resize((self.width, self.height), resample, box))
+
+    def cover(self, picture: Image.Image) -> Image.Image:
+        """The model's input, in a margin that a second `fit` cuts off again without resizing anything."""
+        spare = (self._cover_size[1] - self.height, self._cover_size[0] - self.width, 0)
+        margins = [(round(each / 2), each - round(each / 2)) for each in spare]
+        return Image.fromarray(np.pad(self.fit(picture), margins, "edge"))
 
     def is_exact(self, encoded: bytes) -> bool:
         """Whether these are raw pixels that already fit, which need no decoder."""

@@ -14,7 +14,7 @@ def own_answer(path, pixels):
     return model.run(model.card.geometry.fit(Image.fromarray(pixels))[None])[0]
 
 
-def test_a_node_on_this_device_sees_all_of_a_photos_detail_and_its_peers_see_it_packed(
+def test_a_node_on_this_device_sees_a_photo_exactly_and_its_peers_see_it_packed(
     start_cluster, tmp_path
 ):
     model = colour_model(tmp_path / "m.onnx", size=224, sharpness=200, resize="crop", crop_fraction=0.9)
@@ -25,10 +25,10 @@ def test_a_node_on_this_device_sees_all_of_a_photos_detail_and_its_peers_see_it_
             client.classify(photo, probabilities=True, **keywords)
             for keywords in ({"mode": "local"}, {"mode": "ensemble"}, {"threshold": 1.0})
         )
-    assert local.probabilities == pytest.approx(exact, abs=1e-4)
+    assert local.probabilities == pytest.approx(exact, abs=1e-6)
     for fused in (ensemble, cascade):
         assert len(fused.nodes) == 2
-        assert 2e-4 < np.abs(fused.probabilities - exact).max() < 0.02
+        assert 1e-5 < np.abs(fused.probabilities - exact).max() < 0.02
 
 
 def test_a_client_that_slept_through_a_change_of_model_sends_what_the_new_one_needs(start_cluster, tmp_path):

@@ -78,7 +78,7 @@ def test_a_photo_shrunk_for_one_kind_of_input_gives_the_same_pixels(size, sides,
     picture, geometry = noise(*size), Geometry(*sides, *resize, interpolation)
     sent = shrink(picture, Needs.of([geometry, geometry]))
     assert len(sent) < 7000
-    assert np.abs(geometry.load(sent).astype(int) - geometry.fit(picture)).max() <= 1
+    assert np.array_equal(geometry.load(sent), geometry.fit(picture))
 
 
 @pytest.mark.parametrize(

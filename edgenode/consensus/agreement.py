@@ -7,6 +7,9 @@
 4. A quorum of commits in one view decides the block, whatever view the voter is in.
 5. A voter's view only rises: by its timer, by a justified proposal, or behind f+1 others.
 6. Each of these is stored before the statement that follows from it is sent.
+
+In a large cluster, prepares and commits go to the leader, who relays each quorum, so messages grow with N and not
+with its square. When a height stalls they are sent again to everyone, so a leader that stops relaying gains little.
 """
 
 from collections.abc import Iterable, Sequence
@@ -17,6 +20,9 @@ from edgenode.consensus.committee import COMMIT, PREPARE, VIEW_CHANGE, Rejected,
 from edgenode.consensus.effects import Outbox, Round
 from edgenode.consensus.notary import Notary, Position
 from edgenode.wire import consensus_pb2 as wire
+
+# Up to this size, relaying saves too few messages to be worth its two further hops.
+_DIRECT_VOTERS_MAX = 5
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,7 @@ class Agreement:
 
     @property
     def may_propose(self) -> bool:
-        if self.accepted or self.leader != self._notary.voter:
+        if self.accepted or not self._is_leader:
             return False
         return self.view == 0 or len(self._justification()) >= self._committee.quorum
 
@@ -135,6 +141,14 @@ class Agreement:
             _keep_latest(self._prepares, statement)
             self._commit_if_prepared()
 
+    def on_relay(self, relay: wire.Relay) -> None:
+        if relay.phase == COMMIT:
+            self._notary.check_quorum(relay.quorum, COMMIT, self.height, relay.digest)
+            self.committed = relay.quorum, relay.digest
+            return
+        for statement in self._committee.statements_of(relay.quorum, relay.phase, self.height, relay.digest):
+            self.on_statement(statement)
+
     def on_view_change(self, statement: Statement, message: wire.ViewChange) -> None:
         if statement.phase != VIEW_CHANGE or statement.prepared_view >= statement.view:
             raise Rejected("malformed statement")
@@ -169,6 +183,21 @@ class Agreement:
                 self._send_commit(peers, self.accepted)
         elif self.view:
             self._send_view_change(peers)
+
+    @property
+    def _is_leader(self) -> bool:
+        return self.leader == self._notary.voter
+
+    @property
+    def _is_relay(self) -> bool:
+        return self._is_leader and self._committee.size > _DIRECT_VOTERS_MAX
+
+    @property
+    def _audience(self) -> Sequence[str]:
+        """Who is sent this voter's prepare and commit the first time."""
+        if self._committee.size <= _DIRECT_VOTERS_MAX:
+            return self._notary.others
+        return [] if self._is_leader else [self._committee.names[self.leader]]
 
     def _justification(self) -> list[Statement]:
         return [each for each in self._view_changes.values() if each.view == self.view]
@@ -214,7 +243,7 @@ class Agreement:
         _keep_latest(self._prepares, prepare)
         if self._notary.voter is not None:
             self._store()
-            self._send_prepare(self._notary.others, candidate)
+            self._send_prepare(self._notary.others if self._is_leader else self._audience, candidate)
             self._commit_if_prepared()
 
     def _has_committed(self) -> bool:
@@ -226,14 +255,25 @@ class Agreement:
         prepares = self._quorum(self._prepares, self.view, self.accepted.digest)
         if prepares:
             self.prepared = Prepared(self.accepted, prepares)
+            if self._is_relay:
+                # They promise nothing new, so the others store their commits while this voter stores its own.
+                self._outbox.send(self._notary.others, self._relay(PREPARE, prepares, self.accepted.digest))
             self._store()
-            self._send_commit(self._notary.others, self.accepted)
+            self._send_commit(self._audience, self.accepted)
 
     def _count_commit(self, commit: Statement) -> None:
         _keep_latest(self._commits, commit)
         commits = self._quorum(self._commits, commit.view, commit.digest)
         if commits:
+            if self._is_relay and self.committed is None:
+                self._outbox.send_after_store(
+                    self._notary.others, self._relay(COMMIT, commits, commit.digest)
+                )
             self.committed = commits, commit.digest
+
+    def _relay(self, phase: int, quorum: wire.Quorum, digest: bytes) -> wire.ConsensusMessage:
+        relay = wire.Relay(phase=phase, height=self.height, digest=digest, quorum=quorum)
+        return wire.ConsensusMessage(relay=relay)
 
     def _quorum(self, statements: dict[int, Statement], view: int, digest: bytes) -> wire.Quorum | None:
         matching = [each for each in statements.values() if each.view == view and each.digest == digest]
@@ -253,7 +293,7 @@ class Agreement:
         self._outbox.write(Round(self.height, self.view, self._proposal, prepares, block))
 
     def _send_prepare(self, peers: Sequence[str], candidate: Candidate) -> None:
-        if self.leader == self._notary.voter:
+        if self._is_leader:
             # A block is large, and a voter that has prepared it has it on disk.
             names = self._committee.names
             served = {names[each.voter] for each in self._prepares.values() if each.view >= self.view}

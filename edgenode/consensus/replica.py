@@ -152,6 +152,9 @@ class Replica:
             case "view_change":
                 if statement := self._current(now, peer, message.view_change.statement, content):
                     self.agreement.on_view_change(statement, message.view_change)
+            case "relay":
+                if self._is_current(now, peer, message.relay.height, content):
+                    self.agreement.on_relay(message.relay)
             case "votes":
                 self._on_votes(now, peer, message.votes, content)
             case "requests":
@@ -183,18 +186,22 @@ class Replica:
 
     def _current(self, now: int, peer: str, sent: wire.Statement, content: bytes) -> Statement | None:
         """The statement, if it is about the height being decided."""
-        height = sent.height
+        if not self._is_current(now, peer, sent.height, content):
+            return None
+        if sent.voter != self.chain.committee.index[peer]:
+            raise Rejected("another's statement")
+        return Statement.read(sent)
+
+    def _is_current(self, now: int, peer: str, height: int, content: bytes) -> bool:
         if height > self.chain.height:
             self._early.keep(peer, height, content)
             self._fetcher.note_ahead(now, peer, height)
         elif height == self.chain.height:
-            if sent.voter != self._require_voter(peer):
-                raise Rejected("another's statement")
-            return Statement.read(sent)
+            self._require_voter(peer)
         elif height < self.chain.height - 1:
             # The previous height is not counted: some statements always come after their quorum.
             raise Rejected("old height")
-        return None
+        return height == self.chain.height
 
     def _on_votes(self, now: int, peer: str, bundle: wire.VoteBundle, content: bytes) -> None:
         if len(bundle.batches) > BLOCK_MAX_BATCHES:

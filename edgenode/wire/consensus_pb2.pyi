@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ConsensusMessage(_message.Message):
-    __slots__ = ("requests", "votes", "proposal", "statement", "view_change", "change", "heartbeat", "fetch", "blocks", "chunk", "recall", "recalled")
+    __slots__ = ("requests", "votes", "proposal", "statement", "view_change", "change", "heartbeat", "fetch", "blocks", "chunk", "recall", "recalled", "relay")
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
     VOTES_FIELD_NUMBER: _ClassVar[int]
     PROPOSAL_FIELD_NUMBER: _ClassVar[int]
@@ -19,6 +19,7 @@ class ConsensusMessage(_message.Message):
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     RECALL_FIELD_NUMBER: _ClassVar[int]
     RECALLED_FIELD_NUMBER: _ClassVar[int]
+    RELAY_FIELD_NUMBER: _ClassVar[int]
     requests: VoteRequests
     votes: VoteBundle
     proposal: Proposal
@@ -31,7 +32,8 @@ class ConsensusMessage(_message.Message):
     chunk: SnapshotChunk
     recall: DecisionQuery
     recalled: RecalledDecision
-    def __init__(self, requests: _Optional[_Union[VoteRequests, _Mapping]] = ..., votes: _Optional[_Union[VoteBundle, _Mapping]] = ..., proposal: _Optional[_Union[Proposal, _Mapping]] = ..., statement: _Optional[_Union[Statement, _Mapping]] = ..., view_change: _Optional[_Union[ViewChange, _Mapping]] = ..., change: _Optional[bytes] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., fetch: _Optional[_Union[BlockQuery, _Mapping]] = ..., blocks: _Optional[_Union[CertifiedBlocks, _Mapping]] = ..., chunk: _Optional[_Union[SnapshotChunk, _Mapping]] = ..., recall: _Optional[_Union[DecisionQuery, _Mapping]] = ..., recalled: _Optional[_Union[RecalledDecision, _Mapping]] = ...) -> None: ...
+    relay: Relay
+    def __init__(self, requests: _Optional[_Union[VoteRequests, _Mapping]] = ..., votes: _Optional[_Union[VoteBundle, _Mapping]] = ..., proposal: _Optional[_Union[Proposal, _Mapping]] = ..., statement: _Optional[_Union[Statement, _Mapping]] = ..., view_change: _Optional[_Union[ViewChange, _Mapping]] = ..., change: _Optional[bytes] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., fetch: _Optional[_Union[BlockQuery, _Mapping]] = ..., blocks: _Optional[_Union[CertifiedBlocks, _Mapping]] = ..., chunk: _Optional[_Union[SnapshotChunk, _Mapping]] = ..., recall: _Optional[_Union[DecisionQuery, _Mapping]] = ..., recalled: _Optional[_Union[RecalledDecision, _Mapping]] = ..., relay: _Optional[_Union[Relay, _Mapping]] = ...) -> None: ...
 
 class VoteRequests(_message.Message):
     __slots__ = ("height", "subjects", "images")
@@ -118,6 +120,18 @@ class Quorum(_message.Message):
     voters: _containers.RepeatedScalarFieldContainer[int]
     signatures: _containers.RepeatedScalarFieldContainer[bytes]
     def __init__(self, view: _Optional[int] = ..., voters: _Optional[_Iterable[int]] = ..., signatures: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Relay(_message.Message):
+    __slots__ = ("phase", "height", "digest", "quorum")
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    QUORUM_FIELD_NUMBER: _ClassVar[int]
+    phase: int
+    height: int
+    digest: bytes
+    quorum: Quorum
+    def __init__(self, phase: _Optional[int] = ..., height: _Optional[int] = ..., digest: _Optional[bytes] = ..., quorum: _Optional[_Union[Quorum, _Mapping]] = ...) -> None: ...
 
 class Proposal(_message.Message):
     __slots__ = ("prepare", "block", "view_changes", "prepared")

@@ -14,9 +14,7 @@ def own_answer(path, pixels):
     return model.run(model.card.geometry.fit(Image.fromarray(pixels))[None])[0]
 
 
-def test_a_node_on_this_device_sees_a_photo_exactly_and_its_peers_see_it_packed(
-    start_cluster, tmp_path
-):
+def test_a_node_on_this_device_sees_a_photo_exactly_and_its_peers_see_it_packed(start_cluster, tmp_path):
     model = colour_model(tmp_path / "m.onnx", size=224, sharpness=200, resize="crop", crop_fraction=0.9)
     photo = np.random.default_rng(0).integers(0, 256, (300, 500, 3), np.uint8)
     exact = own_answer(model, photo)

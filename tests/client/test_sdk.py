@@ -2,15 +2,18 @@ import asyncio
 import io
 import itertools
 import multiprocessing
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from edgenode import AsyncClient, Client, ClusterError, EdgenodeError, ImageError, UsageError
+from edgenode import AsyncClient, Client, ClusterError, EdgenodeError, ImageError, OverloadedError, UsageError
 from tests.conftest import SHARPNESS
-from tests.support import COLOURS, colour_probabilities, flat
+from tests.support import COLOURS, colour_model, colour_probabilities, flat
 
 NODES = [f"node-{index}" for index in range(4)]
 ORANGE = (200, 150, 20)
@@ -152,6 +155,26 @@ def test_the_async_client_does_the_same_on_one_loop_after_another(four_nodes):
 def test_wrong_usage_is_refused(client, keywords):
     with pytest.raises(UsageError):
         client.classify(pure(0), **keywords)
+
+
+def test_what_would_wait_too_long_is_refused_and_what_was_let_in_is_answered(start_cluster, tmp_path):
+    cluster = start_cluster([colour_model(tmp_path / "m.onnx")])
+
+    async def use(pid):
+        async with AsyncClient(cluster.folder.path) as client:
+            ask = partial(client.classify, pure(0), node="node-0", timeout=20)
+            await ask()
+            os.kill(pid, signal.SIGSTOP)
+            try:
+                let_in = asyncio.gather(*(ask() for _ in range(100)))
+                await asyncio.sleep(1.2)
+                with pytest.raises(OverloadedError, match="faster than the node answers"):
+                    await ask()
+            finally:
+                os.kill(pid, signal.SIGCONT)
+            assert [result.label for result in [*await let_in, await ask()]] == ["red"] * 101
+
+    asyncio.run(use(cluster.pids()["node-0"]))
 
 
 def test_a_missing_cluster_and_a_closed_client_say_so(client, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from edgenode import limits
 from edgenode.consensus import Verifier, crashes_tolerated, liars_tolerated, quorum_size
 from edgenode.consensus.blocks import Header, digest_of
-from edgenode.consensus.committee import PREPARE, VIEW_CHANGE, verify_ed25519
+from edgenode.consensus.committee import COMMIT, PREPARE, VIEW_CHANGE, verify_ed25519
 from edgenode.consensus.votes import split_votes
 from edgenode.limits import NODES_MAX
 from edgenode.wire import consensus_pb2 as wire
@@ -38,6 +38,45 @@ def test_a_healthy_cluster_uses_no_timer_shows_votes_only_to_the_leader_and_chec
     assert {receiver for _, receiver, message in bench.sent if message.HasField("votes")} == {0}
     # One batch of votes, one prepare and one commit from each, checked at most once by each of the others.
     assert len(checked) <= 3 * 4 and max(checked.values()) == 3
+
+
+def test_a_large_cluster_sends_seven_messages_a_voter_for_a_block():
+    bench = Bench(16)
+    bench.sent.clear()
+    bench.submit(0, "a")
+    assert [len(bench.certificates(voter)) for voter in range(16)] == [1] * 16
+    assert len(bench.sent) == 7 * 15
+
+
+@pytest.mark.parametrize("phase", [PREPARE, COMMIT])
+def test_a_leader_that_relays_nothing_delays_a_block_by_one_resend_and_one_fetch(phase):
+    bench = Bench(7)
+    bench.passes = lambda sender, receiver, message: message.relay.phase != phase
+    bench.submit(1, "a")
+    assert not bench.certificates(1)
+    bench.wait(limits.RESEND_MS + limits.FETCH_GRACE_MS)
+    assert [len(bench.certificates(voter)) for voter in range(7)] == [1] * 7
+
+
+def test_a_relay_counts_only_with_a_quorum_of_sound_signatures():
+    bench = Bench(7)
+    bench.passes = lambda sender, receiver, message: message.relay.phase != COMMIT
+    bench.submit(1, "a")
+    sound = next(message.relay for _, _, message in bench.sent if message.relay.phase == COMMIT)
+    prepares = next(message.relay for _, _, message in bench.sent if message.relay.phase == PREPARE)
+    voters, signatures = sound.quorum.voters[:], sound.quorum.signatures[:]
+    spoilt = [
+        wire.Quorum(voters=voters[1:], signatures=signatures[1:]),
+        wire.Quorum(voters=voters[:1] * 5, signatures=signatures[:1] * 5),
+        wire.Quorum(voters=voters, signatures=signatures[::-1]),
+        prepares.quorum,
+    ]
+    for quorum in [*spoilt, sound.quorum]:
+        assert not bench.certificates(1)
+        relay = wire.Relay(phase=COMMIT, height=1, digest=sound.digest, quorum=quorum)
+        bench.replicas[1].receive(bench.now, "node-0", encode(relay=relay))
+        bench.settle()
+    assert len(bench.certificates(1)) == 1
 
 
 def test_an_idle_cluster_is_nearly_silent():

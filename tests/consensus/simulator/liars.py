@@ -129,6 +129,15 @@ class Stuffer(Liar):
         self.replica.ballots.proposable = lambda now, _expected: proposable(now, [])
 
 
+class Hoarder(Liar):
+    """Leads, but relays each quorum to only some."""
+
+    def send(self, peers, message):
+        if wire.ConsensusMessage.FromString(message).HasField("relay"):
+            peers = [peer for peer in peers if self.random.random() < 0.3]
+        super().send(peers, message)
+
+
 class Replayer(Liar):
     """Says again, later and to anyone, what it has heard and said."""
 
@@ -164,6 +173,8 @@ class Forger(Liar):
             return super().send(peers, bytes(corrupted))
         elif roll < 0.6 and parsed.HasField("statement"):
             parsed.statement.voter = self.random.randrange(committee.size + 1)
+        elif roll < 0.6 and parsed.HasField("relay"):
+            parsed.relay.phase = COMMIT
         elif roll < 0.6 and parsed.HasField("heartbeat"):
             parsed.heartbeat.height += 1000
             parsed.heartbeat.last_heard.height += 1
@@ -176,4 +187,4 @@ class Twin(Liar):
     twin = None
 
 
-BEHAVIOURS = [Liar, Silent, Babbler, Equivocator, Usurper, Censor, Stuffer, Replayer, Forger, Twin]
+BEHAVIOURS = [Liar, Silent, Babbler, Equivocator, Usurper, Censor, Stuffer, Hoarder, Replayer, Forger, Twin]

@@ -50,7 +50,7 @@ class Network:
         except DecodeError:
             return None
         # A decided block would let the others catch up, so it is jammed with the commits.
-        return 3 if parsed.HasField("blocks") else parsed.statement.phase
+        return 3 if parsed.HasField("blocks") else parsed.statement.phase or parsed.relay.phase
 
     def _deliver(self, sender, host, message):
         if host.replica:

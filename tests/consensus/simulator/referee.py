@@ -38,11 +38,19 @@ class Referee:
                 said = parsed.proposal.prepare
             case "view_change":
                 said = parsed.view_change.statement
+            case "relay":
+                return self.on_relayed(name, parsed.relay)
             case _:
-                return
-        content = (said.digest, said.prepared_view)
-        first = self.promises.setdefault((name, said.height, said.view, said.phase), content)
-        require(first == content, f"safety: honest {name} signed twice at height {said.height}")
+                return None
+        return self.on_promise(name, said.height, said.view, said.phase, (said.digest, said.prepared_view))
+
+    def on_relayed(self, name, relay):
+        if self.world.by_name[name][0].replica.notary.voter in relay.quorum.voters:
+            self.on_promise(name, relay.height, relay.quorum.view, relay.phase, (relay.digest, 0))
+
+    def on_promise(self, name, height, view, phase, content):
+        first = self.promises.setdefault((name, height, view, phase), content)
+        require(first == content, f"safety: honest {name} signed twice at height {height}")
 
     def on_record(self, name, record):
         if isinstance(record, Installed):

@@ -13,6 +13,7 @@ IN_FLIGHT = 32
 # One for the whole run: grpc.aio does not take well to a second loop.
 _LOOP = uvloop.new_event_loop()
 asyncio.set_event_loop(_LOOP)
+run = _LOOP.run_until_complete
 
 
 def first_answer_s(ask, image, started, timeout_s=120):
@@ -50,7 +51,7 @@ def async_p50_ms(connect, images, seconds):
                 times.append(time.perf_counter() - started)
         return 1000 * statistics.median(times[len(times) // 5 :])
 
-    return _LOOP.run_until_complete(measure())
+    return run(measure())
 
 
 def answers(connect, images):
@@ -58,7 +59,7 @@ def answers(connect, images):
         async with connect() as ask:
             return [await ask(image) for image in images]
 
-    return _LOOP.run_until_complete(collect())
+    return run(collect())
 
 
 def per_second(connect, images, seconds, in_flight=IN_FLIGHT):
@@ -79,7 +80,7 @@ def per_second(connect, images, seconds, in_flight=IN_FLIGHT):
                 await asyncio.gather(*(caller(started + length_s) for _ in range(in_flight)))
             return done / (time.perf_counter() - started)
 
-    return _LOOP.run_until_complete(measure())
+    return run(measure())
 
 
 def family(pids):

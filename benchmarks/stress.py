@@ -166,7 +166,8 @@ def overload(models, images, seconds=20):
     print(f"At best {best:.0f} a second; offered five times that, it served {rate:.0f} ({rate / best:.0%}).")
     print(
         f"{len(waits):,} refused: median {statistics.median(waits):.1f} ms, "
-        f"99% within {waits[len(waits) * 99 // 100]:.1f} ms. {len(refusals) - len(waits)} failed otherwise."
+        f"99% within {waits[len(waits) * 99 // 100]:.1f} ms, all within {waits[-1]:.1f} ms. "
+        f"{len(refusals) - len(waits)} failed otherwise."
     )
     print("Meanwhile other clients got:", "; ".join(bystanders))
 

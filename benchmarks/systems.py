@@ -126,6 +126,18 @@ def _triton_clients(address, **tls):
     return lambda image: top(client.infer("local", tensor(image))), connect
 
 
+def triton_clients_of(folder):
+    """For the first node of a cluster on this machine."""
+    return _triton_clients(
+        folder.read_cluster().addresses["node-0"],
+        ssl=True,
+        root_certificates=str(founding.node_folder(folder, "node-0").certificate_file("node")),
+        private_key=str(folder.key_file("client")),
+        certificate_chain=str(folder.certificate_file("client")),
+        channel_args=[("grpc.ssl_target_name_override", SERVER_NAME)],
+    )
+
+
 @contextlib.contextmanager
 def mosec(models, batch=1, workers=1, **settings):
     port, python = next(_ports), python_of("mosec")
@@ -233,15 +245,7 @@ def nodes(models, mode="local", through_triton=False):
         started, commands = time.monotonic(), [[python, "-m", "edgenode.node", home.path] for home in homes]
         with _processes(commands, [{}] * len(homes)) as pids, Client(directory) as client:
             if through_triton:
-                clients = _triton_clients(
-                    cluster.addresses["node-0"],
-                    ssl=True,
-                    root_certificates=str(homes[0].certificate_file("node")),
-                    private_key=str(folder.key_file("client")),
-                    certificate_chain=str(folder.certificate_file("client")),
-                    channel_args=[("grpc.ssl_target_name_override", SERVER_NAME)],
-                )
-                yield Running(pids, started, *clients)
+                yield Running(pids, started, *triton_clients_of(folder))
             else:
                 yield Running(pids, started, lambda image: top(client.classify(image, mode=mode)), connect)
 

@@ -1,10 +1,13 @@
-"""The start of a child process of the daemon: see `companions`."""
+"""A child process's end of its tie to the daemon: see `companions`."""
 
+import json
 import os
 import signal
 import sys
 import threading
+from collections.abc import Sequence
 
+from edgenode import limits
 from edgenode.cluster.folder import Folder
 from edgenode.node.logs import configure_logging
 from edgenode.node.settings import NodeSettings, read_settings
@@ -23,3 +26,9 @@ def start_as_companion() -> tuple[Folder, NodeSettings]:
     settings = read_settings(folder)
     configure_logging(settings.log_format)
     return folder, settings
+
+
+def tell_problems(sentences: Sequence[str]) -> None:
+    """All that is wrong just now, for the node's status."""
+    told = [each[: limits.PROBLEM_MAX_CHARACTERS] for each in sentences[: limits.COMPANION_PROBLEMS_MAX]]
+    print(json.dumps(told), flush=True)

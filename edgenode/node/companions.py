@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import sys
 import time
+from asyncio.subprocess import PIPE
 
 from edgenode.node.state import Node
 
@@ -29,13 +31,16 @@ async def _keep_running(node: Node, module: str) -> None:
         started = time.monotonic()
         # The child watches its standard input, which ends when this process does, however it ends.
         child = await asyncio.create_subprocess_exec(
-            sys.executable, "-m", module, str(node.folder.path), stdin=asyncio.subprocess.PIPE
+            sys.executable, "-m", module, str(node.folder.path), stdin=PIPE, stdout=PIPE
         )
+        listening = asyncio.create_task(_listen(node, module, child))
         recovered = asyncio.get_running_loop().call_later(_STEADY_S, node.problems.pop, module, None)
         try:
             await child.wait()
         finally:
             recovered.cancel()
+            listening.cancel()
+            node.companion_problems.pop(module, None)
             await _stop(child)
         delay_s = (
             _RESTART_MIN_S
@@ -47,6 +52,14 @@ async def _keep_running(node: Node, module: str) -> None:
         )
         _log.error("%s", node.problems[module])
         await asyncio.sleep(delay_s)
+
+
+async def _listen(node: Node, module: str, child: asyncio.subprocess.Process) -> None:
+    """Each line that it prints lists what is wrong just now: see `tell_problems`."""
+    assert child.stdout is not None
+    while not child.stdout.at_eof():
+        with contextlib.suppress(ValueError, TypeError):  # A library may print something else.
+            node.companion_problems[module] = list(map(str, json.loads(await child.stdout.readline())))
 
 
 async def _stop(child: asyncio.subprocess.Process) -> None:

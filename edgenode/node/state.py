@@ -52,6 +52,7 @@ class Node:
         self.advice = node_pb2.Advice()
         # By subject, so that each clears when its cause does.
         self.problems: dict[str, str] = {}
+        self.companion_problems: dict[str, list[str]] = {}
         self.quota = Quota()
         self.tallies = {mode: Tally() for mode in MODES}
         self.batcher = Batcher()

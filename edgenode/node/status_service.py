@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from dataclasses import asdict
+from itertools import chain
 
 from edgenode import __version__
 from edgenode.cluster import rpc
@@ -49,6 +50,7 @@ class StatusService:
             images_queued=node.quota.images,
             problems=[
                 *node.problems.values(),
+                *chain.from_iterable(node.companion_problems.values()),
                 *(
                     f"{link.discarded} malformed answers from {link.name} were discarded."
                     for link in links

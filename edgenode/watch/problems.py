@@ -9,7 +9,7 @@ _log = logging.getLogger(__name__)
 
 class Problems:
     def __init__(self, name: str) -> None:
-        self._name = name
+        self.name = name
         self._sentences: dict[str, str] = {}
         self._lock = threading.RLock()
         self.on_change: Callable[[], None] = lambda: None
@@ -23,12 +23,16 @@ class Problems:
             if self._sentences.get(subject) == sentence:
                 return
             self._sentences[subject] = sentence
-        _log.warning("%s: %s", self._name, sentence)
+        _log.warning("%s: %s", self.name, sentence)
         self.on_change()
 
     def clear(self, subject: str) -> None:
         with self._lock:
             if self._sentences.pop(subject, None) is None:
                 return
-        _log.info("%s: the %s is in order again.", self._name, subject)
+        _log.info("%s: the %s is in order again.", self.name, subject)
         self.on_change()
+
+    def clear_all(self) -> None:
+        with self._lock:
+            self._sentences.clear()

@@ -16,46 +16,53 @@ from edgenode.watch.problems import Problems
 from edgenode.watch.settings import WatchSettings
 from edgenode.watch.watcher import UndeliveredError, watch
 
+_WATCHER = "watcher"
+
 _log = logging.getLogger(__name__)
 
 
 def watch_one(folder: Folder, settings: WatchSettings, announce: Callable[[Alert], None]) -> None:
     _hide_proxy_from_ffmpeg()
-    watch(folder, settings, Path.cwd(), _set_by_signals(), announce)
+    watch(folder, settings, Path.cwd(), _set_by_signals(), Problems("watch"), announce)
 
 
-def watch_all(folder: Folder, tables: Sequence[WatchSettings]) -> None:
+def watch_all(folder: Folder, tables: Sequence[WatchSettings], tell: Callable[[list[str]], None]) -> None:
     """A source that cannot start, such as a folder not yet mounted, is tried again and stops no other."""
     _hide_proxy_from_ffmpeg()
     stopping = _set_by_signals()
+    troubles = [Problems(settings.name or f"watch[{index}]") for index, settings in enumerate(tables)]
     threads = [
-        threading.Thread(
-            target=_keep_watching, args=(folder, settings, f"watch[{index}]", stopping), daemon=True
-        )
-        for index, settings in enumerate(tables)
+        threading.Thread(target=_keep_watching, args=(folder, settings, problems, stopping), daemon=True)
+        for settings, problems in zip(tables, troubles, strict=True)
     ]
     for thread in threads:
         thread.start()
+    told: list[str] = []
     # Even after a video file has ended: the daemon would start this process, and the file, again.
     while not stopping.is_set():
         time.sleep(0.25)
+        current = [f"{problems.name}: {sentence}" for problems in troubles for sentence in problems.current()]
+        if current != told:
+            tell(told := current)
     for thread in threads:
         thread.join()
 
 
-def _keep_watching(folder: Folder, settings: WatchSettings, place: str, stopping: threading.Event) -> None:
-    problems = Problems(settings.name or place)
+def _keep_watching(
+    folder: Folder, settings: WatchSettings, problems: Problems, stopping: threading.Event
+) -> None:
     while not stopping.is_set():
         try:
-            watch(folder, settings, folder.path, stopping)
+            watch(folder, settings, folder.path, stopping, problems)
             return
         except UndeliveredError as error:
-            problems.report(place, str(error))
+            problems.report(_WATCHER, str(error))
             return
         except (EdgenodeError, OSError) as error:
-            problems.report(place, f"{error} It is tried again every {limits.DELIVERY_RETRY_MAX_S:g} s.")
+            problems.report(_WATCHER, f"{error} It is tried again every {limits.DELIVERY_RETRY_MAX_S:g} s.")
         except Exception:
-            _log.exception("%s failed, and is started again", place)
+            _log.exception("%s failed", problems.name)
+            problems.report(_WATCHER, "It failed, and is started again: see the node's log.")
         stopping.wait(limits.DELIVERY_RETRY_MAX_S)
 
 

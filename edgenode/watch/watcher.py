@@ -45,6 +45,7 @@ def watch(
     settings: WatchSettings,
     base: Path,
     stopping: threading.Event,
+    problems: Problems,
     announce: Callable[[Alert], None] = lambda _: None,
 ) -> None:
     """Runs until `stopping` is set, or a video file ends. A relative source counts from `base`."""
@@ -56,11 +57,11 @@ def watch(
     )
     if member is None:
         raise ClusterError(f"The key in {folder.path} is not on the cluster's membership list: join again.")
-    name = settings.name or source.default_name(identity.key)
-    problems = Problems(name)
+    name = problems.name = settings.name or source.default_name(identity.key)
     with ExitStack() as stack:
         outbox = Outbox(folder.path / FOLDER / f"{slug(name)}{SUFFIX}", problems)
         stack.callback(outbox.close)
+        problems.clear_all()
         frames = source.frames(outbox, problems, stopping)
         destinations = _destinations(settings, Topics(membership.cluster_id, member, name), outbox, problems)
         kinds, origin = (

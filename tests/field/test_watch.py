@@ -216,6 +216,8 @@ def test_consensus_can_overrule_and_its_absence_cannot_silence(start_cluster, tm
         """
         (home / "node.toml").write_text(tables)
         cluster.up()
+        (said,) = eventually(lambda: client.status().nodes[0].problems)
+        assert said.startswith("watch[0]: ") and "not-mounted does not exist" in said
         drop(inbox, doubtful, 5)
         eventually(lambda: len(list(client.history())) == 3)
         assert {entry.label for entry in client.history()} == {"green"} and not posted

@@ -32,7 +32,7 @@ from edgenode.wire import training_pb2 as wire
 _ATTEMPTS_AT_ONCE_MAX = 2
 _POLL_S = 0.2
 # What a learner may send before its turn. gRPC opens the window to a whole parcel once one is being read.
-_READ_AHEAD_BYTES = 16 * limits.KIB
+_READ_AHEAD_BYTES = 128 * limits.KIB
 
 
 @dataclass(eq=False)

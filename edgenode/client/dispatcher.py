@@ -3,6 +3,7 @@
 import os
 import secrets
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ from edgenode.client.request import Options, Photo, Request
 from edgenode.client.result import Result
 from edgenode.client.search import find_node
 from edgenode.client.session import Session, check_not_forked
-from edgenode.errors import EdgenodeError, ImageError, UsageError
+from edgenode.errors import DeadlineError, EdgenodeError, ImageError, UsageError
 from edgenode.options import CONSENSUS, check_request_id
 from edgenode.wire import node_pb2 as wire
 
@@ -60,6 +61,9 @@ class Dispatcher:
                 self._shrinkers.submit(self._shrink_and_send, line, request, request.photo)
         except EdgenodeError as error:
             self._finish([request], [request.failure(error)])
+        except BaseException:
+            self._backlog.release([request], answers=0)
+            raise
         return request
 
     def close(self) -> None:
@@ -84,8 +88,12 @@ class Dispatcher:
     def _shrink_and_send(self, line: Line, request: Request, photo: Photo) -> None:
         try:
             session = self.session
+            if time.monotonic() >= request.deadline:
+                raise DeadlineError(
+                    "The photo's turn to be shrunk came too late: use classify_many for many."
+                )
             if not session.needs.short_side:
-                find_node(session, request.options.node)
+                find_node(session, request.options.node, deadline=request.deadline)
             preparing.shrink_photo(request, photo, session.needs, session.is_on_this_device(line.origin))
             line.submit(request)
         except EdgenodeError as error:

@@ -52,7 +52,8 @@ def take(source: Source, request: Request, needs: Needs) -> None:
 
 def shrink_photo(request: Request, photo: Photo, needs: Needs, origin_is_here: bool) -> None:
     original = decode.read_file(photo) if isinstance(photo, Path) else photo
-    if request.options.mode == CONSENSUS:
+    # A node with no model advises nothing, and will say why it has none.
+    if request.options.mode == CONSENSUS or not needs.short_side:
         image = shrink.shrink(original, needs.for_a_vote())
     elif request.reduced_for:
         # The first try was outdated. No node refuses the whole frame.

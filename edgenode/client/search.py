@@ -1,5 +1,6 @@
 """Finding a node that answers."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 from edgenode.client.session import Session
 from edgenode.cluster import rpc
-from edgenode.errors import EdgenodeError, UnavailableError
+from edgenode.errors import DeadlineError, EdgenodeError, UnavailableError
 from edgenode.wire import node_pb2 as wire
 
 HEAD_START_S = 0.25
@@ -82,15 +83,17 @@ class Search:
             call.add_done_callback(lambda _: self._wake())
 
 
-def find_node(session: Session, *among: str | None) -> str:
+def find_node(session: Session, *among: str | None, deadline: float = math.inf) -> str:
     """One of the named nodes that answers, or any if none is named. The session is brought up to its epoch."""
     woken = threading.Event()
     if any(each and each not in session.membership.by_name for each in among):
-        find_node(session)  # It may have joined since this folder last looked.
+        find_node(session, deadline=deadline)  # It may have joined since this folder last looked.
     named = [name for each in among if each for name in session.node_names(each)]
     search = Search(session, named or session.node_names(), HEAD_START_S, woken.set)
     while (node := search.poll()) is None:
-        woken.wait(HEAD_START_S)
+        if (left_s := deadline - time.monotonic()) <= 0:
+            raise DeadlineError("No node answered in time: check `edgenode status`, or raise the timeout.")
+        woken.wait(min(HEAD_START_S, left_s))
         woken.clear()
     session.follow(node, session.advice.epoch)
     return node

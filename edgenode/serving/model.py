@@ -129,7 +129,7 @@ class Model:
     def run(self, images: Pixels) -> Probabilities:
         """(n, height, width, 3) pixels to (n, classes) probabilities, in the order of the card's labels."""
         shares = min(self._shares_max, len(images), int(len(images) * self.seconds_per_image / _SHARE_MIN_S))
-        if shares < 2:
+        if shares < 2 or self.provider != "CPU":
             return self._run(images)
         size = -(-len(images) // shares)
         parts = [images[start : start + size] for start in range(size, len(images), size)]

@@ -179,6 +179,8 @@ class Outbox:
 
     def _open(self) -> None:
         database = self._database = sqlite3.connect(self._path, check_same_thread=False)
+        # With the default, a power cut just after a commit can bring the journal back, which undoes it.
+        database.execute("PRAGMA synchronous = EXTRA")
         if not _check_format(database, self._path):
             database.executescript(_SCHEMA)
         database.execute(_PHOTOS_SCHEMA)

@@ -1,10 +1,15 @@
 """Large photos, which the client reduces to what the cluster's models need."""
 
+import asyncio
+import io
+import os
+import signal
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from edgenode import Client
+from edgenode import AsyncClient, Client, DeadlineError, UnavailableError
 from edgenode.serving.model import Model
 from tests.support import colour_model, edgenode, flat
 
@@ -40,3 +45,33 @@ def test_a_client_that_slept_through_a_change_of_model_sends_what_the_new_one_ne
         for _ in range(2):
             answer = client.classify(photo, probabilities=True).probabilities
             assert answer == pytest.approx(own_answer(whole, photo), abs=0.01)
+
+
+def test_photos_whose_time_ran_out_in_the_queue_are_not_shrunk(four_nodes):
+    file = io.BytesIO()
+    Image.new("RGB", (3000, 2000)).save(file, "BMP")
+
+    async def ask_all(photo):
+        async with AsyncClient(four_nodes) as client:
+            asked = [client.classify(photo, timeout=0.01) for _ in range(30)]
+            return await asyncio.gather(*asked, return_exceptions=True)
+
+    assert "turn to be shrunk came too late" in str(asyncio.run(ask_all(file.getvalue()))[-1])
+
+
+def test_a_first_photo_keeps_its_deadline_and_learns_of_a_missing_model(start_cluster, tmp_path):
+    cluster, photo = start_cluster([colour_model(tmp_path / "m.onnx")]), flat((255, 0, 0), 600)
+    pid = cluster.pids()["node-0"]
+    with Client(cluster.folder.path) as client:
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            with pytest.raises(DeadlineError, match="No node answered in time"):
+                client.classify(photo, timeout=0.3)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+    cluster.down()
+    for path in (cluster.homes()["node-0"].path / "models").glob("*.onnx"):
+        path.unlink()
+    cluster.up()
+    with Client(cluster.folder.path) as client, pytest.raises(UnavailableError, match="model push"):
+        client.classify(photo)

@@ -6,6 +6,7 @@ import socket
 import threading
 from contextlib import closing
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,16 +18,19 @@ from edgenode import AsyncClient, EdgenodeError, OverloadedError, limits
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.outbox import Outbox as StreamOutbox
 from edgenode.consensus.committee import COMMIT, Statement
-from edgenode.consensus.effects import Evidence
+from edgenode.consensus.effects import Evidence, Round
+from edgenode.consensus.window import Window
 from edgenode.learning.weights import Weights
 from edgenode.local.founding import found
 from edgenode.node.quota import Quota
 from edgenode.node.voting.ledger import Ledger
+from edgenode.node.voting.scribe import Scribe
 from edgenode.watch.alerts import as_jpeg
 from edgenode.watch.outbox import Outbox, read_record
 from edgenode.watch.photos import folder_frames
 from edgenode.watch.problems import Problems
 from tests.consensus import clusters
+from tests.consensus.bench import Bench, encode
 from tests.support import colour_model, flat
 
 pytestmark = pytest.mark.timeout(60)
@@ -79,6 +83,40 @@ def test_records_of_double_signing():
     with closing(Ledger.volatile(clusters.founding(1), limits.MIB)) as ledger:
         ledger.write([Evidence("node-0", epoch, statement, statement) for epoch in range(257)])
         assert len(ledger.evidence()) == 256
+
+
+def test_waiting_membership_changes():
+    bench = Bench()
+    changes = [clusters.amended(bench.membership, add=f"new-{number}").signed for number in range(9)]
+    for change in [*changes, bytes(limits.MIB + 1)]:
+        bench.replicas[1].receive(0, "node-2", encode(change=change))
+    assert bench.replicas[1].rejections == {"over quota": 1, "oversized": 1}
+
+
+def test_writes_waiting_for_the_disk():
+    async def fall_behind():
+        failures, disk_is_free = [], threading.Event()
+        scribe = Scribe(Mock(write=lambda _: disk_is_free.wait()), failures.append)
+        proposal = bytes(limits.MIB)
+        try:
+            # The first is being written, and 64 wait.
+            for height in range(66):
+                assert not failures
+                scribe.add(Round(height, 0, proposal, b"", b""))
+                scribe.start_writing()
+        finally:
+            disk_is_free.set()
+        assert failures == ["the disk does not keep up"]
+
+    asyncio.run(fall_behind())
+
+
+def test_the_decisions_that_a_retry_can_find():
+    window, keys = Window(limits.DECIDED_KEYS_MAX), [number.to_bytes(16, "big") for number in range(65_537)]
+    window.add(1, keys[:-1], b"")
+    assert keys[0] in window.heights
+    window.add(2, keys[-1:], b"")
+    assert list(window.heights) == keys[1:]
 
 
 def test_the_updates_that_a_median_holds(monkeypatch):

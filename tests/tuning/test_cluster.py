@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgenode import Client
+from edgenode import Client, limits
 from edgenode.client.admin import Admin
 from edgenode.errors import UnavailableError
 from edgenode.fusion.fitting import Goal
 from edgenode.images.augment import augment
+from edgenode.images.dataset import open_dataset
 from edgenode.tuning.calibrate import calibrate
+from edgenode.tuning.collect import Collector
 from edgenode.tuning.evaluate import evaluate
 from tests.support import edgenode, eventually
 from tests.tuning.conftest import band_model, band_models, write_data
@@ -72,6 +74,14 @@ def test_a_plain_folder_calibrates_without_labels_and_a_broken_file_is_skipped(c
     assert (printed["images"], printed["labelled"], printed["promised"]) == (100, False, False)
     assert "broken.png" in done.stderr
     assert any("too few to promise" in note for note in printed["notes"])
+
+
+def test_a_data_set_past_the_limit_is_sampled(cluster, new_data, monkeypatch):
+    with Client(cluster.folder.path) as client:
+        collector = Collector(client, lambda *_: None)
+        monkeypatch.setattr(limits, "OUTPUTS_MAX_VALUES", 20 * len(collector.nodes) * len(client.classes))
+        collected = collector.collect(open_dataset(new_data))
+    assert len(collected.data) == 20 and collected.notes[0].startswith("20 of the ")
 
 
 def test_every_label_that_is_not_a_class_is_listed(cluster, tmp_path):

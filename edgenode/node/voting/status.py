@@ -23,7 +23,6 @@ class Status:
     # Why the node does not vote, as a clause that follows "because". Empty when it votes.
     reason: str
     has_quorum: bool
-    pending: int
     # By rule, then by node, from 0 to 1.
     standings: dict[str, dict[str, float]]
     rejections: dict[str, int]
@@ -43,7 +42,6 @@ def describe(replica: Replica, evidence: Sequence[Evidence]) -> Status:
         voting=voting,
         reason="" if voting else notary.refusal or f"its key is not a voter's in epoch {epoch}",
         has_quorum=len(replica.peers.expected_voters) >= committee.quorum,
-        pending=len(replica.ballots.pool.entries),
         standings={
             rule: {
                 name: score / ONE

@@ -25,7 +25,7 @@ from tests.hosts.audit import settle_and_audit
 from tests.hosts.mishaps import Mishaps
 from tests.hosts.site import FAKETIME, new_site
 
-NODES = ("anchor", "barn", "gate", "mast")
+NAMES = ("anchor", "barn", "gate", "mast", "ridge", "tower", "well")
 MEMORY_MAX_MIB, DESCRIPTORS_MAX = 400, 100
 _MIB = 2**20
 _ROWS_MAX = 30
@@ -40,11 +40,11 @@ class Report:
     violations: list = field(default_factory=list)
 
 
-def run(root, minutes, seed):
+def run(root, minutes, seed, node_count=4):
     report = Report()
     with new_site(root) as site:
         try:
-            _torment(site, report, minutes, random.Random(seed))
+            _torment(site, NAMES[:node_count], report, minutes, random.Random(seed))
         except Exception:
             report.violations.append(traceback.format_exc())
         report.violations += site.tracebacks()
@@ -57,15 +57,15 @@ def run(root, minutes, seed):
     return report
 
 
-def _torment(site, report, minutes, chance):
-    machines = [site.machine(name, disk_mib=int(32 + 4 * minutes)) for name in (*NODES, "pond")]
+def _torment(site, names, report, minutes, chance):
+    machines = [site.machine(name, disk_mib=int(32 + 4 * minutes)) for name in (*names, "pond")]
     for machine in machines if FAKETIME else ():
         machine.set_clock(0)
     nodes = [site.add_node(machine) for machine in machines[:-1]]
     phone = site.machine("phone")
     phone.edgenode(*site.invite(phone, "--role", "client"))
     caller = site.caller(phone)
-    caller.await_health(NODES)
+    caller.await_health(names)
     caller.ask("start_load")
 
     mishaps, started = Mishaps(site, caller, nodes, machines[-1], chance), time.monotonic()
@@ -142,13 +142,15 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.hosts.faults", description=__doc__)
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--seed", type=int, default=0)
+    # One more joins and leaves, so five make a cluster that starts and stops relaying through its leader.
+    parser.add_argument("--nodes", type=int, default=5, choices=range(4, len(NAMES) + 1))
     arguments = parser.parse_args()
     if reason := network.unavailable() or (not FAKETIME and "clock jumps need libfaketime"):
         sys.exit(f"Error: {reason}.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     root = Path(tempfile.mkdtemp(prefix="edgenode-faults-"))
     print(f"Seed {arguments.seed}. The logs are in {root}, which is kept if the run fails.", flush=True)
-    report = run(root, arguments.minutes, arguments.seed)
+    report = run(root, arguments.minutes, arguments.seed, arguments.nodes)
     show(report)
     if report.violations:
         sys.exit(1)

@@ -74,10 +74,11 @@ class Origin:
 
     async def _everyone(self, work: Work, peers_deadline: float) -> Outcome:
         node, line = self._node, deque(self._node.peers.links.values())
-        own_future = self._own(work)
         images = await _packed(work.images) if work.is_reduced and line else work.images
         poll = self._poll(work, images, line, len(line), peers_deadline)
-        own = await own_future
+        # The asks leave first, since a brief job holds the loop until it is done.
+        await asyncio.sleep(0)
+        own = await self._own(work)
         from_peers, missing = await poll.result(own.unreadable)
         nodes, answers = [node.name, *from_peers], np.array([own.probabilities, *from_peers.values()])
         rule, tuning = work.options.rule, node.tuning

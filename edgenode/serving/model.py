@@ -7,7 +7,6 @@ import os
 import sys
 import time
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -30,7 +29,7 @@ _log = logging.getLogger(__name__)
 _CPU = "CPUExecutionProvider"
 _ACCELERATORS = ("TensorrtExecutionProvider", "CUDAExecutionProvider")
 # Below this cost, waking a second thread takes longer than the work that it would share.
-_THREADED_MIN_MACS, _SHARE_MIN_S = 50_000_000, 0.0005
+_THREADED_MIN_MACS = 50_000_000
 # On a CPU a larger batch is no faster for each image, and the arena keeps the memory of the largest one.
 _RUN_MAX_PIXELS = 16 * 32 * 32
 _TIMED_RUNS, _TIMING_S = 20, 0.1
@@ -105,11 +104,7 @@ class Model:
     def __init__(self, content: bytes, source: str = "The model", threads: int | None = None) -> None:
         self.card = read_card(content, source)
         self.digest = hashlib.sha256(content).digest()
-        # A large model spreads each image over the cores, and a small one each batch.
-        cores = threads or usable_cores()
-        threads, self._shares_max = (1, cores) if self.card.macs < _THREADED_MIN_MACS else (cores, 1)
-        self._helpers = ThreadPoolExecutor(max(1, self._shares_max - 1), "model-helper")
-        self.seconds_per_image = 0.0
+        threads = 1 if self.card.macs < _THREADED_MIN_MACS else threads or usable_cores()
         available = [name for name in _ACCELERATORS if name in onnxruntime.get_available_providers()]
         while True:
             try:
@@ -128,21 +123,9 @@ class Model:
 
     def run(self, images: Pixels) -> Probabilities:
         """(n, height, width, 3) pixels to (n, classes) probabilities, in the order of the card's labels."""
-        shares = min(self._shares_max, len(images), int(len(images) * self.seconds_per_image / _SHARE_MIN_S))
-        if shares < 2 or self.provider != "CPU":
-            return self._run(images)
-        size = -(-len(images) // shares)
-        parts = [images[start : start + size] for start in range(size, len(images), size)]
-        helped = [(self._helpers.submit(self._run, part), part) for part in parts]
-        outputs = [self._run(images[:size])]
-        # On a busy machine a helper may not have begun, and is not waited for.
-        outputs += [self._run(part) if future.cancel() else future.result() for future, part in helped]
-        return np.concatenate(outputs)
-
-    def _run(self, images: Pixels) -> Probabilities:
         if len(images) > self._run_max:
             starts = range(0, len(images), self._run_max)
-            return np.concatenate([self._run(images[start : start + self._run_max]) for start in starts])
+            return np.concatenate([self.run(images[start : start + self._run_max]) for start in starts])
         try:
             probabilities: Probabilities = self._session.run((OUTPUT,), {INPUT: images})[0]
         except Exception as cause:

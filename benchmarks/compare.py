@@ -158,7 +158,8 @@ def compare_slow_link(arguments):
 
 def endure(arguments):
     images = read_images(arguments)
-    memory_mb = stress.soak(arguments.models, images, SOAK_REQUESTS)
+    soaks = [stress.soak(arguments.models, images, SOAK_REQUESTS) for _ in range(arguments.rounds)]
+    memory_mb = np.median(soaks, axis=0).tolist()
     return {
         "edgenode": {
             "MB after 100,000": memory_mb[0],

@@ -16,6 +16,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -130,30 +131,35 @@ def compare_cost(start: Start, repeats: int) -> Figures:
     }
 
 
-def compare_memory(start: Start, _repeats: int) -> Figures:
-    counts = (_LEARNERS, _MANY_LEARNERS)
-    peaks = {FLOWER: [run_flower(count, _MEMORY_ROUNDS).peak_mb for count in counts]}
+def compare_memory(start: Start, repeats: int) -> Figures:
+    def peaks(run: Callable[[int, int], Measured]) -> dict[str, float]:
+        few, many = (
+            median(run(count, _MEMORY_ROUNDS).peak_mb for _ in range(repeats))
+            for count in (_LEARNERS, _MANY_LEARNERS)
+        )
+        return {"peak MB": few, "MB a further learner": (many - few) / (_MANY_LEARNERS - _LEARNERS)}
+
+    theirs = peaks(run_flower)
     with start(_MANY_LEARNERS) as testbed:
-        peaks[PLAIN] = [run_edgenode(testbed, count, _MEMORY_ROUNDS, False).peak_mb for count in counts]
-    return {
-        name: {"peak MB": few, "MB a further learner": (many - few) / (counts[1] - counts[0])}
-        for name, (few, many) in peaks.items()
-    }
+        return {FLOWER: theirs, PLAIN: peaks(partial(run_edgenode, testbed, compress=False))}
 
 
-def compare_accuracy(start: Start, _repeats: int) -> Figures:
+def compare_accuracy(start: Start, repeats: int) -> Figures:
     with start(_LEARNERS, images=12_000) as testbed:
-        ours = run_edgenode(testbed, _LEARNERS, _TRAINING_ROUNDS, True, _TRAINING)
+        ours = [run_edgenode(testbed, _LEARNERS, _TRAINING_ROUNDS, True, _TRAINING) for _ in range(repeats)]
         setup = {
             "packages": sysconfig.get_path("purelib"),
             "job": str(write_job(testbed, _LEARNERS, _TRAINING_ROUNDS, False, _TRAINING)),
             "classes": testbed.cluster.folder.read_cluster().membership.classes,
             "shares": [str(home.path / "images.npz") for home in testbed.cluster.homes().values()],
         }
-    theirs = run_flower(_LEARNERS, _TRAINING_ROUNDS, json.dumps(setup))
+    theirs = [run_flower(_LEARNERS, _TRAINING_ROUNDS, json.dumps(setup)) for _ in range(repeats)]
     return {
-        name: {"accuracy %": run.accuracy, "MB a trained round": run.round_mb}
-        for name, run in ((FLOWER, theirs), (COMPRESSED, ours))
+        name: {
+            "accuracy %": median(run.accuracy for run in runs),
+            "MB a trained round": median(run.round_mb for run in runs),
+        }
+        for name, runs in ((FLOWER, theirs), (COMPRESSED, ours))
     }
 
 

@@ -1,5 +1,6 @@
 """Options and output that the commands share."""
 
+import io
 import json
 import signal
 import sys
@@ -25,6 +26,9 @@ Directory = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 # Markup is off because labels and file names are the user's text. Style with rich.text.Text.
+# A name that the terminal cannot show is escaped, as it is on standard error.
+if isinstance(sys.stdout, io.TextIOWrapper):
+    sys.stdout.reconfigure(errors="backslashreplace")
 console = Console(markup=False, highlight=False, emoji=False)
 messages = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
 

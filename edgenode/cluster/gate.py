@@ -93,6 +93,8 @@ class Gate:
             assert task is not None
             self._calls[task] = caller
             try:
+                if rpc.shape == "stream_stream":
+                    await _send_headers(context)
                 return await handler(request if is_stream else parse(request), context, caller)
             except errors.EdgenodeError as error:
                 await _abort(context, error, _CODES.get(type(error), grpc.StatusCode.FAILED_PRECONDITION))
@@ -127,6 +129,14 @@ class Gate:
             ),
             declare(reflection_pb2.DESCRIPTOR, "ServerReflection.ServerReflectionInfo", *ROLES): reflect,
         }
+
+
+async def _send_headers(context: Context) -> None:
+    """Left to the first write, they would be sent again with the status if that write failed or was cancelled."""
+    try:
+        await context.send_initial_metadata(())
+    except grpc.aio.BaseError:
+        raise asyncio.CancelledError from None  # The caller has gone, so there is nobody to send a status to.
 
 
 async def _abort(context: Context, error: errors.EdgenodeError, code: grpc.StatusCode) -> None:

@@ -156,3 +156,10 @@ def test_start_up_imports_nothing_heavy(module, heavy):
     )
     assert module in loaded.split()
     assert not heavy & set(loaded.split())
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    model = colour_model(tmp_path / "m.onnx", labels=("fumée", "火"), channels=[0, 1])
+    assert (
+        r"fum\xe9e" in edgenode("model", "info", model, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+    )

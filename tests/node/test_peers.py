@@ -4,15 +4,17 @@ import asyncio
 import os
 import signal
 import threading
+import time
+from functools import partial
 
 import numpy as np
 import pytest
 
 from edgenode import Client, DeadlineError, UnavailableError
-from edgenode.cluster import rpc
+from edgenode.cluster import rpc, transport
 from edgenode.cluster.gate import Gate
 from edgenode.membership import NODE
-from edgenode.wire import peer_pb2
+from edgenode.wire import node_pb2, peer_pb2
 from tests.support import colour_model, eventually, flat
 
 DIM = flat((40, 0, 0))
@@ -123,3 +125,24 @@ def test_a_malformed_answer_is_discarded(start_cluster, tmp_path):
     finally:
         stop.set()
         thread.join()
+
+
+def test_calls_that_die_before_their_first_answer_leave_the_log_clean(start_cluster):
+    cluster = start_cluster()
+    homes, known, pid = cluster.homes(), cluster.folder.read_cluster(), cluster.pids()["node-0"]
+    target = known.addresses["node-0"], known.membership.by_name["node-0"]
+    hello = peer_pb2.Asks(introduction={"protocol": rpc.PROTOCOL, "port": 1})
+    cluster.down(["node-1"])
+    with transport.open_channel(*target, homes["node-1"].identity("node")) as channel:
+        greet = partial(rpc.GREET.on(channel), node_pb2.GreetRequest(), timeout=20)
+        for turn in range(40):
+            greet()
+            os.kill(pid, signal.SIGSTOP)
+            calls = [rpc.INFER.on(channel)(iter([hello])) for _ in range(10)]
+            time.sleep(0.01)
+            os.kill(pid, signal.SIGCONT)
+            time.sleep(turn % 8 / 4000)
+            for call in calls:
+                call.cancel()
+        greet()
+    assert "Traceback" not in (homes["node-0"].path / "node.log").read_text()

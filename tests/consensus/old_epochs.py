@@ -1,0 +1,30 @@
+"""A cluster that grew by joins, whose founder still holds the only key of epoch 0."""
+
+from edgenode.consensus.votes import pack_pairs
+from tests.consensus import clusters
+from tests.consensus.bench import Bench
+
+
+def admit(bench, name):
+    founder = bench.replicas[0]
+    following = clusters.amended(founder.chain.committee.membership, add=name)
+    founder.submit_change(bench.now, following.signed, bench.now + 60_000)
+    bench.wait(10_000)
+    assert founder.chain.committee.membership == following
+    return following
+
+
+def four_voters():
+    """The bench, in which node-4 has heard nothing, and the membership lists of epochs 0 to 3."""
+    bench = Bench(5, membership=clusters.founding(1))
+    bench.passes = lambda sender, receiver, _: sender != 4 and receiver != 4
+    return bench, [bench.membership, *(admit(bench, name) for name in bench.names[1:4])]
+
+
+def founders_fork(*request_ids):
+    """Epoch 0 played again by the founder alone, who sees fog in everything."""
+    fork = Bench(1)
+    fork.predictions = {0: pack_pairs([(clusters.CLASSES.index("fog"), 60_000)])}
+    for request_id in request_ids:
+        fork.submit(0, request_id)
+    return fork

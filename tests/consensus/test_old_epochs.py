@@ -1,0 +1,57 @@
+"""Keys that were a quorum in an earlier epoch must prove nothing about the present."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from edgenode.client.certified import read_certified
+from edgenode.client.request import Request, resolve
+from edgenode.consensus import Verifier
+from edgenode.consensus.blocks import digest_of
+from edgenode.errors import CertificateError
+from edgenode.wire import consensus_pb2 as wire
+from edgenode.wire import node_pb2
+from tests.consensus.bench import encode
+from tests.consensus.known_faults import known_fault, promise
+from tests.consensus.old_epochs import admit, founders_fork, four_voters
+
+
+def is_refused(check, *arguments):
+    try:
+        check(*arguments)
+    except CertificateError:
+        return True
+    return False
+
+
+@known_fault
+@pytest.mark.parametrize("blocks", [1, 2], ids=["in place of its last block", "after its last block"])
+def test_a_certificate_that_contradicts_the_end_of_its_epoch_is_refused(blocks):
+    bench, epochs = four_voters()
+    verifier = Verifier(epochs[:1])
+    assert verifier.follow([block.proof for block in bench.decided[2]]) == epochs[1:]
+    forged = founders_fork(*map(str, range(blocks))).certificates(0)[-1]
+    promise(is_refused(verifier.verify, forged), "a block that epoch 0 never had was accepted")
+
+
+@known_fault
+def test_a_new_request_is_not_answered_from_an_earlier_epoch():
+    _, epochs = four_voters()
+    request = Request(resolve(mode="consensus"), None)
+    request.request_id, request.image, request.original_digest = "today", b"today", digest_of(b"original")
+    reply = node_pb2.Reply(certificates=founders_fork("today").certificates(0))
+    session = SimpleNamespace(verifier=Verifier(epochs), membership=epochs[-1])
+    promise(is_refused(read_certified, session, reply, [request]), "one old key answered for four voters")
+
+
+@known_fault
+def test_a_newcomer_ends_on_the_history_that_admitted_it():
+    bench, _ = four_voters()
+    admit(bench, "node-4")
+    newcomer = bench.replicas[4]
+    forged = [wire.StoredBlock.FromString(each.stored).certified for each in founders_fork("x").decided[0]]
+    newcomer.receive(bench.now, "node-0", encode(blocks=wire.CertifiedBlocks(blocks=forged, height=2)))
+    bench.passes = lambda sender, receiver, _: sender != 0 or receiver != 4
+    bench.wait(60_000)
+    promise(not bench.certificates(4), "the newcomer recorded a decision of the founder's fork")
+    promise(newcomer.chain.head == bench.replicas[2].chain.head, "the newcomer never caught up")

@@ -1,0 +1,167 @@
+"""What one liar among four voters must not achieve by leading, or by sending requests of its own."""
+
+import pytest
+
+from edgenode.consensus import Verifier
+from edgenode.consensus.blocks import Header, digest_of
+from edgenode.consensus.committee import COMMIT, PREPARE
+from edgenode.consensus.votes import Subject, key_of, pack_pairs
+from edgenode.limits import VOTE_BATCH_MAX_BYTES
+from edgenode.wire import consensus_pb2 as wire
+from tests.consensus.bench import FIRE, Bench, encode, subject
+from tests.consensus.known_faults import known_fault, promise
+
+FIRST_LEADER, HONEST, LAST = 0, 1, 3
+
+
+def decisions(bench, voter):
+    return list(map(Verifier([bench.membership]).verify, bench.certificates(voter)))
+
+
+@known_fault
+def test_an_even_split_is_contested():
+    bench = Bench()
+    for voter in (0, 1):
+        bench.predictions[voter] = pack_pairs([(3, 55_000)])
+    bench.submit(HONEST, "split")
+    (decision,) = decisions(bench, HONEST)
+    assert len(decision.backers) == 2 and not decision.omissions
+    promise(decision.contested, "two votes of four passed as agreement")
+
+
+@known_fault
+def test_a_leader_that_leaves_others_out_does_not_win_the_lead_back_for_ever():
+    """Its blocks get prepared but not committed, so the next leader must repeat them, with its name on them."""
+    bench = Bench()
+    ballots = bench.replicas[FIRST_LEADER].ballots
+    everyones = ballots.proposable
+    ballots.proposable = lambda now, expected: [each for each in everyones(now, expected) if each.is_own]
+
+    def is_delivered(sender, receiver, message):
+        kind = message.WhichOneof("kind")
+        if kind == "proposal" and sender == FIRST_LEADER:
+            return receiver != LAST
+        if kind == "statement" and FIRST_LEADER in (sender, receiver):
+            return (message.statement.phase, message.statement.view) != (COMMIT, 0)
+        return True
+
+    bench.passes = is_delivered
+    wanted = {f"honest-{number}" for number in range(20)}
+    for second in range(60):
+        bench.submit(FIRST_LEADER, f"own-{second}")
+        bench.submit(HONEST, *wanted & {f"honest-{second}"})
+        bench.wait(1000)
+    decided = {each.request_id for each in decisions(bench, HONEST)}
+    assert decided
+    promise(wanted <= decided, f"{len(wanted - decided)} of the honest origin's requests were never decided")
+
+
+@known_fault
+@pytest.mark.parametrize(("field", "value"), [("rule", "qoi-median"), ("original_digest", bytes(32))])
+def test_a_copy_of_a_request_with_one_field_changed_does_not_displace_it(field, value):
+    bench = Bench()
+    # The liar withholds its vote, so the true request waits for it while the copy gets all four.
+    del bench.predictions[LAST]
+    liar, asked = bench.replicas[LAST].ballots, []
+    for number in range(10):
+        request_id = f"photo-{number}"
+        asked.append(Subject.decode(subject(request_id)))
+        bench.submit(HONEST, request_id)
+        copy = asked[-1]._replace(**{field: value}).encode()
+        liar.submit(bench.now, copy, key_of(copy), request_id.encode(), bench.now + 60_000)
+        liar.scored(bench.now, b"model", {copy: FIRE})
+        bench.wait(400)
+    decided = [
+        Subject(each.request_id, each.image_digest, each.original_digest, each.rule)
+        for each in decisions(bench, HONEST)
+    ]
+    assert decided
+    promise(set(asked) <= set(decided), "requests were decided only in the liar's form")
+
+
+def with_an_unknown_field(bench):
+    # The first byte is the tag: field 14, of bytes.
+    return bytes([14 << 3 | 2]) + wire.BlockBody(change=bytes(200_000)).SerializeToString()[1:]
+
+
+def with_batches(bench, also_about=()):
+    batches = [
+        bench.votes(
+            FIRST_LEADER, [*also_about, *(subject(f"none-{row}-{each}") for each in range(50))]
+        ).write()
+        for row in range(40)
+    ]
+    return wire.BlockBody(batches=batches).SerializeToString()
+
+
+def with_repeated_votes(bench):
+    return with_batches(bench, [subject("real")])
+
+
+@known_fault
+@pytest.mark.parametrize("padding", [with_an_unknown_field, with_batches, with_repeated_votes])
+def test_a_padded_block_does_not_reach_the_history(padding):
+    bench = Bench()
+    bench.passes = lambda sender, _, message: sender != FIRST_LEADER or message.WhichOneof("kind") == "votes"
+    bench.submit(HONEST, "real")
+    plain = next(
+        message.proposal.block for *_, message in bench.sent if message.WhichOneof("kind") == "proposal"
+    )
+    padded = wire.Block(body=plain.body + padding(bench))
+    padded.header = Header.decode(plain.header)._replace(body=digest_of(padded.body)).encode()
+    prepare = bench.sign(FIRST_LEADER, PREPARE, 0, digest_of(padded.header))
+    for voter in (1, 2, 3):
+        bench.replicas[voter].receive(
+            bench.now,
+            bench.names[FIRST_LEADER],
+            encode(proposal=wire.Proposal(prepare=prepare, block=padded)),
+        )
+    bench.wait(5000)
+    assert [each.request_id for each in decisions(bench, HONEST)] == ["real"]
+    kept = sum(len(block.stored) for block in bench.decided[HONEST])
+    promise(kept <= len(bench.names) * VOTE_BATCH_MAX_BYTES, f"one decision took {kept:,} bytes of history")
+
+
+def vote(label):
+    return pack_pairs([(label, 60_000)])
+
+
+@known_fault
+def test_a_liars_own_requests_do_not_cost_a_good_voter_its_say():
+    """The liar keeps asking about an image on which the best voter stands alone."""
+    sure, doubtful = pack_pairs([(0, 65_000)]), pack_pairs([(1, 33_000), (0, 32_000)])
+
+    def label_after(baits):
+        bench = Bench()
+        bench.predictions = {0: vote(2), 1: vote(2), 2: vote(0), LAST: vote(2)}
+        bench.submit(LAST, *(f"bait-{number}" for number in range(baits)))
+        bench.predictions = {0: pack_pairs([(0, 33_000), (1, 32_000)]), 1: doubtful, 2: sure, LAST: vote(1)}
+        bench.submit(HONEST, "real")
+        return decisions(bench, HONEST)[-1].label
+
+    assert label_after(0) == "fire"
+    promise(label_after(64) == "fire", "another member's requests changed the answer")
+
+
+@known_fault
+def test_a_leader_that_picks_which_votes_count_does_not_go_on_unnoticed():
+    """Two honest voters of three see fire. The leader counts only one of them, and sides with the third."""
+    bench = Bench()
+    bench.predictions = {FIRST_LEADER: vote(1), 1: vote(1), 2: FIRE, LAST: FIRE}
+    ballots = bench.replicas[FIRST_LEADER].ballots
+    with_every_vote = ballots.proposable
+
+    def without_the_last(now, expected):
+        entries = with_every_vote(now, expected)
+        for entry in entries:
+            entry.votes.pop(LAST, None)
+        return entries
+
+    ballots.proposable = without_the_last
+    for number in range(200):
+        bench.submit(2, f"photo-{number}")
+        bench.wait(100)
+    decided = decisions(bench, 2)
+    assert len(decided) == 200
+    dictated = [each for each in decided if each.omissions and each.label != "fire" and not each.contested]
+    promise(len(dictated) <= 10, f"the leader chose {len(dictated)} of 200 labels, none marked contested")

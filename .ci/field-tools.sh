@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Source this to put mediamtx, mosquitto, promtool and Chromium on PATH, for tests/field.
+# Source this to put mediamtx, mosquitto, promtool and Chromium on PATH, for tests/watch and tests/web.
 # It installs what is missing, on Debian or Ubuntu with micromamba, and starts no service.
 
 install_field_tools() (

@@ -21,7 +21,7 @@ import numpy as np
 
 from benchmarks import environments, load, photos, ratios, slow_link, stress, systems
 from edgenode import builtin
-from edgenode.images.shrink import Needs, shrink
+from edgenode.images.shrink import InputSpec, shrink
 from edgenode.serving.model import Model
 
 CHECKED_IMAGES = 200
@@ -140,7 +140,7 @@ def compare_photos(arguments):
                 samples[name][size].append(
                     load.per_second(running.connect, files, 2 * arguments.seconds, 4 * cores)
                 )
-    needs = Needs.of([Model.load(floating[0]).card.geometry])
+    needs = InputSpec.of([Model.load(floating[0]).card.geometry])
     sent = [shrink(file, each) for file in inputs["12 MP"] for each in (needs, needs.for_a_vote())]
     return medians(samples) | {"edgenode, to a peer": {"most KB for 12 MP": max(map(len, sent)) / 1000}}
 

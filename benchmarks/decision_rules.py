@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from edgenode.consensus import RULES, liars_tolerated, rules
+from edgenode.consensus import RULES, liars_tolerated
 from edgenode.consensus.votes import read_prediction
-from edgenode.node.voting.scoring import to_predictions
+from edgenode.fusion import decision_rules
+from edgenode.voting.scoring import to_predictions
 
 MODELS = ("m02", "m05", "m07", "m09", "m11", "m13", "m15")
 LIARS = [2, 4]
@@ -73,11 +74,11 @@ def by_majority(votes):
 
 def by_rule(rule, votes):
     voters, _, classes = votes.shape
-    standing = rules.Standing([RULES[rule].first_score] * voters)
+    standing = decision_rules.Standing([RULES[rule].first_score] * voters)
     decided = []
     for predictions in zip(*map(to_predictions, votes), strict=True):
         cast = {voter: read_prediction(each, classes) for voter, each in enumerate(predictions)}
-        decided.append(rules.decide(rule, cast, liars_tolerated(voters), standing)[0][0])
+        decided.append(decision_rules.decide(rule, cast, liars_tolerated(voters), standing)[0][0])
     return np.array(decided)
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 from benchmarks.ratios import print_table
 from edgenode.images.dataset import find_images
 from edgenode.images.decode import decode
-from edgenode.images.shrink import Needs, reduce, shrink, unchanged
+from edgenode.images.shrink import InputSpec, reduce, shrink, unchanged
 from edgenode.serving.model import Model
 
 
@@ -58,12 +58,12 @@ def crops(folder, count):
 def changes(model, files):
     """Against preprocessing at full size, for each way that a photo reaches a model."""
     geometry, chance = model.card.geometry, np.random.default_rng(0)
-    needs = Needs.of([geometry])
+    spec = InputSpec.of([geometry])
     full = [geometry.fit(decode(file)) for file in files]
     ways = {
-        "to a node on the same device": [unchanged(reduce(file, needs) or file) for file in files],
-        "to another device": [shrink(file, needs) for file in files],
-        "to a vote": [shrink(file, needs.for_a_vote()) for file in files],
+        "to a node on the same device": [unchanged(reduce(file, spec) or file) for file in files],
+        "to another device": [shrink(file, spec) for file in files],
+        "to a vote": [shrink(file, spec.for_a_vote()) for file in files],
     }
     inputs = {way: list(map(geometry.load, sent)) for way, sent in ways.items()}
     inputs["not shrunk, with noise of one level in 255"] = [

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import replace
+from typing import Annotated, Protocol
 
 import numpy as np
 
 from edgenode import limits
 from edgenode.errors import DataError, SettingsError
 from edgenode.learning.array_file import Arrays
-from edgenode.learning.settings import check_range
 from edgenode.learning.weights import Floats, Weights
 from edgenode.limits import MIB
+from edgenode.settings.toml import SettingsTable, between
 
 # FedAdam's constants (Reddi et al., 2021).
 _BETA_1, _BETA_2, _TAU = 0.9, 0.99, 1e-3
@@ -24,24 +24,19 @@ _RELATIVE_STATISTICS_MAX = 1e4
 _VALUES_AT_ONCE = 65_536
 
 
-@dataclass(frozen=True)
-class Aggregation:
+class Aggregation(SettingsTable, frozen=True):
     method: str = "fedavg"
     # The share of the values that the trimmed mean drops at each end, rounded up.
-    trim: float = 0.2
-    server_learning_rate: float = 0.01
+    trim: Annotated[float, between(0, 0.5)] = 0.2
+    server_learning_rate: Annotated[float, between(1e-9, 10)] = 0.01
     # A longer change is scaled down to this Euclidean norm.
-    max_norm: float | None = None
+    max_norm: Annotated[float, between(1e-9, 1e12)] | None = None
     # A device that claims more examples counts as this many.
-    max_examples: int = 100_000
+    max_examples: Annotated[int, between(1, 10**9)] = 100_000
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise SettingsError(f"method is one of {', '.join(METHODS)}, not {self.method!r}.")
-        check_range("trim", self.trim, 0, 0.5)
-        check_range("server_learning_rate", self.server_learning_rate, 1e-9, 10)
-        check_range("max_norm", self.max_norm, 1e-9, 1e12)
-        check_range("max_examples", self.max_examples, 1, 10**9)
 
 
 class _Fold(Protocol):

@@ -1,28 +1,25 @@
 """What a round used, and the energy that this costs each stakeholder (Drainakis et al., section II-E)."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from edgenode.learning.settings import check_range
+from edgenode.settings.toml import SettingsTable, between
 
 STAKEHOLDERS = ("devices", "edge", "network", "cloud")
+PowerFigure = Annotated[float, between(0, 1e9)]
 
 
-@dataclass(frozen=True)
-class Power:
-    device_send_w: float = 2.2
-    device_receive_w: float = 1.5
-    device_train_w: float = 2.0
-    edge_train_w: float = 50.0
-    cloud_train_w: float = 384.0
-    cloud_aggregate_w: float = 15.0
+class Power(SettingsTable, frozen=True):
+    device_send_w: PowerFigure = 2.2
+    device_receive_w: PowerFigure = 1.5
+    device_train_w: PowerFigure = 2.0
+    edge_train_w: PowerFigure = 50.0
+    cloud_train_w: PowerFigure = 384.0
+    cloud_aggregate_w: PowerFigure = 15.0
     # The paper prints no figure for the wired network, so these two are assumptions. The metro network
     # is a switch and a gateway; the backbone is two edge routers, three core routers and a switch.
-    metro_nj_per_bit: float = 40.0
-    backbone_nj_per_bit: float = 100.0
-
-    def __post_init__(self) -> None:
-        for key, value in vars(self).items():
-            check_range(key, value, 0, 1e9)
+    metro_nj_per_bit: PowerFigure = 40.0
+    backbone_nj_per_bit: PowerFigure = 100.0
 
 
 @dataclass

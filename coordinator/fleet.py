@@ -5,9 +5,10 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from functools import partial
 from typing import Any
+
+from msgspec.structs import asdict
 
 from coordinator.job import Job, lesson_for
 from coordinator.rounds import Round

@@ -9,6 +9,8 @@ from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
+import msgspec
+
 from coordinator import rollout
 from coordinator.fleet import LiveFleet
 from coordinator.job import Job
@@ -140,7 +142,7 @@ class _Run:
         tuning = Round(state, list(dict.fromkeys(nodes)), self._policy, fleet.now())
         if epochs := job.rollout.fine_tune_epochs:
             rate = job.rollout.fine_tune_learning_rate or job.training.learning_rate * _FINE_TUNING_RATE_SHARE
-            lesson = replace(job.training, epochs=epochs, learning_rate=rate, proximal_mu=0)
+            lesson = msgspec.structs.replace(job.training, epochs=epochs, learning_rate=rate, proximal_mu=0)
             versions = fleet.fine_tune(tuning, lesson)
         else:
             versions = ((node, state.weights) for node in tuning.chosen)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import safetensors
 import safetensors.numpy
+from msgspec.structs import asdict
 
 from coordinator.job import Job
 from coordinator.rounds import Record, State

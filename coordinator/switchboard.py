@@ -20,8 +20,8 @@ from coordinator.turns import Turns
 from coordinator.versions import Versions
 from edgenode import limits
 from edgenode.cluster import rpc
-from edgenode.cluster.folder import Identity
-from edgenode.cluster.gate import Context, Gate, Handler
+from edgenode.cluster.folder import TlsIdentity
+from edgenode.cluster.server import AuthorizingServer, Context, Handler
 from edgenode.errors import DataError, DeadlineError, OverloadedError, UsageError
 from edgenode.learning import parcels
 from edgenode.learning.array_file import Content
@@ -65,7 +65,7 @@ class Switchboard:
         self._versions, self._spool = versions, spool
         self._loop = uvloop.new_event_loop()
         self._turns = Turns()
-        self._gate: Gate | None = None
+        self._server: AuthorizingServer | None = None
         # Guards all that follows.
         self._changed = threading.Condition()
         self._lines: dict[str, _Line] = {}
@@ -74,33 +74,33 @@ class Switchboard:
         self._ended: deque[Assignment] = deque()
 
     @contextlib.contextmanager
-    def serving(self, address: str, identity: Identity, membership: Membership) -> Iterator[None]:
-        async def open_gate() -> Gate:
+    def serving(self, address: str, identity: TlsIdentity, membership: Membership) -> Iterator[None]:
+        async def open_gate() -> AuthorizingServer:
             handlers: dict[rpc.Rpc, Handler] = {
                 parcels.ENLIST: self._enlist,
                 parcels.FETCH_WEIGHTS: self._fetch_weights,
                 parcels.SUBMIT: self._submit,
             }
-            gate = Gate(address, identity, membership, handlers, _READ_AHEAD_BYTES)
-            await gate.open()
-            return gate
+            server = AuthorizingServer(address, identity, membership, handlers, _READ_AHEAD_BYTES)
+            await server.start()
+            return server
 
         thread = threading.Thread(target=self._loop.run_forever, name="switchboard", daemon=True)
         thread.start()
         try:
-            gate = self._gate = self._on_loop(open_gate())
+            server = self._server = self._on_loop(open_gate())
             try:
                 yield
             finally:
-                self._on_loop(gate.close())
+                self._on_loop(server.stop())
         finally:
             self._loop.call_soon_threadsafe(self._loop.stop)
             thread.join()
             self._loop.close()
 
     def admit(self, membership: Membership) -> None:
-        if self._gate:
-            self._loop.call_soon_threadsafe(self._gate.admit, membership)
+        if self._server:
+            self._loop.call_soon_threadsafe(self._server.set_membership, membership)
 
     def enlisted(self) -> dict[str, wire.Enlistment]:
         with self._changed:

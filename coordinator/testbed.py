@@ -11,11 +11,12 @@ import numpy as np
 from coordinator.job import ModelChoice
 from coordinator.rollout import export
 from coordinator.start import first_student
+from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
 from edgenode.images.dataset import Dataset
 from edgenode.local import founding
 from edgenode.local.cluster import LocalCluster
-from edgenode.node.settings import FILE_NAME
+from edgenode.settings.node import FILE_NAME
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def running_testbed(
             "niceness": 0,
         }
         if index % 2 == 0:
-            table["edge_port"] = int(new_address().rpartition(":")[2])
+            table["edge_port"] = addresses.split(new_address())[1]
         table |= (overrides or {}).get(name, {})
         lines = [f"{key} = {json.dumps(value)}\n" for key, value in table.items()]
         (home.path / FILE_NAME).write_text("[learner]\n" + "".join(lines))

@@ -10,7 +10,7 @@ class UsageError(EdgenodeError):
     """Arguments that make no sense, alone or together."""
 
 
-class SettingsError(EdgenodeError):
+class SettingsError(EdgenodeError, ValueError):
     """A mistake in a settings, job or scenario file."""
 
 

@@ -20,7 +20,7 @@ NODE, CLIENT, COORDINATOR, ADMIN = ROLES = ("node", "client", "coordinator", "ad
 # Not a member: a caller whose certificate came with an invitation.
 GUEST = "guest"
 CLUSTER_ID_BYTES = 16
-TWIN = "not of the admin's cluster: a second use of the founder's invitation made it"
+SECOND_FOUNDING = "not of the admin's cluster: a second use of the founder's invitation made it"
 
 _INVITATION_DOMAIN = b"edgenode/v1/invitation\0"
 _INVITATION_ID_BYTES = 8
@@ -134,7 +134,7 @@ class Membership:
             raise InvitationError("The invitation is for another cluster.")
         if invitation.cluster_id not in (self.cluster_id, self.full_id):
             # Not the invitation's fault, so a device goes on to its other addresses.
-            raise ClusterError(f"This node is {TWIN}.")
+            raise ClusterError(f"This node is {SECOND_FOUNDING}.")
         if invitation.key[:_INVITATION_ID_BYTES] in self.used_invitations or invitation.HasField("admin"):
             raise InvitationError("The invitation has been used: ask the admin for a new one.")
         if invitation.name in self.by_name:

@@ -40,7 +40,7 @@ dependencies() {
     "$python" - "$repository/pyproject.toml" <<'PYTHON'
 import sys
 from pathlib import Path
-from edgenode.toml_settings import read_toml
+from edgenode.settings.toml import read_toml
 
 print(*read_toml(Path(sys.argv[1]))["project"]["dependencies"], sep="\n")
 PYTHON

@@ -39,7 +39,7 @@ def demo(
         if as_json:
             print_json({"acts": [asdict(act) for act in acts]})
         if dashboard:
-            from edgenode.dashboard.server import serve
+            from edgenode.web.dashboard.server import serve
 
             show.recover()
             serve(

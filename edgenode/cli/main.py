@@ -5,7 +5,20 @@ from collections.abc import Callable
 
 import typer
 
-from edgenode.cli import classify, cluster, consensus, demo, devices, doctor, field, model, push, tuning
+from edgenode.cli import (
+    classify,
+    cluster,
+    consensus,
+    credentials,
+    dashboard,
+    demo,
+    devices,
+    doctor,
+    model,
+    push,
+    tuning,
+    watch,
+)
 from edgenode.cli.common import messages, printable
 from edgenode.errors import EdgenodeError, UsageError
 
@@ -27,8 +40,8 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
         devices.run,
         devices.remove,
         *doctor.COMMANDS,
-        *field.COMMANDS,
     ),
+    "Cameras and other programs": (watch.watch, dashboard.dashboard, credentials.credentials),
 }
 
 app = typer.Typer(

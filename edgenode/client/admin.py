@@ -14,8 +14,8 @@ from edgenode.client.status import describe
 from edgenode.cluster import model_transfer, rpc
 from edgenode.errors import DeadlineError, EdgenodeError, ModelError, UsageError
 from edgenode.membership import ADMIN, Member
-from edgenode.serving.folder import find_models, shared_classes
 from edgenode.serving.model import read_model_file
+from edgenode.serving.model_files import find_models, shared_classes
 from edgenode.wire import admin_pb2 as wire
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 from edgenode.client import status
 from edgenode.client.dispatcher import Dispatcher
 from edgenode.client.history import HistoryEntry, pages
-from edgenode.client.preparing import Source, check_many
+from edgenode.client.pipeline import PipelineWindow
+from edgenode.client.preparing import ImageSource, check_many
 from edgenode.client.request import Keywords, Options, Request, resolve
 from edgenode.client.result import Result
-from edgenode.client.window import Window
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -34,7 +34,7 @@ class AsyncClient:
         return self._dispatcher.session.membership.classes
 
     async def classify(
-        self, image: Source, *, request_id: str | None = None, **keywords: Unpack[Keywords]
+        self, image: ImageSource, *, request_id: str | None = None, **keywords: Unpack[Keywords]
     ) -> Result:
         request = self._start(image, resolve(**keywords), request_id, is_paced=False)
         await request.waiter
@@ -42,7 +42,7 @@ class AsyncClient:
 
     def classify_many(
         self,
-        images: Iterable[Source] | AsyncIterable[Source],
+        images: Iterable[ImageSource] | AsyncIterable[ImageSource],
         *,
         request_ids: Iterable[str] | None = None,
         **keywords: Unpack[Keywords],
@@ -74,15 +74,15 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _start(self, image: Source, options: Options, request_id: str | None, is_paced: bool) -> Request:
+    def _start(self, image: ImageSource, options: Options, request_id: str | None, is_paced: bool) -> Request:
         return self._dispatcher.start(
             image, options, asyncio.get_running_loop().create_future(), request_id, is_paced
         )
 
     async def _pipeline(
-        self, images: AsyncIterable[Source], options: Options, request_ids: Iterator[str]
+        self, images: AsyncIterable[ImageSource], options: Options, request_ids: Iterator[str]
     ) -> AsyncIterator[Result]:
-        window = Window()
+        window = PipelineWindow()
         async for image in images:
             window.add(self._start(image, options, next(request_ids, None), is_paced=True))
             while window.must_take():
@@ -93,7 +93,7 @@ class AsyncClient:
             yield window.take()
 
 
-async def _each(images: Iterable[Source]) -> AsyncIterator[Source]:
+async def _each(images: Iterable[ImageSource]) -> AsyncIterator[ImageSource]:
     for image in images:
         yield image
 

@@ -1,4 +1,4 @@
-"""What the sync and the async client share: turning an image into a request, and sending it down a line."""
+"""What the sync and the async client share: turning an image into a request, and sending it down a connection."""
 
 import os
 import secrets
@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from edgenode.client import certified, preparing, replies
 from edgenode.client.backlog import Backlog
-from edgenode.client.line import Line
+from edgenode.client.connection import Connection
 from edgenode.client.request import Options, Photo, Request
 from edgenode.client.result import Result
 from edgenode.client.search import find_node
@@ -28,7 +28,7 @@ class Dispatcher:
         """`notify` is called, in any thread, with requests whose `result` has just been set."""
         self.session = Session(directory)
         self._notify = notify
-        self._lines: dict[str | None, Line] = {}
+        self._connections: dict[str | None, Connection] = {}
         self._backlog = Backlog()
         self._lock = threading.Lock()
         self._closed = False
@@ -36,7 +36,7 @@ class Dispatcher:
 
     def start(
         self,
-        source: preparing.Source,
+        source: preparing.ImageSource,
         options: Options,
         waiter: object,
         request_id: str | None,
@@ -44,7 +44,7 @@ class Dispatcher:
     ) -> Request:
         """Raises for wrong usage only. Any other failure becomes the request's result."""
         check_not_forked()
-        line = self._lines.get(options.node) or self._open_line(options.node)
+        connection = self._connections.get(options.node) or self._open_connection(options.node)
         request = Request(options, waiter)
         if request_id is not None:
             if options.mode != CONSENSUS:
@@ -54,11 +54,11 @@ class Dispatcher:
             request.request_id = request_id or secrets.token_hex(12)
         try:
             self._backlog.admit(request, is_paced)
-            preparing.take(source, request, self.session.needs)
+            preparing.take(source, request, self.session.spec)
             if request.photo is None:
-                line.submit(request)
+                connection.submit(request)
             else:
-                self._shrinkers.submit(self._shrink_and_send, line, request, request.photo)
+                self._shrinkers.submit(self._shrink_and_send, connection, request, request.photo)
         except EdgenodeError as error:
             self._finish([request], [request.failure(error)])
         except BaseException:
@@ -69,47 +69,47 @@ class Dispatcher:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            lines, self._lines = self._lines, {}
+            connections, self._connections = self._connections, {}
         self._shrinkers.shutdown(wait=False)
-        for line in lines.values():
-            line.close()
+        for connection in connections.values():
+            connection.close()
         self.session.close()
 
-    def _open_line(self, node: str | None) -> Line:
+    def _open_connection(self, node: str | None) -> Connection:
         if node is not None and node not in self.session.membership.by_name:
             find_node(self.session, node)
         with self._lock:
             if self._closed:
                 raise UsageError("The client is closed.")
-            if node not in self._lines:
-                self._lines[node] = Line(self.session, node, self._read_reply, self._finish)
-            return self._lines[node]
+            if node not in self._connections:
+                self._connections[node] = Connection(self.session, node, self._read_reply, self._finish)
+            return self._connections[node]
 
-    def _shrink_and_send(self, line: Line, request: Request, photo: Photo) -> None:
+    def _shrink_and_send(self, connection: Connection, request: Request, photo: Photo) -> None:
         try:
             session = self.session
             if time.monotonic() >= request.deadline:
                 raise DeadlineError(
                     "The photo's turn to be shrunk came too late: use classify_many for many."
                 )
-            if not session.needs.short_side:
+            if not session.spec.short_side:
                 find_node(session, request.options.node, deadline=request.deadline)
-            preparing.shrink_photo(request, photo, session.needs, session.is_on_this_device(line.origin))
-            line.submit(request)
+            preparing.shrink_photo(request, photo, session.spec, session.is_on_this_device(connection.origin))
+            connection.submit(request)
         except EdgenodeError as error:
             self._finish([request], [request.failure(error)])
         except Exception as error:  # Whatever it was, the caller must not wait for ever.
             self._finish([request], [request.failure(ImageError(f"The image cannot be prepared: {error!r}"))])
 
     def _shrink_again(self, requests: Sequence[Request]) -> None:
-        line = self._open_line(requests[0].options.node)
+        connection = self._open_connection(requests[0].options.node)
         for request in requests:
             assert request.photo is not None
-            self._shrinkers.submit(self._shrink_and_send, line, request, request.photo)
+            self._shrinkers.submit(self._shrink_and_send, connection, request, request.photo)
 
     def _read_reply(self, node: str, reply: wire.Reply, requests: Sequence[Request]) -> list[Result] | None:
-        if reply.HasField("advice"):
-            self.session.follow(node, reply.advice.epoch)
+        if reply.HasField("hints"):
+            self.session.follow(node, reply.hints.epoch)
         if reply.outdated and requests[0].reduced_for:
             self._shrink_again(requests)
             return None

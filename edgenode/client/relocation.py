@@ -8,13 +8,13 @@ import grpc
 from edgenode import limits
 from edgenode.cluster import addresses, rpc, transport
 from edgenode.cluster.cluster_file import ClusterFile
-from edgenode.cluster.folder import Identity
+from edgenode.cluster.folder import TlsIdentity
 from edgenode.wire import node_pb2 as wire
 
 _TIMEOUT_S = 1.5
 
 
-def find_moved(cluster: ClusterFile, identity: Identity, lost: Sequence[str]) -> dict[str, str]:
+def find_moved(cluster: ClusterFile, identity: TlsIdentity, lost: Sequence[str]) -> dict[str, str]:
     """Ask the other nodes, or mDNS if none answers. Only an address where the node itself answers is returned."""
     membership, known = cluster.membership, cluster.addresses
     nodes = {node.name: node for node in membership.nodes}

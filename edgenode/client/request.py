@@ -10,7 +10,7 @@ from PIL import Image
 
 from edgenode.client.result import Result
 from edgenode.errors import EdgenodeError
-from edgenode.images.shrink import Needs
+from edgenode.images.shrink import InputSpec
 from edgenode.options import CASCADE, CONSENSUS, DEFAULT_TIMEOUT_S, DEFAULT_TOP, check_options, check_timeout
 from edgenode.wire import node_pb2 as wire
 
@@ -83,7 +83,7 @@ class Request:
         self.image = b""
         # Set for a large photo, which is kept in case the cluster's needs have changed since they were advised.
         self.photo: Photo | None = None
-        self.reduced_for: Needs | None = None
+        self.reduced_for: InputSpec | None = None
         self.request_id = ""
         self.original_digest = b""
         self.refusals = 0

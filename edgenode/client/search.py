@@ -16,7 +16,7 @@ HEAD_START_S = 0.25
 _GREET_TIMEOUT_S = 5.0
 
 
-class Search:
+class NodeSearch:
     """Greets the first candidate, and all the others once it has failed or used up its head start."""
 
     def __init__(
@@ -89,11 +89,11 @@ def find_node(session: Session, *among: str | None, deadline: float = math.inf) 
     if any(each and each not in session.membership.by_name for each in among):
         find_node(session, deadline=deadline)  # It may have joined since this folder last looked.
     named = [name for each in among if each for name in session.node_names(each)]
-    search = Search(session, named or session.node_names(), HEAD_START_S, woken.set)
+    search = NodeSearch(session, named or session.node_names(), HEAD_START_S, woken.set)
     while (node := search.poll()) is None:
         if (left_s := deadline - time.monotonic()) <= 0:
             raise DeadlineError("No node answered in time: check `edgenode status`, or raise the timeout.")
         woken.wait(min(HEAD_START_S, left_s))
         woken.clear()
-    session.follow(node, session.advice.epoch)
+    session.follow(node, session.hints.epoch)
     return node

@@ -9,14 +9,14 @@ from typing import Any
 
 import grpc
 
-from edgenode.client.doorstep import read_or_meet
+from edgenode.client.bootstrap import load_cluster
 from edgenode.client.relocation import find_moved
 from edgenode.cluster import addresses, rpc, transport
 from edgenode.cluster.folder import Folder
 from edgenode.consensus import Verifier
 from edgenode.errors import EdgenodeError, UnavailableError, UsageError
 from edgenode.images.preprocess import Geometry
-from edgenode.images.shrink import Needs
+from edgenode.images.shrink import InputSpec
 from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE, Membership
 from edgenode.wire import node_pb2 as wire
 
@@ -42,9 +42,9 @@ def read_geometry(sent: wire.Geometry) -> Geometry:
 class Session:
     def __init__(self, directory: str | os.PathLike[str] | None, roles: Sequence[str] = _ANY_ROLE) -> None:
         self.folder = Folder(directory)
-        self.cluster = read_or_meet(self.folder)
+        self.cluster = load_cluster(self.folder)
         self.identity = self.folder.identity(*roles)
-        self.heed(wire.Advice())
+        self.set_hints(wire.ClientHints())
         self.verifier = Verifier(self.cluster.epochs)
         self._following = threading.Lock()
         self._channels: dict[str, tuple[str, grpc.Channel]] = {}
@@ -91,16 +91,16 @@ class Session:
                 self._channels.pop(node, None)
         return rpc.translate(error, node)
 
-    def heed(self, advice: wire.Advice) -> None:
-        needs = advice.needs
-        self.needs = Needs(needs.short_side, read_geometry(needs.geometry) if needs.geometry.width else None)
-        self.advice = advice
+    def set_hints(self, hints: wire.ClientHints) -> None:
+        spec = hints.spec
+        self.spec = InputSpec(spec.short_side, read_geometry(spec.geometry) if spec.geometry.width else None)
+        self.hints = hints
 
     def is_on_this_device(self, node: str) -> bool:
         return addresses.is_loopback(self.cluster.addresses.get(node, ""))
 
     def note_greeting(self, node: str, greeting: wire.Greeting) -> None:
-        self.heed(greeting.advice)
+        self.set_hints(greeting.hints)
         # A hint never replaces an address here, so that a liar cannot cut a client off from the other nodes.
         with self._lock:
             self.cluster = replace(self.cluster, addresses=dict(greeting.addresses) | self.cluster.addresses)

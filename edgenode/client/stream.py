@@ -24,7 +24,7 @@ _MESSAGE_BYTES = limits.MIB
 
 
 class Stream:
-    """`queued` and `changed` belong to the line that opened it. `changed` guards `sent` too."""
+    """`queued` and `changed` belong to the connection that opened it. `changed` guards `sent` too."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Stream:
                 if not self.sent:
                     self.heard_at = now
                 # A message ends with a full query, so that the node starts on it while the next is on its way.
-                room = max(1, self._session.advice.query_images)
+                room = max(1, self._session.hints.query_images)
                 while room and self._can_send() and self._bytes < until:
                     room -= self._add_query(message, now, room, until)
             yield message
@@ -110,7 +110,7 @@ class Stream:
             images=[request.image for request in requests],
         )
         if first.reduced_for:
-            query.reduced_for.MergeFrom(wire.Needs(**asdict(first.reduced_for)))
+            query.reduced_for.MergeFrom(wire.InputSpec(**asdict(first.reduced_for)))
         if options.mode == CONSENSUS:
             query.request_ids.extend([request.request_id for request in requests])
             query.original_digests.extend([request.original_digest for request in requests])
@@ -122,8 +122,8 @@ class Stream:
             for message in self._call:
                 self.heard_at = time.monotonic()
                 for reply in message.replies:
-                    if reply.HasField("advice"):
-                        self._session.heed(reply.advice)
+                    if reply.HasField("hints"):
+                        self._session.set_hints(reply.hints)
                     with self._changed:
                         requests = self.forget(reply.id)
                     if requests:

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from edgenode.client import status
 from edgenode.client.dispatcher import Dispatcher
 from edgenode.client.history import HistoryEntry, pages
-from edgenode.client.preparing import Source, check_many
+from edgenode.client.pipeline import PipelineWindow
+from edgenode.client.preparing import ImageSource, check_many
 from edgenode.client.request import Keywords, Options, Request, resolve
 from edgenode.client.result import Result
-from edgenode.client.window import Window
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -33,7 +33,7 @@ class Client:
         return self._dispatcher.session.membership.classes
 
     def classify(
-        self, image: Source, *, request_id: str | None = None, **keywords: Unpack[Keywords]
+        self, image: ImageSource, *, request_id: str | None = None, **keywords: Unpack[Keywords]
     ) -> Result:
         """Classify a path, an image file's bytes, a PIL image or a uint8 array. Raises an EdgenodeError."""
         request = self._start(image, resolve(**keywords), request_id, is_paced=False)
@@ -42,7 +42,7 @@ class Client:
 
     def classify_many(
         self,
-        images: Iterable[Source],
+        images: Iterable[ImageSource],
         *,
         request_ids: Iterable[str] | None = None,
         **keywords: Unpack[Keywords],
@@ -69,15 +69,15 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, image: Source, options: Options, request_id: str | None, is_paced: bool) -> Request:
+    def _start(self, image: ImageSource, options: Options, request_id: str | None, is_paced: bool) -> Request:
         waiter = threading.Lock()
         waiter.acquire()
         return self._dispatcher.start(image, options, waiter, request_id, is_paced)
 
     def _pipeline(
-        self, images: Iterable[Source], options: Options, request_ids: Iterator[str]
+        self, images: Iterable[ImageSource], options: Options, request_ids: Iterator[str]
     ) -> Iterator[Result]:
-        window = Window()
+        window = PipelineWindow()
         for image in images:
             window.add(self._start(image, options, next(request_ids, None), is_paced=True))
             while window.must_take():

@@ -20,7 +20,7 @@ _NOT_SPACE = re.compile(r"\S")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification:
     file: str | None
     # Why the result does not hold; None if it does.
     error: str | None = None
@@ -31,7 +31,7 @@ class Verdict:
     image: Literal["sent", "original"] | None = None
 
 
-def verify_results(text: str, cluster_file: Path, image: bytes | None = None) -> list[Verdict]:
+def verify_results(text: str, cluster_file: Path, image: bytes | None = None) -> list[Verification]:
     """A verdict for each JSON object in `text`, as `classify --json` prints them.
 
     Given an image, at least one result must be about it.
@@ -44,18 +44,20 @@ def verify_results(text: str, cluster_file: Path, image: bytes | None = None) ->
         try:
             verdicts.append(_verdict(verifier, printed, name, digest))
         except EdgenodeError as error:
-            verdicts.append(Verdict(name, str(error)))
+            verdicts.append(Verification(name, str(error)))
     if not verdicts:
         raise CertificateError(
             "There is no result to verify: give the output of `classify --mode consensus --json`."
         )
     if digest and not any(verdict.image for verdict in verdicts):
         other_image = "The certificate is about another image than the one given."
-        return [Verdict(verdict.file, verdict.error or other_image) for verdict in verdicts]
+        return [Verification(verdict.file, verdict.error or other_image) for verdict in verdicts]
     return verdicts
 
 
-def _verdict(verifier: Verifier, printed: dict[str, Any], name: str | None, digest: bytes | None) -> Verdict:
+def _verdict(
+    verifier: Verifier, printed: dict[str, Any], name: str | None, digest: bytes | None
+) -> Verification:
     if not isinstance(printed.get("certificate"), str):
         raise CertificateError("The result has no certificate: only answers in the consensus mode do.")
     try:
@@ -76,7 +78,7 @@ def _verdict(verifier: Verifier, printed: dict[str, Any], name: str | None, dige
         if digest == decision.original_digest
         else None
     )
-    return Verdict(name, None, decision.label, decision.request_id, decision.height, form)
+    return Verification(name, None, decision.label, decision.request_id, decision.height, form)
 
 
 def _objects(text: str) -> Iterator[dict[str, Any]]:

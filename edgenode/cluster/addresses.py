@@ -13,14 +13,17 @@ _ADDRESS = re.compile(
 )
 
 
-def normalized(text: str) -> str:
-    """With the default port, if `text` has none."""
+def normalized(text: str, default_port: int | None = DEFAULT_PORT) -> str:
+    """As HOST:PORT. Without a default port, `text` must name one."""
     match = _ADDRESS.fullmatch(text.strip())
-    if not match or not 0 < int(match["port"] or DEFAULT_PORT) < 65536:
-        raise UsageError(
-            f"{text!r} is not an address: write HOST or HOST:PORT, with an IPv6 host in [brackets]."
-        )
-    return f"{match['host']}:{int(match['port'] or DEFAULT_PORT)}"
+    if not match or not 0 < (port := int(match["port"] or default_port or 0)) < 65536:
+        forms = "HOST or HOST:PORT" if default_port else "HOST:PORT"
+        raise UsageError(f"{text!r} is not an address: write {forms}, with an IPv6 host in [brackets].")
+    return join(match["host"].strip("[]"), port)
+
+
+def join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def split(address: str) -> tuple[str, int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -63,3 +63,36 @@ class ClusterFile:
             "epochs": [base64.b64encode(epoch.signed).decode() for epoch in self.epochs],
         }
         write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")
+
+
+@dataclass(frozen=True)
+class PendingCluster:
+    # In hexadecimal.
+    cluster_id: str
+    name: str
+    # The node that was invited to found the cluster.
+    founder: str | None = None
+    addresses: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> PendingCluster | None:
+        """None once the cluster is known to be founded."""
+        document = read_document(path) if path.exists() else {}
+        if "charter" not in document:
+            return None
+        try:
+            pending = cls(**document["charter"])
+            return replace(
+                pending,
+                cluster_id=bytes.fromhex(pending.cluster_id).hex(),
+                addresses={name: str(address) for name, address in pending.addresses.items()},
+            )
+        except (AttributeError, TypeError, ValueError):
+            raise ClusterError(
+                f"{path} is damaged: restore it, or run `edgenode init` in an empty folder."
+            ) from None
+
+    def write(self, path: Path) -> None:
+        write_atomically(
+            path, json.dumps({"format": FORMAT, "charter": asdict(self)}, indent=2).encode() + b"\n"
+        )

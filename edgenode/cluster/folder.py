@@ -15,7 +15,7 @@ from edgenode.errors import ClusterError
 
 
 @dataclass(frozen=True)
-class Identity:
+class TlsIdentity:
     """A TLS key and its certificate, as PEM."""
 
     key: bytes = field(repr=False)
@@ -59,11 +59,11 @@ class Folder:
         if merged != stored:
             merged.write(self.cluster_file)
 
-    def identity(self, *roles: str) -> Identity:
+    def identity(self, *roles: str) -> TlsIdentity:
         """The keys of the first of `roles` that this folder holds."""
         for role in roles:
             if self.key_file(role).exists():
-                return Identity(_read(self.key_file(role)), _read(self.certificate_file(role)))
+                return TlsIdentity(_read(self.key_file(role)), _read(self.certificate_file(role)))
         raise ClusterError(f"{self.path} holds no {roles[0]} key: run this in a folder that does.")
 
     def signing_key(self, role: str) -> Ed25519PrivateKey:

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.x509.oid import NameOID
 
-from edgenode.cluster.folder import Folder, Identity
+from edgenode.cluster.folder import Folder, TlsIdentity
 from edgenode.cluster.transport import SERVER_NAME
 from edgenode.errors import InvitationError
 from edgenode.files import write_atomically
@@ -28,7 +28,7 @@ def create_member(folder: Folder, name: str, role: str) -> Member:
     certificate = (
         _certificate(subject, subject, key)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)]), critical=False)
-        # The admin's issues the certificates that guests knock with.
+        # The admin's issues the certificates that guests connect with.
         .add_extension(x509.BasicConstraints(ca=role == ADMIN, path_length=None), critical=True)
         .sign(key, hashes.SHA256())
     )
@@ -46,7 +46,7 @@ def read_member(folder: Folder, name: str, role: str) -> Member:
     return Member(name, role, folder.identity(role).certificate, signing_key)
 
 
-def issue_guest(admin: Identity) -> tuple[bytes, bytes]:
+def issue_guest(admin: TlsIdentity) -> tuple[bytes, bytes]:
     """A certificate as DER and its private number: short forms, because they are pasted."""
     admin_key = serialization.load_pem_private_key(admin.key, None)
     assert isinstance(admin_key, ec.EllipticCurvePrivateKey)
@@ -58,10 +58,10 @@ def issue_guest(admin: Identity) -> tuple[bytes, bytes]:
     )
 
 
-def guest_identity(certificate: bytes, private_number: bytes) -> Identity:
+def guest_identity(certificate: bytes, private_number: bytes) -> TlsIdentity:
     try:
         key = ec.derive_private_key(int.from_bytes(private_number, "big"), ec.SECP256R1())
-        return Identity(
+        return TlsIdentity(
             _private_pem(key),
             x509.load_der_x509_certificate(certificate).public_bytes(serialization.Encoding.PEM),
         )

@@ -9,7 +9,7 @@ import grpc
 
 from edgenode import limits
 from edgenode.cluster import addresses
-from edgenode.cluster.folder import Identity
+from edgenode.cluster.folder import TlsIdentity
 from edgenode.errors import ClusterError, UnavailableError
 from edgenode.membership import Member, Membership
 
@@ -52,11 +52,11 @@ _SERVER: list[tuple[str, Any]] = [
 _FIXED_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.experimental.tcp_max_read_buffer_size", 64 * limits.KIB)]
 
 
-def open_channel(address: str, node: Member, identity: Identity) -> grpc.Channel:
+def open_channel(address: str, node: Member, identity: TlsIdentity) -> grpc.Channel:
     return grpc.secure_channel(_target(address), _pinned(node, identity), _CALLER)
 
 
-def open_async_channel(address: str, node: Member, identity: Identity) -> grpc.aio.Channel:
+def open_async_channel(address: str, node: Member, identity: TlsIdentity) -> grpc.aio.Channel:
     return grpc.aio.secure_channel(_target(address), _pinned(node, identity), _CALLER)
 
 
@@ -78,7 +78,7 @@ def peek_certificate(address: str) -> bytes:
 
 
 def new_server(
-    address: str, identity: Identity, current: Callable[[], Membership], window_bytes: int | None = None
+    address: str, identity: TlsIdentity, current: Callable[[], Membership], window_bytes: int | None = None
 ) -> grpc.aio.Server:
     """A server that accepts the certificates of the membership list in force at each handshake.
 
@@ -116,5 +116,5 @@ def _target(address: str) -> str:
     return f"dns:///{address}"
 
 
-def _pinned(node: Member, identity: Identity) -> grpc.ChannelCredentials:
+def _pinned(node: Member, identity: TlsIdentity) -> grpc.ChannelCredentials:
     return grpc.ssl_channel_credentials(node.certificate, identity.key, identity.certificate)

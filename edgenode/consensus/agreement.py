@@ -17,8 +17,8 @@ from dataclasses import dataclass
 
 from edgenode.consensus.chain import Candidate, Chain
 from edgenode.consensus.committee import COMMIT, PREPARE, VIEW_CHANGE, Rejected, Statement
-from edgenode.consensus.effects import Outbox, Round
-from edgenode.consensus.notary import Notary, Position
+from edgenode.consensus.effects import EffectBuffer, RoundState
+from edgenode.consensus.signer import Position, Signer
 from edgenode.wire import consensus_pb2 as wire
 
 # Up to this size, relaying saves too few messages to be worth its two further hops.
@@ -36,7 +36,7 @@ def highest_prepared(view_changes: Iterable[Statement]) -> Statement | None:
     return max(naming, key=lambda each: each.prepared_view, default=None)
 
 
-def last_position(saved: Round | None) -> Position:
+def last_position(saved: RoundState | None) -> Position:
     """The latest statement that a stored round accounts for."""
     if saved is None:
         return 0, 0, 0
@@ -45,14 +45,14 @@ def last_position(saved: Round | None) -> Position:
 
 
 class Agreement:
-    def __init__(self, chain: Chain, notary: Notary, outbox: Outbox) -> None:
+    def __init__(self, chain: Chain, signer: Signer, buffer: EffectBuffer) -> None:
         self.height = chain.height
         self.view = 0
         self.accepted: Candidate | None = None
         self.prepared: Prepared | None = None
         # A quorum of commits and the digest that they name.
         self.committed: tuple[wire.Quorum, bytes] | None = None
-        self._chain, self._notary, self._outbox = chain, notary, outbox
+        self._chain, self._signer, self._buffer = chain, signer, buffer
         self._committee = chain.committee
         self._proposal = b""
         # A block from a view that this voter has left, which the others may yet decide.
@@ -63,7 +63,7 @@ class Agreement:
         self._view_changes: dict[int, Statement] = {}
         self._claims: dict[int, Prepared] = {}
 
-    def restore(self, saved: Round) -> None:
+    def restore(self, saved: RoundState) -> None:
         self.view, self._proposal = saved.view, saved.accepted
         if saved.accepted:
             proposal = wire.Proposal.FromString(saved.accepted)
@@ -75,7 +75,7 @@ class Agreement:
             if candidate is None:
                 raise Rejected("malformed round")
             self.prepared = Prepared(candidate, wire.Quorum.FromString(saved.prepared))
-        self.resend(self._notary.others)
+        self.resend(self._signer.others)
 
     @property
     def leader(self) -> int:
@@ -105,7 +105,7 @@ class Agreement:
 
     def propose(self, candidate: Candidate, prepares: wire.Quorum | None = None) -> None:
         proposal = wire.Proposal(
-            prepare=self._notary.sign(PREPARE, self.height, self.view, candidate.digest).write(),
+            prepare=self._signer.sign(PREPARE, self.height, self.view, candidate.digest).write(),
             block=candidate.block,
             view_changes=[each.write() for each in self._justification()],
             prepared=prepares,
@@ -117,7 +117,7 @@ class Agreement:
             raise Rejected("not the leader")
         if prepare.prepared_view:
             raise Rejected("malformed statement")
-        self._notary.check(prepare)
+        self._signer.check(prepare)
         if prepare.view == self.view and self.accepted:
             return
         if prepare.view < self.view:
@@ -134,16 +134,16 @@ class Agreement:
         if statement.phase not in (PREPARE, COMMIT) or statement.prepared_view:
             raise Rejected("malformed statement")
         if statement.phase == COMMIT:
-            self._notary.check(statement)
+            self._signer.check(statement)
             self._count_commit(statement)
         elif statement.view > self.view or (statement.view == self.view and not self._has_committed()):
-            self._notary.check(statement)
+            self._signer.check(statement)
             _keep_latest(self._prepares, statement)
             self._commit_if_prepared()
 
     def on_relay(self, relay: wire.Relay) -> None:
         if relay.phase == COMMIT:
-            self._notary.check_quorum(relay.quorum, COMMIT, self.height, relay.digest)
+            self._signer.check_quorum(relay.quorum, COMMIT, self.height, relay.digest)
             self.committed = relay.quorum, relay.digest
             return
         for statement in self._committee.statements_of(relay.quorum, relay.phase, self.height, relay.digest):
@@ -152,14 +152,14 @@ class Agreement:
     def on_view_change(self, statement: Statement, message: wire.ViewChange) -> None:
         if statement.phase != VIEW_CHANGE or statement.prepared_view >= statement.view:
             raise Rejected("malformed statement")
-        self._notary.check(statement)
+        self._signer.check(statement)
         known = self._view_changes.get(statement.voter)
         if statement.view < self.view or (known and known.view >= statement.view):
             return
-        if statement.digest and self._chain.leader(statement.view) == self._notary.voter:
+        if statement.digest and self._chain.leader(statement.view) == self._signer.voter:
             if message.prepared.view != statement.prepared_view:
                 raise Rejected("unjustified")
-            self._notary.check_quorum(message.prepared, PREPARE, self.height, statement.digest)
+            self._signer.check_quorum(message.prepared, PREPARE, self.height, statement.digest)
             candidate = self._validate(message.block, statement.digest)
             self._claims[statement.voter] = Prepared(candidate, message.prepared)
         self._view_changes[statement.voter] = statement
@@ -171,11 +171,11 @@ class Agreement:
         self._passed = self.accepted or self._passed
         self.view, self.accepted, self._proposal = view, None, b""
         self._store()
-        self.resend(self._notary.others)
+        self.resend(self._signer.others)
 
     def resend(self, peers: Sequence[str]) -> None:
         """Say again all that this voter has said in its current view."""
-        if self._notary.voter is None:
+        if self._signer.voter is None:
             return
         if self.accepted:
             self._send_prepare(peers, self.accepted)
@@ -186,7 +186,7 @@ class Agreement:
 
     @property
     def _is_leader(self) -> bool:
-        return self.leader == self._notary.voter
+        return self.leader == self._signer.voter
 
     @property
     def _is_relay(self) -> bool:
@@ -196,7 +196,7 @@ class Agreement:
     def _audience(self) -> Sequence[str]:
         """Who is sent this voter's prepare and commit the first time."""
         if self._committee.size <= _DIRECT_VOTERS_MAX:
-            return self._notary.others
+            return self._signer.others
         return [] if self._is_leader else [self._committee.names[self.leader]]
 
     def _justification(self) -> list[Statement]:
@@ -214,13 +214,13 @@ class Agreement:
         ):
             raise Rejected("unjustified")
         for each in changes:
-            self._notary.check(each)
+            self._signer.check(each)
         highest = highest_prepared(changes)
         if highest is None:
             return False
         if proposal.prepared.view != highest.prepared_view:
             raise Rejected("unjustified")
-        self._notary.check_quorum(proposal.prepared, PREPARE, self.height, prepare.digest)
+        self._signer.check_quorum(proposal.prepared, PREPARE, self.height, prepare.digest)
         return True
 
     def _validate(self, block: wire.Block, digest: bytes) -> Candidate:
@@ -231,33 +231,33 @@ class Agreement:
         if candidate.digest != digest:
             raise Rejected("wrong header")
         for batch in candidate.batches:
-            self._notary.check_votes(batch)
+            self._signer.check_votes(batch)
         return candidate
 
     def _accept(self, candidate: Candidate, proposal: wire.Proposal) -> None:
         prepare = Statement.read(proposal.prepare)
         # Only the leader sends a proposal again, so the others need not store its justification.
-        if prepare.voter != self._notary.voter:
+        if prepare.voter != self._signer.voter:
             proposal = wire.Proposal(prepare=prepare.write(), block=candidate.block)
         self.accepted, self._proposal = candidate, proposal.SerializeToString()
         _keep_latest(self._prepares, prepare)
-        if self._notary.voter is not None:
+        if self._signer.voter is not None:
             self._store()
-            self._send_prepare(self._notary.others if self._is_leader else self._audience, candidate)
+            self._send_prepare(self._signer.others if self._is_leader else self._audience, candidate)
             self._commit_if_prepared()
 
     def _has_committed(self) -> bool:
         return self.prepared is not None and self.prepared.prepares.view == self.view
 
     def _commit_if_prepared(self) -> None:
-        if self.accepted is None or self._notary.voter is None or self._has_committed():
+        if self.accepted is None or self._signer.voter is None or self._has_committed():
             return
         prepares = self._quorum(self._prepares, self.view, self.accepted.digest)
         if prepares:
             self.prepared = Prepared(self.accepted, prepares)
             if self._is_relay:
                 # They promise nothing new, so the others store their commits while this voter stores its own.
-                self._outbox.send(self._notary.others, self._relay(PREPARE, prepares, self.accepted.digest))
+                self._buffer.send(self._signer.others, self._relay(PREPARE, prepares, self.accepted.digest))
             self._store()
             self._send_commit(self._audience, self.accepted)
 
@@ -266,8 +266,8 @@ class Agreement:
         commits = self._quorum(self._commits, commit.view, commit.digest)
         if commits:
             if self._is_relay and self.committed is None:
-                self._outbox.send_after_store(
-                    self._notary.others, self._relay(COMMIT, commits, commit.digest)
+                self._buffer.send_after_store(
+                    self._signer.others, self._relay(COMMIT, commits, commit.digest)
                 )
             self.committed = commits, commit.digest
 
@@ -283,14 +283,14 @@ class Agreement:
         return wire.Quorum(view=view, voters=voters, signatures=signatures)
 
     def _store(self) -> None:
-        if self._notary.voter is None:
+        if self._signer.voter is None:
             return
         prepares = block = b""
         if self.prepared:
             prepares = self.prepared.prepares.SerializeToString()
             if self.prepared.candidate is not self.accepted:
                 block = self.prepared.candidate.block.SerializeToString()
-        self._outbox.write(Round(self.height, self.view, self._proposal, prepares, block))
+        self._buffer.write(RoundState(self.height, self.view, self._proposal, prepares, block))
 
     def _send_prepare(self, peers: Sequence[str], candidate: Candidate) -> None:
         if self._is_leader:
@@ -300,29 +300,29 @@ class Agreement:
             peers = [peer for peer in peers if peer not in served]
             message = wire.ConsensusMessage(proposal=wire.Proposal.FromString(self._proposal))
         else:
-            prepare = self._notary.sign(PREPARE, self.height, self.view, candidate.digest)
+            prepare = self._signer.sign(PREPARE, self.height, self.view, candidate.digest)
             _keep_latest(self._prepares, prepare)
             message = wire.ConsensusMessage(statement=prepare.write())
-        self._outbox.send_after_store(peers, message)
+        self._buffer.send_after_store(peers, message)
 
     def _send_commit(self, peers: Sequence[str], candidate: Candidate) -> None:
-        commit = self._notary.sign(COMMIT, self.height, self.view, candidate.digest)
-        self._outbox.send_after_store(peers, wire.ConsensusMessage(statement=commit.write()))
+        commit = self._signer.sign(COMMIT, self.height, self.view, candidate.digest)
+        self._buffer.send_after_store(peers, wire.ConsensusMessage(statement=commit.write()))
         self._count_commit(commit)
 
     def _send_view_change(self, peers: Sequence[str]) -> None:
         prepared = self.prepared
         digest, prepared_view = (prepared.candidate.digest, prepared.prepares.view) if prepared else (b"", 0)
-        statement = self._notary.sign(VIEW_CHANGE, self.height, self.view, digest, prepared_view)
+        statement = self._signer.sign(VIEW_CHANGE, self.height, self.view, digest, prepared_view)
         self._view_changes[statement.voter] = statement
         leader = self._committee.names[self.leader]
         message = wire.ConsensusMessage(view_change=wire.ViewChange(statement=statement.write()))
-        self._outbox.send_after_store([peer for peer in peers if peer != leader], message)
+        self._buffer.send_after_store([peer for peer in peers if peer != leader], message)
         if prepared:
             self._claims[statement.voter] = prepared
             message.view_change.prepared.CopyFrom(prepared.prepares)
             message.view_change.block.CopyFrom(prepared.candidate.block)
-        self._outbox.send_after_store([leader] if leader in peers else [], message)
+        self._buffer.send_after_store([leader] if leader in peers else [], message)
 
 
 def _keep_latest(statements: dict[int, Statement], statement: Statement) -> None:

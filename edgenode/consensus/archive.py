@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from edgenode.consensus import merkle
-from edgenode.consensus.blocks import Header, Outcome
+from edgenode.consensus.blocks import DecisionLeaf, Header
 from edgenode.consensus.certificates import Decision, Verifier, describe, issue
-from edgenode.consensus.rules import ONE
-from edgenode.consensus.votes import Batch, count_votes, key_of
+from edgenode.consensus.votes import SignedBatch, count_votes, key_of
+from edgenode.fusion.decision_rules import ONE
 from edgenode.limits import FETCH_MAX_BYTES, SNAPSHOT_CHUNK_BYTES
 from edgenode.wire import consensus_pb2 as wire
 
@@ -25,7 +25,7 @@ class Archive(Protocol):
 
 
 @dataclass(frozen=True)
-class Entry:
+class DecisionRecord:
     decision: Decision
     # By node: its label and probability, or None for an abstention. An omitted node is absent.
     votes: dict[str, tuple[str, float] | None]
@@ -49,27 +49,27 @@ def recall(archive: Archive, height: int, key: bytes) -> bytes | None:
     stored = wire.StoredBlock.FromString(archive.block(height) or b"")
     decisions = list(stored.decisions)
     for index, decision in enumerate(decisions):
-        if key_of(Outcome.decode(decision).subject) == key:
+        if key_of(DecisionLeaf.decode(decision).subject) == key:
             block = stored.certified
             certified = wire.CertifiedHeader(header=block.block.header, commits=block.commits)
             return issue(certified.SerializeToString(), decisions, merkle.Tree(decisions), index)
     return None
 
 
-def history(block: bytes, verifier: Verifier) -> list[Entry]:
+def history(block: bytes, verifier: Verifier) -> list[DecisionRecord]:
     stored = wire.StoredBlock.FromString(block)
     header = Header.decode(stored.certified.block.header)
     committee = verifier.committee(header.epoch)
     classes = committee.membership.classes
     body = wire.BlockBody.FromString(stored.certified.block.body)
-    counted = count_votes(body.subjects, [Batch.read(each) for each in body.batches], len(classes))
+    counted = count_votes(body.subjects, [SignedBatch.read(each) for each in body.batches], len(classes))
     entries = []
     for decision, votes in zip(stored.decisions, counted.values(), strict=True):
         named = {
             committee.names[voter]: next(((classes[each], share / ONE) for each, share in vote.items()), None)
             for voter, vote in votes.items()
         }
-        entries.append(Entry(describe(committee, header.height, decision), named))
+        entries.append(DecisionRecord(describe(committee, header.height, decision), named))
     return entries
 
 

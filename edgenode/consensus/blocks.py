@@ -52,7 +52,7 @@ def check_certified(committee: Committee, certified: wire.CertifiedHeader) -> He
     return header
 
 
-class Outcome(NamedTuple):
+class DecisionLeaf(NamedTuple):
     """One decision as a Merkle leaf. The three sets of voters are bit sets."""
 
     subject: bytes
@@ -67,7 +67,7 @@ class Outcome(NamedTuple):
         return _OUTCOME.pack(self.counted, self.backers, self.abstained, len(top)) + top + self.subject
 
     @classmethod
-    def decode(cls, leaf: bytes) -> "Outcome":
+    def decode(cls, leaf: bytes) -> "DecisionLeaf":
         if len(leaf) < _OUTCOME.size:
             raise Rejected("malformed decision")
         counted, backers, abstained, top_size = _OUTCOME.unpack_from(leaf)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from google.protobuf.message import DecodeError
 
 from edgenode.consensus import merkle
-from edgenode.consensus.blocks import Header, Outcome, check_certified
+from edgenode.consensus.blocks import DecisionLeaf, Header, check_certified
 from edgenode.consensus.committee import Committee, Rejected, Verify, verify_ed25519
-from edgenode.consensus.rules import ONE
 from edgenode.consensus.votes import Subject
 from edgenode.errors import CertificateError, ClusterError
+from edgenode.fusion.decision_rules import ONE
 from edgenode.limits import CERTIFICATE_MAX_BYTES, CHECKED_HEADERS_MAX
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
@@ -48,7 +48,7 @@ class UnknownEpochError(CertificateError):
 
 
 def describe(committee: Committee, height: int, leaf: bytes) -> Decision:
-    outcome = Outcome.decode(leaf)
+    outcome = DecisionLeaf.decode(leaf)
     classes = committee.membership.classes
     if any(each >= len(classes) for each, _ in outcome.top):
         raise Rejected("malformed decision")

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
-from edgenode.consensus import merkle, rules
-from edgenode.consensus.blocks import NOTHING, Header, Outcome, check_certified, digest_of
+from edgenode.consensus import merkle
+from edgenode.consensus.blocks import NOTHING, DecisionLeaf, Header, check_certified, digest_of
 from edgenode.consensus.certificates import follow_epoch
 from edgenode.consensus.committee import Committee, Rejected, Verify, verify_ed25519
 from edgenode.consensus.effects import Decided
-from edgenode.consensus.rules import RULES, Standing, Votes
-from edgenode.consensus.votes import Batch, Subject, count_votes, key_of
-from edgenode.consensus.window import Window, entries, extend_chain
+from edgenode.consensus.votes import SignedBatch, Subject, count_votes, key_of
+from edgenode.consensus.window import DecidedWindow, entries, extend_chain
 from edgenode.errors import CertificateError, ClusterError
+from edgenode.fusion import decision_rules
+from edgenode.fusion.decision_rules import RULES, Standing, Votes
 from edgenode.limits import (
     BLOCK_MAX_BATCHES,
     BLOCK_MAX_BYTES,
@@ -29,7 +30,7 @@ _CHANGE_ENVELOPE_BYTES = 80
 
 
 @dataclass(frozen=True)
-class Parameters:
+class ProtocolParameters:
     """Part of the protocol: every voter of a cluster has the same."""
 
     window_keys: int = DECIDED_KEYS_MAX
@@ -45,7 +46,7 @@ class Candidate:
     block: wire.Block
     digest: bytes
     header: Header
-    batches: Sequence[Batch]
+    batches: Sequence[SignedBatch]
     keys: list[bytes]
     decisions: list[bytes]
     tree: merkle.Tree
@@ -55,18 +56,20 @@ class Candidate:
 
 
 class Chain:
-    def __init__(self, founding: Membership, parameters: Parameters) -> None:
+    def __init__(self, founding: Membership, parameters: ProtocolParameters) -> None:
         self.parameters = parameters
         self.committee = Committee(founding, parameters.verify)
         # The height being decided. The first block has height 1.
         self.height = 1
         self.head = founding.digest
         self.standings: dict[str, Standing] = {}
-        self.window = Window(parameters.window_keys)
+        self.window = DecidedWindow(parameters.window_keys)
         self._proposer = 0
 
     @classmethod
-    def restore(cls, known: Membership, parameters: Parameters, snapshot: wire.StateSnapshot) -> "Chain":
+    def restore(
+        cls, known: Membership, parameters: ProtocolParameters, snapshot: wire.StateSnapshot
+    ) -> "Chain":
         """The state in a snapshot, every part of which is checked against a certified header."""
         checkpoint = snapshot.checkpoint
         memberships = [known]
@@ -83,7 +86,7 @@ class Chain:
         chain.standings = {
             each.rule: Standing(list(each.scores), each.pointer) for each in checkpoint.standings
         }
-        chain.window = Window.restore(
+        chain.window = DecidedWindow.restore(
             parameters.window_keys, checkpoint.decided, checkpoint.window_tail, snapshot.window
         )
         if (
@@ -108,7 +111,9 @@ class Chain:
             return Standing([RULES[rule].first_score] * self.committee.size)
         return Standing(list(known.scores), known.pointer)
 
-    def build(self, proposer: int, subjects: list[bytes], batches: list[Batch], change: bytes) -> Candidate:
+    def build(
+        self, proposer: int, subjects: list[bytes], batches: list[SignedBatch], change: bytes
+    ) -> Candidate:
         body = wire.BlockBody(subjects=subjects, batches=[each.write() for each in batches], change=change)
         return self._execute(proposer, body.SerializeToString(), subjects, batches, change)
 
@@ -120,14 +125,14 @@ class Chain:
         body = wire.BlockBody.FromString(content)
         if len(body.subjects) > self.parameters.block_requests or len(body.batches) > BLOCK_MAX_BATCHES:
             raise Rejected("oversized")
-        batches = [Batch.read(each) for each in body.batches]
+        batches = [SignedBatch.read(each) for each in body.batches]
         proposer = Header.decode(block.header).proposer
         candidate = self._execute(proposer, content, list(body.subjects), batches, body.change)
         if candidate.block.header != block.header:
             raise Rejected("wrong header")
         return candidate
 
-    def check_batch(self, batch: Batch) -> None:
+    def check_batch(self, batch: SignedBatch) -> None:
         if batch.voter >= self.committee.size:
             raise Rejected("unknown voter")
         if batch.epoch != self.committee.membership.epoch or batch.height < self.window.floor:
@@ -183,7 +188,7 @@ class Chain:
         self.height, self.head, self._proposer = header.height + 1, digest, header.proposer
 
     def _execute(
-        self, proposer: int, body: bytes, subjects: list[bytes], batches: list[Batch], change: bytes
+        self, proposer: int, body: bytes, subjects: list[bytes], batches: list[SignedBatch], change: bytes
     ) -> Candidate:
         membership = self.committee.membership
         if not subjects and not change:
@@ -234,7 +239,7 @@ class Chain:
         rule = Subject.decode(subject).rule
         if rule not in standings:
             standings[rule] = self.standing(rule)
-        top = rules.decide(rule, votes, self.committee.liars, standings[rule])
+        top = decision_rules.decide(rule, votes, self.committee.liars, standings[rule])
         label = top[0][0] if top else None
         counted = backers = abstained = 0
         for voter, vote in votes.items():
@@ -244,7 +249,7 @@ class Chain:
             counted |= 1 << voter
             if next(iter(vote)) == label:
                 backers |= 1 << voter
-        return Outcome(subject, top, counted, backers, abstained).encode()
+        return DecisionLeaf(subject, top, counted, backers, abstained).encode()
 
     def _carry_over(self, rule: str, standing: Standing, following: Membership) -> Standing:
         scores = dict(zip(self.committee.keys, standing.scores, strict=True))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from edgenode.consensus.chain import Chain
 from edgenode.consensus.committee import Rejected
-from edgenode.consensus.effects import Outbox
+from edgenode.consensus.effects import EffectBuffer
 from edgenode.limits import CHANGE_MAX_BYTES, PENDING_CHANGES_MAX
 from edgenode.wire import consensus_pb2 as wire
 
@@ -18,8 +18,8 @@ class _Waiting:
 
 
 class Changes:
-    def __init__(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, buffer: EffectBuffer) -> None:
+        self._buffer = buffer
         self._waiting: dict[bytes, _Waiting] = {}
 
     @property
@@ -40,7 +40,7 @@ class Changes:
     def resend(self, now: int, voters: Sequence[str], leaders: Sequence[str]) -> None:
         self._waiting = {digest: each for digest, each in self._waiting.items() if now < each.expires_at}
         for each in self._waiting.values():
-            self._outbox.send(voters if each.is_own else leaders, wire.ConsensusMessage(change=each.signed))
+            self._buffer.send(voters if each.is_own else leaders, wire.ConsensusMessage(change=each.signed))
 
     def clear(self) -> None:
         self._waiting.clear()

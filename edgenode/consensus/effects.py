@@ -11,7 +11,7 @@ Send = tuple[Sequence[str], bytes]
 
 
 @dataclass(frozen=True)
-class Round:
+class RoundState:
     """What a voter has bound itself to at the height that it last signed in."""
 
     height: int
@@ -64,7 +64,7 @@ class Retired:
     reason: str
 
 
-Write = Round | Decided | Installed | Evidence | Retired
+Write = RoundState | Decided | Installed | Evidence | Retired
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Effects:
     # In order and atomically. A decided block may wait for a later write; nothing else may.
     writes: list[Write] = field(default_factory=list)
     # These carry this voter's promises. They, and the certificates of decided blocks, may leave
-    # only once every Round so far is on disk.
+    # only once every RoundState so far is on disk.
     after_store: list[Send] = field(default_factory=list)
     sends: list[Send] = field(default_factory=list)
     # To be answered with `archive.answer`, after every write so far.
@@ -82,7 +82,7 @@ class Effects:
     abandoned: list[bytes] = field(default_factory=list)
 
 
-class Outbox:
+class EffectBuffer:
     """Where the parts of a replica gather effects between two steps."""
 
     def __init__(self) -> None:

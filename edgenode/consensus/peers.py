@@ -1,18 +1,18 @@
 """Which peers are there and voting, and the heartbeats that tell them where this replica stands."""
 
 from edgenode.consensus.committee import Statement
-from edgenode.consensus.effects import Outbox
-from edgenode.consensus.notary import Notary
+from edgenode.consensus.effects import EffectBuffer
+from edgenode.consensus.signer import Signer
 from edgenode.limits import IDLE_HEARTBEAT_MS, RESEND_MAX_MS, RESEND_MS
 from edgenode.wire import consensus_pb2 as wire
 
 
-class Peers:
-    def __init__(self, notary: Notary, outbox: Outbox) -> None:
+class VoterPresence:
+    def __init__(self, signer: Signer, buffer: EffectBuffer) -> None:
         # A dictionary for its order, which a set of strings does not keep from one run to the next.
         self.reachable: dict[str, None] = {}
         self.not_voting: set[str] = set()
-        self._notary, self._outbox = notary, outbox
+        self._signer, self._buffer = signer, buffer
 
     def is_voting(self, peer: str) -> bool:
         return peer in self.reachable and peer not in self.not_voting
@@ -20,30 +20,30 @@ class Peers:
     @property
     def expected_voters(self) -> list[int]:
         """Those that are reachable and sign, this node included."""
-        voters = [voter for voter, name in enumerate(self._notary.committee.names) if self.is_voting(name)]
-        return voters if self._notary.voter is None else [*voters, self._notary.voter]
+        voters = [voter for voter, name in enumerate(self._signer.committee.names) if self.is_voting(name)]
+        return voters if self._signer.voter is None else [*voters, self._signer.voter]
 
     def send_heartbeat(self, peer: str, height: int) -> None:
-        heard = self._notary.last_heard.get(peer)
+        heard = self._signer.last_heard.get(peer)
         heartbeat = wire.Heartbeat(
-            epoch=self._notary.committee.membership.epoch,
+            epoch=self._signer.committee.membership.epoch,
             height=height,
-            voting=self._notary.voter is not None,
+            voting=self._signer.voter is not None,
             last_heard=heard.write() if heard else None,
         )
-        self._outbox.send([peer], wire.ConsensusMessage(heartbeat=heartbeat))
+        self._buffer.send([peer], wire.ConsensusMessage(heartbeat=heartbeat))
 
     def on_heartbeat(self, peer: str, heartbeat: wire.Heartbeat) -> None:
-        committee = self._notary.committee
+        committee = self._signer.committee
         if heartbeat.voting:
             self.not_voting.discard(peer)
         elif peer in committee.index:
             self.not_voting.add(peer)
         if heartbeat.HasField("last_heard") and heartbeat.epoch == committee.membership.epoch:
-            self._notary.check_own(Statement.read(heartbeat.last_heard))
+            self._signer.check_own(Statement.read(heartbeat.last_heard))
 
 
-class Pulse:
+class HeartbeatTimer:
     """When to send heartbeats and repeats: soon after progress stops, and ever more rarely from then on."""
 
     def __init__(self) -> None:

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 
-from edgenode.consensus.votes import Batch
+from edgenode.consensus.votes import SignedBatch
 from edgenode.limits import BLOCK_MAX_BATCHES, BLOCK_MAX_BYTES, RESEND_MS
 
 _FRAMING_BYTES = 16
 
 
 @dataclass(eq=False, slots=True)
-class Pending:
+class PendingRequest:
     subject: bytes
     key: bytes
     owner: str
@@ -24,27 +24,27 @@ class Pending:
     is_own: bool = False
     # This node's model's digest and prediction.
     score: tuple[bytes, bytes] | None = None
-    votes: dict[int, Batch] = field(default_factory=dict)
+    votes: dict[int, SignedBatch] = field(default_factory=dict)
     ready_at: int = 0
 
 
 class Pool:
     def __init__(self) -> None:
-        self.entries: dict[bytes, Pending] = {}
+        self.entries: dict[bytes, PendingRequest] = {}
         # Both oldest first: those with a quorum of votes, and those that wait for the model.
-        self.ready: dict[bytes, Pending] = {}
-        self.unscored: dict[bytes, Pending] = {}
+        self.ready: dict[bytes, PendingRequest] = {}
+        self.unscored: dict[bytes, PendingRequest] = {}
         self.requests: Counter[str] = Counter()
         self.image_bytes: Counter[str] = Counter()
-        self._by_key: dict[bytes, list[Pending]] = {}
+        self._by_key: dict[bytes, list[PendingRequest]] = {}
 
-    def add(self, subject: bytes, key: bytes, owner: str, now: int, expires_at: int) -> Pending:
-        entry = self.entries[subject] = Pending(subject, key, owner, expires_at, now + RESEND_MS)
+    def add(self, subject: bytes, key: bytes, owner: str, now: int, expires_at: int) -> PendingRequest:
+        entry = self.entries[subject] = PendingRequest(subject, key, owner, expires_at, now + RESEND_MS)
         self._by_key.setdefault(key, []).append(entry)
         self.requests[owner] += 1
         return entry
 
-    def give_image(self, entry: Pending, owner: str, image: bytes) -> None:
+    def give_image(self, entry: PendingRequest, owner: str, image: bytes) -> None:
         """The sender of the image takes over the charge."""
         self.drop_image(entry)
         self.requests[entry.owner] -= 1
@@ -54,12 +54,12 @@ class Pool:
         if entry.score is None:
             self.unscored[entry.subject] = entry
 
-    def drop_image(self, entry: Pending) -> None:
+    def drop_image(self, entry: PendingRequest) -> None:
         if entry.image is not None:
             self.image_bytes[entry.owner] -= len(entry.image)
             entry.image = None
 
-    def remove(self, entry: Pending) -> None:
+    def remove(self, entry: PendingRequest) -> None:
         rivals = self._by_key[entry.key]
         rivals.remove(entry)
         if not rivals:
@@ -71,7 +71,7 @@ class Pool:
             for entry in self._by_key.pop(key, ()):
                 self._release(entry)
 
-    def _release(self, entry: Pending) -> None:
+    def _release(self, entry: PendingRequest) -> None:
         self.drop_image(entry)
         self.requests[entry.owner] -= 1
         del self.entries[entry.subject]
@@ -80,14 +80,14 @@ class Pool:
 
 
 def fill_block(
-    entries: Iterable[Pending], requests_max: int, used_bytes: int = 0
-) -> tuple[list[Pending], list[Batch]]:
+    entries: Iterable[PendingRequest], requests_max: int, used_bytes: int = 0
+) -> tuple[list[PendingRequest], list[SignedBatch]]:
     """As many as fit in one block, taking the origins in turn and each one's oldest first."""
-    queues: dict[str, list[Pending]] = {}
+    queues: dict[str, list[PendingRequest]] = {}
     for each in entries:
         queues.setdefault(each.owner, []).append(each)
-    chosen: dict[bytes, Pending] = {}
-    batches: dict[bytes, Batch] = {}
+    chosen: dict[bytes, PendingRequest] = {}
+    batches: dict[bytes, SignedBatch] = {}
     for entry in chain.from_iterable(zip_longest(*queues.values())):
         if entry is None or entry.key in chosen:
             continue

@@ -11,18 +11,18 @@ from dataclasses import dataclass
 from google.protobuf.message import DecodeError
 
 from edgenode.consensus.agreement import Agreement, last_position
-from edgenode.consensus.ballots import Ballots
 from edgenode.consensus.blocks import Header, digest_of
 from edgenode.consensus.catchup import EarlyMessages, Fetcher, read_snapshot
-from edgenode.consensus.chain import Candidate, Chain, Parameters
+from edgenode.consensus.chain import Candidate, Chain, ProtocolParameters
 from edgenode.consensus.changes import Changes
+from edgenode.consensus.collector import VoteCollector
 from edgenode.consensus.committee import COMMIT, Committee, Rejected, Statement
-from edgenode.consensus.effects import Effects, Installed, Outbox, Round
-from edgenode.consensus.notary import Identity, Notary
+from edgenode.consensus.effects import EffectBuffer, Effects, Installed, RoundState
 from edgenode.consensus.pacemaker import Pacemaker
-from edgenode.consensus.peers import Peers, Pulse
+from edgenode.consensus.peers import HeartbeatTimer, VoterPresence
 from edgenode.consensus.pool import fill_block
-from edgenode.consensus.votes import KEY_BYTES, Batch
+from edgenode.consensus.signer import Signer, SigningIdentity
+from edgenode.consensus.votes import KEY_BYTES, SignedBatch
 from edgenode.limits import (
     BLOCK_MAX_BATCHES,
     BLOCK_MAX_BYTES,
@@ -35,41 +35,45 @@ from edgenode.wire import consensus_pb2 as wire
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedState:
     """What a ledger gives back at a restart."""
 
     snapshot: wire.StateSnapshot | None = None
-    round: Round | None = None
+    round: RoundState | None = None
     # Why this node must not sign, if it must not.
     refusal: str | None = None
 
 
 class Replica:
     def __init__(
-        self, founding: Membership, identity: Identity, saved: Saved, parameters: Parameters
+        self,
+        founding: Membership,
+        identity: SigningIdentity,
+        saved: SavedState,
+        parameters: ProtocolParameters,
     ) -> None:
         """Raises Rejected or DecodeError if what was saved does not hold together."""
-        self._outbox = Outbox()
+        self._buffer = EffectBuffer()
         self.chain = (
             Chain.restore(founding, parameters, saved.snapshot)
             if saved.snapshot
             else Chain(founding, parameters)
         )
-        self.notary = Notary(identity, last_position(saved.round), saved.refusal, self._outbox)
-        self.notary.seat(self.chain.committee)
-        self.ballots = Ballots(self.chain, self.notary, self._outbox)
-        self.agreement = Agreement(self.chain, self.notary, self._outbox)
+        self.signer = Signer(identity, last_position(saved.round), saved.refusal, self._buffer)
+        self.signer.enter_epoch(self.chain.committee)
+        self.collector = VoteCollector(self.chain, self.signer, self._buffer)
+        self.agreement = Agreement(self.chain, self.signer, self._buffer)
         self.rejections: Counter[str] = Counter()
-        self.peers = Peers(self.notary, self._outbox)
+        self.peers = VoterPresence(self.signer, self._buffer)
         # When `step` must next be called, if no event comes first.
         self.wake_at = 0
-        self._changes = Changes(self._outbox)
+        self._changes = Changes(self._buffer)
         self._pacemaker = Pacemaker()
         self._fetcher = Fetcher()
         self._early = EarlyMessages()
         self._released: list[tuple[str, bytes]] = []
         self._sweep_at: int | None = None
-        self._pulse, self._place = Pulse(), (0, 0, False)
+        self._heartbeats, self._place = HeartbeatTimer(), (0, 0, False)
         if saved.round and saved.round.height > self.chain.height:
             raise Rejected("malformed round")
         if saved.round and saved.round.height == self.chain.height:
@@ -77,18 +81,18 @@ class Replica:
 
     def submit_change(self, now: int, signed: bytes, expires_at: int) -> None:
         self._changes.add(self.chain, signed, expires_at, is_own=True)
-        self._pulse.hurry(now)
+        self._heartbeats.hurry(now)
 
     def set_reachable(self, peer: str, reachable: bool) -> None:
         if not reachable:
             self.peers.reachable.pop(peer, None)
-        elif peer != self.notary.identity.name:
+        elif peer != self.signer.identity.name:
             self.peers.reachable[peer] = None
             self._fetcher.forget_query(peer)
             self.peers.send_heartbeat(peer, self.chain.height)
             if peer in self.chain.committee.index:
                 self.agreement.resend([peer])
-                self.ballots.greet(peer)
+                self.collector.greet(peer)
 
     def receive(self, now: int, peer: str, message: bytes) -> None:
         """`peer` is the authenticated sender. A bad message is counted, and changes nothing else."""
@@ -109,11 +113,11 @@ class Replica:
         while True:
             while self._released:
                 self.receive(now, *self._released.pop(0))
-            self.ballots.follow(self._leaders())
+            self.collector.follow(self._leaders())
             if self._sweep_at is not None and now >= self._sweep_at:
                 self._sweep_at = None
                 accepted = self.agreement.accepted
-                self.ballots.sweep(now, self.peers.reachable, set(accepted.keys) if accepted else ())
+                self.collector.sweep(now, self.peers.reachable, set(accepted.keys) if accepted else ())
             self._propose(now)
             if self._decide_if_committed(now):
                 continue
@@ -124,21 +128,21 @@ class Replica:
         self._beat(now)
         if peer := self._fetcher.whom_to_ask(now):
             query = wire.BlockQuery(epoch=self.chain.committee.membership.epoch, height=self.chain.height)
-            self._outbox.send([peer], wire.ConsensusMessage(fetch=query))
-        if self._sweep_at is None and self.ballots.pool.entries:
+            self._buffer.send([peer], wire.ConsensusMessage(fetch=query))
+        if self._sweep_at is None and self.collector.pool.entries:
             self._sweep_at = now + SWEEP_MS
-        timers = [deadline, self._pulse.due_at, self._sweep_at, self._fetcher.fetch_at]
+        timers = [deadline, self._heartbeats.due_at, self._sweep_at, self._fetcher.fetch_at]
         if (ready_at := self._oldest_ready_at()) is not None and self.agreement.may_propose:
             timers.append(ready_at + VOTE_WINDOW_MS)
         self.wake_at = min(timer for timer in timers if timer is not None)
-        return self._outbox.take()
+        return self._buffer.take()
 
     def _dispatch(self, now: int, peer: str, content: bytes) -> None:
         message = wire.ConsensusMessage.FromString(content)
         # Parts of a message are stored and passed on, so a liar must not be able to pad them.
         message.DiscardUnknownFields()
         kind = message.WhichOneof("kind")
-        if peer == self.notary.identity.name:
+        if peer == self.signer.identity.name:
             raise Rejected("own name")
         if kind != "requests" and kind != "votes" and len(content) > 2 * BLOCK_MAX_BYTES:
             raise Rejected("oversized")
@@ -159,18 +163,18 @@ class Replica:
                 self._on_votes(now, peer, message.votes, content)
             case "requests":
                 self._require_voter(peer)
-                self.ballots.on_requests(now, peer, message.requests)
+                self.collector.on_requests(now, peer, message.requests)
             case "change":
                 self._require_voter(peer)
                 self._changes.add(self.chain, message.change, now + PENDING_LIFETIME_MS, is_own=False)
             case "heartbeat":
                 self._on_heartbeat(now, peer, message.heartbeat)
             case "fetch":
-                self._outbox.effects.queries.append((peer, message.fetch))
+                self._buffer.effects.queries.append((peer, message.fetch))
             case "recall" if len(message.recall.key) == KEY_BYTES:
-                self._outbox.effects.queries.append((peer, message.recall))
+                self._buffer.effects.queries.append((peer, message.recall))
             case "recalled":
-                self._outbox.effects.recalled.append(message.recalled)
+                self._buffer.effects.recalled.append(message.recalled)
             case "blocks":
                 self._on_blocks(now, peer, message.blocks)
             case "chunk":
@@ -206,13 +210,13 @@ class Replica:
     def _on_votes(self, now: int, peer: str, bundle: wire.VoteBundle, content: bytes) -> None:
         if len(bundle.batches) > BLOCK_MAX_BATCHES:
             raise Rejected("oversized")
-        batches = [Batch.read(each) for each in bundle.batches]
+        batches = [SignedBatch.read(each) for each in bundle.batches]
         if batches and batches[0].epoch > self.chain.committee.membership.epoch:
             self._early.keep(peer, batches[0].height, content)
             self._fetcher.note_ahead(now, peer, batches[0].height)
         else:
             self._require_voter(peer)
-            self.ballots.on_votes(now, peer, batches)
+            self.collector.on_votes(now, peer, batches)
 
     def _on_heartbeat(self, now: int, peer: str, heartbeat: wire.Heartbeat) -> None:
         self.peers.on_heartbeat(peer, heartbeat)
@@ -226,7 +230,7 @@ class Replica:
         for each in reply.blocks:
             if Header.decode(each.block.header).height == self.chain.height:
                 # A quorum's commits vouch for the signatures on the votes.
-                self.notary.check_quorum(
+                self.signer.check_quorum(
                     each.commits, COMMIT, self.chain.height, digest_of(each.block.header)
                 )
                 self._decide(now, self.chain.check(each.block), each.commits)
@@ -239,17 +243,17 @@ class Replica:
         chain = Chain.restore(old.committee.membership, old.parameters, snapshot)
         if chain.height <= old.height:
             return
-        self.chain = self.ballots.chain = chain
-        self._outbox.write(Installed(chain.height - 1, snapshot))
+        self.chain = self.collector.chain = chain
+        self._buffer.write(Installed(chain.height - 1, snapshot))
         # Past a gap in the window, voting again on a waiting request could decide it twice.
         has_gap = chain.window.floor > old.height
-        for entry in list(self.ballots.pool.entries.values()):
+        for entry in list(self.collector.pool.entries.values()):
             if has_gap or entry.key in chain.window.heights:
-                self.ballots.pool.remove(entry)
+                self.collector.pool.remove(entry)
                 if entry.is_own:
-                    self._outbox.effects.abandoned.append(entry.key)
+                    self._buffer.effects.abandoned.append(entry.key)
         self._begin_height(now, old.committee)
-        self._pulse.hurry(now)
+        self._heartbeats.hurry(now)
 
     def _propose(self, now: int) -> None:
         agreement, change = self.agreement, self._changes.oldest
@@ -257,8 +261,8 @@ class Replica:
             return
         if inherited := agreement.inherited():
             agreement.propose(inherited.candidate, inherited.prepares)
-        elif change or self.ballots.pool.ready:
-            proposable = self.ballots.proposable(now, self.peers.expected_voters)
+        elif change or self.collector.pool.ready:
+            proposable = self.collector.proposable(now, self.peers.expected_voters)
             entries, batches = fill_block(proposable, self.chain.parameters.block_requests, len(change))
             if entries or change:
                 subjects = [entry.subject for entry in entries]
@@ -278,20 +282,20 @@ class Replica:
 
     def _decide(self, now: int, candidate: Candidate, commits: wire.Quorum) -> None:
         committee = self.chain.committee
-        self._outbox.write(self.chain.apply(candidate, commits))
-        self.ballots.pool.remove_keys(candidate.keys)
+        self._buffer.write(self.chain.apply(candidate, commits))
+        self.collector.pool.remove_keys(candidate.keys)
         self._begin_height(now, committee)
 
     def _begin_height(self, now: int, previous: Committee) -> None:
         committee = self.chain.committee
         if committee.membership.epoch != previous.membership.epoch:
-            self.notary.seat(committee)
+            self.signer.enter_epoch(committee)
             self._changes.clear()
             self.peers.not_voting.clear()
-            self.ballots.begin_epoch(now, committee.membership.classes != previous.membership.classes)
-            self._pulse.hurry(now)
-        self.notary.forget_statements()
-        self.agreement = Agreement(self.chain, self.notary, self._outbox)
+            self.collector.begin_epoch(now, committee.membership.classes != previous.membership.classes)
+            self._heartbeats.hurry(now)
+        self.signer.forget_statements()
+        self.agreement = Agreement(self.chain, self.signer, self._buffer)
         self._fetcher.advanced(now, self.chain.height)
         self._released += self._early.release(self.chain.height)
 
@@ -299,19 +303,19 @@ class Replica:
         """Who needs this node's votes. View 0 counts too, since this node may have left it alone."""
         names = self.chain.committee.names
         leaders = dict.fromkeys((names[self.agreement.leader], names[self.chain.leader(0)]))
-        return tuple(leader for leader in leaders if leader != self.notary.identity.name)
+        return tuple(leader for leader in leaders if leader != self.signer.identity.name)
 
     def _oldest_ready_at(self) -> int | None:
-        return next((entry.ready_at for entry in self.ballots.pool.ready.values()), None)
+        return next((entry.ready_at for entry in self.collector.pool.ready.values()), None)
 
     def _has_work(self) -> bool:
         agreement = self.agreement
         return bool(
-            agreement.accepted or agreement.prepared or self.ballots.pool.ready or self._changes.oldest
+            agreement.accepted or agreement.prepared or self.collector.pool.ready or self._changes.oldest
         )
 
     def _view_deadline(self, now: int) -> int | None:
-        agreement, committee, voter = self.agreement, self.chain.committee, self.notary.voter
+        agreement, committee, voter = self.agreement, self.chain.committee, self.signer.voter
         leader = agreement.leader
         self._pacemaker.enter(now, agreement.height, agreement.view, leader)
         name = committee.names[leader]
@@ -320,7 +324,7 @@ class Replica:
             and not self.peers.is_voting(name)
             and len(self.peers.expected_voters) >= committee.quorum
         )
-        is_waiting = self._has_work() or (is_lost and self.ballots.pool.entries)
+        is_waiting = self._has_work() or (is_lost and self.collector.pool.entries)
         if voter is None or not is_waiting or not agreement.has_gathered:
             self._pacemaker.pause()
             return None
@@ -332,10 +336,10 @@ class Replica:
         place = (agreement.height, agreement.view, agreement.accepted is not None)
         has_moved, self._place = place != self._place, place
         if has_moved:
-            self._pulse.progressed(now)
-        if self._pulse.is_due(now, self._has_work() or bool(self.ballots.pool.entries)):
+            self._heartbeats.progressed(now)
+        if self._heartbeats.is_due(now, self._has_work() or bool(self.collector.pool.entries)):
             for peer in self.peers.reachable:
                 self.peers.send_heartbeat(peer, self.chain.height)
             if not has_moved:
-                agreement.resend(self.notary.others)
-            self._changes.resend(now, self.notary.others, self._leaders())
+                agreement.resend(self.signer.others)
+            self._changes.resend(now, self.signer.others, self._leaders())

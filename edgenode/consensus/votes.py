@@ -13,7 +13,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from edgenode.consensus.committee import Rejected
-from edgenode.consensus.rules import ONE, RULES, Probabilities
+from edgenode.fusion.decision_rules import ONE, RULES, Vote
 from edgenode.limits import REQUEST_ID_MAX_CHARACTERS, VOTE_BATCH_MAX_BYTES, VOTE_TOP_CLASSES
 from edgenode.wire import consensus_pb2 as wire
 
@@ -56,13 +56,13 @@ def pack_pairs(pairs: Sequence[tuple[int, int]]) -> bytes:
     return _PAIRS[4 * len(pairs)].pack(*[value for pair in pairs for value in pair])
 
 
-def unpack_pairs(packed: bytes) -> Probabilities:
+def unpack_pairs(packed: bytes) -> Vote:
     layout = _PAIRS.get(len(packed))
     values = iter(layout.unpack(packed) if layout else ())
     return dict(zip(values, values, strict=True))
 
 
-def read_prediction(prediction: bytes, classes: int) -> Probabilities:
+def read_prediction(prediction: bytes, classes: int) -> Vote:
     """Empty for an abstention, which is what a prediction in the wrong form counts as."""
     vote = unpack_pairs(prediction)
     if not vote or 4 * len(vote) != len(prediction) or max(vote) >= classes:
@@ -72,7 +72,7 @@ def read_prediction(prediction: bytes, classes: int) -> Probabilities:
 
 
 @dataclass(eq=False, slots=True)
-class Batch:
+class SignedBatch:
     """Votes under one signature. They travel and enter blocks together."""
 
     content: bytes
@@ -83,7 +83,7 @@ class Batch:
     predictions: dict[bytes, bytes]
 
     @classmethod
-    def read(cls, signed: wire.SignedVotes) -> "Batch":
+    def read(cls, signed: wire.SignedVotes) -> "SignedBatch":
         content = signed.batch
         if len(content) > VOTE_BATCH_MAX_BYTES:
             raise Rejected("oversized")
@@ -113,10 +113,10 @@ def split_votes(predictions: dict[bytes, bytes]) -> Iterator[dict[bytes, bytes]]
 
 
 def count_votes(
-    subjects: Sequence[bytes], batches: Sequence[Batch], classes: int
-) -> dict[bytes, dict[int, Probabilities]]:
+    subjects: Sequence[bytes], batches: Sequence[SignedBatch], classes: int
+) -> dict[bytes, dict[int, Vote]]:
     """For each subject, each voter's first vote, in the order of the voters."""
-    counted: dict[bytes, dict[int, Probabilities]] = {subject: {} for subject in subjects}
+    counted: dict[bytes, dict[int, Vote]] = {subject: {} for subject in subjects}
     for batch in sorted(batches, key=lambda batch: batch.voter):
         voter = batch.voter
         for subject, prediction in batch.predictions.items():

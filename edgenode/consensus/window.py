@@ -26,7 +26,7 @@ def extend_chain(chain: bytes, added: Iterable[bytes]) -> bytes:
     return chain
 
 
-class Window:
+class DecidedWindow:
     def __init__(self, size: int) -> None:
         self.size = size
         self.heights: dict[bytes, int] = {}
@@ -36,7 +36,7 @@ class Window:
         self._order: deque[bytes] = deque()
 
     @classmethod
-    def restore(cls, size: int, decided: int, tail: bytes, content: bytes) -> "Window":
+    def restore(cls, size: int, decided: int, tail: bytes, content: bytes) -> "DecidedWindow":
         """From entries that end with the window's. The caller checks `head` against a certified header."""
         start = len(content) - min(size, decided) * ENTRY_BYTES
         if start < 0 or len(tail) != len(NOTHING):

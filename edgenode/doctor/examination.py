@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from datetime import datetime, timezone
 
-from edgenode.cluster.charter import Charter
+from edgenode.cluster.cluster_file import PendingCluster
 from edgenode.cluster.folder import Folder
 from edgenode.doctor import machine
 from edgenode.doctor.credentials import check_keys
@@ -32,7 +32,7 @@ def examine(folder: Folder) -> Iterator[Finding]:
 
 
 def _examine_folder(folder: Folder) -> Iterator[Finding]:
-    from edgenode.client.doorstep import read_or_meet
+    from edgenode.client.bootstrap import load_cluster
     from edgenode.client.session import Session
     from edgenode.doctor.home import check_home
     from edgenode.doctor.reach import check_reach
@@ -44,12 +44,12 @@ def _examine_folder(folder: Folder) -> Iterator[Finding]:
         yield problem("folder", f"There is no cluster in {folder.path}.", remedy)
         return
     try:
-        cluster = read_or_meet(folder)
+        cluster = load_cluster(folder)
     except UnavailableError as error:
-        charter = Charter.read(folder.cluster_file)
+        pending = PendingCluster.read(folder.cluster_file)
         yield from check_keys(folder, None)
-        if charter and charter.founder:
-            yield problem("cluster", f"Its first node, {charter.founder}, is not found.", str(error))
+        if pending and pending.founder:
+            yield problem("cluster", f"Its first node, {pending.founder}, is not found.", str(error))
         else:
             yield warning(
                 "cluster", "It has no node yet.", "Run `edgenode invite NAME` for the first device."

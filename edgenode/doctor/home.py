@@ -11,11 +11,11 @@ from edgenode.doctor.credentials import REJOIN
 from edgenode.doctor.finding import Finding, fine, problem, warning
 from edgenode.errors import ModelError, SettingsError
 from edgenode.node import lock
-from edgenode.node.model_store import ModelStore
-from edgenode.node.settings import NodeSettings, read_settings
-from edgenode.node.voting import ledger
 from edgenode.serving.card import check_classes
 from edgenode.serving.model import Model
+from edgenode.serving.model_store import ModelStore
+from edgenode.settings.node import NodeSettings, read_settings
+from edgenode.voting import ledger
 
 
 def check_home(home: Folder, name: str, cluster: ClusterFile, start_with: str) -> Iterator[Finding]:

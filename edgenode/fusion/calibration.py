@@ -78,12 +78,12 @@ class Calibration:
         """The policies fitted to the model with this digest; empty if there are none."""
         return next((node.augmentations for node in self.nodes if node.model == model), ())
 
-    def apply(self, origin: str, models: Mapping[str, str], classes: Sequence[str]) -> Tuning:
+    def apply(self, origin: str, models: Mapping[str, str], classes: Sequence[str]) -> AppliedCalibration:
         """`models` gives the digest of the model that each node runs now."""
-        return Tuning(self, origin, models, classes)
+        return AppliedCalibration(self, origin, models, classes)
 
 
-class Tuning:
+class AppliedCalibration:
     """A calibration as one origin uses it. Nothing fitted to one model is ever applied to another."""
 
     def __init__(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Probabilities = NDArray[np.float32]
-Rule = Callable[[Probabilities], Probabilities]
+FusionRule = Callable[[Probabilities], Probabilities]
 
 # Small enough to decide ties only, among as many nodes as a cluster may have.
 _TIE_BREAK = 1e-3
@@ -31,4 +31,21 @@ def vote(answers: Probabilities, counted: NDArray[np.bool_] | bool = True) -> Pr
     return normalized(ballots.sum(axis=0) + _TIE_BREAK * mean(answers))
 
 
-ENSEMBLE_RULES: dict[str, Rule] = {"mean": mean, "vote": vote}
+ENSEMBLE_RULES: dict[str, FusionRule] = {"mean": mean, "vote": vote}
+
+
+# Up to this many, repeated argmax beats a sort.
+_FEW = 8
+
+
+def top_classes(probabilities: Probabilities, count: int) -> tuple[NDArray[np.intp], Probabilities]:
+    """Indices and probabilities, each (images, count), likeliest first. A tie goes to the earlier class."""
+    rows = np.arange(len(probabilities))
+    if count > _FEW or probabilities.size < 256:
+        indices = (-probabilities).argsort(axis=1, kind="stable")[:, :count]
+    else:
+        rest, indices = probabilities.copy(), np.empty((len(rows), count), np.intp)
+        for rank in range(count):
+            indices[:, rank] = best = rest.argmax(axis=1)
+            rest[rows, best] = -1
+    return indices, probabilities[rows[:, None], indices]

@@ -6,7 +6,7 @@ Papaioannou, Mygdalis and Pitas 2024, section 3.1. Shapes are as in `combine`.
 import numpy as np
 
 from edgenode.fusion import combine
-from edgenode.fusion.combine import Probabilities, Rule, normalized
+from edgenode.fusion.combine import FusionRule, Probabilities, normalized
 
 
 def mean(answers: Probabilities) -> Probabilities:
@@ -34,4 +34,4 @@ def vote(answers: Probabilities) -> Probabilities:
     return improved
 
 
-IMSP_RULES: dict[str, Rule] = {"mean": mean, "median": median, "vote": vote}
+IMSP_RULES: dict[str, FusionRule] = {"mean": mean, "median": median, "vote": vote}

@@ -13,8 +13,8 @@ from edgenode.images.decode import as_seen, check_dimensions, decode, dimensions
 from edgenode.images.preprocess import Geometry, Pixels, ppm_header
 
 # Anything up to this size is sent as it is: shrinking would save little, and lose detail.
-TRAVEL_BYTES = 48_000
-# The budget of TRAVEL_BYTES is for this short side, and grows with the area for larger models.
+UNSHRUNK_MAX_BYTES = 48_000
+# The budget of UNSHRUNK_MAX_BYTES is for this short side, and grows with the area for larger models.
 _BUDGET_SIDE = 256
 _USUAL_SIDE = 224
 # JPEG's quantizer steps for brightness and colour. Its usual tables drop what people miss and models do not.
@@ -22,7 +22,7 @@ _STEPS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (14, 10), (24, 16), (4
 
 
 @dataclass(frozen=True)
-class Needs:
+class InputSpec:
     """What a set of models needs of a photo."""
 
     short_side: int
@@ -30,14 +30,14 @@ class Needs:
     geometry: Geometry | None = None
 
     @classmethod
-    def of(cls, geometries: Iterable[Geometry]) -> "Needs":
+    def of(cls, geometries: Iterable[Geometry]) -> "InputSpec":
         distinct = set(geometries)
         short_side = max(geometry.short_side for geometry in distinct)
         return cls(short_side, distinct.pop() if len(distinct) == 1 else None)
 
-    def for_a_vote(self) -> "Needs":
+    def for_a_vote(self) -> "InputSpec":
         """The whole frame at no less than the usual size, so that a lying origin cannot advise it into a blur."""
-        return Needs(max(self.short_side, _USUAL_SIDE))
+        return InputSpec(max(self.short_side, _USUAL_SIDE))
 
     @property
     def side(self) -> int:
@@ -66,24 +66,24 @@ def as_ppm(pixels: Pixels) -> bytes:
     return ppm_header(pixels.shape[1], pixels.shape[0]) + pixels.tobytes()
 
 
-def reduce(photo: bytes | Image.Image, needs: Needs) -> Image.Image | None:
+def reduce(photo: bytes | Image.Image, spec: InputSpec) -> Image.Image | None:
     """As much of a file or an RGB picture as the models use. None if it is light or has no detail to spare."""
-    side = needs.side
+    side = spec.side
     if isinstance(photo, bytes):
-        if len(photo) <= TRAVEL_BYTES or min(dimensions(photo)) <= side:
+        if len(photo) <= UNSHRUNK_MAX_BYTES or min(dimensions(photo)) <= side:
             return None
         photo = decode(photo, side)
     if (shorter := min(photo.size)) <= side:
         return None
-    if needs.geometry:
-        return needs.geometry.cover(photo)
+    if spec.geometry:
+        return spec.geometry.cover(photo)
     size = (photo.width * side // shorter, photo.height * side // shorter)
     return photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3.0)
 
 
 def pack(reduced: Image.Image) -> bytes:
     """The pixels themselves if they fit the budget, else the finest JPEG that does."""
-    budget = TRAVEL_BYTES * max(1.0, min(reduced.size) / _BUDGET_SIDE) ** 2
+    budget = UNSHRUNK_MAX_BYTES * max(1.0, min(reduced.size) / _BUDGET_SIDE) ** 2
     if 3 * reduced.width * reduced.height < budget - 32:
         return as_ppm(np.asarray(reduced))
     for steps in _STEPS:
@@ -109,27 +109,27 @@ def unchanged(photo: bytes | Image.Image) -> bytes:
     return photo if isinstance(photo, bytes) else as_ppm(np.asarray(photo))
 
 
-def shrink(photo: bytes | Image.Image, needs: Needs) -> bytes:
-    reduced = reduce(photo, needs)
+def shrink(photo: bytes | Image.Image, spec: InputSpec) -> bytes:
+    reduced = reduce(photo, spec)
     if reduced is None:
         return unchanged(photo)
     return min(photo, pack(reduced), key=len) if isinstance(photo, bytes) else pack(reduced)
 
 
-def shrink_readable(images: Sequence[bytes], needs: Needs | None) -> list[bytes]:
-    """Without `needs` they are reduced already, and are only packed.
+def shrink_readable(images: Sequence[bytes], spec: InputSpec | None) -> list[bytes]:
+    """Without `spec` they are reduced already, and are only packed.
 
     An image that cannot be read stays as it is, for whoever decodes it to name the fault in its place.
     """
     shrunk = list(images)
     for place, image in enumerate(images):
         with contextlib.suppress(ImageError):
-            if needs:
-                shrunk[place] = shrink(image, needs)
+            if spec:
+                shrunk[place] = shrink(image, spec)
             elif is_unpacked(image):
                 shrunk[place] = pack(decode(image))
     return shrunk
 
 
 def is_unpacked(reduced: bytes) -> bool:
-    return len(reduced) > TRAVEL_BYTES and reduced.startswith(b"P6")
+    return len(reduced) > UNSHRUNK_MAX_BYTES and reduced.startswith(b"P6")

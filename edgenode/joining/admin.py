@@ -15,7 +15,7 @@ from edgenode.client.search import find_node
 from edgenode.client.session import Session
 from edgenode.client.status import ClusterStatus, describe
 from edgenode.cluster import addresses, keys
-from edgenode.cluster.charter import Charter
+from edgenode.cluster.cluster_file import PendingCluster
 from edgenode.cluster.folder import Folder
 from edgenode.consensus import quorum_size
 from edgenode.errors import ClusterError, DeadlineError, UnavailableError, UsageError
@@ -29,7 +29,7 @@ from edgenode.membership import (
     check_name,
     sign_invitation,
 )
-from edgenode.node.settings import read_settings
+from edgenode.settings.node import read_settings
 from edgenode.wire import joining_pb2, membership_pb2
 
 INVITED_ROLES = (NODE, CLIENT, COORDINATOR)
@@ -42,7 +42,7 @@ def init(directory: Path | None, name: str) -> Folder:
     if folder.cluster_file.exists() or folder.keys.exists():
         raise ClusterError(f"{folder.path} already holds a cluster or its keys: use another --dir.")
     keys.create_member(folder, ADMIN, ADMIN)
-    Charter(secrets.token_hex(CLUSTER_ID_BYTES), name).write(folder.cluster_file)
+    PendingCluster(secrets.token_hex(CLUSTER_ID_BYTES), name).write(folder.cluster_file)
     return folder
 
 
@@ -126,16 +126,16 @@ def _check_quorum_outlives(report: ClusterStatus, leaver: str) -> None:
 
 def _place(folder: Folder, invitation: membership_pb2.Invitation, expected: dict[str, str]) -> dict[str, str]:
     """Tie the invitation to the cluster as far as it is known, and give the nodes' addresses."""
-    charter = Charter.read(folder.cluster_file)
+    pending = PendingCluster.read(folder.cluster_file)
     # An invitation can be made with no node in reach. Reaching one only brings it up to date.
-    if charter is None or charter.founder:
+    if pending is None or pending.founder:
         with (
             contextlib.suppress(UnavailableError, DeadlineError),
             contextlib.closing(Session(folder.path, (ADMIN,))) as session,
         ):
             find_node(session)
-        charter = Charter.read(folder.cluster_file)
-    if charter is None:
+        pending = PendingCluster.read(folder.cluster_file)
+    if pending is None:
         cluster = folder.read_cluster()
         membership = cluster.membership
         if invitation.name in membership.by_name:
@@ -151,13 +151,13 @@ def _place(folder: Folder, invitation: membership_pb2.Invitation, expected: dict
         }
     if invitation.name == ADMIN:
         raise UsageError(f"{ADMIN} is a member already: choose another name.")
-    invitation.cluster_id = bytes.fromhex(charter.cluster_id)
-    if invitation.role == NODE and charter.founder in (None, invitation.name):
-        charter = replace(charter, founder=invitation.name)
-        invitation.cluster_name = charter.name
+    invitation.cluster_id = bytes.fromhex(pending.cluster_id)
+    if invitation.role == NODE and pending.founder in (None, invitation.name):
+        pending = replace(pending, founder=invitation.name)
+        invitation.cluster_name = pending.name
         invitation.admin.CopyFrom(keys.read_member(folder, ADMIN, ADMIN).to_wire())
-    replace(charter, addresses=charter.addresses | expected).write(folder.cluster_file)
-    return charter.addresses
+    replace(pending, addresses=pending.addresses | expected).write(folder.cluster_file)
+    return pending.addresses
 
 
 def _as_others_see_them(folder: Folder, known: list[str]) -> list[str]:

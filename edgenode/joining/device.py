@@ -11,10 +11,9 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from edgenode import builtin
-from edgenode.client.doorstep import Contact, Pin, identify, meet
+from edgenode.client.bootstrap import ClusterPin, VerifiedNode, find_cluster, identify
 from edgenode.cluster import addresses, keys, model_transfer, rpc
-from edgenode.cluster.charter import Charter
-from edgenode.cluster.cluster_file import ClusterFile
+from edgenode.cluster.cluster_file import ClusterFile, PendingCluster
 from edgenode.cluster.folder import Folder
 from edgenode.errors import (
     ClusterError,
@@ -27,11 +26,11 @@ from edgenode.errors import (
 from edgenode.files import write_atomically
 from edgenode.joining import token as tokens
 from edgenode.membership import CLUSTER_ID_BYTES, NODE, Member, Membership, open_invitation
-from edgenode.node import settings
-from edgenode.node.model_store import ModelStore
-from edgenode.node.voting import create_ledger
 from edgenode.serving.card import check_classes
 from edgenode.serving.model import Model, read_model_file
+from edgenode.serving.model_store import ModelStore
+from edgenode.settings import node
+from edgenode.voting import create_ledger
 from edgenode.wire import admin_pb2
 from edgenode.wire import joining_pb2 as wire
 
@@ -63,7 +62,7 @@ class Joining:
             invitation.cluster_id[:CLUSTER_ID_BYTES],
             invitation.cluster_id[CLUSTER_ID_BYTES:],
         )
-        self._pin = Pin(cluster_id, token.admin_key, invitation.epoch, founding)
+        self._pin = ClusterPin(cluster_id, token.admin_key, invitation.epoch, founding)
         self._candidates = [*map(addresses.normalized, via), *token.addresses]
         self._founds = invitation.HasField("admin")
         self._folder = Folder(directory)
@@ -84,7 +83,7 @@ class Joining:
             raise InvitationError.expired()
         if self._founds:
             self._check_unfounded(model_from)
-        contact = None if self._founds else self._meet(model_from)
+        contact = None if self._founds else self.find_cluster(model_from)
         listen = self._listen_address(listen) if self._invitation.role == NODE else None
         content = self._choose_model(model, contact, fetch=bool(model_from)) if listen else b""
         existed, resumed = self._folder.path.exists(), self._draft.cluster_file.exists()
@@ -107,9 +106,9 @@ class Joining:
 
     def _check_folder(self) -> None:
         folder, role = self._folder, self._invitation.role
-        charter = Charter.read(folder.cluster_file)
-        known = folder.read_cluster().membership if folder.cluster_file.exists() and not charter else None
-        if (charter and charter.cluster_id != self._pin.cluster_id.hex()) or (
+        pending = PendingCluster.read(folder.cluster_file)
+        known = folder.read_cluster().membership if folder.cluster_file.exists() and not pending else None
+        if (pending and pending.cluster_id != self._pin.cluster_id.hex()) or (
             known and self._invitation.cluster_id not in (known.cluster_id, known.full_id)
         ):
             raise InvitationError(
@@ -131,13 +130,13 @@ class Joining:
         if model_from:
             raise UsageError("The first device has no node to fetch a model from: give one with --model.")
         with contextlib.suppress(UnavailableError):
-            self._meet(also=filter(None, [self._token.own_address]))
+            self.find_cluster(also=filter(None, [self._token.own_address]))
 
-    def _meet(self, only: str | None = None, also: Iterable[str] = ()) -> Contact:
+    def find_cluster(self, only: str | None = None, also: Iterable[str] = ()) -> VerifiedNode:
         guest = keys.guest_identity(self._token.guest_certificate, self._token.guest_key)
         try:
-            knock = wire.Knock(invitation=self._token.invitation)
-            contact = meet(self._pin, [*self._candidates, *also], guest, knock, only)
+            guest_request = wire.GuestRequest(invitation=self._token.invitation)
+            contact = find_cluster(self._pin, [*self._candidates, *also], guest, guest_request, only)
         except UnavailableError as error:
             raise UnavailableError(
                 f"{error} Check that a node runs, or give its address with --via HOST."
@@ -152,8 +151,8 @@ class Joining:
         self._pin = replace(self._pin, founding=cluster.membership.founding)
         try:
             identity = self._draft.identity(self._invitation.role)
-            return meet(
-                self._pin, [*cluster.addresses.values(), *self._candidates], identity, wire.Knock()
+            return find_cluster(
+                self._pin, [*cluster.addresses.values(), *self._candidates], identity, wire.GuestRequest()
             ).cluster
         except UnavailableError:
             return None
@@ -166,7 +165,7 @@ class Joining:
             if expected and addresses.is_loopback(expected)
             else f"{addresses.EVERY_INTERFACE}:{port}"
         )
-        configured = settings.read_settings(self._folder).listen
+        configured = node.read_settings(self._folder).listen
         listen = addresses.normalized(asked or configured or by_default)
         if configured not in (None, listen):
             raise UsageError(
@@ -179,7 +178,7 @@ class Joining:
             )
         return listen
 
-    def _choose_model(self, given: Path | None, contact: Contact | None, fetch: bool) -> bytes:
+    def _choose_model(self, given: Path | None, contact: VerifiedNode | None, fetch: bool) -> bytes:
         if given:
             return read_model_file(given)
         built_in = {
@@ -193,11 +192,13 @@ class Joining:
             return unused[0]
         with contact.calling(rpc.FETCH_MODEL) as call:
             receiver = model_transfer.Receiver()
-            for chunk in call(wire.Knock(invitation=self._token.invitation), timeout=_TRANSFER_TIMEOUT_S):
+            for chunk in call(
+                wire.GuestRequest(invitation=self._token.invitation), timeout=_TRANSFER_TIMEOUT_S
+            ):
                 receiver.add(chunk)
             return receiver.content()
 
-    def _enter(self, contact: Contact | None, content: bytes, listen: str | None) -> ClusterFile:
+    def _enter(self, contact: VerifiedNode | None, content: bytes, listen: str | None) -> ClusterFile:
         name, role, draft = self._invitation.name, self._invitation.role, self._draft
         card = Model(content).card if listen else None
         if card and contact:
@@ -224,14 +225,16 @@ class Joining:
         if listen:
             store = ModelStore(draft.path)
             store.activate(store.stage(content))
-            (draft.path / settings.FILE_NAME).unlink(missing_ok=True)
-            settings.record_listen(draft, listen)
+            (draft.path / node.FILE_NAME).unlink(missing_ok=True)
+            node.record_listen(draft, listen)
             if not draft.cluster_file.exists():
                 create_ledger(draft.path, cluster.epochs[0])
         cluster.write(draft.cluster_file)
         return self._be_ordered(contact, member, one_time_key) if contact else cluster
 
-    def _be_ordered(self, contact: Contact, member: Member, one_time_key: Ed25519PrivateKey) -> ClusterFile:
+    def _be_ordered(
+        self, contact: VerifiedNode, member: Member, one_time_key: Ed25519PrivateKey
+    ) -> ClusterFile:
         for _ in range(_ATTEMPTS):
             membership = contact.cluster.membership
             following = membership.admit(self._token.invitation, one_time_key, member)
@@ -244,7 +247,7 @@ class Joining:
             except ClusterError:
                 if cluster := self._already_in():
                     return cluster
-                contact = self._meet()
+                contact = self.find_cluster()
                 if contact.cluster.membership.epoch == membership.epoch:
                     raise
             else:
@@ -258,16 +261,16 @@ class Joining:
         """Each step may be repeated, and the draft goes last."""
         folder, draft, membership = self._folder, self._draft, cluster.membership
         name, role = self._invitation.name, self._invitation.role
-        charter = Charter.read(folder.cluster_file)
-        known = (charter.addresses if charter else {}) | cluster.addresses
+        pending = PendingCluster.read(folder.cluster_file)
+        known = (pending.addresses if pending else {}) | cluster.addresses
         # Behind a port mapping, the nodes' addresses for each other are of no use here.
         known |= identify(membership, [each for each in self._candidates if each not in known.values()])
         joined = Joined(
             name, role, membership.cluster_name, membership.epoch, str(folder.path), founded=self._founds
         )
         if role == NODE:
-            listen, store = settings.read_settings(draft).listen or "", ModelStore(draft.path)
-            settings.record_listen(folder, listen)
+            listen, store = node.read_settings(draft).listen or "", ModelStore(draft.path)
+            node.record_listen(folder, listen)
             known[name] = addresses.from_this_machine(listen)
             joined = replace(
                 joined, listen=listen, model=Model.load(store.path(store.slots.current or "")).card.name

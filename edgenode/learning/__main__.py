@@ -8,12 +8,12 @@ import uvloop
 
 from edgenode.errors import EdgenodeError
 from edgenode.learning.learner import Learner
-from edgenode.node.companion_start import start_as_companion
+from edgenode.node.subprocess_start import start_as_subprocess
 
 
 def main() -> None:
     try:
-        folder, settings = start_as_companion()
+        folder, settings = start_as_subprocess()
         if settings.learner is None:
             return
         os.nice(max(0, settings.learner.niceness - os.nice(0)))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from edgenode import limits
-from edgenode.cluster.gate import Context
+from edgenode.cluster.server import Context
 from edgenode.errors import DataError
 from edgenode.learning import parcels
 from edgenode.membership import Member

@@ -14,13 +14,13 @@ import grpc
 from edgenode import limits
 from edgenode.cluster import rpc, transport
 from edgenode.cluster.cluster_file import ClusterFile
-from edgenode.cluster.folder import Identity
+from edgenode.cluster.folder import TlsIdentity
 from edgenode.errors import ClusterError, DataError, EdgenodeError, UnavailableError
 from edgenode.learning import parcels
 from edgenode.learning.array_file import Pieces
 from edgenode.learning.edge import Uploads
-from edgenode.learning.settings import LearnerSettings
 from edgenode.learning.workshop import Workshop
+from edgenode.settings.learner import LearnerSettings
 from edgenode.wire import training_pb2 as wire
 
 Value = TypeVar("Value")
@@ -35,7 +35,7 @@ class Errand:
     coordinator: grpc.aio.Channel
     settings: LearnerSettings
     cluster: ClusterFile
-    identity: Identity
+    identity: TlsIdentity
     uploads: Uploads
     workshop: Workshop
     worker: Executor

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 import grpc
 
 from edgenode import limits
-from edgenode.cluster import rpc, transport
+from edgenode.cluster import addresses, rpc, transport
 from edgenode.cluster.folder import Folder
-from edgenode.cluster.gate import Gate
+from edgenode.cluster.server import AuthorizingServer
 from edgenode.errors import ClusterError, UnavailableError
 from edgenode.learning import parcels
 from edgenode.learning.edge import Uploads
-from edgenode.learning.settings import LearnerSettings
 from edgenode.membership import COORDINATOR, NODE, Member
 from edgenode.models.extras import require_extra
+from edgenode.settings.learner import LearnerSettings
 from edgenode.wire import training_pb2 as wire
 
 if TYPE_CHECKING:
@@ -48,10 +48,10 @@ class Learner:
     async def run(self) -> None:
         """Returns once the work has been over for a while, so that a fresh process can give torch's memory back."""
         async with contextlib.AsyncExitStack() as running:
-            gate = self._edge_gate()
-            if gate:
-                await gate.open()
-                running.push_async_callback(gate.close)
+            server = self._edge_gate()
+            if server:
+                await server.start()
+                running.push_async_callback(server.stop)
             while not self._is_retired():
                 coordinators = self._coordinators()
                 attending = asyncio.create_task(self._attend(coordinators))
@@ -60,8 +60,8 @@ class Learner:
                         await asyncio.wait([attending], timeout=_POLL_S)
                         if attending.done():
                             attending.result()
-                        if self._reread_cluster() and gate:
-                            gate.admit(self._cluster.membership)
+                        if self._reread_cluster() and server:
+                            server.set_membership(self._cluster.membership)
                 finally:
                     attending.cancel()
                     await asyncio.wait([attending])
@@ -80,16 +80,18 @@ class Learner:
         self._read_at, self._cluster = changed_at, self._folder.read_cluster()
         return True
 
-    def _edge_gate(self) -> Gate | None:
+    def _edge_gate(self) -> AuthorizingServer | None:
         if self._settings.edge_port is None:
             return None
         membership = self._cluster.membership
         own = [node.name for node in membership.nodes if node.certificate == self._identity.certificate]
         if not own:
             raise ClusterError("This node is not on the cluster's membership list.")
-        host = (self._listen or self._cluster.addresses[own[0]]).rpartition(":")[0]
+        host = addresses.split(self._listen or self._cluster.addresses[own[0]])[0]
         handlers = {parcels.UPLOAD: self._uploads.receive}
-        return Gate(f"{host}:{self._settings.edge_port}", self._identity, membership, handlers)
+        return AuthorizingServer(
+            addresses.join(host, self._settings.edge_port or 0), self._identity, membership, handlers
+        )
 
     async def _attend(self, coordinators: list[Member]) -> None:
         if not coordinators:

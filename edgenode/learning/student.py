@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from torch import nn
@@ -28,7 +29,9 @@ class Student:
         self.module = module
         self.normalization = Normalization.of(network.mean, network.std)
         shapes = [(name, tuple(tensor.shape)) for name, tensor in module.state_dict().items()]
-        self.network = replace(network, layout=hashlib.sha256(repr(shapes).encode()).hexdigest())
+        self.network = msgspec.structs.replace(
+            network, layout=hashlib.sha256(repr(shapes).encode()).hexdigest()
+        )
         if network.layout not in ("", self.network.layout):
             raise ModelError(
                 f"The network {network.architecture!r} has other layers here than on the coordinator: "

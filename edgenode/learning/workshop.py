@@ -13,9 +13,9 @@ from edgenode.errors import DataError, DeadlineError
 from edgenode.learning.array_file import Content, Pieces
 from edgenode.learning.recipe import Lesson, Network, from_wire
 from edgenode.learning.samples import Samples
-from edgenode.learning.settings import LearnerSettings
 from edgenode.learning.weights import Weights, decode, encode
 from edgenode.models.extras import require_extra
+from edgenode.settings.learner import LearnerSettings
 from edgenode.wire import training_pb2 as wire
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from edgenode.errors import ClusterError
 from edgenode.files import locked
 from edgenode.local import founding
 from edgenode.node import lock
-from edgenode.serving.folder import find_models
+from edgenode.serving.model_files import find_models
 
 LOG_FILE = "node.log"
 _START_TIMEOUT_S = 180.0

@@ -14,10 +14,10 @@ from edgenode.cluster.folder import Folder
 from edgenode.cluster.keys import create_member
 from edgenode.errors import ClusterError, UsageError
 from edgenode.membership import ADMIN, CLIENT, CLUSTER_ID_BYTES, COORDINATOR, NODE, Membership
-from edgenode.node.model_store import ModelStore
-from edgenode.node.voting import create_ledger
-from edgenode.serving.folder import shared_classes
 from edgenode.serving.model import read_model_file
+from edgenode.serving.model_files import shared_classes
+from edgenode.serving.model_store import ModelStore
+from edgenode.voting import create_ledger
 
 NODES_FOLDER = "nodes"
 _FOUNDING_MODEL_FILE = "founding-model.sha256"

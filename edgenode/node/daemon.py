@@ -9,20 +9,20 @@ import uvloop
 
 from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
-from edgenode.cluster.gate import Gate
+from edgenode.cluster.server import AuthorizingServer
+from edgenode.logs import configure_logging
 from edgenode.membership import Membership
 from edgenode.node import lock
-from edgenode.node.admin_service import AdminService
-from edgenode.node.classify_service import ClassifyService
-from edgenode.node.companions import start_companions
-from edgenode.node.inference_service import InferenceService
-from edgenode.node.joining_service import JoiningService
-from edgenode.node.logs import configure_logging
-from edgenode.node.peer_service import PeerService
-from edgenode.node.settings import NodeSettings, read_settings
+from edgenode.node.open_inference.service import InferenceService
+from edgenode.node.services.admin import AdminService
+from edgenode.node.services.classify import ClassifyService
+from edgenode.node.services.joining import JoiningService
+from edgenode.node.services.peer import PeerService
+from edgenode.node.services.status import StatusService
+from edgenode.node.services.voting import VotingService
 from edgenode.node.state import Node
-from edgenode.node.status_service import StatusService
-from edgenode.node.voting_service import VotingService
+from edgenode.node.subprocesses import start_subprocesses
+from edgenode.settings.node import NodeSettings, read_settings
 
 _REMOVED_LINGER_S = 2.0
 
@@ -46,17 +46,18 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
         running.push_async_callback(node.close)
         voting = VotingService(node)
         running.push_async_callback(voting.close)
-        gate = _gate(node, voting)
+        server = _server(node, voting)
         node.epoch_watchers.append(lambda membership: _stop_if_removed(node, membership, stopping))
         await node.start()
         await voting.start()
         if settings.metrics:
-            from edgenode.node.metrics import serving_metrics
+            from edgenode.node.metrics import NodeCollector
+            from edgenode.web.metrics import serving_metrics
 
-            await running.enter_async_context(serving_metrics(node, voting, settings.metrics))
-        await gate.open()
-        running.push_async_callback(gate.close)
-        running.push_async_callback(_cancel, start_companions(node))
+            await running.enter_async_context(serving_metrics(NodeCollector(node, voting), settings.metrics))
+        await server.start()
+        running.push_async_callback(server.stop)
+        running.push_async_callback(_cancel, start_subprocesses(node))
         if settings.mdns and not addresses.is_loopback(node.listen_address):
             running.push_async_callback(_cancel, [asyncio.create_task(_keep_discovering(node))])
         _log.info("%s is listening on %s", node.name, node.listen_address)
@@ -64,7 +65,7 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
     _log.info("%s has stopped", node.name)
 
 
-def _gate(node: Node, voting: VotingService) -> Gate:
+def _server(node: Node, voting: VotingService) -> AuthorizingServer:
     classify = ClassifyService(node, voting)
     handlers = {
         **classify.handlers(),
@@ -75,9 +76,9 @@ def _gate(node: Node, voting: VotingService) -> Gate:
         **AdminService(node).handlers(),
         **InferenceService(node, classify).handlers(),
     }
-    gate = Gate(node.listen_address, node.identity, node.membership, handlers)
-    node.epoch_watchers.append(gate.admit)
-    return gate
+    server = AuthorizingServer(node.listen_address, node.identity, node.membership, handlers)
+    node.epoch_watchers.append(server.set_membership)
+    return server
 
 
 def _stop_if_removed(node: Node, membership: Membership, stopping: asyncio.Event) -> None:

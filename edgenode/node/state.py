@@ -11,20 +11,20 @@ from typing import Any
 from edgenode import limits
 from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
+from edgenode.cluster.peer_link import PeerLink
+from edgenode.cluster.peers import Peers
 from edgenode.errors import ClusterError, EdgenodeError, ModelError, UnavailableError
-from edgenode.fusion.calibration import Calibration, Tuning
-from edgenode.images.shrink import Needs
+from edgenode.fusion.calibration import AppliedCalibration, Calibration
+from edgenode.images.shrink import InputSpec
 from edgenode.membership import NODE, Membership
-from edgenode.node.batcher import Batcher
-from edgenode.node.link import Link
-from edgenode.node.model_store import ModelStore
-from edgenode.node.peers import Peers
-from edgenode.node.quota import Quota
-from edgenode.node.served import Served
-from edgenode.node.settings import NodeSettings
-from edgenode.node.tally import Tally
+from edgenode.node.tally import ModeCounters
 from edgenode.options import MODES
+from edgenode.serving.batcher import Batcher
 from edgenode.serving.model import Model
+from edgenode.serving.model_store import ModelStore
+from edgenode.serving.quota import Quota
+from edgenode.serving.served_model import ServedModel
+from edgenode.settings.node import NodeSettings
 from edgenode.wire import node_pb2, peer_pb2
 
 CALIBRATION_FILE = "calibration.json"
@@ -45,23 +45,23 @@ class Node:
         self.name = self._own_name()
         self.listen_address = settings.listen or self.cluster.addresses.get(self.name, _DEFAULT_LISTEN)
         self.models = ModelStore(folder.path)
-        self.served: Served | None = None
+        self.served: ServedModel | None = None
         self.calibration: Calibration | None = None
-        self.tuning: Tuning | None = None
-        self.needs = Needs(0)
-        self.advice = node_pb2.Advice()
+        self.tuning: AppliedCalibration | None = None
+        self.spec = InputSpec(0)
+        self.hints = node_pb2.ClientHints()
         # By subject, so that each clears when its cause does.
         self.problems: dict[str, str] = {}
         self.companion_problems: dict[str, list[str]] = {}
         self.quota = Quota()
-        self.tallies = {mode: Tally() for mode in MODES}
+        self.tallies = {mode: ModeCounters() for mode in MODES}
         self.batcher = Batcher()
         self.peers = Peers(self.name, addresses.split(self.listen_address)[1], self.identity, self._on_link)
         # Held while the model files or the classes change.
         self.changing = asyncio.Lock()
         self._saving = asyncio.Lock()
         self.model_watchers: list[Callable[[], None]] = []
-        self.link_watchers: list[Callable[[Link], None]] = []
+        self.link_watchers: list[Callable[[PeerLink], None]] = []
         self.epoch_watchers: list[Callable[[Membership], None]] = []
         self._entering: set[asyncio.Task[None]] = set()
 
@@ -95,7 +95,7 @@ class Node:
         while self._entering:
             await asyncio.wait(self._entering)
 
-    def require_model(self) -> Served:
+    def require_model(self) -> ServedModel:
         if self.served is None:
             raise UnavailableError(self.problems["model"])
         return self.served
@@ -107,18 +107,18 @@ class Node:
         return peer_pb2.Profile(
             model_digest=model.digest,
             macs=model.card.macs,
-            needs=asdict(Needs.of([model.card.geometry])),
+            spec=asdict(InputSpec.of([model.card.geometry])),
             seconds_per_image=model.seconds_per_image,
             unix_time=time.time(),
         )
 
-    def prepare(self, model: Model, membership: Membership) -> Served:
-        return Served(model, membership.classes, lie=self.settings.drill == "lie")
+    def prepare(self, model: Model, membership: Membership) -> ServedModel:
+        return ServedModel(model, membership.classes, lie=self.settings.drill == "lie")
 
     def load_model(self, digest: str) -> Model:
         return Model(self.models.read(digest), str(self.models.path(digest)), self.settings.threads)
 
-    def serve(self, served: Served | None) -> None:
+    def serve(self, served: ServedModel | None) -> None:
         self.served = served
         if served:
             self.problems.pop("model", None)
@@ -159,7 +159,7 @@ class Node:
             f"The node in {self.folder.path} was removed from its cluster: join again in a new folder."
         )
 
-    def _load_matching_model(self, membership: Membership) -> Served | None:
+    def _load_matching_model(self, membership: Membership) -> ServedModel | None:
         """The model in use or, once the cluster's classes have changed, the one that was staged for them."""
         slots, reasons = self.models.slots, []
         for digest in filter(None, (slots.current, slots.staged)):
@@ -193,7 +193,7 @@ class Node:
             self.problems["calibration"] = f"{path} is not used: {error}"
             _log.error("%s", self.problems["calibration"])
 
-    def _on_link(self, link: Link) -> None:
+    def _on_link(self, link: PeerLink) -> None:
         self._retune()
         if link.up and link.address and link.address != self.cluster.addresses.get(link.name):
             self.cluster = replace(self.cluster, addresses=self.cluster.addresses | {link.name: link.address})
@@ -207,14 +207,14 @@ class Node:
         }
         slowest_s = max(1e-6, *(profile.seconds_per_image for profile in profiles.values()))
         worthwhile = min(_QUERY_IMAGES_MOST, _QUERY_IMAGES_PER_NODE * len(profiles))
-        own, known = profiles[self.name], [each.needs for each in profiles.values() if each.model_digest]
-        if self.served and all(each == own.needs for each in known):
-            self.needs = Needs.of([self.served.geometry])
+        own, known = profiles[self.name], [each.spec for each in profiles.values() if each.model_digest]
+        if self.served and all(each == own.spec for each in known):
+            self.spec = InputSpec.of([self.served.geometry])
         else:
-            self.needs = Needs(min(max((each.short_side for each in known), default=0), _SHORT_SIDE_MAX))
-        self.advice = node_pb2.Advice(
+            self.spec = InputSpec(min(max((each.short_side for each in known), default=0), _SHORT_SIDE_MAX))
+        self.hints = node_pb2.ClientHints(
             epoch=self.membership.epoch,
-            needs=asdict(self.needs),
+            spec=asdict(self.spec),
             query_images=max(1, min(worthwhile, int(_QUERY_S / slowest_s))),
         )
         models = {

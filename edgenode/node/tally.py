@@ -7,7 +7,7 @@ LATENCY_BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0
 
 
 @dataclass(slots=True)
-class Tally:
+class ModeCounters:
     """For one mode. Everything is counted in images."""
 
     images: int = 0

@@ -46,7 +46,7 @@ class Collector:
         self.statuses = measurements[-1]
         self.nodes = tuple(_facts(each) for each in zip(*measurements, strict=True))
         self.geometries: list[Geometry] = [status.geometry for status in self.statuses if status.geometry]
-        self._needs = shrink.Needs.of(self.geometries)
+        self._needs = shrink.InputSpec.of(self.geometries)
 
     def collect(self, data: Dataset, tta: bool = False, uplink_kbit_s: float | None = None) -> Collected:
         if uplink_kbit_s is not None and not uplink_kbit_s > 0:

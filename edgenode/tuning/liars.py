@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from edgenode.consensus import liars_tolerated, rules
-from edgenode.fusion.combine import Probabilities
+from edgenode.consensus import liars_tolerated
+from edgenode.fusion import decision_rules
+from edgenode.fusion.combine import Probabilities, top_classes
 from edgenode.fusion.outputs import Labels
-from edgenode.fusion.ranking import top_classes
 from edgenode.limits import VOTE_TOP_CLASSES
 
 
@@ -16,24 +16,26 @@ def spread_liars(voter_count: int, liar_count: int) -> list[int]:
     return [(2 * turn + 1) * voter_count // (2 * liar_count) for turn in range(liar_count)]
 
 
-def ballots(answers: Probabilities, liars: Collection[int]) -> list[rules.Votes]:
+def ballots(answers: Probabilities, liars: Collection[int]) -> list[decision_rules.Votes]:
     """Each image's votes. All liars back the honest voters' runner-up, the lie most likely to win."""
     honest = [voter for voter in range(len(answers)) if voter not in liars]
     lies = top_classes(answers[honest].mean(axis=0), 2)[0][:, 1].tolist()
     columns = []
     for voter, own in enumerate(answers):
         if voter in liars:
-            columns.append([{lie: rules.ONE} for lie in lies])
+            columns.append([{lie: decision_rules.ONE} for lie in lies])
             continue
         classes, shares = top_classes(own, min(VOTE_TOP_CLASSES, own.shape[1]))
-        pairs = zip(classes.tolist(), (shares * rules.ONE).astype(int).tolist(), strict=True)
+        pairs = zip(classes.tolist(), (shares * decision_rules.ONE).astype(int).tolist(), strict=True)
         columns.append([dict(zip(*pair, strict=True)) for pair in pairs])
     return [dict(enumerate(votes)) for votes in zip(*columns, strict=True)]
 
 
-def decide(rule: str, each_images_votes: list[rules.Votes]) -> Labels:
+def decide(rule: str, each_images_votes: list[decision_rules.Votes]) -> Labels:
     """The labels that a cluster would decide, one image after another, from a fresh standing."""
     voter_count = len(each_images_votes[0])
-    standing = rules.Standing([rules.RULES[rule].first_score] * voter_count)
+    standing = decision_rules.Standing([decision_rules.RULES[rule].first_score] * voter_count)
     tolerated = liars_tolerated(voter_count)
-    return np.array([rules.decide(rule, votes, tolerated, standing)[0][0] for votes in each_images_votes])
+    return np.array(
+        [decision_rules.decide(rule, votes, tolerated, standing)[0][0] for votes in each_images_votes]
+    )

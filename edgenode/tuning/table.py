@@ -189,7 +189,7 @@ class Table:
                 row = self._everyone("consensus", name, liars.decide(rule, votes), images)
                 yield replace(row, latency_ms=row.latency_ms + agreement_ms)
 
-    def _fused(self, rule: combine.Rule, origin: int) -> Labels:
+    def _fused(self, rule: combine.FusionRule, origin: int) -> Labels:
         order = [origin, *(row for row in range(len(self._outputs.nodes)) if row != origin)]
         parts = likelihood.chunks(self._outputs.image_count)
         return np.concatenate([rule(self._outputs.answers[order, part]).argmax(axis=1) for part in parts])

@@ -3,11 +3,11 @@
 import sys
 
 from edgenode.errors import EdgenodeError
-from edgenode.node.companion_start import start_as_companion, tell_problems
+from edgenode.node.subprocess_start import start_as_subprocess, tell_problems
 from edgenode.watch.running import watch_all
 
 try:
-    folder, settings = start_as_companion()
+    folder, settings = start_as_subprocess()
     watch_all(folder, settings.watch, tell_problems)
 except (EdgenodeError, OSError) as error:
     sys.exit(f"Error: {error}")

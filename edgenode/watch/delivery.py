@@ -6,9 +6,9 @@ from typing import Protocol
 
 from edgenode import limits
 from edgenode.errors import EdgenodeError
+from edgenode.problems import Problems
 from edgenode.watch.alerts import Alert
 from edgenode.watch.outbox import DELIVERED, Outbox
-from edgenode.watch.problems import Problems
 
 _POLL_S = 0.5
 

@@ -10,9 +10,9 @@ from edgenode.client.sync_client import Client
 from edgenode.errors import EdgenodeError, UnavailableError, UsageError
 from edgenode.images.preprocess import Geometry
 from edgenode.options import CASCADE, CONSENSUS
+from edgenode.settings.watch import WatchSettings
 from edgenode.watch.alerts import Alert, as_jpeg, as_text
 from edgenode.watch.frames import Frame
-from edgenode.watch.settings import WatchSettings
 from edgenode.watch.tiles import View, views
 
 # How soon a pushed model that crops is noticed.

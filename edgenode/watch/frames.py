@@ -11,8 +11,8 @@ from PIL import Image
 
 from edgenode import limits
 from edgenode.errors import EdgenodeError
-from edgenode.watch.problems import Problems
-from edgenode.watch.settings import WatchSettings
+from edgenode.problems import Problems
+from edgenode.settings.watch import WatchSettings
 
 CAMERA, PICTURE = "camera", "picture"
 _POLL_S = 0.25

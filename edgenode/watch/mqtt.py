@@ -9,12 +9,12 @@ from typing import Any
 
 from edgenode import limits
 from edgenode.errors import MissingExtraError
+from edgenode.problems import Problems
+from edgenode.settings.urls import Url
+from edgenode.settings.watch import WatchSettings
 from edgenode.watch import web
-from edgenode.watch.addresses import Url
 from edgenode.watch.alerts import START, Alert, without_pictures
 from edgenode.watch.delivery import Refused, Undeliverable
-from edgenode.watch.problems import Problems
-from edgenode.watch.settings import WatchSettings
 from edgenode.watch.topics import Topics
 
 try:

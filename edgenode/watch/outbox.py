@@ -13,8 +13,8 @@ from typing import Any
 from edgenode import limits
 from edgenode.errors import EdgenodeError
 from edgenode.files import locked
+from edgenode.problems import Problems
 from edgenode.watch.alerts import Alert, without_pictures
-from edgenode.watch.problems import Problems
 
 FORMAT = 1
 FOLDER, SUFFIX = "watch", ".sqlite"

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from edgenode import limits
 from edgenode.errors import ImageError
 from edgenode.images.decode import SUFFIXES, decode, read_file
+from edgenode.problems import Problems
 from edgenode.watch.frames import Frame
 from edgenode.watch.outbox import Outbox
-from edgenode.watch.problems import Problems
 
 _FOLDER, _PHOTO, _BACKLOG = "folder", "latest photo", "backlog"
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from edgenode import limits
 from edgenode.cluster.folder import Folder
 from edgenode.errors import EdgenodeError
+from edgenode.problems import Problems
+from edgenode.settings.watch import WatchSettings
 from edgenode.watch.alerts import Alert
-from edgenode.watch.problems import Problems
-from edgenode.watch.settings import WatchSettings
 from edgenode.watch.watcher import UndeliveredError, watch
 
 _WATCHER = "watcher"

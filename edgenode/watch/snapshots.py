@@ -8,10 +8,10 @@ from http.client import HTTPResponse
 
 from edgenode.errors import ImageError
 from edgenode.images.decode import check_size, decode
+from edgenode.settings.urls import Url
+from edgenode.settings.watch import WatchSettings
 from edgenode.watch import web
-from edgenode.watch.addresses import Url
 from edgenode.watch.frames import Pictures, SourceError
-from edgenode.watch.settings import WatchSettings
 
 _CHUNK_BYTES = 65_536
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from edgenode.watch.addresses import slug
+from edgenode.problems import Problems
+from edgenode.settings.watch import WatchSettings
 from edgenode.watch.frames import Frame, LiveCamera, SourceError
 from edgenode.watch.outbox import Outbox
 from edgenode.watch.photos import folder_frames
-from edgenode.watch.problems import Problems
-from edgenode.watch.settings import WatchSettings
+from edgenode.watch.slug import slug
 from edgenode.watch.snapshots import snapshot_pictures
 
 

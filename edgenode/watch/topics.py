@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgenode import __version__
-from edgenode.watch.addresses import slug
+from edgenode.watch.slug import slug
 
 
 @dataclass(frozen=True)

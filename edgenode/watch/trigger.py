@@ -4,7 +4,7 @@ import math
 from collections import deque
 from enum import Enum
 
-from edgenode.watch.settings import WatchSettings
+from edgenode.settings.watch import WatchSettings
 
 _DEFAULT_RELEASE_SHARE = 0.6
 

@@ -14,9 +14,9 @@ from PIL import Image
 
 from edgenode.errors import MissingExtraError
 from edgenode.images.decode import check_dimensions, check_size
-from edgenode.watch.addresses import Url
+from edgenode.settings.urls import Url
+from edgenode.settings.watch import WatchSettings
 from edgenode.watch.frames import Frame, Pictures, SourceError
-from edgenode.watch.settings import WatchSettings
 
 try:
     import av

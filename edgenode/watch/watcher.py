@@ -13,15 +13,15 @@ from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
 from edgenode.errors import ClusterError, EdgenodeError, ImageError
 from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE
+from edgenode.problems import Problems
+from edgenode.settings.watch import WatchSettings
 from edgenode.watch import alerts
-from edgenode.watch.addresses import slug
 from edgenode.watch.alerts import Alert
 from edgenode.watch.delivery import Destination, keep_delivering
 from edgenode.watch.examiner import Examiner, Sighting, check_labels
 from edgenode.watch.frames import Frame
 from edgenode.watch.outbox import FOLDER, STATUS, SUFFIX, Outbox
-from edgenode.watch.problems import Problems
-from edgenode.watch.settings import WatchSettings
+from edgenode.watch.slug import slug
 from edgenode.watch.sources import Source
 from edgenode.watch.topics import Topics
 from edgenode.watch.trigger import Call, Trigger

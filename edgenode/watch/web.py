@@ -9,7 +9,7 @@ import urllib.request
 from typing import Any
 
 from edgenode import __version__
-from edgenode.watch.addresses import Url
+from edgenode.settings.urls import Url
 
 USER_AGENT = f"edgenode/{__version__}"
 # What opening a URL or reading its answer can raise. urllib raises ValueError for a challenge it does not know.

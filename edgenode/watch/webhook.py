@@ -5,8 +5,8 @@ import urllib.error
 import urllib.request
 
 from edgenode import limits
+from edgenode.settings.urls import Url
 from edgenode.watch import web
-from edgenode.watch.addresses import Url
 from edgenode.watch.alerts import Alert, without_pictures
 from edgenode.watch.delivery import Refused, Undeliverable
 

@@ -7,13 +7,13 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class Knock(_message.Message):
+class GuestRequest(_message.Message):
     __slots__ = ("invitation",)
     INVITATION_FIELD_NUMBER: _ClassVar[int]
     invitation: _membership_pb2.SignedInvitation
     def __init__(self, invitation: _Optional[_Union[_membership_pb2.SignedInvitation, _Mapping]] = ...) -> None: ...
 
-class View(_message.Message):
+class ClusterView(_message.Message):
     __slots__ = ("founding", "proofs", "addresses", "model_digests")
     class AddressesEntry(_message.Message):
         __slots__ = ("key", "value")

@@ -26,8 +26,8 @@ class Query(_message.Message):
     images: _containers.RepeatedScalarFieldContainer[bytes]
     request_ids: _containers.RepeatedScalarFieldContainer[str]
     original_digests: _containers.RepeatedScalarFieldContainer[bytes]
-    reduced_for: Needs
-    def __init__(self, id: _Optional[int] = ..., options: _Optional[_Union[Options, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., request_ids: _Optional[_Iterable[str]] = ..., original_digests: _Optional[_Iterable[bytes]] = ..., reduced_for: _Optional[_Union[Needs, _Mapping]] = ...) -> None: ...
+    reduced_for: InputSpec
+    def __init__(self, id: _Optional[int] = ..., options: _Optional[_Union[Options, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., request_ids: _Optional[_Iterable[str]] = ..., original_digests: _Optional[_Iterable[bytes]] = ..., reduced_for: _Optional[_Union[InputSpec, _Mapping]] = ...) -> None: ...
 
 class Options(_message.Message):
     __slots__ = ("mode", "rule", "top", "parallel", "threshold", "tta", "probabilities")
@@ -54,7 +54,7 @@ class Replies(_message.Message):
     def __init__(self, replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "failure", "failures", "top_labels", "top_probabilities", "nodes", "node_counts", "missing", "missing_counts", "stages", "stage_ends", "probabilities", "certificates", "advice", "outdated")
+    __slots__ = ("id", "failure", "failures", "top_labels", "top_probabilities", "nodes", "node_counts", "missing", "missing_counts", "stages", "stage_ends", "probabilities", "certificates", "hints", "outdated")
     class FailuresEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -75,7 +75,7 @@ class Reply(_message.Message):
     STAGE_ENDS_FIELD_NUMBER: _ClassVar[int]
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATES_FIELD_NUMBER: _ClassVar[int]
-    ADVICE_FIELD_NUMBER: _ClassVar[int]
+    HINTS_FIELD_NUMBER: _ClassVar[int]
     OUTDATED_FIELD_NUMBER: _ClassVar[int]
     id: int
     failure: Failure
@@ -90,21 +90,21 @@ class Reply(_message.Message):
     stage_ends: _containers.RepeatedScalarFieldContainer[int]
     probabilities: bytes
     certificates: _containers.RepeatedScalarFieldContainer[bytes]
-    advice: Advice
+    hints: ClientHints
     outdated: bool
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., failures: _Optional[_Mapping[int, Failure]] = ..., top_labels: _Optional[_Iterable[str]] = ..., top_probabilities: _Optional[_Iterable[float]] = ..., nodes: _Optional[_Iterable[str]] = ..., node_counts: _Optional[_Iterable[int]] = ..., missing: _Optional[_Iterable[str]] = ..., missing_counts: _Optional[_Iterable[int]] = ..., stages: _Optional[_Iterable[int]] = ..., stage_ends: _Optional[_Iterable[int]] = ..., probabilities: _Optional[bytes] = ..., certificates: _Optional[_Iterable[bytes]] = ..., advice: _Optional[_Union[Advice, _Mapping]] = ..., outdated: bool = ...) -> None: ...
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., failures: _Optional[_Mapping[int, Failure]] = ..., top_labels: _Optional[_Iterable[str]] = ..., top_probabilities: _Optional[_Iterable[float]] = ..., nodes: _Optional[_Iterable[str]] = ..., node_counts: _Optional[_Iterable[int]] = ..., missing: _Optional[_Iterable[str]] = ..., missing_counts: _Optional[_Iterable[int]] = ..., stages: _Optional[_Iterable[int]] = ..., stage_ends: _Optional[_Iterable[int]] = ..., probabilities: _Optional[bytes] = ..., certificates: _Optional[_Iterable[bytes]] = ..., hints: _Optional[_Union[ClientHints, _Mapping]] = ..., outdated: bool = ...) -> None: ...
 
-class Advice(_message.Message):
-    __slots__ = ("epoch", "needs", "query_images")
+class ClientHints(_message.Message):
+    __slots__ = ("epoch", "spec", "query_images")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
-    NEEDS_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
     QUERY_IMAGES_FIELD_NUMBER: _ClassVar[int]
     epoch: int
-    needs: Needs
+    spec: InputSpec
     query_images: int
-    def __init__(self, epoch: _Optional[int] = ..., needs: _Optional[_Union[Needs, _Mapping]] = ..., query_images: _Optional[int] = ...) -> None: ...
+    def __init__(self, epoch: _Optional[int] = ..., spec: _Optional[_Union[InputSpec, _Mapping]] = ..., query_images: _Optional[int] = ...) -> None: ...
 
-class Needs(_message.Message):
+class InputSpec(_message.Message):
     __slots__ = ("short_side", "geometry")
     SHORT_SIDE_FIELD_NUMBER: _ClassVar[int]
     GEOMETRY_FIELD_NUMBER: _ClassVar[int]
@@ -139,7 +139,7 @@ class GreetRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Greeting(_message.Message):
-    __slots__ = ("advice", "addresses")
+    __slots__ = ("hints", "addresses")
     class AddressesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -147,11 +147,11 @@ class Greeting(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-    ADVICE_FIELD_NUMBER: _ClassVar[int]
+    HINTS_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
-    advice: Advice
+    hints: ClientHints
     addresses: _containers.ScalarMap[str, str]
-    def __init__(self, advice: _Optional[_Union[Advice, _Mapping]] = ..., addresses: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, hints: _Optional[_Union[ClientHints, _Mapping]] = ..., addresses: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
     __slots__ = ("measure_links",)

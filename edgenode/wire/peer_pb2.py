@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from edgenode.wire import node_pb2 as edgenode_dot_wire_dot_node__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65\x64genode/wire/peer.proto\x12\x0b\x65\x64genode.v1\x1a\x18\x65\x64genode/wire/node.proto\"W\n\x04\x41sks\x12\x1e\n\x04\x61sks\x18\x01 \x03(\x0b\x32\x10.edgenode.v1.Ask\x12/\n\x0cintroduction\x18\x02 \x01(\x0b\x32\x19.edgenode.v1.Introduction\"@\n\x0cIntroduction\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x10\n\x08instance\x18\x03 \x01(\x0c\"Z\n\x03\x41sk\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06images\x18\x02 \x03(\x0c\x12\x0b\n\x03tta\x18\x03 \x01(\x08\x12\x12\n\ntimeout_ms\x18\x04 \x01(\r\x12\x16\n\x0e\x63lasses_digest\x18\x05 \x01(\x0c\"\xd3\x01\n\x07\x41nswers\x12$\n\x07\x61nswers\x18\x01 \x03(\x0b\x32\x13.edgenode.v1.Answer\x12%\n\x07profile\x18\x02 \x01(\x0b\x32\x14.edgenode.v1.Profile\x12\x11\n\troll_call\x18\x03 \x01(\x08\x12\x36\n\taddresses\x18\x04 \x03(\x0b\x32#.edgenode.v1.Answers.AddressesEntry\x1a\x30\n\x0e\x41\x64\x64ressesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\x06\x41nswer\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x15\n\rprobabilities\x18\x02 \x01(\x0c\x12\x12\n\nunreadable\x18\x03 \x03(\r\"~\n\x07Profile\x12\x14\n\x0cmodel_digest\x18\x01 \x01(\x0c\x12\x0c\n\x04macs\x18\x02 \x01(\x04\x12!\n\x05needs\x18\x03 \x01(\x0b\x32\x12.edgenode.v1.Needs\x12\x19\n\x11seconds_per_image\x18\x04 \x01(\x01\x12\x11\n\tunix_time\x18\x05 \x01(\x01\"\x1d\n\tEnvelopes\x12\x10\n\x08messages\x18\x01 \x03(\x0c\"\n\n\x08\x41greeEnd2v\n\x04Peer\x12\x34\n\x05Infer\x12\x11.edgenode.v1.Asks\x1a\x14.edgenode.v1.Answers(\x01\x30\x01\x12\x38\n\x05\x41gree\x12\x16.edgenode.v1.Envelopes\x1a\x15.edgenode.v1.AgreeEnd(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x65\x64genode/wire/peer.proto\x12\x0b\x65\x64genode.v1\x1a\x18\x65\x64genode/wire/node.proto\"W\n\x04\x41sks\x12\x1e\n\x04\x61sks\x18\x01 \x03(\x0b\x32\x10.edgenode.v1.Ask\x12/\n\x0cintroduction\x18\x02 \x01(\x0b\x32\x19.edgenode.v1.Introduction\"@\n\x0cIntroduction\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x10\n\x08instance\x18\x03 \x01(\x0c\"Z\n\x03\x41sk\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06images\x18\x02 \x03(\x0c\x12\x0b\n\x03tta\x18\x03 \x01(\x08\x12\x12\n\ntimeout_ms\x18\x04 \x01(\r\x12\x16\n\x0e\x63lasses_digest\x18\x05 \x01(\x0c\"\xd5\x01\n\x07\x41nswers\x12$\n\x07\x61nswers\x18\x01 \x03(\x0b\x32\x13.edgenode.v1.Answer\x12%\n\x07profile\x18\x02 \x01(\x0b\x32\x14.edgenode.v1.Profile\x12\x13\n\x0breintroduce\x18\x03 \x01(\x08\x12\x36\n\taddresses\x18\x04 \x03(\x0b\x32#.edgenode.v1.Answers.AddressesEntry\x1a\x30\n\x0e\x41\x64\x64ressesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"?\n\x06\x41nswer\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x15\n\rprobabilities\x18\x02 \x01(\x0c\x12\x12\n\nunreadable\x18\x03 \x03(\r\"\x81\x01\n\x07Profile\x12\x14\n\x0cmodel_digest\x18\x01 \x01(\x0c\x12\x0c\n\x04macs\x18\x02 \x01(\x04\x12$\n\x04spec\x18\x03 \x01(\x0b\x32\x16.edgenode.v1.InputSpec\x12\x19\n\x11seconds_per_image\x18\x04 \x01(\x01\x12\x11\n\tunix_time\x18\x05 \x01(\x01\"\x1d\n\tEnvelopes\x12\x10\n\x08messages\x18\x01 \x03(\x0c\"\n\n\x08\x41greeEnd2v\n\x04Peer\x12\x34\n\x05Infer\x12\x11.edgenode.v1.Asks\x1a\x14.edgenode.v1.Answers(\x01\x30\x01\x12\x38\n\x05\x41gree\x12\x16.edgenode.v1.Envelopes\x1a\x15.edgenode.v1.AgreeEnd(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,17 +41,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ASK']._serialized_start=222
   _globals['_ASK']._serialized_end=312
   _globals['_ANSWERS']._serialized_start=315
-  _globals['_ANSWERS']._serialized_end=526
-  _globals['_ANSWERS_ADDRESSESENTRY']._serialized_start=478
-  _globals['_ANSWERS_ADDRESSESENTRY']._serialized_end=526
-  _globals['_ANSWER']._serialized_start=528
-  _globals['_ANSWER']._serialized_end=591
-  _globals['_PROFILE']._serialized_start=593
-  _globals['_PROFILE']._serialized_end=719
-  _globals['_ENVELOPES']._serialized_start=721
-  _globals['_ENVELOPES']._serialized_end=750
-  _globals['_AGREEEND']._serialized_start=752
-  _globals['_AGREEEND']._serialized_end=762
-  _globals['_PEER']._serialized_start=764
-  _globals['_PEER']._serialized_end=882
+  _globals['_ANSWERS']._serialized_end=528
+  _globals['_ANSWERS_ADDRESSESENTRY']._serialized_start=480
+  _globals['_ANSWERS_ADDRESSESENTRY']._serialized_end=528
+  _globals['_ANSWER']._serialized_start=530
+  _globals['_ANSWER']._serialized_end=593
+  _globals['_PROFILE']._serialized_start=596
+  _globals['_PROFILE']._serialized_end=725
+  _globals['_ENVELOPES']._serialized_start=727
+  _globals['_ENVELOPES']._serialized_end=756
+  _globals['_AGREEEND']._serialized_start=758
+  _globals['_AGREEEND']._serialized_end=768
+  _globals['_PEER']._serialized_start=770
+  _globals['_PEER']._serialized_end=888
 # @@protoc_insertion_point(module_scope)

@@ -39,7 +39,7 @@ class Ask(_message.Message):
     def __init__(self, id: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., tta: bool = ..., timeout_ms: _Optional[int] = ..., classes_digest: _Optional[bytes] = ...) -> None: ...
 
 class Answers(_message.Message):
-    __slots__ = ("answers", "profile", "roll_call", "addresses")
+    __slots__ = ("answers", "profile", "reintroduce", "addresses")
     class AddressesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -49,13 +49,13 @@ class Answers(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
-    ROLL_CALL_FIELD_NUMBER: _ClassVar[int]
+    REINTRODUCE_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     answers: _containers.RepeatedCompositeFieldContainer[Answer]
     profile: Profile
-    roll_call: bool
+    reintroduce: bool
     addresses: _containers.ScalarMap[str, str]
-    def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., roll_call: bool = ..., addresses: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., reintroduce: bool = ..., addresses: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Answer(_message.Message):
     __slots__ = ("id", "probabilities", "unreadable")
@@ -68,18 +68,18 @@ class Answer(_message.Message):
     def __init__(self, id: _Optional[int] = ..., probabilities: _Optional[bytes] = ..., unreadable: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Profile(_message.Message):
-    __slots__ = ("model_digest", "macs", "needs", "seconds_per_image", "unix_time")
+    __slots__ = ("model_digest", "macs", "spec", "seconds_per_image", "unix_time")
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
     MACS_FIELD_NUMBER: _ClassVar[int]
-    NEEDS_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
     SECONDS_PER_IMAGE_FIELD_NUMBER: _ClassVar[int]
     UNIX_TIME_FIELD_NUMBER: _ClassVar[int]
     model_digest: bytes
     macs: int
-    needs: _node_pb2.Needs
+    spec: _node_pb2.InputSpec
     seconds_per_image: float
     unix_time: float
-    def __init__(self, model_digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., needs: _Optional[_Union[_node_pb2.Needs, _Mapping]] = ..., seconds_per_image: _Optional[float] = ..., unix_time: _Optional[float] = ...) -> None: ...
+    def __init__(self, model_digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., spec: _Optional[_Union[_node_pb2.InputSpec, _Mapping]] = ..., seconds_per_image: _Optional[float] = ..., unix_time: _Optional[float] = ...) -> None: ...
 
 class Envelopes(_message.Message):
     __slots__ = ("messages",)

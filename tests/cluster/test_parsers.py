@@ -12,17 +12,16 @@ from hypothesis.extra.numpy import arrays
 
 from edgenode import ClusterError, EdgenodeError, limits
 from edgenode.cluster import keys
-from edgenode.cluster.charter import Charter
-from edgenode.cluster.cluster_file import ClusterFile
+from edgenode.cluster.cluster_file import ClusterFile, PendingCluster
 from edgenode.cluster.folder import Folder
 from edgenode.images.decode import decode
 from edgenode.images.preprocess import Geometry
 from edgenode.joining import admin, token
 from edgenode.membership import Member, Membership, sign_invitation
-from edgenode.node.inference_request import read_images, read_plan
-from edgenode.node.settings import NodeSettings, read_settings
+from edgenode.node.open_inference.request import read_images, read_plan
 from edgenode.serving.card import Card
-from edgenode.toml_settings import build
+from edgenode.settings.node import NodeSettings, read_settings
+from edgenode.settings.toml import build
 from edgenode.wire import inference_pb2, membership_pb2
 
 VALUES = st.recursive(
@@ -85,9 +84,9 @@ def test_charters(site, key, value):
     path = site[0].path / "charter.json"
     path.write_text(json.dumps({"format": 1, "charter": {"cluster_id": "ab", "name": "valley", key: value}}))
     with contextlib.suppress(ClusterError):
-        charter = Charter.read(path)
-        assert bytes.fromhex(charter.cluster_id).hex() == charter.cluster_id
-        assert all(isinstance(each, str) for each in charter.addresses.values())
+        pending = PendingCluster.read(path)
+        assert bytes.fromhex(pending.cluster_id).hex() == pending.cluster_id
+        assert all(isinstance(each, str) for each in pending.addresses.values())
 
 
 @pytest.mark.parametrize(
@@ -130,7 +129,7 @@ def test_model_metadata(key, value):
 
 @given(
     st.dictionaries(
-        st.sampled_from(list(NodeSettings.__annotations__)) | st.text(max_size=5), VALUES, max_size=2
+        st.sampled_from(list(NodeSettings.__struct_fields__)) | st.text(max_size=5), VALUES, max_size=2
     )
 )
 def test_node_settings(site, table):

@@ -3,10 +3,10 @@
 from edgenode.consensus import archive
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.certificates import issue
-from edgenode.consensus.chain import Parameters
+from edgenode.consensus.chain import ProtocolParameters
 from edgenode.consensus.committee import Committee, Statement
 from edgenode.consensus.effects import Decided
-from edgenode.consensus.replica import Replica, Saved
+from edgenode.consensus.replica import Replica, SavedState
 from edgenode.consensus.votes import Subject, key_of, pack_pairs
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
@@ -29,7 +29,7 @@ class Bench:
         self.membership = membership or clusters.founding(size)
         self.names = clusters.names(size)
         self.replicas = [
-            Replica(self.membership, clusters.identity(name), Saved(), Parameters(**parameters))
+            Replica(self.membership, clusters.identity(name), SavedState(), ProtocolParameters(**parameters))
             for name in self.names
         ]
         self.now, self.sent, self.decided = 0, [], [[] for _ in self.names]
@@ -43,7 +43,7 @@ class Bench:
     def submit(self, origin, *request_ids):
         for request_id in request_ids:
             asked = subject(request_id)
-            self.replicas[origin].ballots.submit(self.now, asked, key_of(asked), request_id.encode(), 10**9)
+            self.replicas[origin].collector.submit(self.now, asked, key_of(asked), request_id.encode(), 10**9)
         self.settle()
 
     def settle(self):
@@ -75,13 +75,13 @@ class Bench:
         return statement._replace(signature=clusters.private_key(self.names[voter]).sign(content)).write()
 
     def votes(self, voter, subjects, height=1):
-        return self.replicas[voter].notary.sign_votes(height, b"model", dict.fromkeys(subjects, FIRE))
+        return self.replicas[voter].signer.sign_votes(height, b"model", dict.fromkeys(subjects, FIRE))
 
     def _step(self, voter):
         replica = self.replicas[voter]
         if voter in self.predictions:
-            waiting = [each for each, _ in replica.ballots.unscored(10_000)]
-            replica.ballots.scored(self.now, b"model", dict.fromkeys(waiting, self.predictions[voter]))
+            waiting = [each for each, _ in replica.collector.unscored(10_000)]
+            replica.collector.scored(self.now, b"model", dict.fromkeys(waiting, self.predictions[voter]))
         effects = replica.step(self.now)
         self.decided[voter] += [each for each in effects.writes if isinstance(each, Decided)]
         for peer, query in effects.queries:

@@ -5,7 +5,7 @@ from hashlib import blake2b, sha256
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from edgenode.consensus.notary import Identity
+from edgenode.consensus.signer import SigningIdentity
 from edgenode.membership import NODE, Member, Membership
 
 CLASSES = ("fire", "smoke", "fog", "clear")
@@ -40,7 +40,9 @@ def amended(membership, add=None, remove=None, classes=None):
 def identity(name, real=True):
     """Unless `real`, it signs with a keyed hash: far cheaper, and no simulated liar uses another's key."""
     key = member(name).signing_key
-    return Identity(name, key, private_key(name).sign if real else lambda content: _keyed_hash(key, content))
+    return SigningIdentity(
+        name, key, private_key(name).sign if real else lambda content: _keyed_hash(key, content)
+    )
 
 
 def verify_keyed_hash(key, signature, content):

@@ -7,9 +7,9 @@ import pytest
 from edgenode.consensus import Decision, UnknownEpochError, Verifier, follow_epoch, merkle
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.committee import PREPARE, verify_ed25519
-from edgenode.consensus.rules import ONE
 from edgenode.consensus.votes import pack_pairs
 from edgenode.errors import CertificateError
+from edgenode.fusion.decision_rules import ONE
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 from tests.consensus.bench import Bench

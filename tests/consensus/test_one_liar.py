@@ -33,9 +33,9 @@ def test_an_even_split_is_contested():
 def test_a_leader_that_leaves_others_out_does_not_win_the_lead_back_for_ever():
     """Its blocks get prepared but not committed, so the next leader must repeat them, with its name on them."""
     bench = Bench()
-    ballots = bench.replicas[FIRST_LEADER].ballots
-    everyones = ballots.proposable
-    ballots.proposable = lambda now, expected: [each for each in everyones(now, expected) if each.is_own]
+    collector = bench.replicas[FIRST_LEADER].collector
+    everyones = collector.proposable
+    collector.proposable = lambda now, expected: [each for each in everyones(now, expected) if each.is_own]
 
     def is_delivered(sender, receiver, message):
         kind = message.WhichOneof("kind")
@@ -62,7 +62,7 @@ def test_a_copy_of_a_request_with_one_field_changed_does_not_displace_it(field, 
     bench = Bench()
     # The liar withholds its vote, so the true request waits for it while the copy gets all four.
     del bench.predictions[LAST]
-    liar, asked = bench.replicas[LAST].ballots, []
+    liar, asked = bench.replicas[LAST].collector, []
     for number in range(10):
         request_id = f"photo-{number}"
         asked.append(Subject.decode(subject(request_id)))
@@ -148,8 +148,8 @@ def test_a_leader_that_picks_which_votes_count_does_not_go_on_unnoticed():
     """Two honest voters of three see fire. The leader counts only one of them, and sides with the third."""
     bench = Bench()
     bench.predictions = {FIRST_LEADER: vote(1), 1: vote(1), 2: FIRE, LAST: FIRE}
-    ballots = bench.replicas[FIRST_LEADER].ballots
-    with_every_vote = ballots.proposable
+    collector = bench.replicas[FIRST_LEADER].collector
+    with_every_vote = collector.proposable
 
     def without_the_last(now, expected):
         entries = with_every_vote(now, expected)
@@ -157,7 +157,7 @@ def test_a_leader_that_picks_which_votes_count_does_not_go_on_unnoticed():
             entry.votes.pop(LAST, None)
         return entries
 
-    ballots.proposable = without_the_last
+    collector.proposable = without_the_last
     for number in range(200):
         bench.submit(2, f"photo-{number}")
         bench.wait(100)

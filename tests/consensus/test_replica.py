@@ -121,8 +121,8 @@ def test_a_hung_voter_delays_one_request_by_the_vote_window_and_not_the_next():
 
 def test_a_leader_that_decides_other_requests_cannot_starve_one():
     bench = Bench()
-    proposable = bench.replicas[0].ballots.proposable
-    bench.replicas[0].ballots.proposable = lambda *arguments: [
+    proposable = bench.replicas[0].collector.proposable
+    bench.replicas[0].collector.proposable = lambda *arguments: [
         entry for entry in proposable(*arguments) if entry.subject != subject("victim")
     ]
     bench.submit(2, "victim")
@@ -247,16 +247,16 @@ def test_a_flood_fills_only_its_senders_quota_and_expires():
     leader = bench.replicas[0]
     for part in split_votes(dict.fromkeys((subject(f"junk-{each}") for each in range(2 * quota)), FIRE)):
         leader.receive(0, "node-3", encode(votes={"batches": [bench.votes(3, part).write()]}))
-    assert len(leader.ballots.pool.entries) == quota and leader.rejections["over quota"]
+    assert len(leader.collector.pool.entries) == quota and leader.rejections["over quota"]
     forwarded = [bench.votes(voter, [subject("forwarded")]).write() for voter in (1, 2, 3)]
     leader.receive(0, "node-3", encode(votes={"batches": forwarded}))
     bench.submit(1, "honest")
     bench.wait(limits.PENDING_LIFETIME_MS + limits.SWEEP_MS)
     assert [each.request_id for each in decisions(bench, 0)] == ["honest", "forwarded"]
-    assert not leader.ballots.pool.entries and not +leader.ballots.pool.requests
+    assert not leader.collector.pool.entries and not +leader.collector.pool.requests
 
 
 def test_an_image_must_match_its_digest():
     replica = Bench().replicas[0]
     replica.receive(0, "node-1", encode(requests={"subjects": [subject("a")], "images": [b"another image"]}))
-    assert replica.rejections == {"wrong image": 1} and not replica.ballots.pool.entries
+    assert replica.rejections == {"wrong image": 1} and not replica.collector.pool.entries

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks import decision_rules
 from edgenode.consensus import RULES, liars_tolerated, quorum_size
-from edgenode.consensus.rules import ONE, REWARD, Standing, decide
+from edgenode.fusion.decision_rules import ONE, REWARD, Standing, decide
 
 
 def labels(*classes):

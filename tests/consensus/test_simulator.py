@@ -4,7 +4,7 @@ import pytest
 
 from edgenode.consensus import agreement, committee
 from edgenode.consensus.chain import Chain
-from edgenode.consensus.effects import Outbox
+from edgenode.consensus.effects import EffectBuffer
 from tests.consensus.simulator.liars import BEHAVIOURS
 from tests.consensus.simulator.world import run
 
@@ -38,7 +38,7 @@ def prepared_block_ignored(patch):
 
 
 def sent_before_stored(patch):
-    patch.setattr(Outbox, "send_after_store", Outbox.send)
+    patch.setattr(EffectBuffer, "send_after_store", EffectBuffer.send)
 
 
 def too_few_votes(patch):

@@ -1,10 +1,10 @@
 import asyncio
 import threading
-from dataclasses import asdict
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from msgspec.structs import asdict
 from PIL import Image
 
 from edgenode import limits
@@ -13,10 +13,10 @@ from edgenode.learning import parcels
 from edgenode.learning.edge import Uploads
 from edgenode.learning.recipe import Network
 from edgenode.learning.samples import Samples
-from edgenode.learning.settings import LearnerSettings
 from edgenode.learning.weights import Weights, encode
 from edgenode.learning.workshop import Workshop
 from edgenode.membership import Member
+from edgenode.settings.learner import LearnerSettings
 from edgenode.wire import training_pb2 as wire
 
 
@@ -59,7 +59,7 @@ def test_an_edge_holds_a_bounded_amount(monkeypatch):
 def test_a_malformed_upload_does_not_cost_the_others_their_round():
     workshop, zero = Workshop(LearnerSettings(edge_port=1), b"run", poison=False), np.zeros(1, np.float32)
     workshop.catch_up([b"".join(encode(Weights(zero, zero, zero, np.zeros(1, np.int64))))], b"version")
-    lesson = {"epochs": 0, "batch_size": 8, "learning_rate": 0.1}
+    lesson = {"epochs": 0, "batch_size": 8, "optimizer": "sgd", "learning_rate": 0.1}
     task = wire.TrainingTask(network={"classes": ["a", "b"], "size": 8}, lesson=lesson)
     good = b"".join(Samples(np.zeros((3, 8, 8, 3), np.uint8), np.array([0, 1, 1])).encode())
     _, examples, devices = workshop.train(task, [good, b"rubbish", good], threading.Event())

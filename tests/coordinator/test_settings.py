@@ -7,8 +7,8 @@ import pytest
 from coordinator.job import lesson_for, read_job
 from coordinator.study.scenario import read_scenario
 from edgenode.errors import SettingsError
-from edgenode.learning.settings import LearnerSettings
-from edgenode.toml_settings import build
+from edgenode.settings.learner import LearnerSettings
+from edgenode.settings.toml import build
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -16,13 +16,13 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 @pytest.mark.parametrize(
     ("read", "text", "message"),
     [
-        (read_job, 'scheme = "federated"', "scheme is one of fl, ael, rel, cl"),
+        (read_job, 'scheme = "federated"', "scheme is one of ael, cl, fl, rel"),
         (read_job, "rounds.cuont = 3", "Did you mean rounds.count?"),
         (read_job, "rounds = {learners = 2, min_replies = 3}", "rounds.min_replies is from 1 to 2"),
         (read_job, 'aggregation.method = "krum"', "aggregation.method is one of fedavg"),
         (read_job, "training.learning_rate = 0", "training.learning_rate is from"),
         (read_job, 'name = "../other"', "name is up to 63"),
-        (read_job, 'listen = "7461"', "listen is a host and a port"),
+        (read_job, 'listen = "7461"', "listen: '7461' is not an address: write HOST:PORT"),
         (read_job, "[rollout]", "rollout needs held_out"),
         (read_scenario, "network.cell_up = 0", "network.cell_up is from"),
         (read_scenario, "data.partitions = 0", "data.partitions is from 1"),
@@ -60,6 +60,6 @@ def test_a_device_shares_no_images_unless_it_says_so(tmp_path):
 
 
 def test_an_idle_learner_imports_nothing_heavy():
-    code = "import sys, edgenode.learning.learner, edgenode.node.companion_start; print(*sys.modules)"
+    code = "import sys, edgenode.learning.learner, edgenode.node.subprocess_start; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"torch", "numpy", "onnxruntime"} & set(loaded.split())

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgenode.fusion import combine, imsp
-from edgenode.fusion.ranking import top_classes
+from edgenode.fusion.combine import top_classes
 
 
 def one_image(*answers):

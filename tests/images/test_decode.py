@@ -10,7 +10,7 @@ from PIL import Image
 from edgenode import Client, ImageError, limits
 from edgenode.images.decode import decode
 from edgenode.images.preprocess import Geometry
-from edgenode.images.shrink import Needs, as_ppm, shrink
+from edgenode.images.shrink import InputSpec, as_ppm, shrink
 
 
 def encoded(image, kind="PNG", **options):
@@ -55,17 +55,17 @@ def test_exif_rotation_survives_shrinking():
     exif = Image.Exif()
     exif[0x0112] = 6
     photo = encoded(Image.fromarray(np.rot90(upright)), "JPEG", exif=exif, quality=95)
-    smaller = decode(shrink(photo, Needs(32)))
+    smaller = decode(shrink(photo, InputSpec(32)))
     assert smaller.size == (170, 128)
     assert smaller.getpixel((85, 10))[0] > 180 > 80 > smaller.getpixel((85, 118))[0]
 
 
 def test_a_12_megapixel_photo_travels_in_under_50_kb_however_detailed():
     photo = encoded(noise(400, 300).resize((4000, 3000), Image.Resampling.NEAREST), "JPEG")
-    smaller = shrink(photo, Needs(256))
+    smaller = shrink(photo, InputSpec(256))
     assert len(smaller) < 50_000
     assert min(decode(smaller).size) == 256
-    assert shrink(smaller, Needs(256)) is smaller
+    assert shrink(smaller, InputSpec(256)) is smaller
 
 
 @given(
@@ -76,7 +76,7 @@ def test_a_12_megapixel_photo_travels_in_under_50_kb_however_detailed():
 )
 def test_a_photo_shrunk_for_one_kind_of_input_gives_the_same_pixels(size, sides, resize, interpolation):
     picture, geometry = noise(*size), Geometry(*sides, *resize, interpolation)
-    sent = shrink(picture, Needs.of([geometry, geometry]))
+    sent = shrink(picture, InputSpec.of([geometry, geometry]))
     assert len(sent) < 7000
     assert np.array_equal(geometry.load(sent), geometry.fit(picture))
 
@@ -85,11 +85,11 @@ def test_a_photo_shrunk_for_one_kind_of_input_gives_the_same_pixels(size, sides,
     "geometry", [Geometry(224, 224), Geometry(224, 224, "crop", 0.875), Geometry(96, 224)]
 )
 def test_pure_noise_is_packed_within_the_budget(geometry):
-    assert len(shrink(noise(300, 260), Needs.of([geometry]))) <= 48_000
+    assert len(shrink(noise(300, 260), InputSpec.of([geometry]))) <= 48_000
 
 
 def test_no_advice_shrinks_a_photo_for_a_vote_below_the_usual_size():
-    lie = Needs(1, Geometry(1, 1, "crop"))
+    lie = InputSpec(1, Geometry(1, 1, "crop"))
     assert decode(shrink(noise(1200, 900), lie.for_a_vote())).size == (298, 224)
 
 
@@ -130,7 +130,7 @@ def test_every_ordinary_file_classifies_and_exif_variants_agree(shared_data, fou
         assert [result.error for result in client.classify_many(paths, mode="ensemble")] == [None] * 200
     for pattern in ("Landscape_*", "Portrait_*"):
         first, *others = (
-            Geometry(32, 32).load(shrink(path.read_bytes(), Needs(32)))
+            Geometry(32, 32).load(shrink(path.read_bytes(), InputSpec(32)))
             for path in folder.glob(f"exif/{pattern}")
         )
         assert others

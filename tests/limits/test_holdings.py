@@ -16,19 +16,19 @@ from coordinator.aggregation import Aggregate
 from coordinator.job import Aggregation
 from edgenode import AsyncClient, EdgenodeError, OverloadedError, limits
 from edgenode.cluster.folder import Folder
-from edgenode.cluster.outbox import Outbox as StreamOutbox
+from edgenode.cluster.send_queue import SendQueue as StreamOutbox
 from edgenode.consensus.committee import COMMIT, Statement
 from edgenode.consensus.effects import Evidence, Round
 from edgenode.consensus.window import Window
 from edgenode.learning.weights import Weights
 from edgenode.local.founding import found
-from edgenode.node.quota import Quota
-from edgenode.node.voting.ledger import Ledger
-from edgenode.node.voting.scribe import Scribe
+from edgenode.problems import Problems
+from edgenode.serving.quota import Quota
+from edgenode.voting.ledger import Ledger
+from edgenode.voting.ledger_writer import LedgerWriter
 from edgenode.watch.alerts import as_jpeg
 from edgenode.watch.outbox import Outbox, read_record
 from edgenode.watch.photos import folder_frames
-from edgenode.watch.problems import Problems
 from tests.consensus import clusters
 from tests.consensus.bench import Bench, encode
 from tests.support import colour_model, flat
@@ -96,7 +96,7 @@ def test_waiting_membership_changes():
 def test_writes_waiting_for_the_disk():
     async def fall_behind():
         failures, disk_is_free = [], threading.Event()
-        scribe = Scribe(Mock(write=lambda _: disk_is_free.wait()), failures.append)
+        scribe = LedgerWriter(Mock(write=lambda _: disk_is_free.wait()), failures.append)
         proposal = bytes(limits.MIB)
         try:
             # The first is being written, and 64 wait.

@@ -18,7 +18,8 @@ from edgenode.local.cluster import LocalCluster
 from edgenode.models.training.examples import load_examples
 from edgenode.serving.card import Card
 from edgenode.serving.model import Model
-from edgenode.watch.settings import WatchSettings
+from edgenode.settings.toml import build
+from edgenode.settings.watch import WatchSettings
 from edgenode.watch.tiles import views
 from edgenode.wire.admin_pb2 import ModelChunk
 from tests.consensus import clusters
@@ -60,6 +61,10 @@ def names(count):
     return tuple(map(str, range(count)))
 
 
+def watch(**keys):
+    return build(WatchSettings, {"source": "folder", "alert_on": ["a"]} | keys)
+
+
 # What is tried, with the folder and the amount, and the limit, which the refusal must name.
 BOUNDS = {
     "model transfer": (lambda _, n: Receiver().add(ModelChunk(size=n * limits.MIB)), 1024),
@@ -77,10 +82,10 @@ BOUNDS = {
     "devices": (scenario("mobility.devices = {}"), 100_000),
     "cells": (scenario("mobility.cells = {}"), 100_000),
     "start hours": (lambda folder, n: scenario("mobility.start_hours = {}")(folder, [0] * n), 100),
-    "watched classes": (lambda _, n: WatchSettings("folder", names(n)), 16),
-    "watch window": (lambda _, n: WatchSettings("folder", ("a",), window=n), 1000),
-    "watch name": (lambda _, n: WatchSettings("folder", ("a",), name="a" * n), 64),
-    "tile rows": (lambda _, n: WatchSettings("folder", ("a",), tiles=n), 4),
+    "watched classes": (lambda _, n: watch(alert_on=names(n)), 16),
+    "watch window": (lambda _, n: watch(window=n), 1000),
+    "watch name": (lambda _, n: watch(name="a" * n), 64),
+    "tile rows": (lambda _, n: watch(tiles=n), 4),
 }
 
 

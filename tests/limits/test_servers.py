@@ -16,13 +16,13 @@ from PIL import Image
 from edgenode import Client, EdgenodeError, limits
 from edgenode.cluster import rpc, transport
 from edgenode.images.shrink import as_ppm
-from edgenode.node.inference_service import SERVICE
+from edgenode.node.open_inference.service import SERVICE
 from edgenode.wire import inference_pb2, node_pb2
 from tests.conftest import running_cluster
-from tests.field.programs import free_port
-from tests.field.test_dashboard import dashboard
 from tests.limits.conftest import cap_memory
+from tests.programs import free_port
 from tests.support import colour_model, eventually, flat
+from tests.web.test_dashboard import dashboard
 
 pytestmark = pytest.mark.timeout(120)
 

@@ -18,7 +18,7 @@ from edgenode.cluster import keys, rpc, transport
 from edgenode.cluster.folder import Folder
 from edgenode.images.shrink import as_ppm
 from edgenode.local.cluster import LocalCluster
-from edgenode.node.inference_service import SERVICE
+from edgenode.node.open_inference.service import SERVICE
 from edgenode.wire import node_pb2
 from tests.support import colour_model, flat
 

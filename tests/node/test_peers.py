@@ -12,7 +12,7 @@ import pytest
 
 from edgenode import Client, DeadlineError, UnavailableError
 from edgenode.cluster import rpc, transport
-from edgenode.cluster.gate import Gate
+from edgenode.cluster.server import AuthorizingServer
 from edgenode.membership import NODE
 from edgenode.wire import node_pb2, peer_pb2
 from tests.support import colour_model, eventually, flat
@@ -100,15 +100,15 @@ def test_a_malformed_answer_is_discarded(start_cluster, tmp_path):
 
     async def impersonate():
         known = home.read_cluster()
-        gate = Gate(
+        server = AuthorizingServer(
             known.addresses["node-1"],
             home.identity(NODE),
             known.membership,
             {rpc.INFER: infer, rpc.AGREE: agree},
         )
-        await gate.open()
+        await server.start()
         await asyncio.to_thread(stop.wait)
-        await gate.close()
+        await server.stop()
 
     thread = threading.Thread(target=asyncio.run, args=(impersonate(),))
     thread.start()

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgenode.consensus import Verifier
 from edgenode.errors import ImageError
-from edgenode.node.voting import Request, Voter, create_ledger
+from edgenode.voting import Voter, VoteRequest, create_ledger
 from tests.consensus import clusters
 
 PATIENCE_S = 60
@@ -39,7 +39,7 @@ def in_cluster(size, classes=clusters.CLASSES, **options):
 
 def request(number, label="fire", rule="robust"):
     """The stand-in for an image is the name of the class that it shows."""
-    return Request(f"request-{number}", label.encode(), b"", rule)
+    return VoteRequest(f"request-{number}", label.encode(), b"", rule)
 
 
 async def until(condition):

@@ -8,8 +8,8 @@ from edgenode.consensus.committee import COMMIT
 from edgenode.consensus.votes import key_of
 from edgenode.limits import BLOCK_MAX_REQUESTS, PEER_PENDING_MAX_REQUESTS
 from edgenode.node.daemon import _stop_if_removed
-from edgenode.node.voting import Request
-from edgenode.node.voting.calls import subject_of
+from edgenode.voting import VoteRequest
+from edgenode.voting.calls import subject_of
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 from tests.consensus.bench import encode, subject
@@ -30,7 +30,7 @@ async def test_an_origin_ignores_a_recalled_decision_that_it_did_not_ask_for(clu
     recalled = wire.RecalledDecision(key=key_of(subject("smoke")), certificate=forged)
 
     asyncio.get_running_loop().call_soon(cluster[2].receive, "node-0", [encode(recalled=recalled)])
-    (decision,) = await cluster.decide(2, Request("smoke", b"smoke", digest_of(b"original"), "robust"))
+    (decision,) = await cluster.decide(2, VoteRequest("smoke", b"smoke", digest_of(b"original"), "robust"))
     promise(decision.epoch == 3 and decision.label == "smoke", "the founder's own answer was passed on")
 
 

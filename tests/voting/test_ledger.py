@@ -8,11 +8,11 @@ from unittest import mock
 import pytest
 
 from edgenode.consensus.committee import COMMIT, Committee, Statement
-from edgenode.consensus.effects import Decided, Round
+from edgenode.consensus.effects import Decided, RoundState
 from edgenode.errors import ClusterError
 from edgenode.limits import HISTORY_MAX_BYTES
-from edgenode.node.voting import create_ledger
-from edgenode.node.voting.ledger import FILE_NAME, Ledger
+from edgenode.voting import create_ledger
+from edgenode.voting.ledger import FILE_NAME, Ledger
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 from tests.voting.cluster import in_cluster, request, until
@@ -91,8 +91,8 @@ async def test_a_ledger_restored_from_a_backup_retires_the_key_for_good(cluster)
 async def test_a_node_that_cannot_write_sends_no_promise_until_the_disk_has_room(cluster):
     await cluster.decide(0, request(1))
     await cluster.converge()
-    with mock.patch("edgenode.node.voting.recovery.has_room", return_value=False):
-        await cluster[2]._scribe.read(lambda ledger: ledger._database.execute("PRAGMA query_only = ON"))
+    with mock.patch("edgenode.voting.recovery.has_room", return_value=False):
+        await cluster[2]._writer.read(lambda ledger: ledger._database.execute("PRAGMA query_only = ON"))
         cluster.sent.clear()
         await cluster.decide(0, request(2))
         await until(lambda: not cluster[2].status().voting)
@@ -108,10 +108,10 @@ async def test_a_node_that_cannot_write_sends_no_promise_until_the_disk_has_room
 def test_nothing_is_promised_or_answered_while_the_disk_is_busy(size, tmp_path):
     async def check(cluster):
         disk_is_free = threading.Event()
-        blocking = asyncio.ensure_future(cluster[0]._scribe.read(lambda _: disk_is_free.wait()))
+        blocking = asyncio.ensure_future(cluster[0]._writer.read(lambda _: disk_is_free.wait()))
         deciding = asyncio.ensure_future(cluster.decide(0, request(1)))
         try:
-            await until(lambda: cluster[0]._scribe._writing)
+            await until(lambda: cluster[0]._writer._writing)
             await asyncio.sleep(0.05)
             assert not deciding.done() and signed_by(cluster, "node-0") <= {"votes"}
         finally:
@@ -130,7 +130,7 @@ def test_a_block_costs_two_commits_and_an_idle_node_none(tmp_path, monkeypatch):
     async def check(cluster):
         await cluster.decide(1, request(1))
         await until(lambda: sum(isinstance(each, Decided) for writes in commits for each in writes) == 2)
-        assert sum(any(isinstance(each, Round) for each in writes) for writes in commits) <= 2 * 2
+        assert sum(any(isinstance(each, RoundState) for each in writes) for writes in commits) <= 2 * 2
         commits.clear()
         cluster.sent.clear()
         await until(lambda: len(cluster.sent) >= 4)

@@ -8,7 +8,7 @@ import pytest
 from edgenode.consensus import RULES, UnknownEpochError
 from edgenode.errors import ClusterError, DeadlineError, ImageError, ModelError, OverloadedError, UsageError
 from edgenode.limits import OWN_PENDING_MAX_REQUESTS
-from edgenode.node.voting import Request
+from edgenode.voting import VoteRequest
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 from tests.voting.cluster import PATIENCE_S, in_cluster, request, until
@@ -117,10 +117,10 @@ async def test_bad_requests_fail_alone_and_are_never_broadcast(cluster):
     bad = [
         request(1, "not an image"),
         request(2, rule="loudest"),
-        Request("", b"fire", b"", "robust"),
-        Request("x" * 129, b"fire", b"", "robust"),
-        Request("\ud800", b"fire", b"", "robust"),
-        Request("short digest", b"fire", b"abc", "robust"),
+        VoteRequest("", b"fire", b"", "robust"),
+        VoteRequest("x" * 129, b"fire", b"", "robust"),
+        VoteRequest("\ud800", b"fire", b"", "robust"),
+        VoteRequest("short digest", b"fire", b"abc", "robust"),
     ]
     results = await cluster[0].decide(bad, PATIENCE_S)
     assert [type(each) for each in results] == [ImageError] + [UsageError] * 5

@@ -2,8 +2,8 @@
 
 from edgenode.consensus import archive, window
 from edgenode.consensus.certificates import issue
-from edgenode.consensus.effects import Decided, Evidence, Installed, Retired, Round
-from edgenode.consensus.replica import Replica, Saved
+from edgenode.consensus.effects import Decided, Evidence, Installed, Retired, RoundState
+from edgenode.consensus.replica import Replica, SavedState
 from edgenode.consensus.votes import key_of
 from edgenode.wire import consensus_pb2 as wire
 
@@ -15,7 +15,7 @@ class Disk:
         self.blocks, self.proofs, self.window = {}, [], b""
 
     def write(self, record):
-        if isinstance(record, Round):
+        if isinstance(record, RoundState):
             self.round = record
         elif isinstance(record, Decided):
             self.height, self.checkpoint = record.height, record.checkpoint
@@ -48,7 +48,7 @@ class Host:
 
     def boot(self):
         world, disk = self.world, self.disk
-        saved = Saved(disk.snapshot(0) if disk.height else None, disk.round)
+        saved = SavedState(disk.snapshot(0) if disk.height else None, disk.round)
         self.replica = Replica(world.founding, world.identity(self.name), saved, world.parameters)
         self.unwritten, self.held_back, self.callers = [], [], {}
         self.is_writing = self.is_scoring = self.is_step_due = False
@@ -85,7 +85,7 @@ class Host:
             self.callers[key] = request
         else:
             self.callers[key] = request
-            self.replica.ballots.submit(self.world.now, request.subject, key, request.image, 10**9)
+            self.replica.collector.submit(self.world.now, request.subject, key, request.image, 10**9)
             self.step_soon()
 
     def step_soon(self):
@@ -107,10 +107,10 @@ class Host:
             self.held_back.append((self.answer, (peer, query)))
         for key in effects.abandoned:
             world.retry(self.callers.pop(key))
-        if self.replica.ballots.pool.unscored and not self.is_scoring:
+        if self.replica.collector.pool.unscored and not self.is_scoring:
             self.is_scoring = True
             classes = self.replica.chain.committee.membership.classes
-            self.later(self.model_ms, self.score, self.replica.ballots.unscored(3), classes)
+            self.later(self.model_ms, self.score, self.replica.collector.unscored(3), classes)
         if self.timer_at is None or self.replica.wake_at < self.timer_at:
             self.timer_at = self.replica.wake_at
             self.later(max(1, self.timer_at - world.now), self.on_timer, self.timer_at)
@@ -173,7 +173,7 @@ class Host:
         self.is_scoring = False
         if classes == self.replica.chain.committee.membership.classes:
             predictions = {subject: self.predict(image, classes) for subject, image in waiting}
-            self.replica.ballots.scored(self.world.now, b"model", predictions)
+            self.replica.collector.scored(self.world.now, b"model", predictions)
         self.step_soon()
 
     def predict(self, image, classes):

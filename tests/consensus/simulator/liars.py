@@ -2,8 +2,8 @@
 
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.committee import COMMIT, PREPARE, VIEW_CHANGE, Rejected, Statement
-from edgenode.consensus.rules import ONE
 from edgenode.consensus.votes import pack_pairs
+from edgenode.fusion.decision_rules import ONE
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus.simulator.host import Host
 
@@ -16,7 +16,7 @@ class Liar(Host):
     def boot(self):
         super().boot()
         # An honest voter stops signing when it finds that its key has misbehaved.
-        self.replica.notary._retire = lambda: None
+        self.replica.signer._retire = lambda: None
 
     def predict(self, image, classes):
         return pack_pairs([(classes.index(self.world.requests[image].lie), ONE)])
@@ -24,7 +24,7 @@ class Liar(Host):
     def sign(self, phase, height, view, digest):
         committee = self.replica.chain.committee
         statement = Statement(committee.index.get(self.name, 0), phase, height, view, digest)
-        signature = self.replica.notary.identity.sign(committee.statement_content(statement))
+        signature = self.replica.signer.identity.sign(committee.statement_content(statement))
         return statement._replace(signature=signature).write()
 
     def say(self, peers, **kind):
@@ -62,7 +62,7 @@ class Equivocator(Liar):
         if self.world.by_name[peer][0].is_honest:
             parsed = wire.ConsensusMessage.FromString(message)
             if parsed.HasField("proposal"):
-                self.back(self.replica.notary.others, parsed.proposal.prepare)
+                self.back(self.replica.signer.others, parsed.proposal.prepare)
 
     def send(self, peers, message):
         parsed = wire.ConsensusMessage.FromString(message)
@@ -113,8 +113,8 @@ class Censor(Liar):
 
     def boot(self):
         super().boot()
-        proposable = self.replica.ballots.proposable
-        self.replica.ballots.proposable = lambda *arguments: [
+        proposable = self.replica.collector.proposable
+        self.replica.collector.proposable = lambda *arguments: [
             entry for entry in proposable(*arguments) if entry.key[0] % 2
         ]
 
@@ -125,8 +125,8 @@ class Stuffer(Liar):
     def boot(self):
         super().boot()
         self.replica.chain.has_quorum = lambda votes: votes > 0
-        proposable = self.replica.ballots.proposable
-        self.replica.ballots.proposable = lambda now, _expected: proposable(now, [])
+        proposable = self.replica.collector.proposable
+        self.replica.collector.proposable = lambda now, _expected: proposable(now, [])
 
 
 class Hoarder(Liar):

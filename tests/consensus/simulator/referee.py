@@ -45,7 +45,7 @@ class Referee:
         return self.on_promise(name, said.height, said.view, said.phase, (said.digest, said.prepared_view))
 
     def on_relayed(self, name, relay):
-        if self.world.by_name[name][0].replica.notary.voter in relay.quorum.voters:
+        if self.world.by_name[name][0].replica.signer.voter in relay.quorum.voters:
             self.on_promise(name, relay.height, relay.quorum.view, relay.phase, (relay.digest, 0))
 
     def on_promise(self, name, height, view, phase, content):

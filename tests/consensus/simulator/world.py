@@ -7,7 +7,7 @@ from random import Random
 
 from edgenode.consensus import RULES
 from edgenode.consensus.blocks import digest_of
-from edgenode.consensus.chain import Parameters
+from edgenode.consensus.chain import ProtocolParameters
 from edgenode.consensus.committee import verify_ed25519
 from edgenode.consensus.votes import Subject, pack_pairs
 from tests.consensus import clusters
@@ -61,7 +61,7 @@ class World:
         self.model_times_ms = random.choice([[1], [1, 10], [1, 10, 700]])
         self.blocks_kept = random.choice([1, 1000, 1000])
         self.crash_chance = random.choice([0, 0.02, 0.15]) / self.size
-        self.parameters = Parameters(
+        self.parameters = ProtocolParameters(
             window_keys=random.choice([4, 1000]),
             block_requests=random.choice([1, 3]),
             term_heights=random.choice([2, 5, 1000]),

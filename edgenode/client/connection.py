@@ -1,0 +1,215 @@
+"""A queue of requests, and a thread that keeps a stream open for them: it connects, fails over and ends late waits."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from edgenode.client.request import Request
+from edgenode.client.result import Result
+from edgenode.client.search import HEAD_START_S, NodeSearch
+from edgenode.client.session import Session
+from edgenode.client.stream import Stream
+from edgenode.errors import (
+    CertificateError,
+    DeadlineError,
+    EdgenodeError,
+    UnavailableError,
+    rebuild,
+)
+from edgenode.options import CONSENSUS
+from edgenode.wire import node_pb2 as wire
+
+Finish = Callable[[Sequence[Request], Sequence[Result]], None]
+# Gives None if it has taken the requests back, to submit them again.
+ReadReply = Callable[[str, wire.Reply, Sequence[Request]], list[Result] | None]
+
+_TICK_S = 0.025
+# After this share of the timeout without a word, the origin is asked whether it is alive, and then the others are.
+_PATIENCE_SHARE = 0.15
+_PATIENCE_MAX_S = 0.5
+
+
+class Connection:
+    def __init__(self, session: Session, pinned: str | None, read_reply: ReadReply, finish: Finish) -> None:
+        self._session = session
+        self._pinned = pinned
+        self._read_reply = read_reply
+        self._finish = finish
+        self.origin = session.node_names(pinned)[0]
+        # Nodes that have refused or spoiled a request since the last good reply.
+        self._avoided: set[str] = set()
+        self._queued: deque[Request] = deque()
+        self._changed = threading.Condition(threading.Lock())
+        self._stream: Stream | None = None
+        self._search: NodeSearch | None = None
+        self._woken = threading.Event()
+        self._used = self._closed = False
+        self._thread = threading.Thread(target=self._keep, name="edgenode-connection", daemon=True)
+        self._thread.start()
+
+    def submit(self, request: Request) -> None:
+        with self._changed:
+            if self._closed:
+                raise EdgenodeError("The client is closed.")
+            self._queued.append(request)
+            self._changed.notify_all()
+            # While it is in use the thread wakes by itself, which is cheaper than waking it for each request.
+            if not self._used or self._stream is None:
+                self._woken.set()
+            self._used = True
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+        self._woken.set()
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _keep(self) -> None:
+        used_at = time.monotonic()
+        while not self._closed:
+            if self._step():
+                used_at = time.monotonic()
+            with self._changed:
+                self._used = bool(self._queued) or time.monotonic() - used_at < 1 or self._in_flight()
+            self._woken.wait(_TICK_S if self._used else None)
+            self._woken.clear()
+        closed = EdgenodeError("The client was closed before the answer came.")
+        self._drop_stream(closed)
+        self._fail_queued(closed)
+
+    def _in_flight(self) -> bool:
+        return self._stream is not None and bool(self._stream.sent)
+
+    def _step(self) -> bool:
+        """False if there is nothing to wait for."""
+        if self._stream and self._stream.node not in self._session.membership.by_name:
+            self._stream.end(UnavailableError(f"{self._stream.node} was removed from the cluster."))
+        if self._stream and (error := self._stream.error):
+            self._drop_stream(error)
+        timeout_s = self._expire()
+        if timeout_s is None:
+            self._search = None
+            return False
+        patience_s = min(_PATIENCE_MAX_S, _PATIENCE_SHARE * timeout_s)
+        stream = self._stream
+        silent = stream is not None and not self._pinned and time.monotonic() - stream.heard_at > patience_s
+        try:
+            if self._search is None and (stream is None or silent):
+                self._search = NodeSearch(
+                    self._session, self._candidates(), min(HEAD_START_S, patience_s), self._woken.set
+                )
+            if self._search and (node := self._search.poll()):
+                self._search = None
+                self._use(node)
+        except EdgenodeError as error:
+            self._search = None
+            self._avoided.clear()
+            if stream is None:
+                self._fail_queued(error)
+            else:
+                stream.heard_at = time.monotonic()
+        return True
+
+    def _candidates(self) -> list[str]:
+        names = self._session.node_names(self._pinned)
+        if self._avoided >= set(names):
+            self._avoided.clear()
+        trusted = [name for name in names if name not in self._avoided]
+        return sorted(trusted, key=lambda name: name != self.origin)
+
+    def _use(self, node: str) -> None:
+        if self._stream and self._stream.node == node:
+            self._stream.heard_at = time.monotonic()
+            return
+        self._drop_stream(UnavailableError(f"{self.origin} went silent."))
+        self.origin = node
+        self._stream = Stream(
+            self._session, node, self._queued, self._changed, self._on_reply, self._woken.set
+        )
+
+    def _drop_stream(self, error: EdgenodeError) -> None:
+        if stream := self._stream:
+            stream.end(error)
+            with self._changed:
+                self._stream = None
+                requests = [request for query_id in list(stream.sent) for request in stream.forget(query_id)]
+            self._retry(requests, error)
+
+    def _retry(self, requests: list[Request], error: EdgenodeError) -> None:
+        """Sending again is safe in every mode: a consensus request keeps its id."""
+        chances = 1 if self._pinned or self._closed else len(self._session.membership.nodes)
+        for request in requests:
+            request.refusals += 1
+        with self._changed:
+            self._queued.extendleft(request for request in reversed(requests) if request.refusals < chances)
+            self._changed.notify_all()
+        self._woken.set()
+        self._fail([request for request in requests if request.refusals >= chances], error)
+
+    def _expire(self) -> float | None:
+        """Fail what is past its deadline, and give the shortest timeout among the rest."""
+        now, stream = time.monotonic(), self._stream
+        with self._changed:
+            late = [request for request in self._queued if request.deadline <= now]
+            if late:
+                waiting = [request for request in self._queued if request.deadline > now]
+                self._queued.clear()
+                self._queued.extend(waiting)
+            live = list(self._queued)
+            for query_id, requests in list(stream.sent.items()) if stream else ():
+                # The node's own word on a missed deadline says more, so it gets a moment to arrive.
+                if stream and requests[0].deadline + _TICK_S <= now:
+                    late += stream.forget(query_id)
+                else:
+                    live.append(requests[0])
+        self._finish(late, [request.failure(_lateness(request)) for request in late])
+        if stream and any(request.options.mode == CONSENSUS for request in late):
+            self._distrust(stream)
+        return min((request.options.timeout_s for request in live), default=None)
+
+    def _on_reply(self, stream: Stream, reply: wire.Reply, requests: list[Request]) -> None:
+        try:
+            if reply.HasField("failure"):
+                raise rebuild(reply.failure.kind, reply.failure.message)
+            results = self._read_reply(stream.node, reply, requests)
+        except EdgenodeError as error:
+            if type(error) in (UnavailableError, CertificateError) and not self._pinned:
+                self._avoided.add(stream.node)
+                stream.end(error)
+                self._retry(requests, error)
+            else:
+                self._fail(requests, error)
+            return
+        if results is None:
+            return
+        self._finish(requests, results)
+        if requests[0].options.mode == CONSENSUS and isinstance(results[0].exception, DeadlineError):
+            self._distrust(stream)
+        else:
+            self._avoided.clear()
+
+    def _distrust(self, stream: Stream) -> None:
+        """An origin that gets no decision may be cut off or withholding it, so the next request tries another."""
+        if not self._pinned and stream.node not in self._avoided:
+            self._avoided.add(stream.node)
+            stream.end(UnavailableError(f"{stream.node} got no decision."))
+
+    def _fail_queued(self, error: EdgenodeError) -> None:
+        with self._changed:
+            requests = list(self._queued)
+            self._queued.clear()
+        self._fail(requests, error)
+
+    def _fail(self, requests: Sequence[Request], error: EdgenodeError) -> None:
+        self._finish(requests, [request.failure(error) for request in requests])
+
+
+def _lateness(request: Request) -> DeadlineError:
+    message = f"No answer came within {request.options.timeout_s:g} s"
+    if request.options.mode == CONSENSUS:
+        return DeadlineError(
+            f"{message}, so the outcome is unknown: retry with the request id {request.request_id}."
+        )
+    return DeadlineError(f"{message}: check `edgenode status`, or raise the timeout.")

@@ -1,0 +1,98 @@
+"""The links to all other nodes, kept in step with the membership list."""
+
+import asyncio
+import contextlib
+import itertools
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from edgenode.cluster import addresses, rpc
+from edgenode.cluster.folder import TlsIdentity
+from edgenode.cluster.peer_link import TICK_S, PeerLink
+from edgenode.errors import UsageError
+from edgenode.membership import Membership
+from edgenode.wire import peer_pb2 as wire
+
+_PROBES = 3
+_PROBE_TIMEOUT_S = 1.0
+
+
+class Peers:
+    def __init__(
+        self, own_name: str, port: int, identity: TlsIdentity, on_change: Callable[[PeerLink], None]
+    ) -> None:
+        # In the order of the membership list.
+        self.links: dict[str, PeerLink] = {}
+        self.ask_ids = itertools.count(1)
+        self._own_name = own_name
+        self._identity = identity
+        self._introduction = wire.Introduction(
+            protocol=rpc.PROTOCOL, port=port, instance=secrets.token_bytes(8)
+        )
+        self._on_change = on_change
+        self._ticker = asyncio.create_task(self._keep_ticking())
+
+    async def follow(
+        self, membership: Membership, known: Mapping[str, str], fixed: Mapping[str, str]
+    ) -> None:
+        """A peer with a `fixed` address is dialled there and nowhere else, since its owner has chosen the route."""
+        old = {link.peer: link for link in self.links.values()}
+        self.links = {
+            node.name: old.pop(node)
+            if node in old
+            else PeerLink(
+                node,
+                fixed.get(node.name) or known.get(node.name),
+                self._identity,
+                self._introduction,
+                self._on_change,
+                self._on_addresses,
+            )
+            for node in membership.nodes
+            if node.name != self._own_name
+        }
+        for name, link in self.links.items():
+            link.is_fixed = name in fixed
+        await asyncio.gather(*(link.close() for link in old.values()))
+
+    def addresses(self) -> dict[str, str]:
+        return {name: link.address for name, link in self.links.items() if link.address}
+
+    def tell(self, names: Sequence[str], message: bytes) -> None:
+        envelopes = wire.Envelopes(messages=[message]).SerializeToString()
+        for name in names:
+            if link := self.links.get(name):
+                link.tell(envelopes)
+
+    async def round_trip_s(self, link: PeerLink) -> float | None:
+        """The quickest of a few asks with no image; None if the peer does not answer."""
+        times = []
+        for _ in range(_PROBES):
+            answer: asyncio.Queue[wire.Answer | None] = asyncio.Queue()
+            ask_id, started = next(self.ask_ids), time.monotonic()
+            ask = wire.Asks(asks=[wire.Ask(id=ask_id)]).SerializeToString()
+            if (
+                not link.ask(ask_id, ask, started + _PROBE_TIMEOUT_S, answer.put_nowait)
+                or await answer.get() is None
+            ):
+                break
+            times.append(time.monotonic() - started)
+        return min(times, default=None)
+
+    async def close(self) -> None:
+        self._ticker.cancel()
+        await asyncio.gather(*(link.close() for link in self.links.values()))
+
+    def _on_addresses(self, told: Mapping[str, str]) -> None:
+        for name, link in self.links.items():
+            with contextlib.suppress(UsageError):
+                address = addresses.normalized(told.get(name, ""))
+                if not addresses.is_loopback(address) or addresses.is_loopback(link.address or ""):
+                    link.note_hearsay(address)
+
+    async def _keep_ticking(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_S)
+            for link in self.links.values():
+                link.tick()

@@ -1,0 +1,143 @@
+"""The one door to a server: each call is checked against the membership list in force."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+from grpc_health.v1 import health, health_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from edgenode import errors
+from edgenode.cluster import transport
+from edgenode.cluster.folder import TlsIdentity
+from edgenode.cluster.rpc import ERROR_KIND_KEY, Rpc, declare, serialize
+from edgenode.membership import GUEST, ROLES, Member, Membership
+
+Context = grpc.aio.ServicerContext[Any, Any]
+# Takes the request (an async iterator, for a stream), the context and the caller. A stream replies by context.write.
+Handler = Callable[[Any, Context, Member], Awaitable[Any]]
+
+_GUEST = Member(GUEST, GUEST, b"")
+_STOP_GRACE_S = 0.5
+_CODES = {
+    errors.UsageError: grpc.StatusCode.INVALID_ARGUMENT,
+    errors.ImageError: grpc.StatusCode.INVALID_ARGUMENT,
+    errors.OverloadedError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    errors.UnavailableError: grpc.StatusCode.UNAVAILABLE,
+    errors.DeadlineError: grpc.StatusCode.DEADLINE_EXCEEDED,
+}
+
+
+class AuthorizingServer:
+    def __init__(
+        self,
+        address: str,
+        identity: TlsIdentity,
+        membership: Membership,
+        handlers: Mapping[Rpc, Handler],
+        window_bytes: int | None = None,
+    ) -> None:
+        self._membership = membership
+        self._calls: dict[asyncio.Task[Any], Member] = {}
+        self._health = health.aio.HealthServicer()
+        self._server = transport.new_server(address, identity, lambda: self._membership, window_bytes)
+        services: dict[str, dict[str, Any]] = defaultdict(dict)
+        for rpc, handler in {**handlers, **self._standard_handlers(handlers)}.items():
+            services[rpc.service_name][rpc.method.name] = self._guarded(rpc, handler)
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(name, methods) for name, methods in services.items()]
+        )
+
+    async def start(self) -> None:
+        await self._server.start()
+
+    async def stop(self) -> None:
+        await self._health.enter_graceful_shutdown()
+        await self._server.stop(_STOP_GRACE_S)
+
+    def set_membership(self, membership: Membership) -> None:
+        """Use a new list from now on, and end the open calls of anyone who is not on it."""
+        self._membership = membership
+        for task, caller in self._calls.items():
+            if caller is not _GUEST and caller not in membership.members:
+                task.cancel()
+
+    def _guarded(self, rpc: Rpc, handler: Handler) -> Any:
+        is_stream, from_bytes = rpc.method.client_streaming, rpc.parse_request
+
+        def parse(content: bytes) -> Any:
+            try:
+                return from_bytes(content)
+            except DecodeError:
+                raise errors.UsageError(f"The message is not a valid {rpc.method.input_type.name}.") from None
+
+        async def guarded(request: Any, context: Context) -> Any:
+            certificates = context.auth_context().get("x509_pem_cert", ())
+            caller = next(
+                (each for each in self._membership.members if each.certificate in certificates), None
+            )
+            if caller is None and GUEST in rpc.roles:
+                caller = _GUEST
+            if caller is None:
+                refusal = errors.ClusterError("This certificate is not on the cluster's membership list.")
+                return await _abort(context, refusal, grpc.StatusCode.UNAUTHENTICATED)
+            if caller.role not in rpc.roles:
+                refusal = errors.ClusterError(
+                    f"{rpc.method.name} needs the role {' or '.join(rpc.roles)}, and {caller.name} has {caller.role}."
+                )
+                return await _abort(context, refusal, grpc.StatusCode.PERMISSION_DENIED)
+            task = asyncio.current_task()
+            assert task is not None
+            self._calls[task] = caller
+            try:
+                if rpc.shape == "stream_stream":
+                    await _send_headers(context)
+                return await handler(request if is_stream else parse(request), context, caller)
+            except errors.EdgenodeError as error:
+                await _abort(context, error, _CODES.get(type(error), grpc.StatusCode.FAILED_PRECONDITION))
+            except asyncio.CancelledError:
+                if caller is _GUEST or caller in self._membership.members:
+                    raise
+                # gRPC sends no status for a cancelled handler, so the caller would wait for ever.
+                refusal = errors.ClusterError(f"{caller.name} was removed from the cluster.")
+                await _abort(context, refusal, grpc.StatusCode.UNAUTHENTICATED)
+            finally:
+                del self._calls[task]
+
+        # A single request is parsed only once its caller is known.
+        return getattr(grpc, f"{rpc.shape}_rpc_method_handler")(
+            guarded, parse if is_stream else None, serialize
+        )
+
+    def _standard_handlers(self, handlers: Mapping[Rpc, Handler]) -> dict[Rpc, Handler]:
+        names = {rpc.method.containing_service.full_name for rpc in handlers if not rpc.served_as}
+        mirror = reflection.aio.ReflectionServicer([*names, health.SERVICE_NAME, reflection.SERVICE_NAME])
+
+        async def reflect(requests: Any, context: Context, caller: Member) -> None:
+            async for response in mirror.ServerReflectionInfo(requests, context):
+                await context.write(response)
+
+        return {
+            declare(health_pb2.DESCRIPTOR, "Health.Check", *ROLES): (
+                lambda request, context, _: self._health.Check(request, context)
+            ),
+            declare(health_pb2.DESCRIPTOR, "Health.Watch", *ROLES): (
+                lambda request, context, _: self._health.Watch(request, context)
+            ),
+            declare(reflection_pb2.DESCRIPTOR, "ServerReflection.ServerReflectionInfo", *ROLES): reflect,
+        }
+
+
+async def _send_headers(context: Context) -> None:
+    """Left to the first write, they would be sent again with the status if that write failed or was cancelled."""
+    try:
+        await context.send_initial_metadata(())
+    except grpc.aio.BaseError:
+        raise asyncio.CancelledError from None  # The caller has gone, so there is nobody to send a status to.
+
+
+async def _abort(context: Context, error: errors.EdgenodeError, code: grpc.StatusCode) -> None:
+    await context.abort(code, str(error), ((ERROR_KIND_KEY, type(error).__name__),))

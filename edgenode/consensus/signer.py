@@ -1,0 +1,148 @@
+"""Signs for this voter and checks the others' signatures, each once. So it also sees double signing."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from edgenode.consensus.blocks import digest_of
+from edgenode.consensus.committee import Committee, Rejected, Statement
+from edgenode.consensus.effects import EffectBuffer, Evidence, Retired
+from edgenode.consensus.votes import SignedBatch
+from edgenode.limits import CHECKED_BATCHES_MAX, CHECKED_STATEMENTS_PER_VOTER_MAX
+from edgenode.wire import consensus_pb2 as wire
+
+Position = tuple[int, int, int]
+
+_STALE = (
+    "its ledger is older than what its key has signed (a restored backup, or a cloned device): "
+    "remove the node and let it join again"
+)
+
+
+@dataclass(frozen=True)
+class SigningIdentity:
+    name: str
+    public_key: bytes
+    sign: Callable[[bytes], bytes]
+
+
+class Signer:
+    def __init__(
+        self, identity: SigningIdentity, recorded: Position, refusal: str | None, buffer: EffectBuffer
+    ) -> None:
+        self.identity = identity
+        self.refusal = refusal
+        self.last_heard: dict[str, Statement] = {}
+        self._buffer = buffer
+        # This key has signed nothing between the ledger's last record and this run's first statement.
+        self._recorded = recorded
+        self._first: Position | None = None
+        self._latest = recorded
+        self._accused: set[bytes] = set()
+        self._batches: OrderedDict[bytes, None] = OrderedDict()
+        self._statements: dict[int, dict[Position, Statement]] = {}
+
+    def enter_epoch(self, committee: Committee) -> None:
+        self.committee = committee
+        self.others = tuple(name for name in committee.names if name != self.identity.name)
+        voter = committee.index.get(self.identity.name)
+        self._index = (
+            voter if voter is not None and committee.keys[voter] == self.identity.public_key else None
+        )
+        self._batches.clear()
+        self.last_heard.clear()
+
+    @property
+    def voter(self) -> int | None:
+        """This node's index, or None while it must not sign."""
+        return None if self.refusal else self._index
+
+    def forget_statements(self) -> None:
+        self._statements.clear()
+
+    def sign(self, phase: int, height: int, view: int, digest: bytes, prepared_view: int = 0) -> Statement:
+        assert self.voter is not None
+        content = self.committee.statement_content(Statement(0, phase, height, view, digest, prepared_view))
+        statement = Statement(
+            self.voter, phase, height, view, digest, prepared_view, self.identity.sign(content)
+        )
+        if self._first is None and statement.position > self._recorded:
+            self._first = statement.position
+        self._latest = max(self._latest, statement.position)
+        self._remember(statement)
+        return statement
+
+    def check(self, statement: Statement) -> None:
+        known = self._statements.get(statement.voter, {}).get(statement.position)
+        if known == statement:
+            return
+        self.committee.check_statement(statement)
+        if known is None:
+            self._remember(statement)
+            self.last_heard[self.committee.names[statement.voter]] = statement
+        elif (known.digest, known.prepared_view) != (statement.digest, statement.prepared_view):
+            self._accuse(known, statement)
+        if self._is_unrecorded(statement):
+            self._retire()
+
+    def check_quorum(self, quorum: wire.Quorum, phase: int, height: int, digest: bytes) -> None:
+        for statement in self.committee.statements_of(quorum, phase, height, digest):
+            self.check(statement)
+
+    def check_own(self, statement: Statement) -> None:
+        """Look at what a peer says this voter signed."""
+        if self._is_unrecorded(statement):
+            self.committee.check_statement(statement)
+            self._retire()
+
+    def sign_votes(self, height: int, model_digest: bytes, predictions: dict[bytes, bytes]) -> SignedBatch:
+        assert self.voter is not None
+        epoch = self.committee.membership.epoch
+        content = wire.VoteBatch(
+            epoch=epoch,
+            height=height,
+            voter=self.voter,
+            model_digest=model_digest,
+            subjects=predictions,
+            predictions=predictions.values(),
+        ).SerializeToString()
+        signature = self.identity.sign(self.committee.votes_content(content))
+        self._remember_batch(digest_of(content) + signature)
+        return SignedBatch(content, signature, epoch, height, self.voter, predictions)
+
+    def check_votes(self, batch: SignedBatch) -> None:
+        if len(batch.signature) != 64:
+            raise Rejected("bad signature")
+        fingerprint = digest_of(batch.content) + batch.signature
+        if fingerprint not in self._batches:
+            self.committee.check(batch.voter, batch.signature, self.committee.votes_content(batch.content))
+            self._remember_batch(fingerprint)
+
+    def _remember_batch(self, fingerprint: bytes) -> None:
+        self._batches[fingerprint] = None
+        if len(self._batches) > CHECKED_BATCHES_MAX:
+            self._batches.popitem(last=False)
+
+    def _remember(self, statement: Statement) -> None:
+        known = self._statements.setdefault(statement.voter, {})
+        known[statement.position] = statement
+        if len(known) > CHECKED_STATEMENTS_PER_VOTER_MAX:
+            del known[next(iter(known))]
+
+    def _is_unrecorded(self, statement: Statement) -> bool:
+        if statement.voter != self.voter or statement.position <= self._recorded:
+            return False
+        return self._first is None or not self._first <= statement.position <= self._latest
+
+    def _accuse(self, first: Statement, second: Statement) -> None:
+        key = self.committee.keys[first.voter]
+        if key not in self._accused:
+            self._accused.add(key)
+            name = self.committee.names[first.voter]
+            self._buffer.write(Evidence(name, self.committee.membership.epoch, first, second))
+        if first.voter == self.voter:
+            self._retire()
+
+    def _retire(self) -> None:
+        self.refusal = _STALE
+        self._buffer.write(Retired(_STALE))

@@ -1,0 +1,179 @@
+"""Decision rules: one request's votes in, a label out. Integers only, so every processor agrees.
+
+Equations are those of Papaioannou, Mygdalis and Pitas, "Forest Fire Image Classification through
+Decentralized DNN Inference", 2024. Ties go to the lower class and the earlier voter.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from edgenode.limits import VOTE_TOP_CLASSES
+
+ONE = 0xFFFF
+REWARD = ONE // 64
+_STANDING_STEPS = 32
+
+# Class to probability, out of ONE. A vote's first class is its label, and an unlisted class is zero.
+Vote = dict[int, int]
+# By voter, in the voters' order.
+Votes = dict[int, Vote]
+Ruling = tuple[int, Vote]
+
+
+@dataclass
+class Standing:
+    """What one rule remembers of the voters: a score out of ONE each, and whose turn it is."""
+
+    scores: list[int]
+    pointer: int = 0
+
+
+@dataclass(frozen=True)
+class DecisionRule:
+    # Given the votes that do not abstain and how many voters may lie. It updates the standing.
+    decide: Callable[[Votes, int, Standing], Ruling]
+    first_score: int
+
+
+def decide(rule: str, votes: Votes, liars: int, standing: Standing) -> list[tuple[int, int]]:
+    """The label and then the likeliest other classes, with probabilities. Empty if too few voted."""
+    cast = {voter: vote for voter, vote in votes.items() if vote}
+    if len(cast) <= liars:
+        return []
+    label, probabilities = RULES[rule].decide(cast, liars, standing)
+    others = sorted([(-share, each) for each, share in probabilities.items() if share and each != label])
+    runners_up = [(each, -share) for share, each in others[: VOTE_TOP_CLASSES - 1]]
+    return [(label, probabilities.get(label, 0)), *runners_up]
+
+
+def _backers(votes: Votes) -> dict[int, list[int]]:
+    backers: dict[int, list[int]] = {}
+    for voter, vote in votes.items():
+        backers.setdefault(next(iter(vote)), []).append(voter)
+    return backers
+
+
+def _columns(votes: Iterable[Vote]) -> dict[int, list[int]]:
+    columns: dict[int, list[int]] = {}
+    for vote in votes:
+        for each, share in vote.items():
+            columns.setdefault(each, []).append(share)
+    return columns
+
+
+def _highest(probabilities: Vote, among: Iterable[int]) -> int:
+    return min(among, key=lambda each: (-probabilities.get(each, 0), each))
+
+
+def _middle(values: Iterable[int]) -> int:
+    ordered = sorted(values)
+    return (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) // 2
+
+
+def _mean(votes: Sequence[Vote]) -> Vote:
+    totals = dict(votes[0])
+    for vote in votes[1:]:
+        for each, share in vote.items():
+            totals[each] = totals.get(each, 0) + share
+    count = len(votes)
+    return {each: total // count for each, total in totals.items()}
+
+
+def _median(votes: Sequence[Vote]) -> Vote:
+    return {each: _middle(vote.get(each, 0) for vote in votes) for each in _columns(votes)}
+
+
+def robust(votes: Votes, liars: int, standing: Standing) -> Ruling:
+    favourite, backing = max(_backers(votes).items(), key=lambda group: len(group[1]))
+    if len(backing) >= max(len(votes) - liars, liars + 1):
+        verdict = favourite, _mean([votes[voter] for voter in backing])
+    else:
+        verdict = _capped_mean(votes, liars, standing.scores)
+    if 2 * len(backing) > len(votes):
+        for voter in votes:
+            target = ONE if voter in backing else 0
+            standing.scores[voter] += (target - standing.scores[voter]) // _STANDING_STEPS
+    return verdict
+
+
+def _capped_mean(votes: Votes, liars: int, scores: Sequence[int]) -> Ruling:
+    """Leave out voters in poor standing, then let no class count for more than an honest voter gave it."""
+    typical = _middle(scores[voter] for voter in votes)
+    doubted = sorted((voter for voter in votes if 4 * scores[voter] < 3 * typical), key=scores.__getitem__)
+    excluded = doubted[:liars]
+    rest = [vote for voter, vote in votes.items() if voter not in excluded]
+    suspects = liars - len(excluded)
+    probabilities = {}
+    for each, shares in _columns(rest).items():
+        if len(shares) > suspects:
+            shares.sort(reverse=True)
+            probabilities[each] = (suspects * shares[suspects] + sum(shares[suspects:])) // len(rest)
+    return _highest(probabilities, (next(iter(vote)) for vote in rest)), probabilities
+
+
+def _eligible(backers: dict[int, list[int]], liars: int) -> Collection[int]:
+    """A label with an honest backer for certain beats any label without."""
+    return [label for label, backing in backers.items() if len(backing) > liars] or backers.keys()
+
+
+def qoi(
+    votes: Votes,
+    liars: int,
+    standing: Standing,
+    combine: Callable[[Sequence[Vote]], Vote] = _mean,
+) -> Ruling:
+    backers = _backers(votes)
+    label, backing = max(backers.items(), key=lambda group: len(group[1]))
+    if 2 * len(backing) > len(votes):
+        _elect_primary(votes, backing, standing)
+    else:
+        label = _settle_conflict(backers, _eligible(backers, liars), standing.scores)
+    return label, combine([votes[voter] for voter in backers[label]])
+
+
+def _elect_primary(votes: Votes, majority: Sequence[int], standing: Standing) -> None:
+    """Equation 7, with each view change of the paper as one step of the walk."""
+    scores = standing.scores
+    for voter in sorted(votes, key=lambda voter: (voter - standing.pointer) % len(scores)):
+        if voter in majority:
+            scores[voter] = min(ONE, scores[voter] + REWARD)
+            standing.pointer = (voter + 1) % len(scores)
+            return
+        scores[voter] //= 2
+
+
+def _settle_conflict(backers: dict[int, list[int]], eligible: Collection[int], rewards: Sequence[int]) -> int:
+    """The Group of Experts (equation 9), or else the Most Honest voter."""
+    pooled = {label: sum(rewards[voter] for voter in backing) for label, backing in backers.items()}
+    experts = _highest(pooled, eligible)
+    if 100 * pooled[experts] >= 51 * sum(pooled.values()) > 0:
+        return experts
+    return min((-rewards[voter], voter, label) for label in eligible for voter in backers[label])[2]
+
+
+def qoi_imsp(votes: Votes, liars: int, standing: Standing) -> Ruling:
+    eligible = _eligible(_backers(votes), liars)
+    columns = _columns(votes.values())
+    return qoi({voter: _improve(vote, columns, eligible) for voter, vote in votes.items()}, liars, standing)
+
+
+def _improve(vote: Vote, columns: dict[int, list[int]], eligible: Collection[int]) -> Vote:
+    """Equation 2: for each class, the mean over the voters who are surer of it."""
+    improved = {}
+    for each, shares in columns.items():
+        own = vote.get(each, 0)
+        higher = [share for share in shares if share > own]
+        improved[each] = sum(higher) // len(higher) if higher else own
+    total = sum(improved.values()) or 1
+    label = _highest(improved, eligible)
+    return {label: 0} | {each: share * ONE // total for each, share in improved.items()}
+
+
+DEFAULT_RULE = "robust"
+RULES = {
+    "robust": DecisionRule(robust, ONE),
+    "qoi": DecisionRule(qoi, 0),
+    "qoi-median": DecisionRule(partial(qoi, combine=_median), 0),
+    "qoi-imsp": DecisionRule(qoi_imsp, 0),
+}

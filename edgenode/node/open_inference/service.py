@@ -1,0 +1,145 @@
+"""The Open Inference Protocol (KServe V2), for clients such as tritonclient. Each mode is a model."""
+
+import asyncio
+import json
+from dataclasses import replace
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from edgenode import __version__, limits
+from edgenode.cluster import rpc
+from edgenode.cluster.server import Context, Handler
+from edgenode.consensus import quorum_size
+from edgenode.errors import EdgenodeError, UsageError
+from edgenode.membership import ROLES, Member
+from edgenode.node.open_inference.queue import InferenceQueue, Outcome
+from edgenode.node.open_inference.request import IMAGE, PROBABILITIES, VERSION, check_model, outputs_of
+from edgenode.node.services.classify import ClassifyService
+from edgenode.node.state import Node
+from edgenode.options import CONSENSUS, MODES
+from edgenode.wire import inference_pb2 as oip
+
+SERVICE = "inference.GRPCInferenceService"
+_PLATFORM = "edgenode"
+
+
+class InferenceService:
+    def __init__(self, node: Node, classify: ClassifyService) -> None:
+        self._node = node
+        self._queue = InferenceQueue(node, classify)
+
+    def handlers(self) -> dict[rpc.Rpc, Handler]:
+        methods: dict[str, Handler] = {
+            "ModelInfer": self._infer,
+            "ModelStreamInfer": self._stream,
+            "ServerLive": self._live,
+            "ServerReady": self._server_ready,
+            "ServerMetadata": self._server_metadata,
+            "ModelReady": self._model_ready,
+            "ModelMetadata": self._model_metadata,
+            "ModelConfig": self._model_config,
+            "RepositoryIndex": self._index,
+        }
+        return {
+            replace(
+                rpc.declare(oip.DESCRIPTOR, f"GRPCInferenceService.{name}", *ROLES), served_as=SERVICE
+            ): handler
+            for name, handler in methods.items()
+        }
+
+    async def _infer(
+        self, request: oip.ModelInferRequest, context: Context, caller: Member
+    ) -> oip.ModelInferResponse:
+        response = await self._queue.submit(request, caller.name, context.time_remaining())
+        if isinstance(response, EdgenodeError):
+            # A copy, since the requests of one query share their error.
+            raise type(response)(str(response))
+        return response
+
+    async def _stream(self, _: Any, context: Context, caller: Member) -> None:
+        waiting: asyncio.Queue[tuple[str, Outcome | EdgenodeError] | None] = asyncio.Queue(
+            limits.INFERENCE_STREAM_MAX_REQUESTS
+        )
+
+        async def read() -> None:
+            while (request := await context.read()) is not grpc.aio.EOF:
+                outcome: Outcome | EdgenodeError
+                try:
+                    outcome = self._queue.submit(request, caller.name, None)
+                except EdgenodeError as error:
+                    outcome = EdgenodeError(str(error))
+                await waiting.put((request.id[: limits.REQUEST_ID_MAX_CHARACTERS], outcome))
+            await waiting.put(None)
+
+        async def write() -> None:
+            while item := await waiting.get():
+                request_id, outcome = item
+                response = outcome if isinstance(outcome, EdgenodeError) else await outcome
+                if isinstance(response, EdgenodeError):
+                    failed = oip.ModelInferResponse(id=request_id)
+                    message = oip.ModelStreamInferResponse(error_message=str(response), infer_response=failed)
+                else:
+                    message = oip.ModelStreamInferResponse(infer_response=response)
+                await context.write(message)
+
+        halves = [asyncio.create_task(read()), asyncio.create_task(write())]
+        try:
+            await asyncio.gather(*halves)
+        except DecodeError:
+            raise UsageError("The message is not a ModelInferRequest.") from None
+        finally:
+            for half in halves:
+                half.cancel()
+
+    async def _live(self, *_: Any) -> oip.Liveness:
+        return oip.Liveness(live=True)
+
+    async def _server_ready(self, *_: Any) -> oip.Readiness:
+        return oip.Readiness(ready=self._node.served is not None)
+
+    async def _server_metadata(self, *_: Any) -> oip.ServerMetadataResponse:
+        return oip.ServerMetadataResponse(
+            name=_PLATFORM, version=__version__, extensions=("classification", "model_configuration")
+        )
+
+    async def _model_ready(self, request: oip.ModelQuestion, *_: Any) -> oip.Readiness:
+        return oip.Readiness(ready=request.version in ("", VERSION) and self._is_ready(request.name))
+
+    async def _model_metadata(self, request: oip.ModelQuestion, *_: Any) -> oip.ModelMetadataResponse:
+        check_model(request.name, request.version)
+        metadata = oip.ModelMetadataResponse(name=request.name, versions=(VERSION,), platform=_PLATFORM)
+        metadata.inputs.add(name=IMAGE, datatype="BYTES", shape=(-1, 1))
+        for name, width in self._widths(request.name).items():
+            datatype = "FP32" if name == PROBABILITIES else "BYTES"
+            metadata.outputs.add(name=name, datatype=datatype, shape=(-1, width))
+        return metadata
+
+    async def _model_config(self, request: oip.ModelQuestion, *_: Any) -> oip.ModelConfigResponse:
+        check_model(request.name, request.version)
+        config = oip.Config(name=request.name, platform=_PLATFORM, max_batch_size=limits.QUERY_MAX_IMAGES)
+        config.input.add(name=IMAGE, data_type=config.TYPE_STRING, dims=(1,))
+        for name, width in self._widths(request.name).items():
+            data_type = config.TYPE_FP32 if name == PROBABILITIES else config.TYPE_STRING
+            config.output.add(name=name, data_type=data_type, dims=(width,))
+        config.parameters["classes"].string_value = json.dumps(self._node.membership.classes)
+        return oip.ModelConfigResponse(config=config)
+
+    async def _index(self, request: oip.RepositoryIndexRequest, *_: Any) -> oip.RepositoryIndexResponse:
+        index = oip.RepositoryIndexResponse()
+        for mode in MODES:
+            if (ready := self._is_ready(mode)) or not request.ready:
+                index.models.add(name=mode, version=VERSION, state="READY" if ready else "UNAVAILABLE")
+        return index
+
+    def _widths(self, mode: str) -> dict[str, int]:
+        classes = self._node.membership.classes
+        return {name: len(classes) if name == PROBABILITIES else 1 for name in outputs_of(mode)}
+
+    def _is_ready(self, mode: str) -> bool:
+        node = self._node
+        if mode == CONSENSUS:
+            reachable = 1 + sum(link.up for link in node.peers.links.values())
+            return reachable >= quorum_size(len(node.membership.nodes))
+        return mode in MODES and node.served is not None

@@ -1,0 +1,68 @@
+"""Lets invited devices in. A guest gets nothing without an invitation that is still good."""
+
+import asyncio
+import time
+
+from edgenode.cluster import model_transfer, rpc
+from edgenode.cluster.server import Context, Handler
+from edgenode.consensus import liars_tolerated
+from edgenode.errors import InvitationError
+from edgenode.membership import GUEST, NODE, Member, invitation_in, open_invitation
+from edgenode.node.services.voting import VotingService
+from edgenode.node.state import Node
+from edgenode.wire import admin_pb2, membership_pb2
+from edgenode.wire import joining_pb2 as wire
+
+
+class JoiningService:
+    def __init__(self, node: Node, voting: VotingService) -> None:
+        self._node = node
+        self._voting = voting
+
+    def handlers(self) -> dict[rpc.Rpc, Handler]:
+        return {rpc.LOOK: self._look, rpc.FETCH_MODEL: self._fetch_model, rpc.JOIN: self._join}
+
+    async def _look(
+        self, guest_request: wire.GuestRequest, context: Context, caller: Member
+    ) -> wire.ClusterView:
+        node = self._node
+        if caller.role == GUEST:
+            self._admitted(guest_request.invitation)
+        profiles = [node.profile(), *(link.profile for link in node.peers.links.values())]
+        return wire.ClusterView(
+            founding=node.cluster.epochs[0].signed,
+            proofs=await self._voting.epoch_proofs(0),
+            addresses=node.peers.addresses(),
+            model_digests=[profile.model_digest for profile in profiles],
+        )
+
+    async def _fetch_model(self, guest_request: wire.GuestRequest, context: Context, _: Member) -> None:
+        if self._admitted(guest_request.invitation).role != NODE:
+            raise InvitationError("Only a device that is invited as a node may fetch a model.")
+        content = await asyncio.to_thread(
+            self._node.models.read, self._node.require_model().model.digest.hex()
+        )
+        for chunk in model_transfer.chunks(content):
+            await context.write(chunk)
+
+    async def _join(self, change: admin_pb2.MembershipChange, context: Context, _: Member) -> admin_pb2.Done:
+        self._admitted(invitation_in(change.signed))
+        return await self._voting.change_membership(change, context, _)
+
+    def _admitted(self, signed: membership_pb2.SignedInvitation) -> membership_pb2.Invitation:
+        membership = self._node.membership
+        invitation = open_invitation(signed, membership.admin_key)
+        membership.check_unused(invitation)
+        if any(invitation.name in each.by_name for each in self._node.cluster.epochs[invitation.epoch :]):
+            raise InvitationError(
+                f"{invitation.name} was removed after this invitation was made: ask the admin for a new one."
+            )
+        if self._cluster_time() > invitation.expires_at:
+            raise InvitationError.expired()
+        return invitation
+
+    def _cluster_time(self) -> float:
+        """The latest time that no group of liars could have made up, so that one clock in 1970 revives nothing."""
+        peers = [link.profile.unix_time for link in self._node.peers.links.values() if link.up]
+        claimed = sorted((each for each in peers if each > 0), reverse=True)
+        return max([time.time(), *claimed[liars_tolerated(len(self._node.membership.nodes)) :]])

@@ -1,0 +1,129 @@
+"""A node as a peer: it runs its model for other origins, and tells them that it is alive."""
+
+import asyncio
+import time
+from typing import Any
+from urllib.parse import unquote
+from weakref import WeakKeyDictionary
+
+from edgenode import limits
+from edgenode.cluster import addresses, rpc
+from edgenode.cluster.peer_link import ACTIVE_S, HEARTBEAT_S, IDLE_BEATS
+from edgenode.cluster.send_queue import SendQueue
+from edgenode.cluster.server import Context, Handler
+from edgenode.errors import ClusterError, EdgenodeError
+from edgenode.membership import Member
+from edgenode.node.state import Node
+from edgenode.serving.quota import Quota
+from edgenode.serving.served_model import Scores
+from edgenode.wire import peer_pb2 as wire
+
+
+class PeerService:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        # The name and the process behind each open stream.
+        self._streams: dict[SendQueue, tuple[str, bytes]] = {}
+        self._addresses_told: dict[str, str] = {}
+        self._worked_at: WeakKeyDictionary[SendQueue, float] = WeakKeyDictionary()
+        self._beats = 0
+        self._timer: asyncio.TimerHandle | None = None
+        node.model_watchers.append(self._beat)
+
+    def handlers(self) -> dict[rpc.Rpc, Handler]:
+        return {rpc.INFER: self._infer}
+
+    async def _infer(self, _: Any, context: Context, caller: Member) -> None:
+        first = await context.read()
+        if not isinstance(first, wire.Asks):
+            return
+        self._welcome(first.introduction, context, caller)
+        send_queue, quota = SendQueue(), Quota(self._node.quota)
+        writer = asyncio.create_task(send_queue.drain(context.write))
+        # The older stream may be left over from before a restart. If it still answers, two devices share a key.
+        instance = first.introduction.instance
+        for other, (name, other_instance) in self._streams.items():
+            if name == caller.name and other_instance != instance:
+                other.put(wire.Answers(reintroduce=True).SerializeToString())
+        self._streams[send_queue] = (caller.name, instance)
+        send_queue.put(self._heartbeat(self._node.peers.addresses()))
+        if not self._timer:
+            self._beat()
+        try:
+            message = first
+            while isinstance(message, wire.Asks):
+                for ask in message.asks:
+                    self._start(ask, quota, send_queue)
+                if message is not first and message.HasField("introduction"):
+                    self._node.problems[f"clone {caller.name}"] = (
+                        f"Two devices are running as {caller.name}, perhaps from a cloned SD card: "
+                        "remove it, and invite each device under a name of its own."
+                    )
+                message = await context.read()
+        finally:
+            del self._streams[send_queue]
+            if len({each for each in self._streams.values() if each[0] == caller.name}) < 2:
+                self._node.problems.pop(f"clone {caller.name}", None)
+            writer.cancel()
+
+    def _welcome(self, introduction: wire.Introduction, context: Context, caller: Member) -> None:
+        if introduction.protocol != rpc.PROTOCOL:
+            raise ClusterError(
+                f"{caller.name} speaks protocol {introduction.protocol} and {self._node.name} speaks "
+                f"{rpc.PROTOCOL}: install the same release of edgenode on both."
+            )
+        if link := self._node.peers.links.get(caller.name):
+            host = addresses.split(unquote(context.peer()).partition(":")[2])[0]
+            link.suggest(addresses.join(host, introduction.port))
+
+    def _beat(self, to_all: bool = True) -> None:
+        """One timer serves every stream, and stops when there is none."""
+        if self._timer:
+            self._timer.cancel()
+        self._beats += 1
+        if self._streams:
+            self._timer = asyncio.get_running_loop().call_later(
+                HEARTBEAT_S, self._beat, self._beats % IDLE_BEATS == 0
+            )
+        else:
+            self._timer = None
+        known, active_since = self._node.peers.addresses(), time.monotonic() - ACTIVE_S
+        has_news, self._addresses_told = known != self._addresses_told, known
+        heartbeat = self._heartbeat(known if has_news else None)
+        for send_queue in self._streams:
+            if to_all or has_news or self._worked_at.get(send_queue, active_since) > active_since:
+                send_queue.put(heartbeat)
+
+    def _heartbeat(self, known: dict[str, str] | None) -> bytes:
+        return wire.Answers(profile=self._node.profile(), addresses=known).SerializeToString()
+
+    def _start(self, ask: wire.Ask, quota: Quota, send_queue: SendQueue) -> None:
+        ask_id, images, served = ask.id, ask.images[:], self._node.served
+        count, size = len(images), sum(map(len, images))
+
+        def send(scores: Scores | None) -> None:
+            self._worked_at[send_queue] = time.monotonic()
+            answer = wire.Answer(id=ask_id)
+            if scores is not None:
+                answer.probabilities = scores.probabilities.astype("<f4", copy=False).tobytes()
+                answer.unreadable.extend(list(scores.unreadable))
+            send_queue.put(wire.Answers(answers=[answer]).SerializeToString())
+
+        def finish(future: asyncio.Future[Scores]) -> None:
+            quota.release(count, size)
+            send(None if future.exception() else future.result())
+
+        if (
+            not served
+            or ask.classes_digest != served.classes_digest
+            or not 0 < count <= limits.QUERY_MAX_IMAGES
+        ):
+            return send(None)
+        try:
+            quota.take(count, size)
+        except EdgenodeError:
+            return send(None)
+        self._worked_at[send_queue] = now = time.monotonic()
+        deadline = now + ask.timeout_ms / 1000
+        self._node.batcher.submit(quota, served, images, ask.tta, deadline).add_done_callback(finish)
+        return None

@@ -1,0 +1,36 @@
+"""The [learner] table of node.toml."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from edgenode.errors import SettingsError
+from edgenode.settings.toml import SettingsTable, between, checked_address
+
+DEFAULT_COORDINATOR = "127.0.0.1:7461"
+
+
+class LearnerSettings(SettingsTable, frozen=True):
+    """What a node may train on, whom it trains for, and who may see its images."""
+
+    # Labelled images. An edge needs none of its own.
+    data: Path | None = None
+    coordinator: str = DEFAULT_COORDINATOR
+    # Who may be sent this device's images. By default, nobody.
+    share_images_with: tuple[Literal["edge", "coordinator"], ...] = ()
+    # The nodes that serve this device in AEL and in REL. No other edge is ever sent its images.
+    access_edge: str | None = None
+    regional_edge: str | None = None
+    # Makes this node an edge: it takes devices' images on this port, at the node's own address.
+    edge_port: Annotated[int, between(1, 65_535)] | None = None
+    # Architectures of the owner's own, by name: Python files that define build(classes, size).
+    modules: dict[str, Path] = {}
+    # By default all cores but one, and a low priority, so that inference goes on.
+    threads: Annotated[int, between(1, 256)] | None = None
+    niceness: Annotated[int, between(0, 19)] = 10
+
+    def __post_init__(self) -> None:
+        checked_address("coordinator", self.coordinator)
+        if self.data is None and self.edge_port is None:
+            raise SettingsError("data is missing: name a folder of labelled images, or give an edge_port.")
+        if "edge" in self.share_images_with and not (self.access_edge or self.regional_edge):
+            raise SettingsError("share_images_with allows an edge: name it as access_edge or regional_edge.")

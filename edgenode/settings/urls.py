@@ -1,0 +1,57 @@
+"""URLs that may hold secrets."""
+
+import re
+from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit
+
+from edgenode.errors import SettingsError
+
+
+@dataclass(frozen=True)
+class Url:
+    """A checked URL, in parts, so that its secrets stay out of logs and messages."""
+
+    scheme: str
+    host: str
+    port: int | None
+    # Cameras and webhooks also keep secrets in the path and the query, so only this is ever shown.
+    shown: str
+    # The URL without its user and password.
+    bare: str = field(repr=False)
+    user: str | None = field(repr=False)
+    password: str = field(repr=False)
+
+
+def is_url(text: str) -> bool:
+    return "://" in text
+
+
+def parse_url(text: str, key: str, schemes: tuple[str, ...]) -> Url:
+    """A mistake is described without quoting the URL."""
+    invalid = SettingsError(
+        f"{key} is not a valid URL: check its host and port, and percent-encode any special "
+        "character in its password or path (@ is %40, / is %2F, # is %23)."
+    )
+    try:
+        parts = urlsplit(text)
+        port, host = parts.port, parts.hostname
+        (host or "").encode("idna")
+    except ValueError:
+        raise invalid from None
+    if parts.scheme not in schemes:
+        raise SettingsError(
+            f"{key} is a URL that starts with {' or '.join(f'{each}://' for each in schemes)}."
+        )
+    # An "@" after the host means that a "/", "?" or "#" in the password cut the URL in the wrong place.
+    if not host or "@" in parts.path + parts.query + parts.fragment or not re.fullmatch("[!-~]+", text):
+        raise invalid
+    place = parts.netloc.rpartition("@")[2]
+    return Url(
+        scheme=parts.scheme,
+        host=host,
+        port=port,
+        shown=f"{parts.scheme}://{place}",
+        bare=parts._replace(netloc=place, fragment="").geturl(),
+        user=None if parts.username is None else unquote(parts.username),
+        password=unquote(parts.password or ""),
+    )

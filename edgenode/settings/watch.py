@@ -1,0 +1,64 @@
+"""What to watch and whom to tell: one [[watch]] table of node.toml, or the flags of `edgenode watch`."""
+
+from typing import Annotated
+
+from edgenode import limits
+from edgenode.errors import SettingsError
+from edgenode.settings.toml import SettingsTable, between
+from edgenode.settings.urls import Url, is_url, parse_url
+
+
+class WatchSettings(SettingsTable, frozen=True):
+    """One camera: its source, what makes an event, and where its alerts go."""
+
+    # A URL, a video file, a camera device or a folder.
+    source: str
+    alert_on: tuple[str, ...]
+    name: str | None = None
+    webhook: str | None = None
+    mqtt: str | None = None
+    home_assistant: bool = True
+    every_s: Annotated[float, between(limits.WATCH_EVERY_MIN_S, limits.WATCH_PERIOD_MAX_S)] = 1.0
+    # An event starts when `hits` of the last `window` frames reach `threshold`,
+    # and ends when `window` frames in a row are below `release`.
+    hits: Annotated[int, between(1, limits.WINDOW_MAX_FRAMES)] = 3
+    window: Annotated[int, between(1, limits.WINDOW_MAX_FRAMES)] = 5
+    threshold: Annotated[float, between(0.01, 1)] = 0.5
+    release: Annotated[float, between(0.001, 1)] | None = None
+    cooldown_s: Annotated[float, between(0, limits.WATCH_PERIOD_MAX_S)] = 60.0
+    # Rows of tiles to look at beside the whole frame, for things that are small in it.
+    tiles: Annotated[int, between(1, limits.TILE_ROWS_MAX)] = 1
+    # How long the cascade may take for a frame, and consensus for an alert.
+    timeout_s: Annotated[float, between(0.1, 600)] = 5.0
+    stall_s: Annotated[float, between(1, 600)] = 10.0
+    frozen_s: Annotated[float, between(1, limits.WATCH_PERIOD_MAX_S)] = 60.0
+
+    def __post_init__(self) -> None:
+        if not self.source:
+            raise SettingsError("source is empty: give a URL, a video file, a camera device or a folder.")
+        self.source_url(), self.webhook_url(), self.mqtt_url()
+        if not 1 <= len(self.alert_on) <= limits.WATCH_LABELS_MAX:
+            raise SettingsError(f"alert_on names 1 to {limits.WATCH_LABELS_MAX} classes.")
+        if self.name is not None and not (
+            self.name.isprintable() and 0 < len(self.name) <= limits.WATCH_NAME_MAX_CHARACTERS
+        ):
+            raise SettingsError(f"name has 1 to {limits.WATCH_NAME_MAX_CHARACTERS} printable characters.")
+        if self.hits > self.window:
+            raise SettingsError(f"hits is from 1 to {self.window} (the window), not {self.hits}.")
+        if (self.release or 0) > self.threshold:
+            raise SettingsError(
+                f"release is from 0.001 to {self.threshold:g} (the threshold), not {self.release:g}."
+            )
+
+    def __repr__(self) -> str:
+        return f"WatchSettings(name={self.name!r})"  # Its URLs may hold passwords.
+
+    def source_url(self) -> Url | None:
+        schemes = ("rtsp", "rtsps", "http", "https")
+        return parse_url(self.source, "source", schemes) if is_url(self.source) else None
+
+    def webhook_url(self) -> Url | None:
+        return None if self.webhook is None else parse_url(self.webhook, "webhook", ("http", "https"))
+
+    def mqtt_url(self) -> Url | None:
+        return None if self.mqtt is None else parse_url(self.mqtt, "mqtt", ("mqtt", "mqtts"))

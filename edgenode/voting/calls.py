@@ -1,0 +1,91 @@
+"""The callers that wait for certificates."""
+
+import asyncio
+from collections.abc import Sequence
+from copy import copy
+from typing import NamedTuple
+
+from edgenode.consensus.blocks import digest_of
+from edgenode.consensus.votes import Subject
+from edgenode.errors import EdgenodeError, ImageError, UsageError
+from edgenode.fusion.decision_rules import RULES
+from edgenode.limits import IMAGE_MAX_BYTES, MIB, REQUEST_ID_MAX_CHARACTERS
+
+
+class VoteRequest(NamedTuple):
+    request_id: str
+    image: bytes
+    # SHA-256 of the photo before the sender shrank it. Empty means that `image` is the original.
+    original_digest: bytes
+    rule: str
+
+
+def subject_of(request: VoteRequest) -> bytes:
+    request_id, image, original_digest, rule = request
+    if rule not in RULES:
+        raise UsageError(f"{rule!r} is not a consensus rule: use one of {', '.join(RULES)}.")
+    if not 0 < len(request_id) <= REQUEST_ID_MAX_CHARACTERS or not request_id.isprintable():
+        raise UsageError(f"A request id has 1 to {REQUEST_ID_MAX_CHARACTERS} printable characters.")
+    if len(original_digest) not in (0, 32):
+        raise UsageError("The original's digest must be a SHA-256, of 32 bytes.")
+    if len(image) > IMAGE_MAX_BYTES:
+        raise ImageError(f"The image is over the limit of {IMAGE_MAX_BYTES // MIB} MiB.")
+    digest = digest_of(image)
+    return Subject(request_id, digest, original_digest or digest, rule).encode()
+
+
+class PendingCall:
+    def __init__(self, requests: Sequence[VoteRequest]) -> None:
+        self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.keys: list[bytes] = []
+        self._request_ids = [request[0] for request in requests]
+        self._results: dict[int, bytes | EdgenodeError] = {}
+
+    def settle(self, index: int, result: bytes | EdgenodeError) -> None:
+        self._results[index] = self._named(index, result) if isinstance(result, EdgenodeError) else result
+        if len(self._results) == len(self._request_ids):
+            self.stop_waiting()
+
+    def stop_waiting(self) -> None:
+        if not self.done.done():
+            self.done.set_result(None)
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self._results) == len(self._request_ids)
+
+    def fail_rest(self, error: EdgenodeError) -> None:
+        for index in range(len(self._request_ids)):
+            if index not in self._results:
+                self.settle(index, error)
+
+    def results(self) -> list[bytes | EdgenodeError]:
+        return [self._results[index] for index in range(len(self._request_ids))]
+
+    def _named(self, index: int, error: EdgenodeError) -> EdgenodeError:
+        error = copy(error)
+        error.request_id = self._request_ids[index]
+        return error
+
+
+class PendingCalls:
+    def __init__(self) -> None:
+        self.waiting: dict[bytes, list[tuple[PendingCall, int]]] = {}
+
+    def wait(self, key: bytes, call: PendingCall, index: int) -> None:
+        call.keys.append(key)
+        self.waiting.setdefault(key, []).append((call, index))
+
+    def settle(self, key: bytes, result: bytes | EdgenodeError) -> None:
+        for call, index in self.waiting.pop(key, ()):
+            call.settle(index, result)
+
+    def fail_all(self, error: EdgenodeError) -> None:
+        for key in list(self.waiting):
+            self.settle(key, error)
+
+    def forget(self, call: PendingCall) -> None:
+        for key in call.keys:
+            others = [each for each in self.waiting.pop(key, ()) if each[0] is not call]
+            if others:
+                self.waiting[key] = others

@@ -1,0 +1,216 @@
+"""A voter's promises, state and history, in SQLite. Blocking: one thread at a time, off the event loop."""
+
+import sqlite3
+import struct
+from collections.abc import Sequence
+from contextlib import closing
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from google.protobuf.message import DecodeError
+
+from edgenode.consensus import window
+from edgenode.consensus.committee import Rejected, Statement
+from edgenode.consensus.effects import Decided, Evidence, Installed, Retired, RoundState, Write
+from edgenode.consensus.replica import SavedState
+from edgenode.errors import CertificateError, ClusterError
+from edgenode.files import write_atomically
+from edgenode.limits import EVIDENCE_MAX
+from edgenode.membership import Membership
+from edgenode.wire import consensus_pb2 as wire
+
+FILE_NAME = "ledger.sqlite"
+FORMAT = 1
+# What reading a damaged ledger can raise.
+DAMAGE = (
+    sqlite3.Error,
+    OSError,
+    DecodeError,
+    Rejected,
+    CertificateError,
+    struct.error,
+    TypeError,
+    ValueError,
+)
+
+_SCHEMA = f"""
+PRAGMA user_version = {FORMAT};
+CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE blocks (height INTEGER PRIMARY KEY, stored BLOB NOT NULL);
+CREATE TABLE decided_keys (height INTEGER PRIMARY KEY, entries BLOB NOT NULL);
+CREATE TABLE epochs (epoch INTEGER PRIMARY KEY, proof BLOB NOT NULL);
+CREATE TABLE evidence (node TEXT NOT NULL, epoch INTEGER NOT NULL, first BLOB NOT NULL, second BLOB NOT NULL);
+"""
+_PAIR = struct.Struct(">QQ")
+_ROUND_PARTS = ("accepted", "prepared", "prepared_block")
+
+
+def create_ledger(folder: Path, founding: Membership) -> None:
+    """Call once, when the node's keys are made: an empty ledger says that they have never signed."""
+    path = folder / FILE_NAME
+    if path.exists():
+        raise ClusterError(f"{path} already exists, and a ledger is never replaced: use an empty folder.")
+    with TemporaryDirectory(dir=folder, prefix=".ledger.") as drafts:
+        draft = Path(drafts) / FILE_NAME
+        with closing(sqlite3.connect(draft)) as database:
+            database.execute("PRAGMA synchronous = OFF")
+            _initialize(database, founding)
+            database.execute("PRAGMA journal_mode = WAL")
+        for leftover in ("-wal", "-shm"):
+            Path(f"{path}{leftover}").unlink(missing_ok=True)
+        write_atomically(path, draft.read_bytes())
+
+
+def _initialize(database: sqlite3.Connection, founding: Membership) -> None:
+    database.executescript(_SCHEMA)
+    with database:
+        database.execute("INSERT INTO facts VALUES ('founding', ?)", (founding.digest,))
+
+
+class Ledger:
+    def __init__(self, database: sqlite3.Connection, history_max_bytes: int) -> None:
+        self._database = database
+        self._history_max_bytes = history_max_bytes
+        # A copy of the small table, so that an unchanged value is not written again.
+        self._facts: dict[str, bytes] = dict(database.execute("SELECT name, value FROM facts"))
+        self.height: int
+        self.height, self._history_bytes = _PAIR.unpack(self._facts.get("extent", bytes(_PAIR.size)))
+
+    @classmethod
+    def open(cls, folder: Path, founding: Membership, history_max_bytes: int) -> "Ledger":
+        path = folder.absolute() / FILE_NAME
+        if not path.is_file():
+            raise ClusterError(f"its ledger {path} is missing: remove the node and let it join again")
+        database = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=0, check_same_thread=False)
+        try:
+            # Holding the lock also keeps a second daemon from signing with the same key.
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
+            database.execute("PRAGMA synchronous = FULL")
+            (found,) = database.execute("PRAGMA user_version").fetchone()
+            if found > FORMAT:
+                raise ClusterError(
+                    f"its ledger has format {found}, and this release reads up to {FORMAT}: upgrade edgenode"
+                )
+            ledger = cls(database, history_max_bytes)
+            if ledger._facts.get("founding") != founding.digest:
+                raise ClusterError(f"its ledger {path} belongs to another cluster")
+        except BaseException as error:
+            database.close()
+            if "database is locked" in str(error):
+                raise ClusterError(f"its ledger {path} is in use by another process") from None
+            raise
+        return ledger
+
+    @classmethod
+    def volatile(cls, founding: Membership, history_max_bytes: int) -> "Ledger":
+        """For a node that follows the cluster without signing."""
+        database = sqlite3.connect(":memory:", check_same_thread=False)
+        _initialize(database, founding)
+        return cls(database, history_max_bytes)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def load(self) -> SavedState:
+        saved_round = None
+        if "round" in self._facts:
+            height, view = _PAIR.unpack_from(self._facts["round"])
+            saved_round = RoundState(height, view, *(self._facts.get(part, b"") for part in _ROUND_PARTS))
+            if self._facts["round"] != _seal(saved_round):
+                raise sqlite3.DatabaseError("the last round fails its checksum")
+        refusal = self._facts["retired"].decode() if "retired" in self._facts else None
+        return SavedState(self.snapshot(0) if self.height else None, saved_round, refusal)
+
+    def write(self, writes: Sequence[Write]) -> None:
+        """All or nothing, in one commit. After a failure the ledger is closed, so no later write lands."""
+        facts: dict[str, bytes] = {}
+        try:
+            with self._database:
+                for each in writes:
+                    self._apply(each, facts)
+                self._prune()
+                facts["extent"] = _PAIR.pack(self.height, self._history_bytes)
+                changed = [(name, value) for name, value in facts.items() if self._facts.get(name) != value]
+                self._database.executemany(
+                    "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+                    changed,
+                )
+        except BaseException:
+            self.close()
+            raise
+        self._facts.update(facts)
+
+    def block(self, height: int) -> bytes | None:
+        row = self._database.execute("SELECT stored FROM blocks WHERE height = ?", (height,)).fetchone()
+        return row[0] if row else None
+
+    def block_after(self, height: int) -> tuple[int, bytes] | None:
+        query = "SELECT height, stored FROM blocks WHERE height > ? ORDER BY height LIMIT 1"
+        row: tuple[int, bytes] | None = self._database.execute(query, (height,)).fetchone()
+        return row
+
+    def snapshot(self, epoch: int) -> wire.StateSnapshot:
+        rows = self._database.execute("SELECT entries FROM decided_keys ORDER BY height")
+        return wire.StateSnapshot(
+            proofs=self.proofs(epoch),
+            checkpoint=wire.Checkpoint.FromString(self._facts.get("checkpoint", b"")),
+            window=b"".join(entries for (entries,) in rows),
+        )
+
+    def proofs(self, after_epoch: int) -> list[bytes]:
+        # No epoch outlasts the chain, and a peer's 64-bit number may not fit SQLite's.
+        query = "SELECT proof FROM epochs WHERE epoch > ? ORDER BY epoch"
+        return [proof for (proof,) in self._database.execute(query, (min(after_epoch, self.height),))]
+
+    def evidence(self) -> list[Evidence]:
+        return [
+            Evidence(node, epoch, *(Statement.read(wire.Statement.FromString(each)) for each in statements))
+            for node, epoch, *statements in self._database.execute("SELECT * FROM evidence")
+        ]
+
+    def _apply(self, write: Write, facts: dict[str, bytes]) -> None:
+        execute = self._database.execute
+        match write:
+            case RoundState():
+                facts.update({part: getattr(write, part) for part in _ROUND_PARTS}, round=_seal(write))
+            case Decided():
+                execute("INSERT INTO blocks VALUES (?, ?)", (write.height, write.stored))
+                entries = b"".join(window.entries(write.height, write.keys))
+                execute("INSERT INTO decided_keys VALUES (?, ?)", (write.height, entries))
+                execute("DELETE FROM decided_keys WHERE height < ?", (write.oldest_key_height,))
+                self._add_proofs([write.proof] if write.proof else [])
+                self.height, facts["checkpoint"] = write.height, write.checkpoint
+                self._history_bytes += len(write.stored)
+            case Installed():
+                execute("DELETE FROM decided_keys")
+                execute("INSERT INTO decided_keys VALUES (?, ?)", (write.height, write.snapshot.window))
+                self._add_proofs(write.snapshot.proofs)
+                self.height, facts["checkpoint"] = write.height, write.snapshot.checkpoint.SerializeToString()
+            case Evidence():
+                statements = [each.write().SerializeToString() for each in (write.first, write.second)]
+                execute(
+                    "INSERT INTO evidence SELECT ?1, ?2, ?3, ?4 WHERE (SELECT count(*) FROM evidence) < ?5"
+                    " AND NOT EXISTS (SELECT 1 FROM evidence WHERE node = ?1 AND epoch = ?2)",
+                    (write.node, write.epoch, *statements, EVIDENCE_MAX),
+                )
+            case Retired():
+                facts["retired"] = write.reason.encode()
+
+    def _add_proofs(self, proofs: Sequence[bytes]) -> None:
+        # Rows number themselves from 1, as the epochs that they prove do.
+        for proof in proofs:
+            self._database.execute("INSERT INTO epochs (proof) VALUES (?)", (proof,))
+
+    def _prune(self) -> None:
+        while self._history_bytes > self._history_max_bytes:
+            oldest = "SELECT height, length(stored) FROM blocks ORDER BY height LIMIT 1"
+            height, size = self._database.execute(oldest).fetchone()
+            self._database.execute("DELETE FROM blocks WHERE height = ?", (height,))
+            self._history_bytes -= size
+
+
+def _seal(saved: RoundState) -> bytes:
+    """The round's place and a checksum. The rest of the state is checked against certified headers."""
+    place = _PAIR.pack(saved.height, saved.view)
+    return place + sha256(place + saved.accepted + saved.prepared + saved.prepared_block).digest()

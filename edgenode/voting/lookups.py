@@ -1,0 +1,93 @@
+"""Looks things up in stored blocks: for peers that are behind, and for retries of decided requests."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Protocol, TypeVar
+
+from edgenode.consensus import archive
+from edgenode.consensus.certificates import Verifier
+from edgenode.consensus.committee import Rejected
+from edgenode.consensus.votes import Subject, key_of
+from edgenode.errors import CertificateError, UnavailableError
+from edgenode.limits import HISTORY_PAGE_MAX_DECISIONS, PEER_QUERIES_MAX, RESEND_MS
+from edgenode.voting.calls import PendingCalls
+from edgenode.voting.ledger import Ledger
+from edgenode.wire import consensus_pb2 as wire
+
+T = TypeVar("T")
+Query = wire.BlockQuery | wire.DecisionQuery
+
+
+class LedgerReader(Protocol):
+    def __call__(self, reader: Callable[[Ledger], T], /) -> Awaitable[T]: ...
+
+
+class Lookups:
+    def __init__(
+        self,
+        read: LedgerReader,
+        send: Callable[[Sequence[str], bytes], None],
+        calls: PendingCalls,
+        verifier: Verifier,
+    ) -> None:
+        self._read, self._send, self._calls, self._verifier = read, send, calls, verifier
+        self._queries: Counter[str] = Counter()
+
+    def admit(self, peer: str, query: Query) -> None:
+        """Call before `answer`."""
+        if self._queries[peer] + _cost(query) > PEER_QUERIES_MAX:
+            raise Rejected("over quota")
+        self._queries[peer] += _cost(query)
+
+    async def answer(self, peer: str, query: Query) -> None:
+        try:
+            with suppress(UnavailableError):
+                for message in await self._read(partial(archive.answer, query=query)):
+                    self._send([peer], message)
+        finally:
+            self._queries[peer] -= _cost(query)
+
+    async def recall(self, key: bytes, height: int, peers: Collection[str]) -> None:
+        """Find the first decision: in this node's history, or else in a peer's."""
+        with suppress(UnavailableError):
+            if certificate := await self._read(partial(archive.recall, height=height, key=key)):
+                self._calls.settle(key, certificate)
+        query = wire.ConsensusMessage(recall=wire.DecisionQuery(height=height, key=key)).SerializeToString()
+        while key in self._calls.waiting:
+            self._send(list(peers), query)
+            await asyncio.sleep(RESEND_MS / 1000)
+
+    def on_recalled(self, recalled: wire.RecalledDecision) -> None:
+        if recalled.key not in self._calls.waiting:
+            return
+        try:
+            found = self._verifier.verify(recalled.certificate)
+        except CertificateError:
+            raise Rejected("bad certificate") from None
+        subject = Subject(found.request_id, found.image_digest, found.original_digest, found.rule)
+        self._calls.settle(key_of(subject.encode()), recalled.certificate)
+
+    async def history(self, after: int, limit: int) -> list[archive.DecisionRecord]:
+        # By the time this read returns, the verifier knows the epoch of every block up to `top`.
+        top = await self._read(lambda ledger: ledger.height)
+
+        def read(ledger: Ledger) -> list[archive.DecisionRecord]:
+            entries: list[archive.DecisionRecord] = []
+            height = max(0, min(after, top))
+            while len(entries) < min(limit, HISTORY_PAGE_MAX_DECISIONS):
+                row = ledger.block_after(height)
+                if row is None or row[0] > top:
+                    break
+                height, block = row
+                entries += archive.history(block, self._verifier)
+            return entries
+
+        return await self._read(read)
+
+
+def _cost(query: Query) -> int:
+    """The answer to a block query can be a whole snapshot, so a peer has one at a time."""
+    return PEER_QUERIES_MAX // 2 + 1 if isinstance(query, wire.BlockQuery) else 1

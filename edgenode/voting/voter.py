@@ -1,0 +1,349 @@
+"""The asyncio driver of one replica: it carries events in and effects out, and decides nothing."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from edgenode.consensus import archive
+from edgenode.consensus.certificates import Verifier, issue
+from edgenode.consensus.committee import Rejected
+from edgenode.consensus.effects import Decided, Effects, Evidence, Installed, Retired, Send, Write
+from edgenode.consensus.signer import SigningIdentity
+from edgenode.consensus.votes import key_of
+from edgenode.errors import (
+    ClusterError,
+    DeadlineError,
+    EdgenodeError,
+    ImageError,
+    OverloadedError,
+    UnavailableError,
+)
+from edgenode.limits import (
+    EVIDENCE_MAX,
+    HISTORY_MAX_BYTES,
+    LEDGER_RETRY_MS,
+    TIMEOUT_MAX_S,
+)
+from edgenode.membership import Membership
+from edgenode.voting import recovery, status
+from edgenode.voting.calls import PendingCall, PendingCalls, VoteRequest, subject_of
+from edgenode.voting.ledger_writer import LedgerWriter
+from edgenode.voting.lookups import Lookups
+from edgenode.voting.scoring import Score, Scorer
+
+_log = logging.getLogger(__name__)
+
+_RETRY = "The outcome is unknown: a retry with the same request id is decided at most once."
+
+
+def _now_ms() -> int:
+    return time.monotonic_ns() // 1_000_000
+
+
+class Voter:
+    def __init__(
+        self,
+        folder: Path,
+        founding: Membership,
+        name: str,
+        signing_key: Ed25519PrivateKey,
+        *,
+        send: Callable[[Sequence[str], bytes], None],
+        score: Score,
+        on_epoch: Callable[[Membership], None],
+        history_max_bytes: int = HISTORY_MAX_BYTES,
+    ) -> None:
+        self._folder, self._founding = folder, founding
+        self._identity = SigningIdentity(name, signing_key.public_key().public_bytes_raw(), signing_key.sign)
+        self._verifier = Verifier([founding])
+        self._recover = partial(
+            recovery.recover, folder, founding, self._identity, self._verifier, history_max_bytes
+        )
+        self._send, self._on_epoch = send, on_epoch
+        self._scorer = Scorer(score)
+        self._calls = PendingCalls()
+        self._reachable: set[str] = set()
+        self._lookups = Lookups(lambda reader: self._writer.read(reader), send, self._calls, self._verifier)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._has_images, self._new_epoch = asyncio.Event(), asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = 0
+        self._is_running = self._is_step_due = False
+
+    @property
+    def membership(self) -> Membership:
+        return self._verifier.latest
+
+    async def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._adopt(await asyncio.to_thread(self._recover))
+        self._spawn(self._score_for_ever())
+
+    async def close(self) -> None:
+        if not self._is_running:
+            return
+        self._is_running = False
+        if self._timer:
+            self._timer.cancel()
+        self._calls.fail_all(UnavailableError(f"The node is stopping. {_RETRY}"))
+        self._new_epoch.set()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._writer.close()
+
+    def receive(self, peer: str, messages: Sequence[bytes]) -> None:
+        if self._is_running:
+            now = _now_ms()
+            for message in messages:
+                self._replica.receive(now, peer, message)
+            self._step_soon()
+
+    def set_reachable(self, peer: str, reachable: bool) -> None:
+        (self._reachable.add if reachable else self._reachable.discard)(peer)
+        if self._is_running:
+            self._replica.set_reachable(peer, reachable)
+            self._step_soon()
+
+    async def decide(self, requests: Sequence[VoteRequest], timeout_s: float) -> list[bytes | EdgenodeError]:
+        """A certificate or an error for each request."""
+        call, now, timeout_s = PendingCall(requests), _now_ms(), min(TIMEOUT_MAX_S, timeout_s)
+        for index, request in enumerate(requests):
+            try:
+                self._require_running()
+                subject = subject_of(request)
+                key = key_of(subject)
+                if not self._recall_if_decided(key):
+                    self._replica.collector.submit(now, subject, key, request[1], now + int(1000 * timeout_s))
+                self._calls.wait(key, call, index)
+            except EdgenodeError as error:
+                call.settle(index, error)
+        if not call.is_complete:
+            self._wake_scorer()
+            self._step_soon()
+            timer = self._loop.call_later(timeout_s, call.stop_waiting)
+            try:
+                await call.done
+            finally:
+                timer.cancel()
+                self._calls.forget(call)
+        if not call.is_complete:
+            call.fail_rest(DeadlineError(f"{self._lateness('No decision came', timeout_s)} {_RETRY}"))
+        return call.results()
+
+    async def change(self, signed: bytes, timeout_s: float) -> Membership:
+        """Have a membership change ordered. Asking again for one that already was succeeds."""
+        self._require_running()
+        for epoch in range(self.membership.epoch, 0, -1):
+            if (known := self._verifier.committee(epoch).membership).signed == signed:
+                return known
+        wanted, now = self.membership.successor(signed), _now_ms()
+        new_epoch = self._new_epoch
+        if self._replica.chain.committee.membership.epoch == self.membership.epoch:
+            try:
+                self._replica.submit_change(now, signed, now + int(1000 * timeout_s))
+            except Rejected as reason:
+                raise ClusterError(f"The membership change was refused: {reason}.") from None
+            self._step_soon()
+        try:
+            await asyncio.wait_for(new_epoch.wait(), timeout_s)
+        except asyncio.TimeoutError:
+            lateness = self._lateness("The membership change was not ordered", timeout_s)
+            raise DeadlineError(
+                f"{lateness} The outcome is unknown: check the status, or try again."
+            ) from None
+        self._require_running()
+        if self._verifier.committee(wanted.epoch).membership.digest != wanted.digest:
+            raise ClusterError("Another membership change was ordered first: try again.")
+        return wanted
+
+    async def epoch_proofs(self, after_epoch: int) -> list[bytes]:
+        self._require_running()
+        return await self._writer.read(lambda ledger: ledger.proofs(after_epoch))
+
+    async def history(self, after: int, limit: int) -> list[archive.DecisionRecord]:
+        """The decisions above height `after`, oldest first.
+
+        A page ends with a whole block, so it may pass `limit`, and the last height in it starts the next.
+        """
+        self._require_running()
+        return await self._lookups.history(after, limit)
+
+    def status(self) -> status.VoterStatus:
+        return status.describe(self._replica, self._evidence)
+
+    def _require_running(self) -> None:
+        if not self._is_running:
+            raise UnavailableError("This node's consensus is not running.")
+
+    def _lateness(self, what: str, timeout_s: float) -> str:
+        committee, present = self._replica.chain.committee, len(self._replica.peers.expected_voters)
+        if present >= committee.quorum:
+            return f"{what} within {timeout_s:g} s."
+        return (
+            f"{what} within {timeout_s:g} s: there is no quorum, as {present} of {committee.size} voters "
+            f"can be reached and {committee.quorum} are needed."
+        )
+
+    def _adopt(self, recovered: recovery.Recovered) -> None:
+        self._replica, self._evidence = recovered.replica, recovered.evidence
+        self._writer = LedgerWriter(recovered.ledger, self._lose_ledger)
+        self._is_running = True
+        if refusal := self._replica.signer.refusal:
+            _log.error("This node does not vote, because %s.", refusal)
+        for peer in self._reachable:
+            self._replica.set_reachable(peer, True)
+        self._step_soon()
+
+    def _lose_ledger(self, cause: str) -> None:
+        """The replica has counted promises that never reached the disk, so it goes too."""
+        if self._is_running:
+            self._calls.fail_all(UnavailableError(f"This node cannot write its ledger. {_RETRY}"))
+            refusal = f"it cannot write its ledger ({cause}): it votes again once the disk has room"
+            self._adopt(recovery.follower(self._founding, self._identity, refusal))
+            self._spawn(self._regain_ledger())
+
+    async def _regain_ledger(self) -> None:
+        """As a restart would: the ledger holds every promise that was sent, so it is safe to go on from it."""
+        while True:
+            await asyncio.sleep(LEDGER_RETRY_MS / 1000)
+            if not await asyncio.to_thread(recovery.has_room, self._folder):
+                continue
+            recovered = await asyncio.to_thread(self._recover)
+            if not recovered.replica.signer.refusal:
+                break
+            recovered.ledger.close()
+        _log.info("The ledger can be written again, so this node votes again.")
+        follower = self._writer
+        self._calls.fail_all(UnavailableError(f"This node has reopened its ledger. {_RETRY}"))
+        self._adopt(recovered)
+        await follower.close()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _step_soon(self) -> None:
+        """Events of one turn of the loop share a step, and so a signature and a commit."""
+        if not self._is_step_due:
+            self._is_step_due = True
+            self._loop.call_soon(self._step)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._step_soon()
+
+    def _step(self) -> None:
+        self._is_step_due = False
+        if not self._is_running:
+            return
+        now = _now_ms()
+        effects = self._replica.step(now)
+        self._send_all(effects.sends)
+        for write in effects.writes:
+            self._record(write)
+        if effects.after_store:
+            size = sum(len(message) for _, message in effects.after_store)
+            self._writer.when_stored(partial(self._send_all, effects.after_store), size)
+        self._look_up(effects)
+        self._writer.start_writing()
+        self._wake_scorer()
+        # A timer that fires too early costs one idle step, which is cheaper than moving it at every step.
+        if self._timer is None or self._replica.wake_at < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_at = self._replica.wake_at
+            self._timer = self._loop.call_later(max(1, self._timer_at - now) / 1000, self._on_timer)
+
+    def _send_all(self, sends: Sequence[Send]) -> None:
+        for peers, message in sends:
+            self._send(peers, message)
+
+    def _record(self, write: Write) -> None:
+        self._writer.add(write)
+        match write:
+            case Decided():
+                self._writer.when_stored(partial(self._announce, write))
+            case Installed():
+                self._writer.when_stored(partial(self._learn_epochs, write.snapshot.proofs))
+            case Evidence() if len(self._evidence) < EVIDENCE_MAX:
+                if all((each.node, each.epoch) != (write.node, write.epoch) for each in self._evidence):
+                    _log.warning(
+                        "%s signed two conflicting messages at height %d.", write.node, write.first.height
+                    )
+                    self._evidence.append(write)
+            case Retired():
+                _log.error("This node no longer votes, because %s.", write.reason)
+
+    def _announce(self, decided: Decided) -> None:
+        if self._calls.waiting:
+            for index, key in enumerate(decided.keys):
+                if key in self._calls.waiting:
+                    self._calls.settle(key, issue(decided.certified, decided.decisions, decided.tree, index))
+        if decided.proof:
+            self._learn_epochs([decided.proof])
+
+    def _learn_epochs(self, proofs: Sequence[bytes]) -> None:
+        for membership in self._verifier.follow(proofs):
+            self._new_epoch.set()
+            self._new_epoch = asyncio.Event()
+            self._wake_scorer()
+            self._on_epoch(membership)
+
+    def _look_up(self, effects: Effects) -> None:
+        for peer, query in effects.queries:
+            with self._replica.counting_rejections():
+                self._lookups.admit(peer, query)
+                self._spawn(self._lookups.answer(peer, query))
+        for recalled in effects.recalled:
+            with self._replica.counting_rejections():
+                self._lookups.on_recalled(recalled)
+        for key in effects.abandoned:
+            if not self._recall_if_decided(key):
+                self._calls.settle(key, UnavailableError(f"This node was far behind the others. {_RETRY}"))
+
+    def _recall_if_decided(self, key: bytes) -> bool:
+        height = self._replica.chain.window.heights.get(key)
+        if height is not None:
+            self._spawn(self._lookups.recall(key, height, self._reachable))
+        return height is not None
+
+    def _wake_scorer(self) -> None:
+        if self._replica.collector.pool.unscored:
+            self._has_images.set()
+
+    def _agreed_classes(self) -> tuple[str, ...] | None:
+        """None while the replica is in an epoch with other classes than the model has been told of."""
+        classes, voted_on = self.membership.classes, self._replica.chain.committee.membership.classes
+        return classes if classes is voted_on or classes == voted_on else None
+
+    async def _score_for_ever(self) -> None:
+        while True:
+            await self._has_images.wait()
+            self._has_images.clear()
+            classes, waiting = (
+                self._agreed_classes(),
+                self._replica.collector.unscored(self._scorer.batch_size),
+            )
+            if classes is None or not waiting:
+                continue
+            model_digest, results = await self._scorer.predict([image for _, image in waiting], len(classes))
+            if self._agreed_classes() == classes:
+                self._vote(model_digest, [subject for subject, _ in waiting], results)
+            self._step_soon()
+
+    def _vote(self, model_digest: bytes, subjects: list[bytes], results: list[bytes | EdgenodeError]) -> None:
+        predictions = {}
+        for subject, result in zip(subjects, results, strict=True):
+            if isinstance(result, ImageError | OverloadedError) and self._replica.collector.withdraw(subject):
+                self._calls.settle(key_of(subject), result)
+            else:
+                predictions[subject] = result if isinstance(result, bytes) else b""
+        self._replica.collector.scored(_now_ms(), model_digest, predictions)

@@ -1,0 +1,76 @@
+"""Trying one photo on the cluster."""
+
+import base64
+import io
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from edgenode import builtin
+from edgenode.client.sync_client import Client
+from edgenode.errors import EdgenodeError
+from edgenode.images.decode import decode
+from edgenode.images.preprocess import Geometry
+from edgenode.images.shrink import InputSpec, shrink
+from edgenode.options import CASCADE, CONSENSUS, LOCAL
+
+_PREVIEW_SIDE = 320
+
+
+def examine(client: Client, nodes: list[dict[str, Any]], photo: bytes) -> dict[str, Any]:
+    """Each node's own answer, and the cascade's. `nodes` are those of `status --json`."""
+    preview = _preview(photo)
+    # Once, and not once for each node.
+    if geometries := [Geometry(**node["geometry"]) for node in nodes if node["geometry"]]:
+        photo = shrink(photo, InputSpec.of(geometries))
+
+    def ask(node: dict[str, Any]) -> dict[str, Any]:
+        if not node["up"]:
+            return {"node": node["name"], "error": "It is down."}
+        try:
+            return {"node": node["name"], **client.classify(photo, mode=LOCAL, node=node["name"]).to_json()}
+        except EdgenodeError as error:
+            return {"node": node["name"], "error": str(error)}
+
+    cascade = client.classify(photo, mode=CASCADE)
+    with ThreadPoolExecutor(len(nodes)) as pool:
+        answers = list(pool.map(ask, nodes))
+    return {
+        "preview": preview,
+        "cascade": cascade.to_json(),
+        "stages": cascade.nodes_by_stage,
+        "answers": answers,
+    }
+
+
+def put_to_vote(client: Client, photo: bytes) -> dict[str, Any]:
+    return client.classify(photo, mode=CONSENSUS, request_id=f"dashboard:{secrets.token_hex(8)}").to_json()
+
+
+def has_samples(classes: tuple[str, ...]) -> bool:
+    """Whether the built-in samples are of this cluster's classes."""
+    return set(classes) == set(_samples()["classes"].tolist())
+
+
+def sample() -> bytes:
+    file, pixels = io.BytesIO(), secrets.choice(_samples()["images"])
+    Image.fromarray(pixels.squeeze()).save(file, "PNG")
+    return file.getvalue()
+
+
+@cache
+def _samples() -> dict[str, Any]:
+    with np.load(builtin.SAMPLES) as samples:
+        return dict(samples)
+
+
+def _preview(photo: bytes) -> str:
+    """Made here, so that the page shows what the models saw, even of a format that browsers lack."""
+    picture, file = decode(photo, _PREVIEW_SIDE), io.BytesIO()
+    picture.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
+    picture.save(file, "JPEG", quality=95, comment=b"")
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

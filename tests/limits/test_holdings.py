@@ -16,9 +16,9 @@ from coordinator.aggregation import Aggregate
 from coordinator.job import Aggregation
 from edgenode import AsyncClient, EdgenodeError, OverloadedError, limits
 from edgenode.cluster.folder import Folder
-from edgenode.cluster.send_queue import SendQueue as StreamOutbox
+from edgenode.cluster.send_queue import SendQueue as SendQueue
 from edgenode.consensus.committee import COMMIT, Statement
-from edgenode.consensus.effects import Evidence, Round
+from edgenode.consensus.effects import Evidence, RoundState
 from edgenode.consensus.window import Window
 from edgenode.learning.weights import Weights
 from edgenode.local.founding import found
@@ -73,7 +73,7 @@ def test_a_clients_queue(tmp_path, monkeypatch):
 
 
 def test_a_streams_backlog():
-    outbox, part = StreamOutbox(), bytes(limits.MIB)
+    outbox, part = SendQueue(), bytes(limits.MIB)
     assert all(outbox.put(part) for _ in range(128))
     assert not outbox.put(b"x")
 
@@ -102,7 +102,7 @@ def test_writes_waiting_for_the_disk():
             # The first is being written, and 64 wait.
             for height in range(66):
                 assert not failures
-                scribe.add(Round(height, 0, proposal, b"", b""))
+                scribe.add(RoundState(height, 0, proposal, b"", b""))
                 scribe.start_writing()
         finally:
             disk_is_free.set()

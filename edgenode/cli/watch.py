@@ -103,7 +103,7 @@ def watch(
     from edgenode.cluster.folder import Folder
     from edgenode.logs import configure_logging
     from edgenode.watch.alerts import Alert
-    from edgenode.watch.running import watch_one
+    from edgenode.watch.process import watch_one
 
     def announce(alert: Alert) -> None:
         if as_json:

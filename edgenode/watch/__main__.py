@@ -4,7 +4,7 @@ import sys
 
 from edgenode.errors import EdgenodeError
 from edgenode.node.subprocess_start import start_as_subprocess, tell_problems
-from edgenode.watch.running import watch_all
+from edgenode.watch.process import watch_all
 
 try:
     folder, settings = start_as_subprocess()

@@ -17,15 +17,15 @@ from edgenode.problems import Problems
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch import alerts
 from edgenode.watch.alerts import Alert
-from edgenode.watch.delivery import Destination, keep_delivering
-from edgenode.watch.examiner import Examiner, Sighting, check_labels
-from edgenode.watch.frames import Frame
-from edgenode.watch.outbox import FOLDER, STATUS, SUFFIX, Outbox
+from edgenode.watch.classifier import ClassScore, FrameClassifier, check_labels
+from edgenode.watch.delivery.outbox import FOLDER, STATUS, SUFFIX, Outbox
+from edgenode.watch.delivery.sender import Destination, keep_delivering
+from edgenode.watch.delivery.topics import Topics
+from edgenode.watch.delivery.webhook import WebhookDestination
 from edgenode.watch.slug import slug
-from edgenode.watch.sources import Source
-from edgenode.watch.topics import Topics
-from edgenode.watch.trigger import Call, Trigger
-from edgenode.watch.webhook import Webhook
+from edgenode.watch.sources.frames import Frame
+from edgenode.watch.sources.source import FrameSource
+from edgenode.watch.trigger import Transition, Trigger
 
 # The outbox's note of the start of each event that has not ended, by class.
 _EVENTS = "events"
@@ -51,7 +51,7 @@ def watch(
     """Runs until `stopping` is set, or a video file ends. A relative source counts from `base`."""
     membership = folder.read_cluster().membership
     check_labels(settings.alert_on, membership.classes)
-    source, identity = Source(settings, base), folder.identity(NODE, CLIENT, COORDINATOR, ADMIN)
+    source, identity = FrameSource(settings, base), folder.identity(NODE, CLIENT, COORDINATOR, ADMIN)
     member = next(
         (each.name for each in membership.members if each.certificate == identity.certificate), None
     )
@@ -77,8 +77,8 @@ def watch(
         stack.callback(outbox.remember, STATUS, origin)
         stack.callback(setattr, problems, "on_change", lambda: None)
         stack.callback(_start_delivering(destinations, outbox, problems))
-        examiner = Examiner(stack.enter_context(Client(folder.path)), settings)
-        events = _Events(settings, examiner, outbox, kinds, origin, announce)
+        examiner = FrameClassifier(stack.enter_context(Client(folder.path)), settings)
+        events = EventTracker(settings, examiner, outbox, kinds, origin, announce)
         _log.info("%s: watching %s for %s.", name, source.shown, ", ".join(settings.alert_on))
         for frame in frames:
             while not _examine(frame, examiner, events, problems) and not source.is_live:
@@ -89,7 +89,7 @@ def watch(
             _flush(outbox, kinds, stopping)
 
 
-def _examine(frame: Frame, examiner: Examiner, events: "_Events", problems: Problems) -> bool:
+def _examine(frame: Frame, examiner: FrameClassifier, events: "EventTracker", problems: Problems) -> bool:
     """False if the frame is worth another try. A camera has a newer one by then, but a photo has not."""
     try:
         sightings = examiner.look(frame)
@@ -102,13 +102,13 @@ def _examine(frame: Frame, examiner: Examiner, events: "_Events", problems: Prob
     return True
 
 
-class _Events:
+class EventTracker:
     """Turns sightings into starts and ends. An event that was open at a restart goes on."""
 
     def __init__(
         self,
         settings: WatchSettings,
-        examiner: Examiner,
+        examiner: FrameClassifier,
         outbox: Outbox,
         destinations: list[str],
         origin: Alert,
@@ -129,12 +129,12 @@ class _Events:
     def _open(self) -> dict[str, Alert]:
         return dict(self._outbox.recall(_EVENTS, {}))
 
-    def see(self, frame: Frame, sighting: Sighting) -> None:
+    def see(self, frame: Frame, sighting: ClassScore) -> None:
         trigger = self._triggers[sighting.label]
         call = trigger.see(sighting.probability, frame.time_s)
-        if call is Call.SUSPECT:
+        if call is Transition.SUSPECT:
             self._confirm(frame, sighting)
-        elif call is Call.END:
+        elif call is Transition.END:
             self._end(sighting.label, "it is no longer seen")
         if trigger.at_rest:
             self._overruled.discard(sighting.label)
@@ -143,7 +143,7 @@ class _Events:
         for label in self._open:
             self._end(label, cause)
 
-    def _confirm(self, frame: Frame, sighting: Sighting) -> None:
+    def _confirm(self, frame: Frame, sighting: ClassScore) -> None:
         label, event = sighting.label, secrets.token_hex(8)
         facts = self._origin | self._examiner.put_to_vote(
             frame, sighting, f"watch:{self._origin['watch']}:{event}"
@@ -174,11 +174,13 @@ def _destinations(
 ) -> list[Destination]:
     destinations: list[Destination] = []
     if url := settings.webhook_url():
-        destinations.append(Webhook(url))
+        destinations.append(WebhookDestination(url))
     if url := settings.mqtt_url():
-        from edgenode.watch.mqtt import Broker
+        from edgenode.watch.delivery.mqtt import MqttDestination
 
-        destinations.append(Broker(url, topics, settings, problems, lambda: outbox.recall(_EVENTS, {})))
+        destinations.append(
+            MqttDestination(url, topics, settings, problems, lambda: outbox.recall(_EVENTS, {}))
+        )
     return destinations
 
 

@@ -27,8 +27,8 @@ from edgenode.serving.quota import Quota
 from edgenode.voting.ledger import Ledger
 from edgenode.voting.ledger_writer import LedgerWriter
 from edgenode.watch.alerts import as_jpeg
-from edgenode.watch.outbox import Outbox, read_record
-from edgenode.watch.photos import folder_frames
+from edgenode.watch.delivery.outbox import Outbox, read_outbox
+from edgenode.watch.sources.photos import folder_frames
 from tests.consensus import clusters
 from tests.consensus.bench import Bench, encode
 from tests.support import colour_model, flat
@@ -134,7 +134,7 @@ def test_delivered_alerts(tmp_path):
     with closing(Outbox(tmp_path / "a.sqlite", Problems("a"))) as outbox:
         for number in range(21):
             outbox.add({"id": number}, [], {})
-    kept = read_record(tmp_path / "a.sqlite", 99).alerts
+    kept = read_outbox(tmp_path / "a.sqlite", 99).alerts
     assert sorted(alert["id"] for alert in kept) == list(range(1, 21))
 
 

@@ -11,7 +11,7 @@ import pytest
 from edgenode import Client
 from edgenode.errors import ModelError
 from edgenode.learning.recipe import Network
-from edgenode.watch.outbox import read_alert
+from edgenode.watch.delivery.outbox import read_alert
 from tests.conftest import running_cluster
 from tests.stored.release_folder import train, train_models
 from tests.support import COLOURS, edgenode, flat, json_lines

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 from edgenode import Client
-from edgenode.watch.outbox import read_record
+from edgenode.watch.delivery.outbox import read_outbox
 from tests.programs import free_port, mosquitto
 from tests.support import colour_model, edgenode, eventually, flat
 from tests.watch.rig import (
@@ -234,7 +234,7 @@ def test_consensus_can_overrule_and_its_absence_cannot_silence(start_cluster, tm
         ("start", False),
     ]
     assert "certificate" not in posted[2] and posted[2]["reason"] and posted[2]["frame"]
-    assert kinds(read_record(home / "watch/yard.sqlite", 9).alerts) == ["start", "end", "start", "overruled"]
+    assert kinds(read_outbox(home / "watch/yard.sqlite", 9).alerts) == ["start", "end", "start", "overruled"]
     assert "not-mounted does not exist" in (home / "node.log").read_text()
 
 

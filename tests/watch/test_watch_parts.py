@@ -17,13 +17,13 @@ from edgenode.errors import EdgenodeError, ImageError, SettingsError
 from edgenode.images.preprocess import Geometry
 from edgenode.problems import Problems
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch.frames import LiveCamera, SourceError
-from edgenode.watch.outbox import Outbox, read_record
-from edgenode.watch.photos import folder_frames
+from edgenode.watch.delivery.outbox import Outbox, read_outbox
+from edgenode.watch.regions import regions
 from edgenode.watch.slug import slug
-from edgenode.watch.snapshots import snapshot_pictures
-from edgenode.watch.tiles import views
-from edgenode.watch.trigger import Call, Trigger
+from edgenode.watch.sources.frames import LiveCamera, SourceError
+from edgenode.watch.sources.photos import folder_frames
+from edgenode.watch.sources.snapshots import snapshot_pictures
+from edgenode.watch.trigger import Transition, Trigger
 from tests.support import flat
 from tests.watch.rig import GREEN, RED, jpeg, motion_jpeg, web_server, write_video
 
@@ -45,8 +45,8 @@ def test_events(frames, calls, overruled):
     trigger, made = Trigger(WatchSettings(".", ("fire",), cooldown_s=6)), ""
     for second, frame in enumerate(frames):
         call = trigger.see({"#": 0.9, "+": 0.4, ".": 0.1}[frame], second)
-        made += {Call.NOTHING: " ", Call.SUSPECT: "S", Call.END: "E"}[call]
-        if call is Call.SUSPECT and made.count("S") > overruled:
+        made += {Transition.NOTHING: " ", Transition.SUSPECT: "S", Transition.END: "E"}[call]
+        if call is Transition.SUSPECT and made.count("S") > overruled:
             trigger.start()
     assert made == calls
 
@@ -64,15 +64,15 @@ def test_a_speck_anywhere_reaches_the_model(size, geometry, rows, place):
     frame = Image.new("RGB", size)
     left, top = (int(share * (side - 3)) for share, side in zip(place, size, strict=True))
     frame.paste("white", (left, top, left + 3, top + 3))
-    assert any(geometry.fit(view.picture).max() > 20 for view in views(frame, [geometry], rows))
+    assert any(geometry.fit(view.picture).max() > 20 for view in regions(frame, [geometry], rows))
 
 
 def test_a_frame_is_cut_only_for_a_reason():
     frame = Image.fromarray(np.zeros((108, 192, 3), np.uint8))
-    assert [view.picture for view in views(frame, [Geometry(8, 8)])] == [frame]
-    assert len(views(frame, [Geometry(8, 8), Geometry(8, 8, "crop", 0.875)])) == 2
+    assert [view.picture for view in regions(frame, [Geometry(8, 8)])] == [frame]
+    assert len(regions(frame, [Geometry(8, 8), Geometry(8, 8, "crop", 0.875)])) == 2
     with pytest.raises(ImageError, match="tiles"):
-        views(Image.new("RGB", (5000, 2)), [Geometry(8, 8, "crop")])
+        regions(Image.new("RGB", (5000, 2)), [Geometry(8, 8, "crop")])
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_a_full_outbox_drops_the_finished_and_then_the_oldest(tmp_path, monkeypa
 
     outbox = Outbox(tmp_path / "a.sqlite", Problems("a"))
     assert (drain(outbox, "webhook"), drain(outbox, "broker"), outbox.recall("note", 0)) == ([2, 3, 4], [], 1)
-    assert len(read_record(tmp_path / "a.sqlite", 9).alerts) == 3
+    assert len(read_outbox(tmp_path / "a.sqlite", 9).alerts) == 3
 
 
 def test_a_full_disk_holds_back_no_alert_and_is_caught_up_with(tmp_path):
@@ -131,7 +131,7 @@ def test_a_full_disk_holds_back_no_alert_and_is_caught_up_with(tmp_path):
     assert "disk is full" in problems.current()[0]
     assert drain(outbox, "webhook") == [1]
     # A restart that knew of the event, and not of its start, would never send one.
-    assert "events" not in read_record(path, 9).notes
+    assert "events" not in read_outbox(path, 9).notes
 
     outbox._database.execute("PRAGMA max_page_count = 1000")
     outbox.close()
@@ -156,7 +156,7 @@ def test_a_kill_in_the_middle_of_writing_leaves_whole_alerts_in_order(tmp_path):
     path = tmp_path / "a.sqlite"
     writer = """
 import pathlib, sys
-from edgenode.watch.outbox import Outbox, Problems
+from edgenode.watch.delivery.outbox import Outbox, Problems
 outbox = Outbox(pathlib.Path(sys.argv[1]), Problems("a"))
 for number in range(1, 999):
     outbox.add({"id": number, "frame": "x" * 99_000}, ["webhook"], {"last": number})
@@ -239,7 +239,7 @@ def test_a_motion_jpeg_frame_that_never_ends_is_given_up(fault, words, capfd):
 
 def test_joined_recordings_and_a_title_that_is_not_utf8_are_read(tmp_path):
     pytest.importorskip("av")
-    from edgenode.watch import video
+    from edgenode.watch.sources import video
 
     green, red = (write_video(tmp_path / "a.ts", [flat(each, 32)] * 30).read_bytes() for each in (GREEN, RED))
     (tmp_path / "a.ts").write_bytes(green + red)
@@ -260,4 +260,4 @@ def test_a_damaged_outbox_is_set_aside_and_a_newer_one_is_left_alone(tmp_path):
     with pytest.raises(EdgenodeError, match="upgrade edgenode"):
         Outbox(path, Problems("a"))
     with pytest.raises(EdgenodeError, match="has format 2, and this release reads up to 1"):
-        read_record(path, 1)
+        read_outbox(path, 1)

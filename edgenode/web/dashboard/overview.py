@@ -15,8 +15,8 @@ from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
 from edgenode.errors import EdgenodeError
 from edgenode.files import parse_versioned
-from edgenode.watch import outbox
 from edgenode.watch.alerts import Alert
+from edgenode.watch.delivery import outbox
 
 DECISIONS_MAX = 10
 ALERTS_MAX = 8
@@ -89,7 +89,7 @@ class Overview:
         pattern, root = f"{outbox.FOLDER}/*{outbox.SUFFIX}", self._folder.path
         for path in sorted([*root.glob(pattern), *root.glob(f"nodes/*/{pattern}")]):
             try:
-                record = outbox.read_record(path, 2 * ALERTS_MAX)
+                record = outbox.read_outbox(path, 2 * ALERTS_MAX)
             except EdgenodeError as error:
                 notices.append(str(error))
                 continue

@@ -8,18 +8,18 @@ from edgenode import limits
 from edgenode.errors import EdgenodeError
 from edgenode.problems import Problems
 from edgenode.watch.alerts import Alert
-from edgenode.watch.outbox import DELIVERED, Outbox
+from edgenode.watch.delivery.outbox import DELIVERED, Outbox
 
 _POLL_S = 0.5
 
 _log = logging.getLogger(__name__)
 
 
-class Undeliverable(EdgenodeError):
+class DeliveryError(EdgenodeError):
     """Worth trying again."""
 
 
-class Refused(EdgenodeError):
+class AlertRefusedError(EdgenodeError):
     """The destination will never take this alert."""
 
 
@@ -47,7 +47,7 @@ def keep_delivering(
                 if waiting := outbox.oldest(kind, _POLL_S):
                     outbox.settle(waiting[0], kind, _attempt(destination, waiting[1]))
             except Exception as error:  # Delivery has to outlive whatever a server answers.
-                known = isinstance(error, Undeliverable)
+                known = isinstance(error, DeliveryError)
                 sentence = str(error) if known else f"Delivery to the {kind} failed ({type(error).__name__})."
                 problems.report(kind, f"{sentence} Alerts wait in the outbox.")
                 stopping.wait(delay_s)
@@ -62,7 +62,7 @@ def keep_delivering(
 def _attempt(destination: Destination, alert: Alert) -> str:
     try:
         destination.deliver(alert)
-    except Refused as refusal:
+    except AlertRefusedError as refusal:
         _log.error(
             "%s: the %s refused alert %s for good (%s).",
             alert["watch"],

@@ -12,20 +12,20 @@ from edgenode.images.preprocess import Geometry
 from edgenode.options import CASCADE, CONSENSUS
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch.alerts import Alert, as_jpeg, as_text
-from edgenode.watch.frames import Frame
-from edgenode.watch.tiles import View, views
+from edgenode.watch.regions import Region, regions
+from edgenode.watch.sources.frames import Frame
 
 # How soon a pushed model that crops is noticed.
 _SURVEY_EVERY_S = 30.0
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ClassScore:
     """The view of a frame in which one class is likeliest."""
 
     label: str
     probability: float
-    view: View
+    view: Region
     result: Result
 
 
@@ -36,17 +36,17 @@ def check_labels(labels: Sequence[str], classes: Sequence[str]) -> None:
             raise UsageError(f"The cluster has no class {label!r} to alert on: its classes are {some}.")
 
 
-class Examiner:
+class FrameClassifier:
     def __init__(self, client: Client, settings: WatchSettings) -> None:
         self._client, self._settings = client, settings
         # A node that is down keeps its place, because it may be back before the next survey.
         self._geometries: dict[str, Geometry] = {}
         self._surveyed_s = -math.inf
 
-    def look(self, frame: Frame) -> list[Sighting]:
+    def look(self, frame: Frame) -> list[ClassScore]:
         """One for each class that is watched for."""
         settings, geometries = self._settings, self._survey()
-        parts = views(frame.picture, geometries, settings.tiles)
+        parts = regions(frame.picture, geometries, settings.tiles)
         images = [part.picture for part in parts]
         results = list(
             self._client.classify_many(images, mode=CASCADE, timeout=settings.timeout_s, probabilities=True)
@@ -62,10 +62,10 @@ class Examiner:
         for label in dict.fromkeys(settings.alert_on):
             column = [float(row[classes.index(label)]) for row in rows]
             best = column.index(max(column))
-            sightings.append(Sighting(label, column[best], parts[best], results[best]))
+            sightings.append(ClassScore(label, column[best], parts[best], results[best]))
         return sightings
 
-    def put_to_vote(self, frame: Frame, sighting: Sighting, request_id: str) -> Alert:
+    def put_to_vote(self, frame: Frame, sighting: ClassScore, request_id: str) -> Alert:
         """What the alert says of the frame. If consensus gives no answer, it says what the cascade saw."""
         jpeg = as_jpeg(sighting.view.picture)
         try:

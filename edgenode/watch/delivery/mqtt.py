@@ -12,10 +12,10 @@ from edgenode.errors import MissingExtraError
 from edgenode.problems import Problems
 from edgenode.settings.urls import Url
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch import web
+from edgenode.watch import network
 from edgenode.watch.alerts import START, Alert, without_pictures
-from edgenode.watch.delivery import Refused, Undeliverable
-from edgenode.watch.topics import Topics
+from edgenode.watch.delivery.sender import AlertRefusedError, DeliveryError
+from edgenode.watch.delivery.topics import Topics
 
 try:
     from paho.mqtt.client import Client, MQTTv5
@@ -33,15 +33,15 @@ _PASSING = (0x80, 0x87, 0x97)
 _RETAIN_NOT_SUPPORTED = 0x9A
 
 
-class _Declined(Undeliverable):
+class _PublishDeniedError(DeliveryError):
     """The connection works, and the broker may take the message later."""
 
 
-class _RetainsNothing(Undeliverable):
+class _RetainUnsupportedError(DeliveryError):
     """Such a broker turns away a client whose will is retained."""
 
 
-class _Connection:
+class _BrokerConnection:
     """It never reconnects, so that paho's own retries cannot repeat those of the outbox."""
 
     def __init__(self, url: Url, topics: Topics, retains: bool) -> None:
@@ -66,13 +66,13 @@ class _Connection:
         try:
             client.connect(url.host, url.port or _PORTS[url.scheme], _KEEPALIVE_S, clean_start=True)
         except OSError as error:
-            raise Undeliverable(f"{self._subject} cannot be reached: {web.reason(error)}.") from None
+            raise DeliveryError(f"{self._subject} cannot be reached: {network.reason(error)}.") from None
         self._network = threading.Thread(target=self._serve, name="mqtt", daemon=True)
         self._network.start()
         code, properties = self._await(lambda: self._welcome, limits.DELIVERY_TIMEOUT_S)
         if code.is_failure:
             self.close()
-            failure = _RetainsNothing if code.value == _RETAIN_NOT_SUPPORTED else Undeliverable
+            failure = _RetainUnsupportedError if code.value == _RETAIN_NOT_SUPPORTED else DeliveryError
             raise failure(f"{self._subject} refuses the connection: {code}.")
         self._max_bytes = getattr(properties, "MaximumPacketSize", None)
         self._retains &= bool(getattr(properties, "RetainAvailable", True))
@@ -82,14 +82,14 @@ class _Connection:
     ) -> None:
         """Returns once the broker has it."""
         if self._max_bytes and len(topic) + len(payload) + _PACKET_OVERHEAD_BYTES > self._max_bytes:
-            raise Refused("Packet too large")
+            raise AlertRefusedError("Packet too large")
         number = self._client.publish(topic, payload, qos=1, retain=retain and self._retains).mid
         self._await(lambda: number in self._receipts, timeout_s)
         code = self._receipts.pop(number)
         if code.value in _PASSING:
-            raise _Declined(f"{self._subject} takes no message on {topic}: {code}.")
+            raise _PublishDeniedError(f"{self._subject} takes no message on {topic}: {code}.")
         if code.is_failure:
-            raise Refused(str(code))
+            raise AlertRefusedError(str(code))
 
     def close(self) -> None:
         self.lost = True
@@ -101,7 +101,7 @@ class _Connection:
             self._changed.wait_for(lambda: answer() or self.lost, timeout_s)
         if not answer():
             self.close()
-            raise Undeliverable(f"{self._subject} closed the connection, or does not answer.")
+            raise DeliveryError(f"{self._subject} closed the connection, or does not answer.")
         return answer()
 
     def _serve(self) -> None:
@@ -128,7 +128,7 @@ class _Connection:
             self._changed.notify_all()
 
 
-class Broker:
+class MqttDestination:
     kind = "broker"
 
     def __init__(
@@ -141,16 +141,16 @@ class Broker:
     ) -> None:
         self._url, self._topics, self._settings = url, topics, settings
         self._problems, self._open_events = problems, open_events
-        self._connection: _Connection | None = None
+        self._connection: _BrokerConnection | None = None
         self._told: list[str] | None = None
         self._hangups: dict[str, int] = {}
 
     def tend(self) -> None:
         if self._connection is None or self._connection.lost:
             try:
-                self._connection = _Connection(self._url, self._topics, retains=True)
-            except _RetainsNothing:
-                self._connection = _Connection(self._url, self._topics, retains=False)
+                self._connection = _BrokerConnection(self._url, self._topics, retains=True)
+            except _RetainUnsupportedError:
+                self._connection = _BrokerConnection(self._url, self._topics, retains=False)
             self._told = None
             self._problems.clear(self.kind)
         if self._told is None:
@@ -165,8 +165,8 @@ class Broker:
         hangups = self._hangups.get(alert["id"], 0)
         try:
             self._send(alert if hangups < limits.PICTURE_MAX_ATTEMPTS else without_pictures(alert))
-        except Undeliverable as failure:
-            self._hangups = {alert["id"]: hangups + (not isinstance(failure, _Declined))}
+        except DeliveryError as failure:
+            self._hangups = {alert["id"]: hangups + (not isinstance(failure, _PublishDeniedError))}
             raise
 
     def _send(self, alert: Alert) -> None:
@@ -179,7 +179,7 @@ class Broker:
         self._retain(self._topics.state(alert["label"]), _state(alert if alert["type"] == START else None))
         try:
             self._connection.publish(self._topics.of("alert"), json.dumps(alert), retain=False)
-        except Refused:
+        except AlertRefusedError:
             if "frame" not in alert:
                 raise
             self._connection.publish(
@@ -189,7 +189,7 @@ class Broker:
     def close(self) -> None:
         if self._connection and not self._connection.lost:
             # A broker sends the will only for a connection that broke.
-            with contextlib.suppress(Undeliverable, Refused):
+            with contextlib.suppress(DeliveryError, AlertRefusedError):
                 self._connection.publish(self._topics.of("availability"), "offline", True, _FAREWELL_S)
             self._connection.close()
 
@@ -205,7 +205,7 @@ class Broker:
     def _retain(self, topic: str, payload: str | bytes) -> None:
         """A broker whose rules allow only the alert topic still gets the alerts."""
         assert self._connection is not None
-        with contextlib.suppress(Refused, _Declined):
+        with contextlib.suppress(AlertRefusedError, _PublishDeniedError):
             self._connection.publish(topic, payload, retain=True)
 
 

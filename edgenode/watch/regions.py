@@ -16,13 +16,13 @@ Box = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
-class View:
+class Region:
     picture: Image.Image
     # The part of the frame that the models see in it; None for the whole frame.
     region: Box | None = None
 
 
-def views(frame: Image.Image, geometries: Iterable[Geometry], rows: int = 1) -> list[View]:
+def regions(frame: Image.Image, geometries: Iterable[Geometry], rows: int = 1) -> list[Region]:
     """The frame itself if no model crops, or else squares whose kept middles cover it.
 
     With several `rows`, smaller squares are added, for every kind of model.
@@ -36,9 +36,9 @@ def views(frame: Image.Image, geometries: Iterable[Geometry], rows: int = 1) -> 
         raise ImageError(
             f"A frame of {frame.width}x{frame.height} takes over {limits.TILES_MAX} tiles: use a less narrow one."
         )
-    found = [] if cropping else [View(frame)]
+    found = [] if cropping else [Region(frame)]
     for side, boxes in grids:
-        found += [View(_square_around(frame, box, side), box) for box in boxes]
+        found += [Region(_square_around(frame, box, side), box) for box in boxes]
     return found
 
 

@@ -40,7 +40,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Entry:
+class _StoredAlert:
     size: int
     delivery: dict[str, str]
 
@@ -78,7 +78,7 @@ class Outbox:
         body, delivery = json.dumps(alert).encode(), dict.fromkeys(destinations, PENDING)
         with self._changed:
             self._last += 1
-            self._entries[self._last] = _Entry(len(body), delivery)
+            self._entries[self._last] = _StoredAlert(len(body), delivery)
             self._unsaved["alerts", self._last] = (json.dumps(without_pictures(alert)), body)
             self._unsaved["deliveries", self._last] = (json.dumps(delivery),)
             self._changed.notify_all()
@@ -190,7 +190,7 @@ class Outbox:
             "SELECT number, length(body), delivery FROM alerts JOIN deliveries USING (number)"
         )
         self._entries = {
-            number: _Entry(size, json.loads(delivery)) for number, size, delivery in sorted(rows)
+            number: _StoredAlert(size, json.loads(delivery)) for number, size, delivery in sorted(rows)
         }
         self._last = max(self._entries, default=0)
 
@@ -222,7 +222,7 @@ class Outbox:
 
 
 @dataclass(frozen=True)
-class Record:
+class OutboxContents:
     """What a reader sees of a watcher that may be running."""
 
     notes: dict[str, Any]
@@ -230,14 +230,14 @@ class Record:
     alerts: list[Alert]
 
 
-def read_record(path: Path, count: int) -> Record:
+def read_outbox(path: Path, count: int) -> OutboxContents:
     with _reading(path) as database:
         query = "SELECT number, head, delivery FROM alerts JOIN deliveries USING (number) ORDER BY number DESC LIMIT ?"
         alerts = [
             json.loads(head) | {"number": number, "delivery": json.loads(delivery)}
             for number, head, delivery in database.execute(query, (count,)).fetchall()
         ]
-        return Record(_read_notes(database), alerts)
+        return OutboxContents(_read_notes(database), alerts)
 
 
 def read_alert(path: Path, number: int) -> Alert | None:

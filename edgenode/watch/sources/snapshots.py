@@ -10,8 +10,8 @@ from edgenode.errors import ImageError
 from edgenode.images.decode import check_size, decode
 from edgenode.settings.urls import Url
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch import web
-from edgenode.watch.frames import Pictures, SourceError
+from edgenode.watch import network
+from edgenode.watch.sources.frames import Pictures, SourceError
 
 _CHUNK_BYTES = 65_536
 
@@ -20,7 +20,7 @@ def snapshot_pictures(url: Url, settings: WatchSettings, stopping: threading.Eve
     passwords = urllib.request.HTTPPasswordMgrWithDefaultRealm()
     if url.user is not None:
         passwords.add_password(None, url.shown, url.user, url.password)
-    opener = web.new_opener(
+    opener = network.new_opener(
         url,
         urllib.request.HTTPDigestAuthHandler(passwords),
         urllib.request.HTTPBasicAuthHandler(passwords),
@@ -31,17 +31,17 @@ def snapshot_pictures(url: Url, settings: WatchSettings, stopping: threading.Eve
         try:
             with opener.open(url.bare, timeout=settings.stall_s) as response:
                 if response.headers.get_content_maintype() == "multipart":
-                    from edgenode.watch.video import motion_jpeg_pictures
+                    from edgenode.watch.sources.video import motion_jpeg_pictures
 
                     yield from motion_jpeg_pictures(response.read1, settings)
                     return
                 picture = decode(_read(response, asked_s + settings.stall_s))
         except ImageError as error:
             raise SourceError(f"The camera's picture cannot be used. {error}") from None
-        except web.FAILURES as error:
+        except network.FAILURES as error:
             if isinstance(error, urllib.error.HTTPError):
                 error.close()
-            raise SourceError(f"The camera gives no picture: {web.reason(error)}.") from None
+            raise SourceError(f"The camera gives no picture: {network.reason(error)}.") from None
         yield picture
         stopping.wait(asked_s + settings.every_s - time.monotonic())
 

@@ -13,13 +13,13 @@ from edgenode import limits
 from edgenode.errors import ImageError
 from edgenode.images.decode import SUFFIXES, decode, read_file
 from edgenode.problems import Problems
-from edgenode.watch.frames import Frame
-from edgenode.watch.outbox import Outbox
+from edgenode.watch.delivery.outbox import Outbox
+from edgenode.watch.sources.frames import Frame
 
 _FOLDER, _PHOTO, _BACKLOG = "folder", "latest photo", "backlog"
 
 
-class _Stamp(NamedTuple):
+class _FileVersion(NamedTuple):
     # When the file last changed here. Unlike the time of modification, a copy or a move renews it.
     arrived_ns: int
     modified_ns: int
@@ -34,7 +34,7 @@ def folder_frames(
     Photos are remembered one by one, since a device's clock may go back at any boot.
     """
     before = _scan(folder, problems) or {}
-    seen: dict[str, _Stamp] = {}
+    seen: dict[str, _FileVersion] = {}
     scan_s = 0.0
     while not stopping.wait(max(every_s, scan_s / limits.FOLDER_SCAN_MAX_SHARE)):
         started_s = time.thread_time()
@@ -74,17 +74,17 @@ def folder_frames(
                 outbox.note_photos([key])
 
 
-def _key(name: str, stamp: _Stamp) -> int:
+def _key(name: str, stamp: _FileVersion) -> int:
     digest = hashlib.sha256(os.fsencode(f"{stamp.modified_ns} {stamp.size} {name}")).digest()
     return int.from_bytes(digest[:8], "big", signed=True)
 
 
-def _scan(folder: Path, problems: Problems) -> dict[str, _Stamp] | None:
+def _scan(folder: Path, problems: Problems) -> dict[str, _FileVersion] | None:
     """Hidden files and folders are left out, since programs write their drafts there."""
     if not folder.is_dir() or not os.access(folder, os.R_OK | os.X_OK):
         problems.report(_FOLDER, f"The folder {folder} is gone, or may not be read.")
         return None
-    found: dict[str, _Stamp] = {}
+    found: dict[str, _FileVersion] = {}
     for parent, children, names in os.walk(folder):
         # Newest first where names hold dates, so that the limit cuts off the old ones.
         children[:] = sorted((child for child in children if not child.startswith(".")), reverse=True)
@@ -103,7 +103,7 @@ def _scan(folder: Path, problems: Problems) -> dict[str, _Stamp] | None:
             except OSError:
                 continue
             if stat.S_ISREG(facts.st_mode):
-                stamp = _Stamp(facts.st_ctime_ns, facts.st_mtime_ns, facts.st_size)
+                stamp = _FileVersion(facts.st_ctime_ns, facts.st_mtime_ns, facts.st_size)
                 found[name if prefix == "." else os.path.join(prefix, name)] = stamp
     problems.clear(_FOLDER)
     return found

@@ -16,7 +16,7 @@ from edgenode.errors import MissingExtraError
 from edgenode.images.decode import check_dimensions, check_size
 from edgenode.settings.urls import Url
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch.frames import Frame, Pictures, SourceError
+from edgenode.watch.sources.frames import Frame, Pictures, SourceError
 
 try:
     import av
@@ -44,7 +44,7 @@ def device_pictures(path: Path, settings: WatchSettings) -> Pictures:
 
 def motion_jpeg_pictures(read: Callable[[int], bytes], settings: WatchSettings) -> Pictures:
     """FFmpeg gets only the bytes: its own HTTP client follows redirects and trusts any certificate."""
-    feed = _Feed(read, settings.stall_s)
+    feed = _BoundedReader(read, settings.stall_s)
     try:
         # It would otherwise study dozens of frames first, which at one a second looks like a stall.
         yield from _live_pictures(feed, "mpjpeg", {"probesize": "32"}, settings, feed.begin_frame)
@@ -53,7 +53,7 @@ def motion_jpeg_pictures(read: Callable[[int], bytes], settings: WatchSettings) 
             raise feed.failure
 
 
-class _Feed:
+class _BoundedReader:
     """Bounds each frame in bytes and in time, which FFmpeg does not do for a file object."""
 
     def __init__(self, read: Callable[[int], bytes], stall_s: float) -> None:
@@ -79,7 +79,7 @@ class _Feed:
 
 def file_frames(path: Path, every_s: float, stopping: threading.Event) -> Iterator[Frame]:
     """Sampled by the video's own clock, and as fast as the cluster answers."""
-    pace, time_s, stamp_s = _Pace(every_s), 0.0, math.inf
+    pace, time_s, stamp_s = _FrameSampler(every_s), 0.0, math.inf
     with _explaining(str(path), f"{path} cannot be read in time."), _open(f"file:{path}") as container:
         for frames in _decoded(container):
             for frame in frames:
@@ -94,7 +94,7 @@ def file_frames(path: Path, every_s: float, stopping: threading.Event) -> Iterat
         raise SourceError(f"{path} holds no frame that can be decoded.")
 
 
-class _Pace:
+class _FrameSampler:
     """Picks one frame for every period. A frame that is a little late does not delay the next."""
 
     def __init__(self, every_s: float) -> None:
@@ -121,7 +121,7 @@ def _live_pictures(
         _explaining("The stream", stalled, verifying="tls_verify" in options),
         _open(target, format=demuxer, options=options, timeout=settings.stall_s) as container,
     ):
-        pace, decoded_s = _Pace(settings.every_s), time.monotonic()
+        pace, decoded_s = _FrameSampler(settings.every_s), time.monotonic()
         for frames in _decoded(container):
             now = time.monotonic()
             if frames:

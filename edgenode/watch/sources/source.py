@@ -9,14 +9,14 @@ from pathlib import Path
 
 from edgenode.problems import Problems
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch.frames import Frame, LiveCamera, SourceError
-from edgenode.watch.outbox import Outbox
-from edgenode.watch.photos import folder_frames
+from edgenode.watch.delivery.outbox import Outbox
 from edgenode.watch.slug import slug
-from edgenode.watch.snapshots import snapshot_pictures
+from edgenode.watch.sources.frames import Frame, LiveCamera, SourceError
+from edgenode.watch.sources.photos import folder_frames
+from edgenode.watch.sources.snapshots import snapshot_pictures
 
 
-class Source:
+class FrameSource:
     def __init__(self, settings: WatchSettings, base: Path) -> None:
         """A relative path counts from `base`."""
         self._settings = settings
@@ -46,7 +46,7 @@ class Source:
         elif not url and path.is_dir():
             return folder_frames(path, settings.every_s, outbox, problems, stopping)
         else:
-            from edgenode.watch.video import device_pictures, file_frames, rtsp_pictures
+            from edgenode.watch.sources.video import device_pictures, file_frames, rtsp_pictures
 
             if not self.is_live:
                 return file_frames(path, settings.every_s, stopping)

@@ -1,0 +1,1 @@
+"""Where frames come from: streams, snapshot cameras, camera devices, video files and folders of photos."""

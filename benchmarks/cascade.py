@@ -12,9 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from edgenode.fusion import combine, fitting, imsp, weighting
+from edgenode.fusion import combine, imsp
 from edgenode.fusion.cascade import ParallelCascade
-from edgenode.fusion.outputs import NodeFacts, Outputs
+from edgenode.fusion.fitting import weighting
+from edgenode.fusion.fitting.fit import DEFAULT_TOLERANCE, FitOptions, fit_calibration
+from edgenode.fusion.fitting.outputs import NodeFacts, Outputs
 from edgenode.images.dataset import open_dataset
 from edgenode.serving.model import Model
 from edgenode.tuning.bench import Bench
@@ -43,8 +45,8 @@ def show(name: str, row: Row, baseline: Row) -> None:
 
 def compare(fit: Outputs, held: Outputs) -> None:
     origins = range(len(fit.nodes))
-    labelled = fitting.fit(fit, fitting.Goal())
-    unlabelled = fitting.fit(replace(fit, labels=None), fitting.Goal())
+    labelled = fit_calibration(fit, FitOptions())
+    unlabelled = fit_calibration(replace(fit, labels=None), FitOptions())
     table = Table(Bench(held, labelled.calibration), origins)
     paper = table.cascade("", lambda calibration, origin: papers_policy(4, calibration, origin), origins)
     swept = [table.cascade("", lambda *_, t=t: ParallelCascade(4, t), origins) for t in SWEPT_THRESHOLDS]
@@ -80,7 +82,7 @@ def resplit(fit: Outputs, held: Outputs, count: int) -> None:
             pooled.select, np.array_split(np.random.default_rng(seed).permutation(pooled.image_count), 2)
         )
         for name, data in (("with", first), ("without", replace(first, labels=None))):
-            table = Table(Bench(second, fitting.fit(data, fitting.Goal()).calibration), origins)
+            table = Table(Bench(second, fit_calibration(data, FitOptions()).calibration), origins)
             results[f"fitted {name} labels"].append(
                 [table.cascade("", fitted_policy, [at]) for at in origins]
             )
@@ -91,12 +93,12 @@ def resplit(fit: Outputs, held: Outputs, count: int) -> None:
     print(f"Over {count} random splits: gain, compute, stages, and how often an origin kept the tolerance")
     for name, splits in results.items():
         gains, compute, stages = np.array([(r.gain, r.compute, r.stages) for rows in splits for r in rows]).T
-        kept = np.mean(gains >= -fitting.DEFAULT_TOLERANCE - 1e-6)
+        kept = np.mean(gains >= -DEFAULT_TOLERANCE - 1e-6)
         print(f"  {name:<24}{gains.mean():+7.2f}{compute.mean():8.3f}{stages.mean():7.2f}{kept:7.0%}")
 
 
 def tabulate(fit: Outputs, held: Outputs) -> None:
-    table = Table(Bench(held, fitting.fit(fit, fitting.Goal()).calibration), range(len(fit.nodes)))
+    table = Table(Bench(held, fit_calibration(fit, FitOptions()).calibration), range(len(fit.nodes)))
     print(" " * 36 + "".join(f"{title:>10}" for title in COLUMNS[:5]))
     for row in (row for section in table.sections() for row in section()):
         print(f"{row.mode + ' ' + row.name:<36}" + "".join(f"{cell:>10}" for cell in cells(row)[:5]))

@@ -19,7 +19,7 @@ from edgenode.errors import SettingsError
 from edgenode.images.dataset import open_dataset
 from edgenode.learning.samples import Samples
 from edgenode.learning.weights import Weights
-from edgenode.models.progress import Progress, silent
+from edgenode.progress import Progress, silent
 
 _BUILTIN_TEST_IMAGES = 150
 

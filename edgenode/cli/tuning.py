@@ -12,7 +12,7 @@ from edgenode.errors import UsageError
 from edgenode.files import write_atomically
 
 if TYPE_CHECKING:
-    from edgenode.fusion.fitting import Fitted
+    from edgenode.fusion.fitting.fit import Fitted
     from edgenode.tuning.evaluation import Evaluation
 
 Data = Annotated[
@@ -67,10 +67,10 @@ def calibrate(
 
     Example: edgenode calibrate photos/ --tolerance 0.5
     """
-    from edgenode.fusion.fitting import Goal
+    from edgenode.fusion.fitting.fit import FitOptions
     from edgenode.tuning import calibrate as calibrating
 
-    goal = Goal(tolerance, recall_tolerance, weights, adapt)
+    goal = FitOptions(tolerance, recall_tolerance, weights, adapt)
     with progress_bar() as progress:
         fitted = calibrating.calibrate(
             directory, data, goal, labelled=not no_labels, tta=tta, uplink_kbit_s=uplink, progress=progress

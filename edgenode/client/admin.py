@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,15 +14,13 @@ from edgenode.client.status import describe
 from edgenode.cluster import model_transfer, rpc
 from edgenode.errors import DeadlineError, EdgenodeError, ModelError, UsageError
 from edgenode.membership import ADMIN, Member
+from edgenode.progress import Progress
 from edgenode.serving.model import read_model_file
 from edgenode.serving.model_files import find_models, shared_classes
 from edgenode.wire import admin_pb2 as wire
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-# Called with the step's name, how much of it is done, and its size.
-Progress = Callable[[str, int, int], None]
 
 # A dead node is noticed by keepalive long before this; it only has to outlast a large model on a slow link.
 _TRANSFER_TIMEOUT_S = 3600.0

@@ -1,1 +1,1 @@
-"""Turning several predictions into one. Pure numpy."""
+"""Turning several predictions into one, as a node does it. Pure numpy."""

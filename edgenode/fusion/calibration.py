@@ -1,24 +1,21 @@
-"""What `edgenode calibrate` installs, and what one node makes of it for the models that run now."""
+"""What `edgenode calibrate` installs, and its JSON. Whatever parses is safe to serve with."""
 
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from edgenode.fusion import combine
-from edgenode.fusion.cascade import Policy
-from edgenode.fusion.combine import Probabilities
-from edgenode.fusion.plan import FittedCascade, Plan
-from edgenode.fusion.weights import Weights, accuracy_weights
-
-# Live agreement is averaged over about this many images.
-_ADAPT_WINDOW_IMAGES = 2000
-# With fewer nodes, agreeing with the mean shows confidence and not accuracy.
-_ADAPT_MIN_NODES = 3
+from edgenode import limits
+from edgenode.errors import DataError
+from edgenode.files import parse_versioned
+from edgenode.fusion.plan import MEASURES, NEVER, Plan, Stage
+from edgenode.fusion.weights import WEIGHT_MIN, Weights
 
 
 @dataclass(frozen=True)
@@ -54,14 +51,10 @@ class Calibration:
 
     @classmethod
     def from_json(cls, content: bytes) -> Calibration:
-        from edgenode.fusion import calibration_file
-
-        return calibration_file.parse(content)
+        return _parse(content)
 
     def to_json(self) -> bytes:
-        from edgenode.fusion import calibration_file
-
-        return calibration_file.render(self)
+        return _render(self)
 
     @cached_property
     def summary(self) -> str:
@@ -78,66 +71,138 @@ class Calibration:
         """The policies fitted to the model with this digest; empty if there are none."""
         return next((node.augmentations for node in self.nodes if node.model == model), ())
 
-    def apply(self, origin: str, models: Mapping[str, str], classes: Sequence[str]) -> AppliedCalibration:
-        """`models` gives the digest of the model that each node runs now."""
-        return AppliedCalibration(self, origin, models, classes)
+
+FORMAT = 1
+
+_SIGNED = "shear-x shear-y translate-x translate-y rotate brightness color contrast sharpness"
+# The keys of images.augment.TRANSFORMS, which this package may not import.
+TRANSFORM_NAMES = frozenset(
+    ["identity", "flip", "autocontrast", "equalize", "posterize", "solarize"]
+    + [name + sign for name in _SIGNED.split() for sign in "+-"]
+)
+_WEIGHT_RANGE = (WEIGHT_MIN / 2, 1e3)
 
 
-class AppliedCalibration:
-    """A calibration as one origin uses it. Nothing fitted to one model is ever applied to another."""
+def _render(calibration: Calibration) -> bytes:
+    document = {"format": FORMAT, **asdict(calibration)}
+    content = json.dumps(document, default=np.ndarray.tolist, separators=(",", ":")).encode()
+    _check_size(content)
+    return content
 
-    def __init__(
-        self, calibration: Calibration, origin: str, models: Mapping[str, str], classes: Sequence[str]
-    ) -> None:
-        same_classes = set(classes) == set(calibration.classes)
-        fitted = {node.name: node.model for node in calibration.nodes} if same_classes else {}
-        self.stale = tuple(name for name, model in models.items() if fitted.get(name) != model)
 
-        # A plan's thresholds hold only for the models that it was fitted with.
-        plan = calibration.plans.get(origin)
-        self.cascade: Policy | None = None
-        if plan and origin in models and not set(plan.relied_on) & set(self.stale):
-            self.cascade = FittedCascade(plan, classes, self.stale)
+def _parse(content: bytes) -> Calibration:
+    _check_size(content)
+    document = parse_versioned(content, "The calibration", FORMAT, DataError)
+    try:
+        classes = _names(document["classes"], 2, limits.CLASSES_MAX)
+        nodes = tuple(_node(node) for node in document["nodes"])
+        names = _names([node.name for node in nodes], 1, limits.NODES_MAX)
+        weights = document["weights"]
+        return Calibration(
+            classes=classes,
+            nodes=nodes,
+            images=int(_number(document["images"], 1, 2**53)),
+            labelled=bool(document["labelled"]),
+            tolerance=_number(document["tolerance"], 0, 100),
+            weighting=_names([document["weighting"]], 1, 1)[0],
+            weights=None if weights is None else _weights(weights, len(nodes), len(classes)),
+            adapt=bool(document["adapt"]),
+            plans={origin: _plan(plan, origin, names, classes) for origin, plan in document["plans"].items()},
+            weightings={
+                name: _weights(each, len(nodes), len(classes))
+                for name, each in document["weightings"].items()
+            },
+            thresholds={origin: _thresholds(each) for origin, each in document["thresholds"].items()},
+            fingerprint=str(document["fingerprint"]),
+        )
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as cause:
+        reason = f"{cause} is missing" if isinstance(cause, KeyError) else str(cause)
+        raise DataError(
+            f"The calibration is damaged ({reason:.120}): run edgenode calibrate again."
+        ) from None
 
-        self._rows = {
-            node.name: row
-            for row, node in enumerate(calibration.nodes)
-            if node.name in models and node.name not in self.stale
-        }
-        self._weights: Weights | None = None
-        if calibration.weights and self._rows:
-            values = calibration.weights.values
-            if values.ndim == 2:
-                columns = {name: column for column, name in enumerate(calibration.classes)}
-                values = values[:, [columns[name] for name in classes]]
-            # The extra last row is for any model that the calibration does not know.
-            values = np.concatenate([values, np.median(values, axis=0, keepdims=True)])
-            self._weights = replace(calibration.weights, values=values)
 
-        self._adapt = calibration.adapt
-        self._accuracies = np.array([node.accuracy for node in calibration.nodes])
-        self._agreements = np.array([node.agreement for node in calibration.nodes])
-        self._drifts = np.zeros(len(calibration.nodes))
+def is_newer(content: bytes) -> bool:
+    """Whether a later release wrote it, where `from_json` refuses that and damage alike."""
+    try:
+        return bool(json.loads(content)["format"] > FORMAT)
+    except (ValueError, RecursionError, KeyError, TypeError):
+        return False
 
-    def fuse(self, nodes: Sequence[str], answers: Probabilities) -> Probabilities:
-        if self._weights is None:
-            return combine.mean(answers)
-        return self._weights.fuse(np.array([self._rows.get(name, -1) for name in nodes]), answers)
 
-    def observe(self, nodes: Sequence[str], answers: Probabilities) -> None:
-        """Move each node's accuracy as its agreement with the plain mean has moved, relative to the rest.
+def _check_size(content: bytes) -> None:
+    if len(content) > limits.CALIBRATION_MAX_BYTES:
+        raise DataError(
+            f"The calibration is past the limit of {limits.CALIBRATION_MAX_BYTES // limits.MIB} MiB: "
+            "calibrate with --weights accuracy, or with more images of each class."
+        )
 
-        The weighted mean is not the judge, because the heaviest node would then confirm itself.
-        """
-        if not self._adapt or self._weights is None or self._weights.temperature is None:
-            return
-        known = [at for at, name in enumerate(nodes) if name in self._rows]
-        if len(known) < _ADAPT_MIN_NODES or not answers.shape[1]:
-            return
-        rows = [self._rows[nodes[at]] for at in known]
-        agreed = answers.argmax(axis=2)[known] == combine.mean(answers).argmax(axis=1)
-        surprise = agreed.mean(axis=1) - self._agreements[rows] - self._drifts[rows]
-        step = -np.expm1(-answers.shape[1] / _ADAPT_WINDOW_IMAGES)
-        self._drifts[rows] += step * (surprise - surprise.mean())
-        values = accuracy_weights(self._accuracies + self._drifts, self._weights.temperature)
-        self._weights.values[:] = [*values, np.median(values)]
+
+def _require(holds: bool, complaint: str) -> None:
+    if not holds:
+        raise ValueError(complaint)
+
+
+def _number(value: Any, low: float, high: float) -> float:
+    _require(isinstance(value, int | float) and low <= value <= high, f"{value!r:.20} is out of range")
+    return float(value)
+
+
+def _names(values: Any, fewest: int, most: int) -> tuple[str, ...]:
+    _require(isinstance(values, list) and fewest <= len(values) <= most, "a list has the wrong length")
+    for value in values:
+        _require(
+            isinstance(value, str) and 0 < len(value) <= limits.LABEL_MAX_CHARACTERS, "a name is not text"
+        )
+    _require(len(set(values)) == len(values), "a name is repeated")
+    return tuple(values)
+
+
+def _node(node: Any) -> FittedNode:
+    policies = tuple((first, second) for first, second in node["augmentations"])
+    _require(len(policies) <= limits.AUGMENTATIONS_MAX, "there are too many augmentations")
+    _require(all(map(TRANSFORM_NAMES.issuperset, policies)), "an augmentation is unknown")
+    _require(len(bytes.fromhex(node["model"])) == 32, "a model's digest is not a SHA-256")
+    accuracy, agreement = _number(node["accuracy"], 0, 1), _number(node["agreement"], 0, 1)
+    return FittedNode(node["name"], node["model"], accuracy, agreement, policies)
+
+
+def _weights(weights: Any, node_count: int, class_count: int) -> Weights:
+    values = np.array(weights["values"], np.float64)
+    scale, temperature = (
+        None if weights[key] is None else _number(weights[key], 1e-4, 1e4)
+        for key in ("logit_scale", "temperature")
+    )
+    per_class = values.shape == (node_count, class_count) and scale is None and temperature is None
+    _require(per_class or values.shape == (node_count,), "the weights have the wrong shape")
+    for extreme in (values.min(), values.max()):
+        _number(float(extreme), *_WEIGHT_RANGE)
+    return Weights(values.astype(np.float32), scale, temperature)
+
+
+def _thresholds(thresholds: Any) -> dict[int, float]:
+    return {
+        int(_number(int(m), 1, limits.NODES_MAX)): _number(value, 0, 1) for m, value in thresholds.items()
+    }
+
+
+def _plan(plan: Any, origin: str, names: tuple[str, ...], classes: tuple[str, ...]) -> Plan:
+    nodes = _names(plan["nodes"], 1, len(names))
+    _require(nodes[0] == origin and set(nodes) <= set(names), "a cascade names the wrong nodes")
+    weights = tuple(_number(weight, *_WEIGHT_RANGE) for weight in plan["weights"])
+    _require(len(weights) == len(nodes), "a cascade's weights do not match its nodes")
+    stages = tuple(
+        Stage(
+            int(_number(stage["size"], 1, len(nodes))),
+            stage["measure"],
+            _number(stage["threshold"], 0, NEVER),
+            _number(stage["give_up"], 0, 1),
+        )
+        for stage in plan["stages"]
+    )
+    _require(all(stage.measure in MEASURES for stage in stages), "a confidence measure is unknown")
+    sizes = [stage.size for stage in stages]
+    _require(sizes[:1] == [1] and sum(sizes) <= len(nodes), "a cascade's stages do not match its nodes")
+    guards = {name: _number(level, 0, 1) for name, level in plan["guards"].items()}
+    _require(set(guards) <= set(classes), "a guarded class is unknown")
+    return Plan(nodes, weights, stages, guards)

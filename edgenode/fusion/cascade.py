@@ -1,6 +1,6 @@
 """The cascade: ask the origin, then peers in stages, and stop for each image once the answer is sure enough.
 
-`Run` holds the steps and a `Policy` the choices. Neither does I/O, so a live node and a replay
+`CascadeRun` holds the steps and a `CascadePolicy` the choices. Neither does I/O, so a live node and a replay
 over stored outputs follow the same code.
 """
 
@@ -19,7 +19,7 @@ DEFAULT_PARALLEL = 4
 DEFAULT_THRESHOLD = 0.95
 
 
-class Policy(Protocol):
+class CascadePolicy(Protocol):
     """Stage 0 is the origin alone. `answers` is shaped (nodes, images, classes), in the order of `nodes`."""
 
     def order(self, costs: Mapping[str, int], turn: int) -> list[str]:
@@ -64,11 +64,11 @@ class ParallelCascade:
         return sure
 
 
-class Run:
+class CascadeRun:
     """One batch of images on its way through a cascade. The `active` ones go through stages together."""
 
     def __init__(
-        self, policy: Policy, origin: str, answer: Probabilities, skipped: Collection[int] = ()
+        self, policy: CascadePolicy, origin: str, answer: Probabilities, skipped: Collection[int] = ()
     ) -> None:
         self._policy = policy
         self._answers = answer[None]

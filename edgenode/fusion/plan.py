@@ -1,4 +1,4 @@
-"""The fitted cascade of one origin, as the `Policy` that a `Run` follows."""
+"""The fitted cascade of one origin, as the `CascadePolicy` that a `CascadeRun` follows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

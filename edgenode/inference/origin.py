@@ -95,7 +95,7 @@ class Origin:
     async def _cascade(self, work: Work, peers_deadline: float) -> Outcome:
         policy = self._policy(work)
         own = await self._own(work)
-        run = cascade.Run(policy, self._node.name, own.probabilities, skipped=own.unreadable)
+        run = cascade.CascadeRun(policy, self._node.name, own.probabilities, skipped=own.unreadable)
         missing: list[str] = []
         stage_ends = [1]
         missing_counts = np.zeros(len(work.images), np.intp)
@@ -121,7 +121,7 @@ class Origin:
             stage_ends,
         )
 
-    def _policy(self, work: Work) -> cascade.Policy:
+    def _policy(self, work: Work) -> cascade.CascadePolicy:
         options, tuning = work.options, self._node.tuning
         has_parallel, has_threshold = options.HasField("parallel"), options.HasField("threshold")
         if tuning and tuning.cascade and not (has_parallel or has_threshold):
@@ -131,7 +131,7 @@ class Origin:
             options.threshold if has_threshold else cascade.DEFAULT_THRESHOLD,
         )
 
-    def _line(self, policy: cascade.Policy) -> deque[PeerLink]:
+    def _line(self, policy: cascade.CascadePolicy) -> deque[PeerLink]:
         links = self._node.peers.links
         order = policy.order({name: link.profile.macs for name, link in links.items()}, next(self._turns))
         return deque(links[name] for name in order)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from edgenode.images.dataset import Dataset
-from edgenode.models.progress import Progress, silent
+from edgenode.progress import Progress, silent
 from edgenode.serving.model import Model
 
 _CHUNK_IMAGES = 64

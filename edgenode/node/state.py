@@ -14,7 +14,8 @@ from edgenode.cluster.folder import Folder
 from edgenode.cluster.peer_link import PeerLink
 from edgenode.cluster.peers import Peers
 from edgenode.errors import ClusterError, EdgenodeError, ModelError, UnavailableError
-from edgenode.fusion.calibration import AppliedCalibration, Calibration
+from edgenode.fusion.applied_calibration import AppliedCalibration
+from edgenode.fusion.calibration import Calibration
 from edgenode.images.shrink import InputSpec
 from edgenode.membership import NODE, Membership
 from edgenode.node.tally import ModeCounters
@@ -221,6 +222,6 @@ class Node:
             name: profile.model_digest.hex() for name, profile in profiles.items() if profile.model_digest
         }
         if self.calibration:
-            self.tuning = self.calibration.apply(self.name, models, self.membership.classes)
+            self.tuning = AppliedCalibration(self.calibration, self.name, models, self.membership.classes)
             if self.served:
                 self.served.augmentations = self.calibration.augmentations(models[self.name])

@@ -1,4 +1,4 @@
-"""Greedy Policy Search on the cluster: views are made here, and each node's own model scores them."""
+"""Greedy CascadePolicy Search on the cluster: views are made here, and each node's own model scores them."""
 
 import threading
 from collections.abc import Sequence
@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import numpy as np
 
-from edgenode.fusion import policy_search
+from edgenode.fusion.fitting import policy_search
 from edgenode.fusion.weights import Floats
 from edgenode.images.augment import CANDIDATE_POLICIES, Augmentation, augment
 from edgenode.images.preprocess import Geometry, Pixels
-from edgenode.models.progress import Progress
+from edgenode.progress import Progress
 from edgenode.tuning.collect import Collected, Collector
 
 _CHUNK_VIEWS = 512

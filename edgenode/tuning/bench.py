@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgenode.fusion import fitting, weighting
 from edgenode.fusion.calibration import Calibration
-from edgenode.fusion.cascade import Policy
+from edgenode.fusion.cascade import CascadePolicy
 from edgenode.fusion.combine import Probabilities
-from edgenode.fusion.outputs import Labels, Outputs
-from edgenode.fusion.replay import Outcome, replay
+from edgenode.fusion.fitting import weighting
+from edgenode.fusion.fitting.fit import FitOptions, fit_calibration
+from edgenode.fusion.fitting.outputs import Labels, Outputs
+from edgenode.fusion.fitting.replay import Outcome, replay
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class Bench:
             return
         self.parts = [
             Part(
-                fitting.fit(outputs.select(fit), fitting.Goal()).calibration,
+                fit_calibration(outputs.select(fit), FitOptions()).calibration,
                 held,
                 outputs.select(held),
                 self.augmented.select(held) if self.augmented else None,
@@ -63,7 +64,7 @@ class Bench:
             )
         )
 
-    def replay(self, policy_of: Callable[[Calibration, str], Policy], origin: int) -> Outcome:
+    def replay(self, policy_of: Callable[[Calibration, str], CascadePolicy], origin: int) -> Outcome:
         name = self.outputs.names[origin]
         outcomes = [replay(policy_of(part.calibration, name), part.outputs, origin) for part in self.parts]
         columns = ([getattr(outcome, field.name) for outcome in outcomes] for field in fields(Outcome))

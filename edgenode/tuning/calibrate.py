@@ -8,10 +8,9 @@ from typing import Any
 from edgenode.client.admin import Admin
 from edgenode.client.sync_client import Client
 from edgenode.errors import DataError
-from edgenode.fusion import fitting
-from edgenode.fusion.fitting import Fitted, Goal
+from edgenode.fusion.fitting.fit import FitOptions, Fitted, fit_calibration
 from edgenode.images.dataset import Dataset, open_dataset
-from edgenode.models.progress import Progress, silent
+from edgenode.progress import Progress, silent
 from edgenode.tuning import augmentations, installed
 from edgenode.tuning.collect import Collector
 
@@ -19,7 +18,7 @@ from edgenode.tuning.collect import Collector
 def calibrate(
     directory: Path | None,
     data: Path,
-    goal: Goal,
+    options: FitOptions,
     *,
     labelled: bool = True,
     tta: bool = False,
@@ -32,7 +31,9 @@ def calibrate(
         collector = Collector(client, progress)
         previous = installed.find(admin.session.folder, collector.statuses)
         collected = collector.collect(dataset, uplink_kbit_s=uplink_kbit_s)
-        fitted = fitting.fit(collected.outputs, goal, partial(progress, "Fitting a cascade for each origin"))
+        fitted = fit_calibration(
+            collected.outputs, options, partial(progress, "Fitting a cascade for each origin")
+        )
         if tta:
             policies = augmentations.search(collector, collected, progress)
         else:

@@ -13,11 +13,11 @@ from edgenode.client.status import NodeStatus
 from edgenode.client.sync_client import Client
 from edgenode.errors import DataError, EdgenodeError, ImageError, UnavailableError, UsageError
 from edgenode.fusion.combine import Probabilities
-from edgenode.fusion.outputs import Labels, NodeFacts, Outputs
+from edgenode.fusion.fitting.outputs import Labels, NodeFacts, Outputs
 from edgenode.images import decode, shrink
 from edgenode.images.dataset import Dataset
 from edgenode.images.preprocess import Geometry, Pixels
-from edgenode.models.progress import Progress
+from edgenode.progress import Progress
 
 _log = logging.getLogger(__name__)
 _CHUNK_IMAGES = 256

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgenode.fusion import weighting
-from edgenode.fusion.outputs import Labels
+from edgenode.fusion.fitting import weighting
+from edgenode.fusion.fitting.outputs import Labels
 from edgenode.fusion.weights import Weights
 from edgenode.tuning.bench import Bench, Part
 from edgenode.tuning.table import FITTED, Row

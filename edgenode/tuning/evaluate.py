@@ -7,10 +7,10 @@ from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
 from edgenode.errors import UsageError
 from edgenode.fusion.calibration import Calibration
-from edgenode.fusion.outputs import Outputs
+from edgenode.fusion.fitting.outputs import Outputs
 from edgenode.images.augment import DEFAULT_POLICIES
 from edgenode.images.dataset import open_dataset
-from edgenode.models.progress import Progress, silent
+from edgenode.progress import Progress, silent
 from edgenode.tuning import evaluation, installed
 from edgenode.tuning.bench import Bench
 from edgenode.tuning.collect import Collector

@@ -6,8 +6,7 @@ from edgenode.client.status import NodeStatus
 from edgenode.cluster.folder import Folder
 from edgenode.errors import DataError
 from edgenode.files import write_atomically
-from edgenode.fusion.calibration import Calibration
-from edgenode.fusion.calibration_file import is_newer
+from edgenode.fusion.calibration import Calibration, is_newer
 
 # A node keeps its own under the same name, so `evaluate` also works on any device of the cluster.
 _FILE = "calibration.json"

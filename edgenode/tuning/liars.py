@@ -7,7 +7,7 @@ import numpy as np
 from edgenode.consensus import liars_tolerated
 from edgenode.fusion import decision_rules
 from edgenode.fusion.combine import Probabilities, top_classes
-from edgenode.fusion.outputs import Labels
+from edgenode.fusion.fitting.outputs import Labels
 from edgenode.limits import VOTE_TOP_CLASSES
 
 

@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 
 from edgenode.consensus import RULES, liars_tolerated
-from edgenode.fusion import combine, likelihood, thresholds
+from edgenode.fusion import combine
 from edgenode.fusion.calibration import Calibration
-from edgenode.fusion.cascade import DEFAULT_PARALLEL, DEFAULT_THRESHOLD, ParallelCascade, Policy
+from edgenode.fusion.cascade import DEFAULT_PARALLEL, DEFAULT_THRESHOLD, CascadePolicy, ParallelCascade
 from edgenode.fusion.combine import Probabilities
+from edgenode.fusion.fitting import likelihood, thresholds
+from edgenode.fusion.fitting.outputs import Labels
 from edgenode.fusion.imsp import IMSP_RULES
-from edgenode.fusion.outputs import Labels
 from edgenode.fusion.plan import FittedCascade
 from edgenode.fusion.weights import weighted_mean
 from edgenode.tuning import liars
@@ -57,15 +58,15 @@ class _WeightedCascade(ParallelCascade):
         return weighted_mean(np.array([self.weights[name] for name in nodes], np.float32), answers)
 
 
-def fitted_policy(calibration: Calibration, origin: str) -> Policy:
+def fitted_policy(calibration: Calibration, origin: str) -> CascadePolicy:
     return FittedCascade(calibration.plans[origin], calibration.classes)
 
 
-def papers_policy(parallel: int, calibration: Calibration, origin: str) -> Policy:
+def papers_policy(parallel: int, calibration: Calibration, origin: str) -> CascadePolicy:
     return ParallelCascade(parallel, calibration.thresholds[origin][parallel])
 
 
-def _weighted_policy(calibration: Calibration, origin: str) -> Policy:
+def _weighted_policy(calibration: Calibration, origin: str) -> CascadePolicy:
     names = [node.name for node in calibration.nodes]
     weights = dict(zip(names, calibration.weightings["accuracy"].values.tolist(), strict=True))
     return _WeightedCascade(1, calibration.thresholds[origin][1], weights)
@@ -80,7 +81,7 @@ class Table:
         return [self._nodes, self._ensembles, self._cascades, self._augmented, self._imsp, self._consensus]
 
     def cascade(
-        self, name: str, policy_of: Callable[[Calibration, str], Policy], origins: Sequence[int]
+        self, name: str, policy_of: Callable[[Calibration, str], CascadePolicy], origins: Sequence[int]
     ) -> Row:
         outcomes = [self._bench.replay(policy_of, origin) for origin in origins]
 

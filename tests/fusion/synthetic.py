@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgenode.fusion.outputs import NodeFacts, Outputs
+from edgenode.fusion.fitting.outputs import NodeFacts, Outputs
 from edgenode.fusion.weights import softmax
 
 EQUAL = (1.0,) * 8

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from edgenode import limits
 from edgenode.errors import EdgenodeError
 from edgenode.fusion import combine
+from edgenode.fusion.applied_calibration import AppliedCalibration
 from edgenode.fusion.calibration import Calibration
-from edgenode.fusion.fitting import Goal, fit
-from edgenode.fusion.replay import replay
+from edgenode.fusion.fitting.fit import FitOptions, fit_calibration
+from edgenode.fusion.fitting.replay import replay
 from tests.fusion.synthetic import MIXED, digest, make_outputs, models_of
 
 OUTPUTS = make_outputs(MIXED, images=1500)
@@ -20,7 +21,7 @@ MODELS = models_of(OUTPUTS)
 
 @pytest.fixture(scope="module")
 def calibration():
-    fitted = fit(OUTPUTS, Goal(tolerance=2.0, weighting="accuracy")).calibration
+    fitted = fit_calibration(OUTPUTS, FitOptions(tolerance=2.0, weighting="accuracy")).calibration
     first = replace(fitted.nodes[0], augmentations=(("flip", "rotate+"),))
     return replace(fitted, nodes=(first, *fitted.nodes[1:]))
 
@@ -36,24 +37,26 @@ def test_it_survives_the_trip_through_json(calibration):
 def test_a_changed_model_gets_nothing_that_was_fitted_to_the_old_one(calibration):
     favourite = calibration.plans["node-0"].nodes[1]
     changed = MODELS | {favourite: digest(99)}
-    tuning = calibration.apply("node-0", changed, OUTPUTS.classes)
+    tuning = AppliedCalibration(calibration, "node-0", changed, OUTPUTS.classes)
     assert (tuning.stale, tuning.cascade) == ((favourite,), None)
     answers = OUTPUTS.answers[[0, OUTPUTS.names.index(favourite)], :5]
     assert np.array_equal(
         tuning.fuse(["node-0", favourite], answers), tuning.fuse(["node-0", "new"], answers)
     )
-    assert calibration.apply(favourite, changed, OUTPUTS.classes).cascade is None
+    assert AppliedCalibration(calibration, favourite, changed, OUTPUTS.classes).cascade is None
 
 
 def test_a_change_to_a_model_that_a_plan_never_asks_leaves_the_plan(calibration):
     plan = next(plan for plan in calibration.plans.values() if plan.relied_on != plan.nodes)
-    tuning = calibration.apply(plan.nodes[0], MODELS | {plan.nodes[-1]: digest(99)}, OUTPUTS.classes)
+    tuning = AppliedCalibration(
+        calibration, plan.nodes[0], MODELS | {plan.nodes[-1]: digest(99)}, OUTPUTS.classes
+    )
     assert tuning.cascade is not None
     assert tuning.stale == (plan.nodes[-1],)
 
 
 def test_other_classes_make_all_of_it_stale(calibration):
-    tuning = calibration.apply("node-0", MODELS, ["cat", "dog"])
+    tuning = AppliedCalibration(calibration, "node-0", MODELS, ["cat", "dog"])
     answers = np.array([[[0.9, 0.1]], [[0.3, 0.7]]], np.float32)
     assert (set(tuning.stale), tuning.cascade) == (set(MODELS), None)
     assert np.array_equal(tuning.fuse(["node-0", "node-7"], answers), combine.mean(answers))
@@ -61,14 +64,16 @@ def test_other_classes_make_all_of_it_stale(calibration):
 
 def test_class_weights_follow_the_names_when_the_order_changes(calibration):
     by_class = replace(calibration, weights=calibration.weightings["f1"])
-    forwards = by_class.apply("node-0", MODELS, OUTPUTS.classes).fuse(OUTPUTS.names, OUTPUTS.answers)
-    backwards = by_class.apply("node-0", MODELS, OUTPUTS.classes[::-1])
+    forwards = AppliedCalibration(by_class, "node-0", MODELS, OUTPUTS.classes).fuse(
+        OUTPUTS.names, OUTPUTS.answers
+    )
+    backwards = AppliedCalibration(by_class, "node-0", MODELS, OUTPUTS.classes[::-1])
     assert np.allclose(backwards.fuse(OUTPUTS.names, OUTPUTS.answers[..., ::-1])[:, ::-1], forwards)
 
 
 @pytest.mark.parametrize("adapt", [True, False])
 def test_adapting_takes_weight_from_a_node_that_goes_wrong(calibration, adapt):
-    tuning = replace(calibration, adapt=adapt).apply("node-0", MODELS, OUTPUTS.classes)
+    tuning = AppliedCalibration(replace(calibration, adapt=adapt), "node-0", MODELS, OUTPUTS.classes)
 
     def weights():
         return tuning.fuse(OUTPUTS.names, np.eye(10, dtype=np.float32)[: len(MIXED), None])[0]
@@ -115,7 +120,7 @@ def test_whatever_parses_can_be_served_with(calibration, data):
         return
     few = OUTPUTS.select(np.arange(20))
     for origin, name in enumerate(few.names):
-        tuning = damaged.apply(name, MODELS, few.classes)
+        tuning = AppliedCalibration(damaged, name, MODELS, few.classes)
         tuning.observe(few.names, few.answers)
         assert np.allclose(tuning.fuse(few.names, few.answers).sum(axis=1), 1)
         assert tuning.cascade is None or replay(tuning.cascade, few, origin).node_counts.min() >= 1

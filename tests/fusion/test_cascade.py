@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgenode.fusion.cascade import ParallelCascade, Run
+from edgenode.fusion.cascade import CascadeRun, ParallelCascade
 
 
 def test_larger_models_come_first_and_equal_ones_take_turns():
@@ -17,7 +17,7 @@ def test_larger_models_come_first_and_equal_ones_take_turns():
 @given(st.integers(1, 9), st.integers(1, 5), st.floats(0.3, 1), st.integers(0, 2**32))
 def test_a_batch_gets_what_each_image_would_get_by_the_papers_rule(nodes, parallel, threshold, seed):
     answers = np.random.default_rng(seed).dirichlet(np.full(4, 0.4), (nodes, 12)).astype(np.float32)
-    run, waiting = Run(ParallelCascade(parallel, threshold), "0", answers[0]), list(range(1, nodes))
+    run, waiting = CascadeRun(ParallelCascade(parallel, threshold), "0", answers[0]), list(range(1, nodes))
     while waiting and (wanted := run.wanted()):
         run.absorb({str(node): answers[node][run.active] for node in waiting[:wanted]})
         waiting = waiting[wanted:]

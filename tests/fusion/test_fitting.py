@@ -4,19 +4,20 @@ import numpy as np
 import pytest
 
 from edgenode.errors import UsageError
-from edgenode.fusion import guards, thresholds
+from edgenode.fusion.applied_calibration import AppliedCalibration
 from edgenode.fusion.calibration import Calibration
 from edgenode.fusion.cascade import ParallelCascade
-from edgenode.fusion.fitting import Goal, fit
-from edgenode.fusion.judge import Judge
-from edgenode.fusion.replay import replay
+from edgenode.fusion.fitting import guards, thresholds
+from edgenode.fusion.fitting.fit import FitOptions, fit_calibration
+from edgenode.fusion.fitting.loss import Judge
+from edgenode.fusion.fitting.replay import replay
 from tests.fusion.synthetic import EQUAL, MIXED, make_outputs, models_of
 
 
 def follow(calibration, outputs, origin):
     """As a node would, from the installed bytes."""
     installed = Calibration.from_json(calibration.to_json())
-    tuning = installed.apply(outputs.names[origin], models_of(outputs), outputs.classes)
+    tuning = AppliedCalibration(installed, outputs.names[origin], models_of(outputs), outputs.classes)
     return replay(tuning.cascade, outputs, origin)
 
 
@@ -29,7 +30,7 @@ def points_lost(outcome, outputs, images=slice(None)):
 @pytest.mark.parametrize("labelled", [True, False])
 def test_the_tolerance_holds_on_new_images_for_less_than_the_papers_compute(noises, labelled):
     seen, new = make_outputs(noises), make_outputs(noises, images=60_000, seed=1)
-    fitted = fit(seen if labelled else replace(seen, labels=None), Goal())
+    fitted = fit_calibration(seen if labelled else replace(seen, labels=None), FitOptions())
     assert fitted.promised == labelled
     assert any("Without labels" in note for note in fitted.notes) != labelled
     judge, losses, ours, papers = Judge(seen), [], [], []
@@ -47,7 +48,7 @@ def test_the_tolerance_holds_on_new_images_for_less_than_the_papers_compute(nois
 def test_a_wider_tolerance_buys_less_compute():
     outputs = make_outputs(images=2000)
     work = [
-        np.mean([each.compute for each in fit(outputs, Goal(points, 100)).origins])
+        np.mean([each.compute for each in fit_calibration(outputs, FitOptions(points, 100)).origins])
         for points in (0, 0.5, 3, 100)
     ]
     assert work[0] > work[1] > work[2] > work[3] == pytest.approx(1 / len(EQUAL))
@@ -76,7 +77,7 @@ def test_a_rare_class_that_the_origin_overlooks_keeps_its_recall(labelled, monke
 
     seen, new = forest(5000, 0), forest(100_000, 1)
     seen = seen if labelled else replace(seen, labels=None)
-    fitted = fit(seen, Goal(tolerance=0.5))
+    fitted = fit_calibration(seen, FitOptions(tolerance=0.5))
     outcome = follow(fitted.calibration, new, 0)
     assert points_lost(outcome, new, new.labels == 2) < 10
     assert outcome.compute.mean() < 0.3
@@ -84,36 +85,40 @@ def test_a_rare_class_that_the_origin_overlooks_keeps_its_recall(labelled, monke
     assert any("too few examples of 'fire'" in note for note in fitted.notes)
 
     monkeypatch.setattr(guards, "scarce_classes", lambda judge: np.array([], int))
-    careless = fit(seen, Goal(tolerance=0.5, recall_tolerance=100))
+    careless = fit_calibration(seen, FitOptions(tolerance=0.5, recall_tolerance=100))
     assert points_lost(follow(careless.calibration, new, 0), new, new.labels == 2) > 80
 
 
 def test_the_recall_tolerance_bounds_every_class():
     outputs = make_outputs(images=3000, classes=20)
     worst = {
-        points: max(each.recall_loss_bound for each in fit(outputs, Goal(3.0, points)).classes)
+        points: max(
+            each.recall_loss_bound for each in fit_calibration(outputs, FitOptions(3.0, points)).classes
+        )
         for points in (2.0, 100.0)
     }
     assert worst[2.0] <= 2.0 < worst[100.0]
 
 
 def test_too_few_images_are_not_promised_anything():
-    fitted = fit(make_outputs(images=200, classes=2, strength=6.0), Goal())
+    fitted = fit_calibration(make_outputs(images=200, classes=2, strength=6.0), FitOptions())
     assert not fitted.promised
     assert "200 images are too few to promise 0.3 points" in fitted.notes[0]
 
 
 def test_a_peer_behind_a_slow_link_is_passed_over():
     outputs = make_outputs(images=2000)
-    favourite = fit(outputs, Goal()).calibration.plans["node-0"].nodes[1]
+    favourite = fit_calibration(outputs, FitOptions()).calibration.plans["node-0"].nodes[1]
     origin = replace(outputs.nodes[0], round_trips_s=dict.fromkeys(outputs.names, 0.002) | {favourite: 0.8})
-    plan = fit(replace(outputs, nodes=(origin, *outputs.nodes[1:])), Goal()).calibration.plans["node-0"]
+    plan = fit_calibration(
+        replace(outputs, nodes=(origin, *outputs.nodes[1:])), FitOptions()
+    ).calibration.plans["node-0"]
     assert plan.nodes[-1] == favourite
 
 
 def test_on_a_narrow_uplink_the_cascade_halves_the_ensembles_latency():
     outputs = replace(make_outputs((0.7,) * 16, images=2000), image_bytes=3000, uplink_kbit_s=250)
-    for origin, fitted in enumerate(fit(outputs, Goal()).origins):
+    for origin, fitted in enumerate(fit_calibration(outputs, FitOptions()).origins):
         assert 0 < fitted.latency_ms < 1000 * outputs.ensemble_seconds(origin) / 2
 
 
@@ -123,7 +128,7 @@ def test_on_a_narrow_uplink_the_cascade_halves_the_ensembles_latency():
 @pytest.mark.parametrize("labelled", [True, False])
 def test_odd_shapes_give_a_calibration_that_a_node_accepts(nodes, images, classes, labelled):
     outputs = make_outputs((1.0,) * nodes, images, classes)
-    fitted = fit(outputs if labelled else replace(outputs, labels=None), Goal())
+    fitted = fit_calibration(outputs if labelled else replace(outputs, labels=None), FitOptions())
     assert len(follow(fitted.calibration, outputs, 0).labels) == images
 
 
@@ -131,7 +136,12 @@ def test_odd_shapes_give_a_calibration_that_a_node_accepts(nodes, images, classe
 def test_copies_of_one_fully_confident_model_need_no_peer(weighting):
     outputs = make_outputs(images=2000)
     outputs = replace(outputs, answers=np.eye(10, dtype=np.float32)[outputs.votes[[0] * len(EQUAL)]])
-    assert follow(fit(outputs, Goal(weighting=weighting)).calibration, outputs, 3).node_counts.max() == 1
+    assert (
+        follow(
+            fit_calibration(outputs, FitOptions(weighting=weighting)).calibration, outputs, 3
+        ).node_counts.max()
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -145,4 +155,4 @@ def test_copies_of_one_fully_confident_model_need_no_peer(weighting):
 )
 def test_a_senseless_goal_is_refused(wrong):
     with pytest.raises(UsageError):
-        Goal(**wrong)
+        FitOptions(**wrong)

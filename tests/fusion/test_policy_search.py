@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgenode.fusion import policy_search
+from edgenode.fusion.fitting import policy_search
 
 
 @pytest.mark.parametrize("images", [10, 300, 1000])

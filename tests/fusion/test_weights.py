@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgenode.fusion import likelihood, weighting
-from edgenode.fusion.outputs import NodeFacts, Outputs
+from edgenode.fusion.fitting import likelihood, weighting
+from edgenode.fusion.fitting.outputs import NodeFacts, Outputs
 from edgenode.fusion.weights import Weights, accuracy_weights, softmax
 from tests.fusion.synthetic import EQUAL, MIXED, make_outputs
 

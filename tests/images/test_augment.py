@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgenode.fusion.calibration_file import TRANSFORM_NAMES
+from edgenode.fusion.calibration import TRANSFORM_NAMES
 from edgenode.images.augment import CANDIDATE_POLICIES, DEFAULT_POLICIES, TRANSFORMS, augment
 
 PIXELS = np.random.default_rng(0).integers(20, 220, (24, 30, 3), np.uint8)

@@ -9,7 +9,7 @@ from PIL import Image
 from edgenode import Client, limits
 from edgenode.client.admin import Admin
 from edgenode.errors import UnavailableError
-from edgenode.fusion.fitting import Goal
+from edgenode.fusion.fitting.fit import FitOptions
 from edgenode.images.augment import augment
 from edgenode.images.dataset import open_dataset
 from edgenode.tuning.calibrate import calibrate
@@ -39,7 +39,7 @@ def statuses(cluster):
 
 def test_the_live_cluster_does_what_evaluate_predicts(cluster, fit_data, new_data):
     folder = cluster.folder.path
-    fitted = calibrate(folder, fit_data, Goal(tolerance=1.0, weighting="f1"))
+    fitted = calibrate(folder, fit_data, FitOptions(tolerance=1.0, weighting="f1"))
     assert fitted.promised
     assert {node.calibration for node in statuses(cluster)} == {fitted.calibration.summary}
 
@@ -114,9 +114,9 @@ def test_both_commands_print_for_people(cluster, fit_data, new_data, tmp_path):
 
 def test_searched_augmentations_reach_the_node_and_outlive_a_plain_calibration(cluster, new_data, tmp_path):
     folder, data = cluster.folder.path, write_data(tmp_path / "few.npz", 12, seed=2)
-    policies = calibrate(folder, data, Goal(), tta=True).calibration.nodes[2].augmentations
+    policies = calibrate(folder, data, FitOptions(), tta=True).calibration.nodes[2].augmentations
     assert len(set(policies)) == 10
-    assert calibrate(folder, data, Goal()).calibration.nodes[2].augmentations == policies
+    assert calibrate(folder, data, FitOptions()).calibration.nodes[2].augmentations == policies
     pixels, local = np.load(new_data)["images"][0], {"mode": "local", "node": "node-2", "probabilities": True}
     with Client(folder) as client:
         views = [each.probabilities for each in client.classify_many(augment(pixels, policies), **local)]
@@ -131,7 +131,7 @@ def test_a_lost_node_leaves_the_old_calibration_and_a_new_model_makes_it_stale(
     cluster = start_cluster(band_models(tmp_path / "models")[:3])
     folder = cluster.folder.path
     assert "not calibrated" in evaluate(folder, new_data, tta=False).notes[0]
-    old = calibrate(folder, fit_data, Goal(tolerance=2.0)).calibration.summary
+    old = calibrate(folder, fit_data, FitOptions(tolerance=2.0)).calibration.summary
     victim = cluster.pids()["node-2"]
 
     def kill_midway(step, done, total):
@@ -139,9 +139,9 @@ def test_a_lost_node_leaves_the_old_calibration_and_a_new_model_makes_it_stale(
             os.kill(victim, signal.SIGKILL)
 
     with pytest.raises(UnavailableError, match="node-2"):
-        calibrate(folder, fit_data, Goal(tolerance=0.1), progress=kill_midway)
+        calibrate(folder, fit_data, FitOptions(tolerance=0.1), progress=kill_midway)
     with pytest.raises(UnavailableError, match="node-2"):
-        calibrate(folder, fit_data, Goal(tolerance=0.1))
+        calibrate(folder, fit_data, FitOptions(tolerance=0.1))
     cluster.up([])
     assert {node.calibration for node in statuses(cluster)} == {old}
 

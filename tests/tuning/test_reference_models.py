@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from edgenode.fusion import fitting, weighting
-from edgenode.fusion.outputs import NodeFacts, Outputs
+from edgenode.fusion.fitting import weighting
+from edgenode.fusion.fitting.fit import FitOptions, fit_calibration
+from edgenode.fusion.fitting.outputs import NodeFacts, Outputs
 from edgenode.fusion.weights import softmax
 from edgenode.serving.model import open_session
 from edgenode.tuning.bench import Bench
@@ -33,8 +34,8 @@ def run_models(folder, split):
 @pytest.fixture(scope="module")
 def splits(shared_data):
     fit, held = run_models(shared_data, "fit"), run_models(shared_data, "eval")
-    goal = fitting.Goal()
-    return {True: fitting.fit(fit, goal), False: fitting.fit(replace(fit, labels=None), goal)}, held
+    goal = FitOptions()
+    return {True: fit_calibration(fit, goal), False: fit_calibration(replace(fit, labels=None), goal)}, held
 
 
 @pytest.mark.parametrize(("labelled", "weighted_accuracy"), [(True, 0.623), (False, 0.615)])

@@ -15,7 +15,6 @@ from edgenode.images.dataset import Dataset, Indices
 from edgenode.images.preprocess import Pixels
 from edgenode.models.graphs import Runner
 from edgenode.models.modelfile import check_destination, save, seal
-from edgenode.models.progress import Progress, silent
 from edgenode.models.quantization.activations import Activity, observe
 from edgenode.models.quantization.equalize import equalize
 from edgenode.models.quantization.judge import Judge, Verdict
@@ -23,6 +22,7 @@ from edgenode.models.quantization.network import Network
 from edgenode.models.quantization.rewrite import Recipe, rewrite
 from edgenode.models.quantization.sensitivity import rank_blocks
 from edgenode.models.quantization.variants import varied
+from edgenode.progress import Progress, silent
 from edgenode.serving.card import Card
 from edgenode.serving.model import read_card, read_model_file
 

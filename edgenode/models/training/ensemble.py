@@ -15,13 +15,13 @@ from edgenode.models.export import export_content
 from edgenode.models.extras import require_extra
 from edgenode.models.modelfile import save
 from edgenode.models.normalization import Normalization
-from edgenode.models.progress import Progress, silent
 from edgenode.models.quantization.search import BudgetError, images_wanted, quantize
 from edgenode.models.training import architectures
 from edgenode.models.training.examples import Examples, load_examples
 from edgenode.models.training.loop import Schedule, Trainer
 from edgenode.models.training.plan import Member, Settings, members
 from edgenode.models.training.workspace import Workspace, open_workspace
+from edgenode.progress import Progress, silent
 from edgenode.serving.card import Card
 from edgenode.serving.model import Model, read_card, read_model_file
 

@@ -12,7 +12,7 @@ from edgenode.images.dataset import Dataset, Indices
 from edgenode.images.preprocess import Geometry, Pixels
 from edgenode.limits import MIB
 from edgenode.models.normalization import Normalization
-from edgenode.models.progress import Progress
+from edgenode.progress import Progress
 
 _HELD_OUT_SHARE = 0.1
 _HELD_OUT_MAX_IMAGES = 2000

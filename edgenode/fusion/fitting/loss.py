@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgenode.fusion import combine, likelihood
-from edgenode.fusion.likelihood import Doubles
-from edgenode.fusion.outputs import Labels, Outputs
-from edgenode.fusion.weighting import (
+from edgenode.fusion import combine
+from edgenode.fusion.fitting import likelihood
+from edgenode.fusion.fitting.likelihood import Doubles
+from edgenode.fusion.fitting.outputs import Labels, Outputs
+from edgenode.fusion.fitting.weighting import (
     UNLABELLED_TEMPERATURE,
     cautious_temperature,
     estimated_accuracies,

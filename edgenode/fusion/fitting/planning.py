@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgenode.fusion import guards
-from edgenode.fusion.judge import Judge, Loss
-from edgenode.fusion.likelihood import Doubles
-from edgenode.fusion.outputs import Labels
+from edgenode.fusion.fitting import guards
+from edgenode.fusion.fitting.likelihood import Doubles
+from edgenode.fusion.fitting.loss import Judge, Loss
+from edgenode.fusion.fitting.outputs import Labels
+from edgenode.fusion.fitting.replay import Outcome, replay
+from edgenode.fusion.fitting.stopping import Proposal, Route, Shortlist
+from edgenode.fusion.fitting.weighting import are_unequal
 from edgenode.fusion.plan import NEVER, FittedCascade, Plan, Stage
-from edgenode.fusion.replay import Outcome, replay
-from edgenode.fusion.stopping import Proposal, Route, Shortlist
-from edgenode.fusion.weighting import are_unequal
 from edgenode.fusion.weights import Floats, accuracy_weights
 
 # A plan's cost is its share of the ensemble's compute plus its share of the ensemble's latency. A quicker

@@ -11,9 +11,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from edgenode.fusion.judge import Judge
-from edgenode.fusion.likelihood import Doubles
-from edgenode.fusion.outputs import Labels
+from edgenode.fusion.fitting.likelihood import Doubles
+from edgenode.fusion.fitting.loss import Judge
+from edgenode.fusion.fitting.outputs import Labels
 from edgenode.fusion.plan import MEASURES, NEVER, Stage
 from edgenode.fusion.weights import Floats
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgenode.errors import UsageError
-from edgenode.fusion import guards, thresholds, weighting
 from edgenode.fusion.calibration import Calibration, FittedNode
 from edgenode.fusion.cascade import DEFAULT_PARALLEL, ParallelCascade
-from edgenode.fusion.judge import Judge
-from edgenode.fusion.outputs import Outputs
-from edgenode.fusion.planning import Fit, Planner
-from edgenode.fusion.replay import replay
+from edgenode.fusion.fitting import guards, thresholds, weighting
+from edgenode.fusion.fitting.loss import Judge
+from edgenode.fusion.fitting.outputs import Outputs
+from edgenode.fusion.fitting.planning import Fit, Planner
+from edgenode.fusion.fitting.replay import replay
 
 DEFAULT_TOLERANCE = 0.3
 DEFAULT_RECALL_TOLERANCE = 10.0
@@ -22,7 +22,7 @@ _SPARE_WEIGHTS_MAX_VALUES = 100_000
 
 
 @dataclass(frozen=True)
-class Goal:
+class FitOptions:
     """Tolerances are in points below the plain mean of all nodes."""
 
     tolerance: float = DEFAULT_TOLERANCE
@@ -78,16 +78,18 @@ class Fitted:
     notes: tuple[str, ...]
 
 
-def fit(outputs: Outputs, goal: Goal, on_progress: Callable[[int, int], None] | None = None) -> Fitted:
-    asked = "accuracy" if goal.adapt else goal.weighting
+def fit_calibration(
+    outputs: Outputs, options: FitOptions, on_progress: Callable[[int, int], None] | None = None
+) -> Fitted:
+    asked = "accuracy" if options.adapt else options.weighting
     choice = weighting.Choice(asked, {}) if asked else weighting.choose(outputs)
     weightings = {name: method(outputs) for name, method in weighting.WEIGHTINGS.items()}
 
     judge = Judge(outputs)
-    planner = Planner(judge, goal.tolerance, goal.recall_tolerance)
+    planner = Planner(judge, options.tolerance, options.recall_tolerance)
     searched, fits = {}, {}
     for origin, name in enumerate(outputs.names):
-        searched[name] = thresholds.search(judge, origin, goal.tolerance)
+        searched[name] = thresholds.search(judge, origin, options.tolerance)
         paper = replay(ParallelCascade(DEFAULT_PARALLEL, searched[name][DEFAULT_PARALLEL]), outputs, origin)
         fits[name] = planner.fit(origin, float(paper.stage_counts.mean()))
         if on_progress:
@@ -102,10 +104,10 @@ def fit(outputs: Outputs, goal: Goal, on_progress: Callable[[int, int], None] | 
         ),
         images=outputs.image_count,
         labelled=outputs.labels is not None,
-        tolerance=float(goal.tolerance),
+        tolerance=float(options.tolerance),
         weighting=choice.name,
         weights=weightings.get(choice.name),
-        adapt=goal.adapt,
+        adapt=options.adapt,
         plans={name: each.plan for name, each in fits.items()},
         weightings={
             name: each for name, each in weightings.items() if each.values.size <= _SPARE_WEIGHTS_MAX_VALUES
@@ -115,9 +117,9 @@ def fit(outputs: Outputs, goal: Goal, on_progress: Callable[[int, int], None] | 
     )
     origins = tuple(_origin_fit(name, each) for name, each in fits.items())
     bound = max(origin.loss_bound for origin in origins)
-    promised = calibration.labelled and bound <= goal.tolerance + 1e-6
+    promised = calibration.labelled and bound <= options.tolerance + 1e-6
     classes = _class_fits(judge, list(fits.values()))
-    return Fitted(calibration, choice.held_out, origins, classes, promised, _notes(judge, goal, bound))
+    return Fitted(calibration, choice.held_out, origins, classes, promised, _notes(judge, options, bound))
 
 
 def _origin_fit(name: str, fitted: Fit) -> OriginFit:
@@ -141,16 +143,16 @@ def _class_fits(judge: Judge, fits: list[Fit]) -> tuple[ClassFit, ...]:
     )
 
 
-def _notes(judge: Judge, goal: Goal, bound: float) -> tuple[str, ...]:
+def _notes(judge: Judge, options: FitOptions, bound: float) -> tuple[str, ...]:
     outputs, notes = judge.outputs, []
     if len(outputs.nodes) == 1:
         return ("With one node there is nothing to weight and no peer to ask.",)
-    if bound > goal.tolerance + 1e-6:
+    if bound > options.tolerance + 1e-6:
         # Near this many, the allowance for unseen images takes half of the tolerance.
-        wanted = 100 * math.ceil(6 / goal.tolerance) if goal.tolerance else 0
+        wanted = 100 * math.ceil(6 / options.tolerance) if options.tolerance else 0
         remedy = f"use about {wanted:,} or more" if wanted > outputs.image_count else "use more"
         notes.append(
-            f"{outputs.image_count:,} images are too few to promise {goal.tolerance:g} points: the loss on "
+            f"{outputs.image_count:,} images are too few to promise {options.tolerance:g} points: the loss on "
             f"new images may reach {bound:.2f}. For a promise, {remedy}."
         )
     if outputs.labels is None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from edgenode.fusion.outputs import Labels
+from edgenode.fusion.fitting.outputs import Labels
 from edgenode.fusion.weights import Floats, softmax
 
 Doubles = NDArray[np.float64]

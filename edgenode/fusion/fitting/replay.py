@@ -1,12 +1,12 @@
-"""Following a cascade policy over stored outputs, with the `Run` that a live node uses."""
+"""Following a cascade policy over stored outputs, with the `CascadeRun` that a live node uses."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgenode.fusion.cascade import Policy, Run
-from edgenode.fusion.outputs import Labels, Outputs
+from edgenode.fusion.cascade import CascadePolicy, CascadeRun
+from edgenode.fusion.fitting.outputs import Labels, Outputs
 
 _BATCH_IMAGES = 512
 
@@ -23,14 +23,14 @@ class Outcome:
     seconds: NDArray[np.float64]
 
 
-def replay(policy: Policy, outputs: Outputs, origin: int) -> Outcome:
+def replay(policy: CascadePolicy, outputs: Outputs, origin: int) -> Outcome:
     rows = {name: row for row, name in enumerate(outputs.names)}
     local = outputs.nodes[origin]
     costs = {node.name: node.macs for node in outputs.nodes if node is not local}
     batches = []
     for turn, start in enumerate(range(0, outputs.image_count, _BATCH_IMAGES)):
         answers = outputs.answers[:, start : start + _BATCH_IMAGES]
-        run = Run(policy, local.name, answers[origin])
+        run = CascadeRun(policy, local.name, answers[origin])
         waiting = policy.order(costs, turn)
         stage_seconds = [local.seconds_per_image]
         while waiting and (count := run.wanted()):

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from edgenode.fusion.judge import Judge
-from edgenode.fusion.outputs import Labels
+from edgenode.fusion.fitting.loss import Judge
+from edgenode.fusion.fitting.outputs import Labels
+from edgenode.fusion.fitting.replay import Outcome, replay
 from edgenode.fusion.plan import FittedCascade, Plan, Stage
-from edgenode.fusion.replay import Outcome, replay
 from edgenode.fusion.weights import Floats, weighted_mean
 
 # With fewer examples than this, a class's recall cannot be measured, so the class is always guarded.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgenode.fusion import likelihood
-from edgenode.fusion.outputs import Labels, Outputs
+from edgenode.fusion.fitting import likelihood
+from edgenode.fusion.fitting.outputs import Labels, Outputs
 from edgenode.fusion.weights import WEIGHT_MIN, Weights, accuracy_weights, logits
 
 PLAIN = "none"

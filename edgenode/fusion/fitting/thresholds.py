@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgenode.fusion.cascade import ParallelCascade
-from edgenode.fusion.judge import Judge
-from edgenode.fusion.likelihood import Doubles
-from edgenode.fusion.outputs import Labels
+from edgenode.fusion.fitting.likelihood import Doubles
+from edgenode.fusion.fitting.loss import Judge
+from edgenode.fusion.fitting.outputs import Labels
 from edgenode.fusion.plan import NEVER
 
 PARALLELS = (1, 2, 4, 8)

@@ -1,4 +1,4 @@
-"""Greedy CascadePolicy Search on the cluster: views are made here, and each node's own model scores them."""
+"""Greedy Policy Search on the cluster: views are made here, and each node's own model scores them."""
 
 import threading
 from collections.abc import Sequence

@@ -19,7 +19,7 @@ from edgenode.cluster.folder import Folder
 from edgenode.cluster.send_queue import SendQueue as SendQueue
 from edgenode.consensus.committee import COMMIT, Statement
 from edgenode.consensus.effects import Evidence, RoundState
-from edgenode.consensus.window import Window
+from edgenode.consensus.window import DecidedWindow
 from edgenode.learning.weights import Weights
 from edgenode.local.founding import found
 from edgenode.problems import Problems
@@ -112,7 +112,7 @@ def test_writes_waiting_for_the_disk():
 
 
 def test_the_decisions_that_a_retry_can_find():
-    window, keys = Window(limits.DECIDED_KEYS_MAX), [number.to_bytes(16, "big") for number in range(65_537)]
+    window, keys = DecidedWindow(limits.DECIDED_KEYS_MAX), [number.to_bytes(16, "big") for number in range(65_537)]
     window.add(1, keys[:-1], b"")
     assert keys[0] in window.heights
     window.add(2, keys[-1:], b"")

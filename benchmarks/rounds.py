@@ -26,8 +26,8 @@ import numpy as np
 
 from benchmarks.environments import python_of
 from benchmarks.ratios import COMPRESSED, FLOWER, PLAIN
-from coordinator.job import ModelChoice
-from coordinator.testbed import Testbed, deal, running_testbed, save_dataset, untrained_model
+from coordinator.job import ModelSettings
+from coordinator.testbed import Testbed, running_testbed, save_dataset, split_evenly, untrained_model
 from edgenode.cluster.addresses import is_listening
 from edgenode.local.founding import free_address
 from edgenode.models.builtin_recipe import read_fashion_mnist
@@ -175,12 +175,12 @@ def compare(data: Path, repeats: int) -> Figures:
         tempfile.TemporaryDirectory() as scratch,
         patch.dict(os.environ, FLWR_HOME=scratch, OMP_NUM_THREADS="1"),
     ):
-        model = untrained_model(ModelChoice(size=28), train.classes, Path(scratch, "untrained.onnx"))
+        model = untrained_model(ModelSettings(size=28), train.classes, Path(scratch, "untrained.onnx"))
 
         @contextlib.contextmanager
         def start(learners: int, images: int = 100) -> Iterator[Testbed]:
             folder = Path(tempfile.mkdtemp(dir=scratch))
-            shares = deal(train.subset(np.arange(learners * images)), learners)
+            shares = split_evenly(train.subset(np.arange(learners * images)), learners)
             save_dataset(test, folder / "test.npz")
             with running_testbed(folder / "cluster", [model] * learners, shares) as testbed:
                 yield testbed

@@ -33,17 +33,17 @@ class Training(flwr.client.NumPyClient):
 
     def __init__(self, role, setup):
         site.addsitedir(setup["packages"])
+        from coordinator.initial_model import initial_model
         from coordinator.job import read_job
-        from coordinator.start import first_student
         from edgenode.learning.samples import Samples
 
         self._name, self._job = f"node-{role}", read_job(Path(setup["job"]))
-        self._student = first_student(self._job.model, setup["classes"], self._job.seed)
+        self._model = initial_model(self._job.model, setup["classes"], self._job.seed)
         data = self._job.held_out if role == "server" else Path(setup["shares"][int(role)])
-        self._samples = Samples.read(data, self._student.network)
+        self._samples = Samples.read(data, self._model.spec)
 
     def first_weights(self):
-        return list(self._student.weights().arrays.values())
+        return list(self._model.weights().arrays.values())
 
     def fit(self, parameters, config):
         from coordinator.rounds import training_seed
@@ -51,16 +51,16 @@ class Training(flwr.client.NumPyClient):
         job, weights = self._job, self._weights(parameters)
         samples = self._samples.for_round(config["round"], job.rounds.images_per_round)
         seed = training_seed(job.seed, config["round"], self._name)
-        change = self._student.learn(weights, samples, job.training, seed)
+        change = self._model.train(weights, samples, job.training, seed)
         return list(weights.after(change).arrays.values()), len(samples), {}
 
     def score(self, parameters):
-        return self._student.accuracy(self._weights(parameters), self._samples)
+        return self._model.accuracy(self._weights(parameters), self._samples)
 
     def _weights(self, parameters):
-        from edgenode.learning.weights import Weights
+        from edgenode.learning.weights import ModelWeights
 
-        return Weights(*parameters[:3], parameters[3].astype(np.int64))
+        return ModelWeights(*parameters[:3], parameters[3].astype(np.int64))
 
 
 def main():

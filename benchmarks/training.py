@@ -17,8 +17,8 @@ from pathlib import Path
 
 import psutil
 
-from coordinator.job import ModelChoice
-from coordinator.testbed import Testbed, deal, running_testbed, save_dataset, untrained_model
+from coordinator.job import ModelSettings
+from coordinator.testbed import Testbed, running_testbed, save_dataset, split_evenly, untrained_model
 from edgenode.models.builtin_recipe import read_fashion_mnist
 
 _COORDINATOR = str(Path(sys.executable).with_name("edgenode-coordinator"))
@@ -97,19 +97,21 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         save_dataset(test, folder / "test.npz")
-        model = untrained_model(ModelChoice(size=28), train.classes, folder / "untrained.onnx")
+        model = untrained_model(ModelSettings(size=28), train.classes, folder / "untrained.onnx")
         if arguments.what == "schemes":
-            with running_testbed(folder / "cluster", [model] * 4, deal(train, 4)) as testbed:
+            with running_testbed(folder / "cluster", [model] * 4, split_evenly(train, 4)) as testbed:
                 for name in filter(arguments.only.__contains__, _SCHEMES):
                     Job(testbed, name, count=6, learners=4, images=7500, **_SCHEMES[name]).run()
             return
         size = {"count": 5, "learners": 5, "images": 2000}
-        with running_testbed(folder / "honest", [model] * 5, deal(train, 5)) as testbed:
+        with running_testbed(folder / "honest", [model] * 5, split_evenly(train, 5)) as testbed:
             mishaps = (None, subprocess.Popen.kill, lambda _: _kill_two_nodes(testbed))
             for name, mishap in zip(_HONEST, mishaps, strict=True):
                 if name in arguments.only:
                     Job(testbed, name, **size).run(mishap)
-        with running_testbed(folder / "poisoned", [model] * 5, deal(train, 5), liars=["node-4"]) as testbed:
+        with running_testbed(
+            folder / "poisoned", [model] * 5, split_evenly(train, 5), liars=["node-4"]
+        ) as testbed:
             for name in filter(arguments.only.__contains__, _POISONED):
                 Job(testbed, name, **size, **_POISONED[name]).run()
 

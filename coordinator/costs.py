@@ -9,7 +9,7 @@ STAKEHOLDERS = ("devices", "edge", "network", "cloud")
 PowerFigure = Annotated[float, between(0, 1e9)]
 
 
-class Power(SettingsTable, frozen=True):
+class PowerSettings(SettingsTable, frozen=True):
     device_send_w: PowerFigure = 2.2
     device_receive_w: PowerFigure = 1.5
     device_train_w: PowerFigure = 2.0
@@ -23,7 +23,7 @@ class Power(SettingsTable, frozen=True):
 
 
 @dataclass
-class Usage:
+class ResourceUsage:
     """Measured in a real round, and modelled in a study."""
 
     # Between devices and edges, devices and the cloud, and edges and the cloud.
@@ -41,7 +41,7 @@ class Usage:
     def bytes(self) -> int:
         return round(self.device_edge_bytes + self.device_cloud_bytes + self.edge_cloud_bytes)
 
-    def energy_j(self, power: Power, scheme: str) -> dict[str, float]:
+    def energy_j(self, power: PowerSettings, scheme: str) -> dict[str, float]:
         # An access edge is at the base station, before the metro network. A regional one is after it.
         metro_bytes = self.device_cloud_bytes + (
             self.device_edge_bytes if scheme == "rel" else self.edge_cloud_bytes

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from msgspec.structs import replace
 
 from coordinator.aggregation import Aggregation
-from coordinator.costs import Power
+from coordinator.costs import PowerSettings
 from edgenode import limits
 from edgenode.errors import SettingsError
-from edgenode.learning.recipe import Lesson
+from edgenode.learning.config import TrainingConfig
 from edgenode.settings.learner import DEFAULT_COORDINATOR
 from edgenode.settings.toml import SettingsTable, between, build, checked_address, read_toml
 
@@ -24,7 +24,7 @@ def check_min_replies(min_replies: int, learners: int) -> None:
         raise SettingsError(f"min_replies is from 1 to {learners} (the learners), not {min_replies}.")
 
 
-class ModelChoice(SettingsTable, frozen=True):
+class ModelSettings(SettingsTable, frozen=True):
     # A built-in name, a hub name such as timm/resnet18.a1_in1k, or a key of `modules`.
     architecture: str = "cnn"
     size: Annotated[int, between(8, limits.MODEL_MAX_SIDE_PIXELS)] = 32
@@ -32,7 +32,7 @@ class ModelChoice(SettingsTable, frozen=True):
     modules: dict[str, Path] = {}
 
 
-class Rounds(SettingsTable, frozen=True):
+class RoundSettings(SettingsTable, frozen=True):
     count: Annotated[int, between(1, limits.ROUNDS_MAX)] = 10
     # K. By default, all that are online.
     learners: Annotated[int, between(1, limits.NODES_MAX)] | None = None
@@ -47,7 +47,7 @@ class Rounds(SettingsTable, frozen=True):
         check_min_replies(self.min_replies, self.learners or limits.NODES_MAX)
 
 
-class Rollout(SettingsTable, frozen=True):
+class RolloutSettings(SettingsTable, frozen=True):
     # By default, every node.
     nodes: tuple[str, ...] = ()
     # On each node's own images, so that the nodes keep different models. With 0, all get the same one.
@@ -57,19 +57,19 @@ class Rollout(SettingsTable, frozen=True):
     fine_tune_learning_rate: Annotated[float, between(1e-9, 10)] | None = None
 
 
-class Job(SettingsTable, frozen=True):
+class TrainingJob(SettingsTable, frozen=True):
     name: str
     scheme: Scheme = "fl"
     listen: str = DEFAULT_COORDINATOR
     # Labelled images that no learner trains on.
     held_out: Path | None = None
     seed: Annotated[int, between(0, 2**32 - 1)] = 0
-    model: ModelChoice = ModelChoice()
-    training: Lesson = Lesson()
-    rounds: Rounds = Rounds()
+    model: ModelSettings = ModelSettings()
+    training: TrainingConfig = TrainingConfig()
+    rounds: RoundSettings = RoundSettings()
     aggregation: Aggregation = Aggregation()
-    power: Power = Power()
-    rollout: Rollout | None = None
+    power: PowerSettings = PowerSettings()
+    rollout: RolloutSettings | None = None
 
     def __post_init__(self) -> None:
         # It names a folder.
@@ -80,11 +80,13 @@ class Job(SettingsTable, frozen=True):
             raise SettingsError("rollout needs held_out: labelled images on which to judge the new models.")
 
 
-def read_job(path: Path) -> Job:
-    return build(Job, {"name": re.sub(r"\W+", "-", path.stem).strip("-")[:63], **read_toml(path)}, path)
+def read_job(path: Path) -> TrainingJob:
+    return build(
+        TrainingJob, {"name": re.sub(r"\W+", "-", path.stem).strip("-")[:63], **read_toml(path)}, path
+    )
 
 
-def lesson_for(training: Lesson, aggregation: Aggregation) -> Lesson:
+def lesson_for(training: TrainingConfig, aggregation: Aggregation) -> TrainingConfig:
     """FedProx is FedAvg on the server: the difference is in what the learners minimize."""
     if aggregation.method == "fedprox" and not training.proximal_mu:
         return replace(training, proximal_mu=_FEDPROX_MU)

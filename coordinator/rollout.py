@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.job import Job, Rollout
+from coordinator.job import RolloutSettings, TrainingJob
 from edgenode.client.admin import Admin
 from edgenode.client.session import Session
 from edgenode.client.sync_client import Client
@@ -16,8 +16,8 @@ from edgenode.errors import ClusterError, ImageError, SettingsError, Unavailable
 from edgenode.files import write_atomically
 from edgenode.images.dataset import Dataset, open_dataset
 from edgenode.images.preprocess import Geometry
-from edgenode.learning.student import Student
-from edgenode.learning.weights import Floats, Weights
+from edgenode.learning.torch_model import TorchModel
+from edgenode.learning.weights import FlatArray, ModelWeights
 from edgenode.limits import QUANTIZE_MIN_IMAGES
 from edgenode.membership import ADMIN
 from edgenode.models.export import export_content
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RolloutResult:
     pushed: bool
     # Of the mean of the probabilities of the nodes that are up. None if there was no model to judge.
     accuracy_before: float | None
@@ -44,7 +44,7 @@ class Outcome:
     skipped: dict[str, str]
 
 
-def check_possible(settings: Rollout, session: Session) -> None:
+def check_possible(settings: RolloutSettings, session: Session) -> None:
     """Before any training, so that hours of it do not end in a typing mistake."""
     if not session.folder.key_file(ADMIN).exists():
         raise ClusterError(
@@ -58,17 +58,21 @@ def check_possible(settings: Rollout, session: Session) -> None:
             raise SettingsError(f"rollout.nodes: {error}") from None
 
 
-def export(student: Student, weights: Weights, name: str) -> bytes:
-    network = student.network
-    student.load(weights)
-    geometry = Geometry(network.size, network.size)
-    draft = Card(name, network.classes, geometry, 0, notes={"source": network.architecture})
-    return export_content(student.module, draft, student.normalization)[0]
+def export(model: TorchModel, weights: ModelWeights, name: str) -> bytes:
+    spec = model.spec
+    model.load(weights)
+    geometry = Geometry(spec.size, spec.size)
+    draft = Card(name, spec.classes, geometry, 0, notes={"source": spec.architecture})
+    return export_content(model.module, draft, model.normalization)[0]
 
 
 def roll_out(
-    job: Job, directory: Path, folder: Path, student: Student, versions: Iterable[tuple[str, Weights]]
-) -> Outcome:
+    job: TrainingJob,
+    directory: Path,
+    folder: Path,
+    model: TorchModel,
+    versions: Iterable[tuple[str, ModelWeights]],
+) -> RolloutResult:
     """`versions` gives each node's new weights. Their files are kept under `folder`."""
     assert job.rollout and job.held_out
     held_out = open_dataset(job.held_out)
@@ -81,7 +85,7 @@ def roll_out(
     for node, weights in versions:
         files[node] = folder / "rollout" / f"{node}.onnx"
         name = f"{job.name}-{node}" if job.rollout.fine_tune_epochs else job.name
-        write_atomically(files[node], export(student, weights, name))
+        write_atomically(files[node], export(model, weights, name))
     if spare:
         _quantize(files.values(), held_out.subset(order[:spare]))
     with Client(directory) as client:
@@ -89,13 +93,13 @@ def roll_out(
         skipped = {node: "It is down." for node in files if node not in up}
         files = {node: file for node, file in files.items() if node in up}
         if not files:
-            return Outcome(False, None, None, 0, {}, skipped)
+            return RolloutResult(False, None, None, 0, {}, skipped)
         before, after, images = _judge(client, up, files, held_out.subset(order[spare:]))
     if after >= before:
         with Admin(directory) as admin:
             admin.push_models(files)
     models = {node: str(file) for node, file in sorted(files.items())}
-    return Outcome(after >= before, before, after, images, models, skipped)
+    return RolloutResult(after >= before, before, after, images, models, skipped)
 
 
 def _quantize(files: Iterable[Path], images: Dataset) -> None:
@@ -132,7 +136,7 @@ def _judge(
     return old, new, len(labels)
 
 
-def _ask(client: Client, node: str, images: Dataset) -> Floats:
+def _ask(client: Client, node: str, images: Dataset) -> FlatArray:
     answers = np.full((len(images), len(client.classes)), np.nan, np.float32)
     sources = map(images.source, range(len(images)))
     results = client.classify_many(
@@ -146,7 +150,7 @@ def _ask(client: Client, node: str, images: Dataset) -> Floats:
     return answers
 
 
-def _run(file: Path, images: Dataset, classes: tuple[str, ...]) -> Floats:
+def _run(file: Path, images: Dataset, classes: tuple[str, ...]) -> FlatArray:
     model = Model.load(file)
     answers = np.full((len(images), len(classes)), np.nan, np.float32)
     order = [model.card.labels.index(name) for name in classes]

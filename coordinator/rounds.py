@@ -1,4 +1,4 @@
-"""The round loop. Real jobs and placement studies both run it, and differ only in their `Fleet`."""
+"""The round loop. Real jobs and placement studies both run it, and differ only in their `Federation`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,10 +7,10 @@ from typing import Protocol
 import numpy as np
 
 from coordinator.aggregation import Aggregate, Aggregation
-from coordinator.costs import Power, Usage
+from coordinator.costs import PowerSettings, ResourceUsage
 from edgenode.errors import DataError
 from edgenode.learning.array_file import Arrays
-from edgenode.learning.weights import Weights
+from edgenode.learning.weights import ModelWeights
 
 
 @dataclass(frozen=True)
@@ -21,21 +21,21 @@ class Policy:
     min_replies: int
     deadline_s: float
     aggregation: Aggregation
-    power: Power
+    power: PowerSettings
     seed: int
 
 
 @dataclass(frozen=True)
-class State:
+class GlobalState:
     """All that the next round depends on."""
 
-    weights: Weights
+    weights: ModelWeights
     moments: Arrays = field(default_factory=dict)
     rounds_done: int = 0
 
 
 @dataclass(frozen=True)
-class Record:
+class RoundSummary:
     round: int
     # On the held-out images, as a fraction.
     accuracy: float | None
@@ -56,11 +56,11 @@ def training_seed(seed: int, number: int, trainer: str) -> int:
     return int(np.random.default_rng([seed, number, *trainer.encode()]).integers(2**63))
 
 
-class Round:
-    def __init__(self, state: State, chosen: Sequence[str], policy: Policy, started: float) -> None:
+class TrainingRound:
+    def __init__(self, state: GlobalState, chosen: Sequence[str], policy: Policy, started: float) -> None:
         self.number, self.weights, self.chosen = state.rounds_done + 1, state.weights, chosen
         self.started, self.deadline = started, started + policy.deadline_s
-        self.usage = Usage()
+        self.usage = ResourceUsage()
         self.problems: dict[str, str] = {}
         self.replies = 0
         self.aggregate = Aggregate(state.weights, policy.aggregation)
@@ -73,46 +73,48 @@ class Round:
     def seed_for(self, trainer: str) -> int:
         return training_seed(self._policy.seed, self.number, trainer)
 
-    def accept(self, trainer: str, change: Callable[[], Weights], examples: int, devices: int = 1) -> None:
+    def accept(
+        self, trainer: str, update: Callable[[], ModelWeights], examples: int, devices: int = 1
+    ) -> None:
         """Folds in what `trainer` learned from the examples of this many devices, unless it is malformed."""
         try:
-            self.aggregate.add(change(), examples, devices)
+            self.aggregate.add(update(), examples, devices)
         except DataError as error:
             self.problems[trainer] = f"Its update was rejected. {error}"
         else:
             self.replies += devices
 
 
-class Fleet(Protocol):
+class Federation(Protocol):
     def now(self) -> float:
-        """Seconds on the fleet's own clock."""
+        """Seconds on the federation's own clock."""
 
     def online(self) -> Sequence[str]:
         """The devices that can take part. It may wait for some."""
 
-    def play(self, current: Round) -> None:
-        """Has the chosen devices' examples learned by the deadline, and passes each change to `accept`."""
+    def run_round(self, current: TrainingRound) -> None:
+        """Has the chosen devices' examples learned by the deadline, and passes each update to `accept`."""
 
-    def adopt(self, weights: Weights, change: Weights) -> Weights:
-        """The model after `change`, exactly as learners will have it."""
+    def apply_update(self, weights: ModelWeights, update: ModelWeights) -> ModelWeights:
+        """The model after `update`, exactly as learners will have it."""
 
 
 def run_rounds(
-    fleet: Fleet, state: State, policy: Policy, score: Callable[[Weights], float | None]
-) -> Iterator[tuple[State, Record]]:
+    federation: Federation, state: GlobalState, policy: Policy, score: Callable[[ModelWeights], float | None]
+) -> Iterator[tuple[GlobalState, RoundSummary]]:
     """Plays a round for each item that is asked for."""
     while True:
-        online = sorted(fleet.online())
+        online = sorted(federation.online())
         random = np.random.default_rng([policy.seed, state.rounds_done])
         chosen = [online[index] for index in random.permutation(len(online))[: policy.learners]]
-        current = Round(state, chosen, policy, fleet.now())
-        fleet.play(current)
+        current = TrainingRound(state, chosen, policy, federation.now())
+        federation.run_round(current)
         weights, moments = state.weights, state.moments
         if current.has_minimum:
-            change, moments = current.aggregate.result(moments)
-            weights = fleet.adopt(weights, change)
-        state, seconds = State(weights, moments, current.number), fleet.now() - current.started
-        record = Record(
+            update, moments = current.aggregate.result(moments)
+            weights = federation.apply_update(weights, update)
+        state, seconds = GlobalState(weights, moments, current.number), federation.now() - current.started
+        record = RoundSummary(
             round=current.number,
             accuracy=score(weights),
             seconds=round(seconds, 4),

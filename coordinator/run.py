@@ -1,4 +1,4 @@
-"""A job from start to end: resume, play the rounds, export, and roll out."""
+"""A job from start to end: resume, run the rounds, export, and roll out."""
 
 import contextlib
 import os
@@ -12,19 +12,19 @@ from typing import Any
 import msgspec
 
 from coordinator import rollout
-from coordinator.fleet import LiveFleet
-from coordinator.job import Job
-from coordinator.rounds import Policy, Record, Round, State, run_rounds
-from coordinator.start import first_student
-from coordinator.store import Store
-from coordinator.switchboard import Switchboard
-from coordinator.versions import Versions
+from coordinator.federation import LiveFederation
+from coordinator.initial_model import initial_model
+from coordinator.job import TrainingJob
+from coordinator.rounds import GlobalState, Policy, RoundSummary, TrainingRound, run_rounds
+from coordinator.server import TrainingServer
+from coordinator.store import JobStore
+from coordinator.versions import WeightVersions
 from edgenode.client.session import Session
 from edgenode.client.status import describe
 from edgenode.errors import EdgenodeError, UnavailableError
 from edgenode.files import write_atomically
 from edgenode.learning.samples import Samples
-from edgenode.learning.weights import Weights
+from edgenode.learning.weights import ModelWeights
 from edgenode.membership import COORDINATOR
 
 _MEMBERSHIP_POLL_S = 2.0
@@ -33,27 +33,27 @@ _FINE_TUNING_RATE_SHARE = 0.25
 
 
 def run_job(
-    job: Job,
+    job: TrainingJob,
     directory: str | os.PathLike[str] | None,
-    on_round: Callable[[Record], None] = lambda record: None,
+    on_round: Callable[[RoundSummary], None] = lambda record: None,
     *,
     restart: bool = False,
 ) -> dict[str, Any]:
     """Gives what `run --json` prints. `on_round` is called once a round is safely on disk."""
     with contextlib.closing(Session(directory, roles=(COORDINATOR,))) as session:
-        return _Run(job, session, on_round).run(restart)
+        return _JobRun(job, session, on_round).run(restart)
 
 
-class _Run:
-    def __init__(self, job: Job, session: Session, on_round: Callable[[Record], None]) -> None:
+class _JobRun:
+    def __init__(self, job: TrainingJob, session: Session, on_round: Callable[[RoundSummary], None]) -> None:
         self._job, self._session, self._on_round = job, session, on_round
         # Asking the nodes how they are also brings the session up to their newest membership list.
         describe(session)
         if job.rollout:
             rollout.check_possible(job.rollout, session)
-        self._student = first_student(job.model, session.membership.classes, job.seed)
-        self._held_out = Samples.read(job.held_out, self._student.network) if job.held_out else None
-        self._store = Store(session.folder.path, job, self._student.network)
+        self._model = initial_model(job.model, session.membership.classes, job.seed)
+        self._held_out = Samples.read(job.held_out, self._model.spec) if job.held_out else None
+        self._store = JobStore(session.folder.path, job, self._model.spec)
         rounds = job.rounds
         self._policy = Policy(
             job.scheme,
@@ -64,31 +64,31 @@ class _Run:
             job.power,
             job.seed,
         )
-        self._records: list[Record] = []
+        self._records: list[RoundSummary] = []
 
     def run(self, restart: bool) -> dict[str, Any]:
         job, store, session = self._job, self._store, self._session
         with store.locked():
-            fresh = self._student.weights()
-            state, self._records, rolled = (State(fresh), [], None) if restart else store.load(fresh)
+            fresh = self._model.weights()
+            state, self._records, rolled = (GlobalState(fresh), [], None) if restart else store.load(fresh)
             resumed_after = state.rounds_done
-            versions = Versions(state.weights, job.rounds.compress)
-            switchboard = Switchboard(versions, store.folder)
+            versions = WeightVersions(state.weights, job.rounds.compress)
+            server = TrainingServer(versions, store.folder)
             store.progress("running", self._records)
             try:
                 with (
-                    switchboard.serving(job.listen, session.identity, session.membership),
-                    _following_membership(session, switchboard),
+                    server.serving(job.listen, session.identity, session.membership),
+                    _following_membership(session, server),
                 ):
-                    fleet = LiveFleet(
-                        job, self._student, versions, switchboard, len(session.membership.nodes)
+                    federation = LiveFederation(
+                        job, self._model, versions, server, len(session.membership.nodes)
                     )
                     if state.rounds_done < job.rounds.count:
-                        state, rolled = self._train(fleet, state), None
-                    model = store.folder / "model.onnx"
-                    write_atomically(model, rollout.export(self._student, state.weights, job.name))
+                        state, rolled = self._train(federation, state), None
+                    model_file = store.folder / "model.onnx"
+                    write_atomically(model_file, rollout.export(self._model, state.weights, job.name))
                     if job.rollout and not (rolled and rolled["pushed"]):
-                        rolled = self._roll_out(fleet, state)
+                        rolled = self._roll_out(federation, state)
                         store.save(state, self._records, rolled)
             except BaseException as error:
                 with contextlib.suppress(OSError):
@@ -99,18 +99,18 @@ class _Run:
                 self._records,
                 resumed_after=resumed_after,
                 accuracy=self._records[-1].accuracy,
-                model=str(model),
-                declined=sorted(fleet.declined),
-                left_out=fleet.left_out,
+                model=str(model_file),
+                declined=sorted(federation.declined),
+                left_out=federation.left_out,
                 rollout=rolled,
             )
 
-    def _train(self, fleet: LiveFleet, state: State) -> State:
-        played = run_rounds(fleet, state, self._policy, self._score)
+    def _train(self, federation: LiveFederation, state: GlobalState) -> GlobalState:
+        rounds_run = run_rounds(federation, state, self._policy, self._score)
         saving: Future[None] | None = None
-        # A round's checkpoint is written while the next round is played.
+        # A round's checkpoint is written while the next round runs.
         with ThreadPoolExecutor(1) as disk:
-            for state, record in islice(played, self._job.rounds.count - state.rounds_done):  # noqa: B020
+            for state, record in islice(rounds_run, self._job.rounds.count - state.rounds_done):  # noqa: B020
                 if saving:
                     saving.result()
                 if record.failed:
@@ -120,40 +120,38 @@ class _Run:
                         f"{self._policy.min_replies}. {reasons} Run the job again to go on from the last good round."
                     )
                 saving = disk.submit(
-                    self._keep, state, replace(record, problems=fleet.left_out | record.problems)
+                    self._keep, state, replace(record, problems=federation.left_out | record.problems)
                 )
             if saving:
                 saving.result()
         return state
 
-    def _keep(self, state: State, record: Record) -> None:
+    def _keep(self, state: GlobalState, record: RoundSummary) -> None:
         self._store.save(state, [*self._records, record])
         self._records.append(record)
         self._store.progress("running", self._records)
         self._on_round(record)
 
-    def _score(self, weights: Weights) -> float | None:
-        return self._student.accuracy(weights, self._held_out) if self._held_out else None
+    def _score(self, weights: ModelWeights) -> float | None:
+        return self._model.accuracy(weights, self._held_out) if self._held_out else None
 
-    def _roll_out(self, fleet: LiveFleet, state: State) -> dict[str, Any]:
+    def _roll_out(self, federation: LiveFederation, state: GlobalState) -> dict[str, Any]:
         job = self._job
         assert job.rollout and job.held_out
         nodes = job.rollout.nodes or self._session.node_names()
-        tuning = Round(state, list(dict.fromkeys(nodes)), self._policy, fleet.now())
+        tuning = TrainingRound(state, list(dict.fromkeys(nodes)), self._policy, federation.now())
         if epochs := job.rollout.fine_tune_epochs:
             rate = job.rollout.fine_tune_learning_rate or job.training.learning_rate * _FINE_TUNING_RATE_SHARE
-            lesson = msgspec.structs.replace(job.training, epochs=epochs, learning_rate=rate, proximal_mu=0)
-            versions = fleet.fine_tune(tuning, lesson)
+            config = msgspec.structs.replace(job.training, epochs=epochs, learning_rate=rate, proximal_mu=0)
+            versions = federation.fine_tune(tuning, config)
         else:
             versions = ((node, state.weights) for node in tuning.chosen)
-        outcome = rollout.roll_out(
-            job, self._session.folder.path, self._store.folder, self._student, versions
-        )
+        outcome = rollout.roll_out(job, self._session.folder.path, self._store.folder, self._model, versions)
         return asdict(replace(outcome, skipped=outcome.skipped | tuning.problems))
 
 
 @contextlib.contextmanager
-def _following_membership(session: Session, switchboard: Switchboard) -> Iterator[None]:
+def _following_membership(session: Session, server: TrainingServer) -> Iterator[None]:
     stop = threading.Event()
 
     def follow() -> None:
@@ -161,7 +159,7 @@ def _following_membership(session: Session, switchboard: Switchboard) -> Iterato
             # A full disk must not end the watch, or a removed learner would keep its place.
             with contextlib.suppress(EdgenodeError, OSError):
                 describe(session)
-            switchboard.admit(session.membership)
+            server.admit(session.membership)
 
     thread = threading.Thread(target=follow, name="membership", daemon=True)
     thread.start()

@@ -12,27 +12,27 @@ import safetensors
 import safetensors.numpy
 from msgspec.structs import asdict
 
-from coordinator.job import Job
-from coordinator.rounds import Record, State
+from coordinator.job import TrainingJob
+from coordinator.rounds import GlobalState, RoundSummary
 from edgenode.errors import ClusterError, DataError, ModelError, SettingsError
 from edgenode.files import locked, parse_versioned, write_atomically
 from edgenode.learning import array_file
-from edgenode.learning.recipe import Network
-from edgenode.learning.weights import Weights, from_arrays
+from edgenode.learning.config import ModelSpec
+from edgenode.learning.weights import ModelWeights, from_arrays
 
 FORMAT = 1
 _METADATA_KEY = "edgenode"
 _MOMENT_PREFIX = "moment."
 
 
-class Store:
-    def __init__(self, directory: Path, job: Job, network: Network) -> None:
+class JobStore:
+    def __init__(self, directory: Path, job: TrainingJob, spec: ModelSpec) -> None:
         self._root = directory / "training"
         self.folder = self._root / job.name
         self._checkpoint = self.folder / "checkpoint.safetensors"
         self._job = job
         # What may not change between the runs of one job. Through JSON, to compare with what is read back.
-        self._identity = json.loads(json.dumps({"scheme": job.scheme, "model": asdict(network)}))
+        self._identity = json.loads(json.dumps({"scheme": job.scheme, "model": asdict(spec)}))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -45,10 +45,10 @@ class Store:
                 draft.unlink()
             yield
 
-    def load(self, fresh: Weights) -> tuple[State, list[Record], dict[str, Any] | None]:
+    def load(self, fresh: ModelWeights) -> tuple[GlobalState, list[RoundSummary], dict[str, Any] | None]:
         """The state, the rounds so far, and the rollout if it has been made."""
         if not self._checkpoint.exists():
-            return State(fresh), [], None
+            return GlobalState(fresh), [], None
         again = "Run it with --restart to begin again, or give it another name."
         try:
             with safetensors.safe_open(self._checkpoint, "np") as file:
@@ -58,16 +58,18 @@ class Store:
             for key, value in self._identity.items():
                 if document[key] != value:
                     raise SettingsError(f"The job {self._job.name} was begun with another {key}. {again}")
-            weights, records = from_arrays(arrays), [Record(**each) for each in document["rounds"]]
+            weights, records = from_arrays(arrays), [RoundSummary(**each) for each in document["rounds"]]
             weights.check_like(fresh)
             moments = {
                 key.removeprefix(_MOMENT_PREFIX): arrays[key] for key in arrays.keys() - weights.arrays.keys()
             }
-            return State(weights, moments, len(records)), records, document["rollout"]
+            return GlobalState(weights, moments, len(records)), records, document["rollout"]
         except (safetensors.SafetensorError, DataError, KeyError, TypeError):
             raise ModelError(f"{self._checkpoint} is damaged. {again}") from None
 
-    def save(self, state: State, records: Sequence[Record], rollout: dict[str, Any] | None = None) -> None:
+    def save(
+        self, state: GlobalState, records: Sequence[RoundSummary], rollout: dict[str, Any] | None = None
+    ) -> None:
         document = {
             "format": FORMAT,
             **self._identity,
@@ -75,10 +77,10 @@ class Store:
             "rollout": rollout,
         }
         arrays = state.weights.arrays | {_MOMENT_PREFIX + key: value for key, value in state.moments.items()}
-        pieces = array_file.write(arrays, {_METADATA_KEY: json.dumps(document)})
-        write_atomically(self._checkpoint, b"".join(pieces))
+        parts = array_file.write(arrays, {_METADATA_KEY: json.dumps(document)})
+        write_atomically(self._checkpoint, b"".join(parts))
 
-    def progress(self, state: str, records: Sequence[Record], **more: Any) -> dict[str, Any]:
+    def progress(self, state: str, records: Sequence[RoundSummary], **more: Any) -> dict[str, Any]:
         """Rewrites progress.json, and gives its content."""
         document = {
             "format": FORMAT,

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from coordinator.job import ModelChoice
+from coordinator.initial_model import initial_model
+from coordinator.job import ModelSettings
 from coordinator.rollout import export
-from coordinator.start import first_student
 from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
 from edgenode.images.dataset import Dataset
@@ -81,11 +81,11 @@ def running_testbed(
         testbed.cluster.down()
 
 
-def deal(dataset: Dataset, hands: int) -> list[Dataset]:
-    return [dataset.subset(np.arange(start, len(dataset), hands)) for start in range(hands)]
+def split_evenly(dataset: Dataset, shares: int) -> list[Dataset]:
+    return [dataset.subset(np.arange(start, len(dataset), shares)) for start in range(shares)]
 
 
-def untrained_model(choice: ModelChoice, classes: Sequence[str], path: Path) -> Path:
-    student = first_student(choice, classes, seed=1)
-    path.write_bytes(export(student, student.weights(), path.stem))
+def untrained_model(choice: ModelSettings, classes: Sequence[str], path: Path) -> Path:
+    model = initial_model(choice, classes, seed=1)
+    path.write_bytes(export(model, model.weights(), path.stem))
     return path

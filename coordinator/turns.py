@@ -1,4 +1,4 @@
-"""Learners take turns to move a parcel, so that the coordinator's buffers do not grow with their number."""
+"""Learners take turns to move a chunk, so that the coordinator's buffers do not grow with their number."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ _AT_ONCE = 4
 _TURN_MAX_S = 0.1
 
 
-class Turns:
+class TransferLimiter:
     def __init__(self) -> None:
         self._free = asyncio.Semaphore(_AT_ONCE)
 

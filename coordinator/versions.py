@@ -1,49 +1,49 @@
-"""The model as learners fetch it: whole, or as the compressed changes since a recent version."""
+"""The model as learners fetch it: whole, or as the compressed updates since a recent version."""
 
 import secrets
 from collections import deque
 
-from edgenode.learning import parcels
-from edgenode.learning.array_file import Pieces
-from edgenode.learning.weights import Weights, decode, encode
+from edgenode.learning import chunks
+from edgenode.learning.array_file import FileParts
+from edgenode.learning.weights import ModelWeights, decode, encode
 
-# A compressed change is a quarter of the model, so a fourth one would save nothing.
-_CHANGES_KEPT = 3
+# A compressed update is a quarter of the model, so a fourth one would save nothing.
+_UPDATES_KEPT = 3
 
 
-class Versions:
-    def __init__(self, weights: Weights, compress: bool) -> None:
+class WeightVersions:
+    def __init__(self, weights: ModelWeights, compress: bool) -> None:
         self._compress = compress
         # Each with the version that it applies to.
-        self._changes: deque[tuple[bytes, list[bytes]]] = deque(maxlen=_CHANGES_KEPT)
+        self._updates: deque[tuple[bytes, list[bytes]]] = deque(maxlen=_UPDATES_KEPT)
         self._publish(weights)
 
-    def advance(self, change: Weights) -> Weights:
-        """With compression the coordinator too takes the rounded change, so that all hold the same bits."""
+    def advance(self, update: ModelWeights) -> ModelWeights:
+        """With compression the coordinator too takes the rounded update, so that all hold the same bits."""
         if self._compress:
-            content = encode(change, compress=True)
-            self._changes.append((self.current, _serialized(content)))
-            change, _ = decode(bytearray().join(content))
-        weights = self._published[0].after(change)
+            content = encode(update, compress=True)
+            self._updates.append((self.current, _serialized(content)))
+            update, _ = decode(bytearray().join(content))
+        weights = self._published[0].after(update)
         self._publish(weights)
         return weights
 
-    def parcels_since(self, version: bytes) -> list[bytes]:
-        changes = list(self._changes)
-        for index, (start, _) in enumerate(changes):
+    def chunks_since(self, version: bytes) -> list[bytes]:
+        updates = list(self._updates)
+        for index, (start, _) in enumerate(updates):
             if start == version:
-                return [parcel for _, change in changes[index:] for parcel in change]
+                return [chunk for _, update in updates[index:] for chunk in update]
         weights, whole = self._published
         if not whole:
             whole += _serialized(encode(weights))
         return whole
 
-    def _publish(self, weights: Weights) -> None:
-        # One pair, because the service's thread fills in the parcels when a learner first needs them.
+    def _publish(self, weights: ModelWeights) -> None:
+        # One pair, because the service's thread fills in the chunks when a learner first needs them.
         self._published = (weights, list[bytes]())
         self.current = secrets.token_bytes(16)
 
 
-def _serialized(content: Pieces) -> list[bytes]:
+def _serialized(content: FileParts) -> list[bytes]:
     """Once, for all learners."""
-    return [parcel.SerializeToString() for parcel in parcels.split(content)]
+    return [chunk.SerializeToString() for chunk in chunks.split(content)]

@@ -154,7 +154,7 @@ AUGMENTATIONS_MAX = 32
 OUTPUTS_MAX_VALUES = 256 * MIB
 
 # Training
-PARCEL_BYTES = 512 * KIB
+TRAINING_CHUNK_BYTES = 512 * KIB
 # One device's images in one round, and all that an edge or the coordinator holds for a round.
 UPLOAD_MAX_BYTES = 512 * MIB
 UPLOADS_MAX_BYTES = 2048 * MIB

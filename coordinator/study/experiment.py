@@ -7,25 +7,25 @@ from functools import partial
 import numpy as np
 
 from coordinator.costs import STAKEHOLDERS
+from coordinator.initial_model import initial_model
 from coordinator.job import lesson_for
-from coordinator.rounds import Policy, State, run_rounds
-from coordinator.start import first_student
-from coordinator.study.fleet import VirtualFleet
+from coordinator.rounds import GlobalState, Policy, run_rounds
 from coordinator.study.scenario import Scenario
-from coordinator.study.summary import Point, Run, Study, summarize
+from coordinator.study.simulation import SimulatedFederation
+from coordinator.study.summary import CurvePoint, SchemeRun, StudyResult, summarize
 from coordinator.study.trace import Trace
 from edgenode import builtin, limits
 from edgenode.errors import SettingsError
 from edgenode.images.dataset import open_dataset
 from edgenode.learning.samples import Samples
-from edgenode.learning.weights import Weights
+from edgenode.learning.weights import ModelWeights
 from edgenode.progress import Progress, silent
 
 _BUILTIN_TEST_IMAGES = 150
 
 
-def run_study(scenario: Scenario, trace: Trace, progress: Progress = silent) -> Study:
-    experiment = _Experiment(scenario, trace, progress)
+def run_study(scenario: Scenario, trace: Trace, progress: Progress = silent) -> StudyResult:
+    experiment = _StudyRunner(scenario, trace, progress)
     runs = {
         scheme: [experiment.run(scheme, hour * 3600) for hour in scenario.mobility.start_hours]
         for scheme in scenario.schemes
@@ -33,7 +33,7 @@ def run_study(scenario: Scenario, trace: Trace, progress: Progress = silent) -> 
     return summarize(scenario, runs, experiment.notes())
 
 
-class _Experiment:
+class _StudyRunner:
     def __init__(self, scenario: Scenario, trace: Trace, progress: Progress) -> None:
         self._scenario, self._trace, self._progress = scenario, trace, progress
         data, source = scenario.data, scenario.data.train or builtin.SAMPLES
@@ -42,22 +42,22 @@ class _Experiment:
             raise SettingsError(
                 f"A round would train on {round_images:,} images at once: lower data.subsample."
             )
-        self._student = first_student(scenario.model, open_dataset(source).classes, scenario.seed)
-        self._first_weights = self._student.weights()
-        self._lesson = lesson_for(scenario.training, scenario.aggregation)
+        self._model = initial_model(scenario.model, open_dataset(source).classes, scenario.seed)
+        self._first_weights = self._model.weights()
+        self._config = lesson_for(scenario.training, scenario.aggregation)
         if data.test:
-            self._train = Samples.read(source, self._student.network, data.partitions * data.trained_images)
-            self._test = Samples.read(data.test, self._student.network)
+            self._train = Samples.read(source, self._model.spec, data.partitions * data.trained_images)
+            self._test = Samples.read(data.test, self._model.spec)
         else:
-            samples = Samples.read(source, self._student.network)
+            samples = Samples.read(source, self._model.spec)
             self._test, self._train = map(
                 samples.at, np.split(np.arange(len(samples)), [_BUILTIN_TEST_IMAGES])
             )
         self._order = np.random.default_rng(scenario.seed).permutation(len(self._train))
 
-    def run(self, scheme: str, start_s: float) -> Run:
+    def run(self, scheme: str, start_s: float) -> SchemeRun:
         scenario, rounds = self._scenario, self._scenario.rounds
-        fleet = VirtualFleet(scenario, scheme, self._trace, start_s, self._learn)
+        federation = SimulatedFederation(scenario, scheme, self._trace, start_s, self._learn)
         deadline_s = rounds.deadline_s or math.inf
         policy = Policy(
             scheme,
@@ -68,24 +68,29 @@ class _Experiment:
             scenario.power,
             scenario.seed,
         )
-        score = partial(self._student.accuracy, samples=self._test)
-        played = run_rounds(fleet, State(self._first_weights), policy, score)
-        points, energy_j = [Point(0.0, score(self._first_weights), 0.0)], dict.fromkeys(STAKEHOLDERS, 0.0)
-        while fleet.can_go_on():
+        score = partial(self._model.accuracy, samples=self._test)
+        rounds_run = run_rounds(federation, GlobalState(self._first_weights), policy, score)
+        points, energy_j = (
+            [CurvePoint(0.0, score(self._first_weights), 0.0)],
+            dict.fromkeys(STAKEHOLDERS, 0.0),
+        )
+        while federation.can_go_on():
             self._progress(
                 f"{scheme.upper()} from hour {start_s / 3600:g}",
-                fleet.partitions_used,
+                federation.partitions_used,
                 scenario.data.partitions,
             )
-            _, record = next(played)
+            _, record = next(rounds_run)
             traffic = points[-1].traffic + record.bytes / (scenario.data.gigabytes * 1e9)
-            points.append(Point(fleet.now(), record.accuracy or 0.0, traffic))
+            points.append(CurvePoint(federation.now(), record.accuracy or 0.0, traffic))
             energy_j = {name: joules + record.energy_j[name] for name, joules in energy_j.items()}
         if len(points) == 1:
             raise SettingsError(
                 f"Nobody is online within rounds.time_limit_s of hour {start_s / 3600:g}: change mobility.start_hours."
             )
-        return Run(points, energy_j, fleet.partitions_learned, fleet.handovers, fleet.dropouts)
+        return SchemeRun(
+            points, energy_j, federation.partitions_learned, federation.handovers, federation.dropouts
+        )
 
     def notes(self) -> list[str]:
         data, trace = self._scenario.data, self._trace
@@ -100,10 +105,10 @@ class _Experiment:
             notes.append(f"{trace.rows_skipped:,} rows of the trace have no location, and count as offline.")
         return notes
 
-    def _learn(self, weights: Weights, partitions: Sequence[int], seed: int) -> Weights:
+    def _learn(self, weights: ModelWeights, partitions: Sequence[int], seed: int) -> ModelWeights:
         """A small data set is gone through again and again, as the paper replicates its own."""
         size = self._scenario.data.trained_images
         places = (np.array(partitions)[:, None] * size + np.arange(size)).ravel()
-        return self._student.learn(
-            weights, self._train.at(self._order[places % len(self._order)]), self._lesson, seed
+        return self._model.train(
+            weights, self._train.at(self._order[places % len(self._order)]), self._config, seed
         )

@@ -5,7 +5,7 @@ from html import escape
 from string import Template
 
 from coordinator.costs import STAKEHOLDERS
-from coordinator.study.summary import COLUMNS, Point, Study, cells, kilojoules
+from coordinator.study.summary import COLUMNS, CurvePoint, StudyResult, cells, kilojoules
 from edgenode.tuning.chart import Axis, chart
 from edgenode.tuning.page import STYLE, table
 
@@ -32,7 +32,7 @@ $details
 """)
 
 
-def render(study: Study) -> str:
+def render(study: StudyResult) -> str:
     details = (
         (
             each.scheme.upper(),
@@ -55,8 +55,8 @@ def render(study: Study) -> str:
     )
 
 
-def _curves(study: Study) -> list[str]:
-    def series(place: Callable[[Point], tuple[float, float]]) -> dict[str, list[tuple[float, float]]]:
+def _curves(study: StudyResult) -> list[str]:
+    def series(place: Callable[[CurvePoint], tuple[float, float]]) -> dict[str, list[tuple[float, float]]]:
         return {each.scheme.upper(): list(map(place, each.runs[0].points)) for each in study.schemes}
 
     time, accuracy, traffic = Axis("Seconds"), Axis("Accuracy, %"), Axis("Traffic, % of the data's size")
@@ -72,7 +72,7 @@ def _curves(study: Study) -> list[str]:
     ]
 
 
-def _energy_bars(study: Study) -> str:
+def _energy_bars(study: StudyResult) -> str:
     title, shapes = "Energy for each stakeholder", []
     scale = _BAR_WIDTH / (max(each.total_energy_j for each in study.schemes) or 1)
     for row, each in enumerate(study.schemes):

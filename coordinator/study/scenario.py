@@ -4,26 +4,26 @@ from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 from coordinator.aggregation import Aggregation
-from coordinator.costs import Power
-from coordinator.job import ModelChoice, Scheme, check_min_replies
+from coordinator.costs import PowerSettings
+from coordinator.job import ModelSettings, Scheme, check_min_replies
 from edgenode import limits
 from edgenode.errors import SettingsError
-from edgenode.learning.recipe import Lesson
+from edgenode.learning.config import TrainingConfig
 from edgenode.settings.toml import SettingsTable, between, build, read_toml
 
-Positive = Annotated[float, between(1e-6, 1e12)]
+PositiveNumber = Annotated[float, between(1e-6, 1e12)]
 
 
-class Data(SettingsTable, frozen=True):
+class DataSettings(SettingsTable, frozen=True):
     # What is really trained on and scored on. By default, a split of the built-in samples.
     train: Path | None = None
     test: Path | None = None
     # The share of each partition's images that is really trained on.
     subsample: Annotated[float, between(1e-9, 1)] = 0.02
     # Bytes, time and energy are charged at these sizes, whatever is trained on.
-    gigabytes: Positive = 13.0
+    gigabytes: PositiveNumber = 13.0
     images: Annotated[int, between(1, 10**12)] = 5_310_000
-    model_megabytes: Positive = 6.1
+    model_megabytes: PositiveNumber = 6.1
     partitions: Annotated[int, between(1, limits.STUDY_MAX_PARTITIONS)] = 1000
 
     def __post_init__(self) -> None:
@@ -52,7 +52,7 @@ class Data(SettingsTable, frozen=True):
         return self.model_megabytes * 1e6
 
 
-class Mobility(SettingsTable, frozen=True):
+class MobilitySettings(SettingsTable, frozen=True):
     trace: Path | None = None
     # For a trace whose dates could be read either way, such as 01/02/2024.
     day_first: bool | None = None
@@ -71,11 +71,11 @@ class Mobility(SettingsTable, frozen=True):
             )
 
 
-class Selection(SettingsTable, frozen=True):
+class StudyRoundSettings(SettingsTable, frozen=True):
     learners: Annotated[int, between(1, limits.STUDY_MAX_PARTITIONS)] = 50
     min_replies: Annotated[int, between(1, limits.STUDY_MAX_PARTITIONS)] = 1
     # By default, a round waits for its slowest device.
-    deadline_s: Positive | None = None
+    deadline_s: PositiveNumber | None = None
     time_limit_s: Annotated[float, between(1, 366 * 86_400)] = 7200.0
     # The wait when nobody is online.
     idle_s: Annotated[float, between(1, 86_400)] = 60.0
@@ -84,30 +84,30 @@ class Selection(SettingsTable, frozen=True):
         check_min_replies(self.min_replies, self.learners)
 
 
-class Links(SettingsTable, frozen=True):
+class NetworkSettings(SettingsTable, frozen=True):
     """Rates are in megabytes a second."""
 
-    cell_up: Positive = 5.9
-    cell_down: Positive = 7.73
-    min_up: Positive = 0.24
-    min_down: Positive = 0.22
+    cell_up: PositiveNumber = 5.9
+    cell_down: PositiveNumber = 7.73
+    min_up: PositiveNumber = 0.24
+    min_down: PositiveNumber = 0.22
     # The standard deviation of a device's rate, as a share of its mean.
     spread: Annotated[float, between(0, 10)] = 0.2
     # Whom a device shares the cell's rate with: those online in its cell, or all who are online.
     shared_by: Literal["cell", "network"] = "cell"
-    metro: Positive = 1250.0
-    backbone: Positive = 1250.0
+    metro: PositiveNumber = 1250.0
+    backbone: PositiveNumber = 1250.0
     regional_edges: Annotated[int, between(1, 10**12)] = 3
 
 
-class Capacity(SettingsTable, frozen=True):
-    device_images_per_s: Positive = 125.0
-    edge_images_per_s: Positive = 6000.0
-    cloud_images_per_s: Positive = 40_000.0
-    cloud_updates_per_s: Positive = 10.0
+class CapacitySettings(SettingsTable, frozen=True):
+    device_images_per_s: PositiveNumber = 125.0
+    edge_images_per_s: PositiveNumber = 6000.0
+    cloud_images_per_s: PositiveNumber = 40_000.0
+    cloud_updates_per_s: PositiveNumber = 10.0
 
 
-class Goal(SettingsTable, frozen=True):
+class GoalSettings(SettingsTable, frozen=True):
     # Of the schemes within `tolerance` points of the best accuracy, the one with the least of this is advised.
     minimize: Literal["energy", "device-energy", "traffic", "time"] = "energy"
     tolerance: Annotated[float, between(0, 100)] = 1.0
@@ -118,16 +118,16 @@ class Scenario(SettingsTable, frozen=True):
     name: str
     schemes: tuple[Scheme, ...] = get_args(Scheme)
     seed: Annotated[int, between(0, 2**32 - 1)] = 0
-    data: Data = Data()
-    mobility: Mobility = Mobility()
-    rounds: Selection = Selection()
-    network: Links = Links()
-    capacity: Capacity = Capacity()
-    power: Power = Power()
-    model: ModelChoice = ModelChoice()
-    training: Lesson = Lesson()
+    data: DataSettings = DataSettings()
+    mobility: MobilitySettings = MobilitySettings()
+    rounds: StudyRoundSettings = StudyRoundSettings()
+    network: NetworkSettings = NetworkSettings()
+    capacity: CapacitySettings = CapacitySettings()
+    power: PowerSettings = PowerSettings()
+    model: ModelSettings = ModelSettings()
+    training: TrainingConfig = TrainingConfig()
     aggregation: Aggregation = Aggregation()
-    goal: Goal = Goal()
+    goal: GoalSettings = GoalSettings()
 
     def __post_init__(self) -> None:
         if not self.schemes or len(set(self.schemes)) < len(self.schemes):

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from coordinator.costs import STAKEHOLDERS
-from coordinator.study.scenario import Goal, Scenario
+from coordinator.study.scenario import GoalSettings, Scenario
 
 COLUMNS = ("Scheme", "Accuracy", "At 200 s", "Time", "Traffic", "Energy", "On devices", "Dropouts")
 # The moment at which the paper compares speeds of convergence.
@@ -14,7 +14,7 @@ _EARLY_S = 200.0
 
 
 @dataclass(frozen=True)
-class Point:
+class CurvePoint:
     """The end of a round."""
 
     seconds: float
@@ -24,8 +24,8 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Run:
-    points: list[Point]
+class SchemeRun:
+    points: list[CurvePoint]
     energy_j: dict[str, float]
     partitions_learned: int
     handovers: int
@@ -46,7 +46,7 @@ class SchemeResult:
     partitions_learned: float
     handovers: float
     dropouts: float
-    runs: Sequence[Run]
+    runs: Sequence[SchemeRun]
 
     @property
     def total_energy_j(self) -> float:
@@ -54,7 +54,7 @@ class SchemeResult:
 
 
 @dataclass(frozen=True)
-class Study:
+class StudyResult:
     name: str
     # The paper's r: a partition's size over the model's.
     data_to_model_ratio: float
@@ -79,13 +79,13 @@ _GOALS: dict[str, tuple[str, Callable[[SchemeResult], float], Callable[[float], 
 }
 
 
-def summarize(scenario: Scenario, runs: Mapping[Any, Sequence[Run]], notes: list[str]) -> Study:
+def summarize(scenario: Scenario, runs: Mapping[Any, Sequence[SchemeRun]], notes: list[str]) -> StudyResult:
     results = [_mean_of(scheme, each) for scheme, each in runs.items()]
     ratio = round(scenario.data.partition_bytes / scenario.data.model_bytes, 2)
-    return Study(scenario.name, ratio, results, *advise(results, scenario.goal), notes)
+    return StudyResult(scenario.name, ratio, results, *advise(results, scenario.goal), notes)
 
 
-def advise(results: Sequence[SchemeResult], goal: Goal) -> tuple[str, str]:
+def advise(results: Sequence[SchemeResult], goal: GoalSettings) -> tuple[str, str]:
     """The scheme that suits the goal, and why."""
     best = max(results, key=lambda each: each.accuracy)
     if not goal.images_may_leave:
@@ -125,7 +125,7 @@ def kilojoules(joules: float) -> str:
     return f"{joules / 1000:,.1f} kJ"
 
 
-def _mean_of(scheme: str, runs: Sequence[Run]) -> SchemeResult:
+def _mean_of(scheme: str, runs: Sequence[SchemeRun]) -> SchemeResult:
     early = [[point for point in run.points if point.seconds <= _EARLY_S][-1] for run in runs]
     return SchemeResult(
         scheme=scheme,

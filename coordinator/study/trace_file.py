@@ -38,7 +38,7 @@ _SERIAL_DAYS, _SERIAL_EPOCH = (20_000, 80_000), datetime.date(1899, 12, 30).toor
 
 
 @dataclass(frozen=True)
-class Connection:
+class TraceRow:
     user: str
     cell: tuple[float, float]
     start_s: float
@@ -49,7 +49,7 @@ class _BadCellError(Exception):
     pass
 
 
-def read_connections(path: Path, day_first: bool | None = None) -> tuple[list[Connection], int]:
+def read_trace_rows(path: Path, day_first: bool | None = None) -> tuple[list[TraceRow], int]:
     """The connections, and the number of rows left out for having no location, as some of the original's do."""
     if not path.is_file():
         raise DataError(f"The trace {path} is not a file: correct mobility.trace.")
@@ -149,7 +149,7 @@ def _date_order(path: Path, body: list[Row], columns: dict[str, int]) -> bool:
     return False
 
 
-def _connection(cells: dict[str, str], day_first: bool) -> Connection | None:
+def _connection(cells: dict[str, str], day_first: bool) -> TraceRow | None:
     start_s, end_s = (_seconds(cells[key], key, day_first) for key in ("start", "end"))
     if end_s < start_s:
         raise _BadCellError("ends before it starts: correct it, or remove it")
@@ -162,7 +162,7 @@ def _connection(cells: dict[str, str], day_first: bool) -> Connection | None:
     if {latitude.lower(), longitude.lower()} <= _MISSING:
         return None
     cell = (_degrees(latitude, "latitude", 90), _degrees(longitude, "longitude", 180))
-    return Connection(cells["user"].removesuffix(".0"), cell, start_s, end_s)
+    return TraceRow(cells["user"].removesuffix(".0"), cell, start_s, end_s)
 
 
 def _number(text: str) -> float:

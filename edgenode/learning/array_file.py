@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from edgenode.errors import DataError
 
 Arrays = dict[str, NDArray[Any]]
-Content = bytes | bytearray | memoryview | mmap.mmap
+FileContent = bytes | bytearray | memoryview | mmap.mmap
 # A file's content, in order.
-Pieces = list[memoryview]
+FileParts = list[memoryview]
 
 _TYPES = {"I64": "<i8", "F32": "<f4", "I16": "<i2", "I8": "i1", "U8": "u1"}
 _TYPE_NAMES = {np.dtype(dtype): name for name, dtype in _TYPES.items()}
@@ -24,21 +24,21 @@ _LENGTH_BYTES = 8
 HEADER_MAX_BYTES = 4096
 
 
-def write(arrays: Arrays, metadata: dict[str, str] | None = None) -> Pieces:
-    """The pieces share the arrays' memory."""
+def write(arrays: Arrays, metadata: dict[str, str] | None = None) -> FileParts:
+    """The parts share the arrays' memory."""
     header: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
-    pieces, end = [], 0
+    parts, end = [], 0
     # The widest first, so that each is aligned.
     for name, array in sorted(arrays.items(), key=lambda entry: -entry[1].itemsize):
         start, end = end, end + array.nbytes
         header[name] = {"dtype": _TYPE_NAMES[array.dtype], "shape": array.shape, "data_offsets": (start, end)}
-        pieces.append(array.ravel().view(np.uint8).data)
+        parts.append(array.ravel().view(np.uint8).data)
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % _LENGTH_BYTES)
-    return [memoryview(len(text).to_bytes(_LENGTH_BYTES, "little") + text), *pieces]
+    return [memoryview(len(text).to_bytes(_LENGTH_BYTES, "little") + text), *parts]
 
 
-def read(content: Content) -> Arrays:
+def read(content: FileContent) -> Arrays:
     """The arrays share the content's memory. It is for files from peers, which have no metadata."""
     whole = np.frombuffer(content, np.uint8)
     header_bytes = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")

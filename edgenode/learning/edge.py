@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from edgenode import limits
 from edgenode.cluster.server import Context
 from edgenode.errors import DataError
-from edgenode.learning import parcels
+from edgenode.learning import chunks
 from edgenode.membership import Member
 from edgenode.wire import training_pb2 as wire
 
@@ -18,14 +18,14 @@ class Uploads:
         self._arriving_bytes = 0
         self._expiries: dict[str, asyncio.TimerHandle] = {}
 
-    async def receive(self, _: object, context: Context, caller: Member) -> wire.ParcelReceipt:
-        first = await context.read() or wire.Parcel()
+    async def receive(self, _: object, context: Context, caller: Member) -> wire.FileReceipt:
+        first = await context.read() or wire.FileChunk()
         self._held.pop(caller.name, None)
         taken = self._arriving_bytes + sum(len(content) for _, content in self._held.values())
         room = min(limits.UPLOAD_MAX_BYTES, limits.UPLOADS_MAX_BYTES - taken)
         self._arriving_bytes += first.size
         try:
-            content = await parcels.receive_whole(first, context.read, room)
+            content = await chunks.receive_whole(first, context.read, room)
         finally:
             self._arriving_bytes -= first.size
         self._held[caller.name] = (first.report.task, content)
@@ -36,7 +36,7 @@ class Uploads:
         self._expiries[caller.name] = asyncio.get_running_loop().call_later(
             keep_s, lambda: self._held.pop(caller.name, None)
         )
-        return wire.ParcelReceipt()
+        return wire.FileReceipt()
 
     def take(self, task: bytes, devices: Sequence[str]) -> list[memoryview]:
         """What these devices sent for `task`. Nothing is kept."""

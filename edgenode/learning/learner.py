@@ -1,4 +1,4 @@
-"""Keeps a node enlisted with the coordinator. Until there is work, it imports neither numpy nor torch."""
+"""Keeps a node connected to the coordinator. Until there is work, it imports neither numpy nor torch."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from edgenode.cluster import addresses, rpc, transport
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.server import AuthorizingServer
 from edgenode.errors import ClusterError, UnavailableError
-from edgenode.learning import parcels
+from edgenode.learning import chunks
 from edgenode.learning.edge import Uploads
 from edgenode.membership import COORDINATOR, NODE, Member
 from edgenode.models.extras import require_extra
@@ -23,7 +23,7 @@ from edgenode.settings.learner import LearnerSettings
 from edgenode.wire import training_pb2 as wire
 
 if TYPE_CHECKING:
-    from edgenode.learning.workshop import Workshop
+    from edgenode.learning.local_trainer import LocalTrainer
 
 _POLL_S = 1.0
 _REFUSED_RETRY_S = 30.0
@@ -40,7 +40,7 @@ class Learner:
         self._cluster = folder.read_cluster()
         self._uploads = Uploads()
         self._worker = ThreadPoolExecutor(1, "training")
-        self._workshop: Workshop | None = None
+        self._trainer: LocalTrainer | None = None
         self._task_id = b""
         self._errand: asyncio.Task[None] | None = None
         self._needed_at = time.monotonic()
@@ -48,26 +48,26 @@ class Learner:
     async def run(self) -> None:
         """Returns once the work has been over for a while, so that a fresh process can give torch's memory back."""
         async with contextlib.AsyncExitStack() as running:
-            server = self._edge_gate()
+            server = self._edge_server()
             if server:
                 await server.start()
                 running.push_async_callback(server.stop)
             while not self._is_retired():
                 coordinators = self._coordinators()
-                attending = asyncio.create_task(self._attend(coordinators))
+                following = asyncio.create_task(self._follow_coordinator(coordinators))
                 try:
                     while coordinators == self._coordinators() and not self._is_retired():
-                        await asyncio.wait([attending], timeout=_POLL_S)
-                        if attending.done():
-                            attending.result()
+                        await asyncio.wait([following], timeout=_POLL_S)
+                        if following.done():
+                            following.result()
                         if self._reread_cluster() and server:
                             server.set_membership(self._cluster.membership)
                 finally:
-                    attending.cancel()
-                    await asyncio.wait([attending])
+                    following.cancel()
+                    await asyncio.wait([following])
 
     def _is_retired(self) -> bool:
-        return self._workshop is not None and time.monotonic() > self._needed_at + _RETIRE_AFTER_S
+        return self._trainer is not None and time.monotonic() > self._needed_at + _RETIRE_AFTER_S
 
     def _coordinators(self) -> list[Member]:
         return [member for member in self._cluster.membership.members if member.role == COORDINATOR]
@@ -80,7 +80,7 @@ class Learner:
         self._read_at, self._cluster = changed_at, self._folder.read_cluster()
         return True
 
-    def _edge_gate(self) -> AuthorizingServer | None:
+    def _edge_server(self) -> AuthorizingServer | None:
         if self._settings.edge_port is None:
             return None
         membership = self._cluster.membership
@@ -88,12 +88,12 @@ class Learner:
         if not own:
             raise ClusterError("This node is not on the cluster's membership list.")
         host = addresses.split(self._listen or self._cluster.addresses[own[0]])[0]
-        handlers = {parcels.UPLOAD: self._uploads.receive}
+        handlers = {chunks.UPLOAD: self._uploads.receive}
         return AuthorizingServer(
             addresses.join(host, self._settings.edge_port or 0), self._identity, membership, handlers
         )
 
-    async def _attend(self, coordinators: list[Member]) -> None:
+    async def _follow_coordinator(self, coordinators: list[Member]) -> None:
         if not coordinators:
             _log.warning(
                 "The cluster has no coordinator: add one with `edgenode invite NAME --role coordinator`."
@@ -113,7 +113,7 @@ class Learner:
     async def _take_tasks(self, channel: grpc.aio.Channel) -> float:
         """Follows one stream to its end, and gives the time to wait before opening the next."""
         settings = self._settings
-        enlistment = wire.Enlistment(
+        info = wire.LearnerInfo(
             protocol=rpc.PROTOCOL,
             has_images=settings.data is not None,
             share_images_with=settings.share_images_with,
@@ -122,7 +122,7 @@ class Learner:
             edge_port=settings.edge_port,
         )
         try:
-            async for task in parcels.ENLIST.on(channel)(enlistment, wait_for_ready=True):
+            async for task in chunks.ENLIST.on(channel)(info, wait_for_ready=True):
                 if task.id != self._task_id:
                     self._start_errand(task, channel)
         except grpc.aio.AioRpcError as error:
@@ -133,20 +133,20 @@ class Learner:
         return _POLL_S / 10
 
     def _start_errand(self, task: wire.TrainingTask, channel: grpc.aio.Channel) -> None:
-        from edgenode.learning.errand import Errand
-        from edgenode.learning.workshop import Workshop
+        from edgenode.learning.local_trainer import LocalTrainer
+        from edgenode.learning.task_runner import TaskRunner
 
         self._abandon_errand()
-        if self._workshop is None or self._workshop.run != task.run:
-            self._workshop = Workshop(self._settings, task.run, self._poison)
-        errand = Errand(
+        if self._trainer is None or self._trainer.run != task.run:
+            self._trainer = LocalTrainer(self._settings, task.run, self._poison)
+        errand = TaskRunner(
             task,
             channel,
             self._settings,
             self._cluster,
             self._identity,
             self._uploads,
-            self._workshop,
+            self._trainer,
             self._worker,
         )
         self._task_id, self._errand = task.id, asyncio.create_task(errand.run())

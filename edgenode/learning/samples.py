@@ -12,8 +12,8 @@ from edgenode.errors import DataError
 from edgenode.images.dataset import Indices, open_dataset
 from edgenode.images.preprocess import Geometry, Pixels
 from edgenode.learning import array_file
-from edgenode.learning.array_file import Content, Pieces, take
-from edgenode.learning.recipe import Network
+from edgenode.learning.array_file import FileContent, FileParts, take
+from edgenode.learning.config import ModelSpec
 from edgenode.limits import MIB, TRAINING_MAX_PIXEL_BYTES
 
 
@@ -36,16 +36,16 @@ class Samples:
         order = np.random.default_rng(0).permutation(len(self))
         return self.at(order[(number * images_max + np.arange(images_max)) % len(self)])
 
-    def encode(self) -> Pieces:
+    def encode(self) -> FileParts:
         return array_file.write({"pixels": self.pixels, "labels": self.labels.astype(np.int16)})
 
     @classmethod
-    def decode(cls, content: Content, network: Network) -> Samples:
+    def decode(cls, content: FileContent, spec: ModelSpec) -> Samples:
         arrays = array_file.read(content)
         pixels, labels = take(arrays, "pixels", np.uint8, ndim=4), take(arrays, "labels", np.int16)
-        if not len(labels) or pixels.shape != (len(labels), network.size, network.size, 3):
+        if not len(labels) or pixels.shape != (len(labels), spec.size, spec.size, 3):
             raise DataError(f"Its images have the shape {pixels.shape}, which the model does not take.")
-        if not 0 <= labels.min() <= labels.max() < len(network.classes):
+        if not 0 <= labels.min() <= labels.max() < len(spec.classes):
             raise DataError("It has labels that the model does not.")
         return cls(pixels, labels.astype(np.intp))
 
@@ -58,17 +58,17 @@ class Samples:
 
     @classmethod
     def read(
-        cls, path: Path, network: Network, images_max: int | None = None, is_share: bool = False
+        cls, path: Path, spec: ModelSpec, images_max: int | None = None, is_share: bool = False
     ) -> Samples:
         """With `images_max`, a fixed random choice of that many."""
         dataset = open_dataset(path, is_share=is_share)
         if images_max and images_max < len(dataset):
             dataset = dataset.subset(np.random.default_rng(0).permutation(len(dataset))[:images_max])
-        if len(dataset) * network.size**2 * 3 > TRAINING_MAX_PIXEL_BYTES:
+        if len(dataset) * spec.size**2 * 3 > TRAINING_MAX_PIXEL_BYTES:
             raise DataError(
                 f"The images in {path} are past the limit of {TRAINING_MAX_PIXEL_BYTES // MIB:,} MiB "
-                f"at {network.size} pixels a side: use fewer, or a smaller model.size."
+                f"at {spec.size} pixels a side: use fewer, or a smaller model.size."
             )
-        labels = dataset.labels_in(network.classes)
-        pixels, kept = dataset.load(Geometry(network.size, network.size))
+        labels = dataset.labels_in(spec.classes)
+        pixels, kept = dataset.load(Geometry(spec.size, spec.size))
         return cls(pixels, labels[kept])

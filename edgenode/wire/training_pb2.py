@@ -24,33 +24,33 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x65\x64genode/wire/training.proto\x12\x0b\x65\x64genode.v1\"\x8c\x01\n\nEnlistment\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x12\n\nhas_images\x18\x02 \x01(\x08\x12\x19\n\x11share_images_with\x18\x03 \x03(\t\x12\x13\n\x0b\x61\x63\x63\x65ss_edge\x18\x04 \x01(\t\x12\x15\n\rregional_edge\x18\x05 \x01(\t\x12\x11\n\tedge_port\x18\x06 \x01(\r\"\xcc\x03\n\x0cTrainingTask\x12\n\n\x02id\x18\x01 \x01(\x0c\x12,\n\x04kind\x18\x02 \x01(\x0e\x32\x1e.edgenode.v1.TrainingTask.Kind\x12\x0b\n\x03run\x18\x03 \x01(\x0c\x12\x14\n\x0cseconds_left\x18\x04 \x01(\x01\x12)\n\x07network\x18\x05 \x01(\x0b\x32\x18.edgenode.v1.NetworkName\x12+\n\x06lesson\x18\x06 \x01(\x0b\x32\x1b.edgenode.v1.TrainingLesson\x12\x17\n\x0fweights_version\x18\x07 \x01(\x0c\x12\x10\n\x08\x63ompress\x18\x08 \x01(\x08\x12\x0c\n\x04seed\x18\t \x01(\x04\x12\r\n\x05round\x18\n \x01(\r\x12\x12\n\nimages_max\x18\x0b \x01(\r\x12\x0c\n\x04\x65\x64ge\x18\x0c \x01(\t\x12\x11\n\tedge_port\x18\r \x01(\r\x12\x13\n\x0bupload_task\x18\x0e \x01(\x0c\x12\x0f\n\x07\x64\x65vices\x18\x0f \x03(\t\"d\n\x04Kind\x12\x17\n\x13TRAIN_ON_OWN_IMAGES\x10\x00\x12\x14\n\x10TRAIN_ON_UPLOADS\x10\x01\x12\x19\n\x15UPLOAD_TO_COORDINATOR\x10\x02\x12\x12\n\x0eUPLOAD_TO_EDGE\x10\x03\"|\n\x0bNetworkName\x12\x14\n\x0c\x61rchitecture\x18\x01 \x01(\t\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\x0c\n\x04size\x18\x03 \x01(\r\x12\r\n\x05width\x18\x04 \x01(\x01\x12\x0c\n\x04mean\x18\x05 \x03(\x01\x12\x0b\n\x03std\x18\x06 \x03(\x01\x12\x0e\n\x06layout\x18\x07 \x01(\t\"\x84\x01\n\x0eTrainingLesson\x12\x0e\n\x06\x65pochs\x18\x01 \x01(\r\x12\x12\n\nbatch_size\x18\x02 \x01(\r\x12\x11\n\toptimizer\x18\x03 \x01(\t\x12\x15\n\rlearning_rate\x18\x04 \x01(\x01\x12\x13\n\x0bproximal_mu\x18\x05 \x01(\x01\x12\x0f\n\x07\x61ugment\x18\x06 \x01(\x08\"4\n\x0eWeightsRequest\x12\x0c\n\x04task\x18\x01 \x01(\x0c\x12\x14\n\x0cversion_held\x18\x02 \x01(\x0c\"P\n\x06Parcel\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\'\n\x06report\x18\x02 \x01(\x0b\x32\x17.edgenode.v1.TaskReport\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\"\xa6\x01\n\nTaskReport\x12\x0c\n\x04task\x18\x01 \x01(\x0c\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x10\n\x08\x65xamples\x18\x03 \x01(\x04\x12\x11\n\treceive_s\x18\x04 \x01(\x01\x12\x0f\n\x07train_s\x18\x05 \x01(\x01\x12\x0e\n\x06send_s\x18\x06 \x01(\x01\x12\x12\n\nsent_bytes\x18\x07 \x01(\x04\x12\x0e\n\x06keep_s\x18\x08 \x01(\x01\x12\x0f\n\x07\x64\x65vices\x18\t \x01(\r\"\x0f\n\rParcelReceipt2\xcb\x01\n\x08Training\x12>\n\x06\x45nlist\x12\x17.edgenode.v1.Enlistment\x1a\x19.edgenode.v1.TrainingTask0\x01\x12\x42\n\x0c\x46\x65tchWeights\x12\x1b.edgenode.v1.WeightsRequest\x1a\x13.edgenode.v1.Parcel0\x01\x12;\n\x06Submit\x12\x13.edgenode.v1.Parcel\x1a\x1a.edgenode.v1.ParcelReceipt(\x01\x32\x43\n\x04\x45\x64ge\x12;\n\x06Upload\x12\x13.edgenode.v1.Parcel\x1a\x1a.edgenode.v1.ParcelReceipt(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x65\x64genode/wire/training.proto\x12\x0b\x65\x64genode.v1\"\x8d\x01\n\x0bLearnerInfo\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x12\n\nhas_images\x18\x02 \x01(\x08\x12\x19\n\x11share_images_with\x18\x03 \x03(\t\x12\x13\n\x0b\x61\x63\x63\x65ss_edge\x18\x04 \x01(\t\x12\x15\n\rregional_edge\x18\x05 \x01(\t\x12\x11\n\tedge_port\x18\x06 \x01(\r\"\xc7\x03\n\x0cTrainingTask\x12\n\n\x02id\x18\x01 \x01(\x0c\x12,\n\x04kind\x18\x02 \x01(\x0e\x32\x1e.edgenode.v1.TrainingTask.Kind\x12\x0b\n\x03run\x18\x03 \x01(\x0c\x12\x14\n\x0cseconds_left\x18\x04 \x01(\x01\x12$\n\x04spec\x18\x05 \x01(\x0b\x32\x16.edgenode.v1.ModelSpec\x12+\n\x06\x63onfig\x18\x06 \x01(\x0b\x32\x1b.edgenode.v1.TrainingConfig\x12\x17\n\x0fweights_version\x18\x07 \x01(\x0c\x12\x10\n\x08\x63ompress\x18\x08 \x01(\x08\x12\x0c\n\x04seed\x18\t \x01(\x04\x12\r\n\x05round\x18\n \x01(\r\x12\x12\n\nimages_max\x18\x0b \x01(\r\x12\x0c\n\x04\x65\x64ge\x18\x0c \x01(\t\x12\x11\n\tedge_port\x18\r \x01(\r\x12\x13\n\x0bupload_task\x18\x0e \x01(\x0c\x12\x0f\n\x07\x64\x65vices\x18\x0f \x03(\t\"d\n\x04Kind\x12\x17\n\x13TRAIN_ON_OWN_IMAGES\x10\x00\x12\x14\n\x10TRAIN_ON_UPLOADS\x10\x01\x12\x19\n\x15UPLOAD_TO_COORDINATOR\x10\x02\x12\x12\n\x0eUPLOAD_TO_EDGE\x10\x03\"z\n\tModelSpec\x12\x14\n\x0c\x61rchitecture\x18\x01 \x01(\t\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\x0c\n\x04size\x18\x03 \x01(\r\x12\r\n\x05width\x18\x04 \x01(\x01\x12\x0c\n\x04mean\x18\x05 \x03(\x01\x12\x0b\n\x03std\x18\x06 \x03(\x01\x12\x0e\n\x06layout\x18\x07 \x01(\t\"\x84\x01\n\x0eTrainingConfig\x12\x0e\n\x06\x65pochs\x18\x01 \x01(\r\x12\x12\n\nbatch_size\x18\x02 \x01(\r\x12\x11\n\toptimizer\x18\x03 \x01(\t\x12\x15\n\rlearning_rate\x18\x04 \x01(\x01\x12\x13\n\x0bproximal_mu\x18\x05 \x01(\x01\x12\x0f\n\x07\x61ugment\x18\x06 \x01(\x08\"4\n\x0eWeightsRequest\x12\x0c\n\x04task\x18\x01 \x01(\x0c\x12\x14\n\x0cversion_held\x18\x02 \x01(\x0c\"S\n\tFileChunk\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\'\n\x06report\x18\x02 \x01(\x0b\x32\x17.edgenode.v1.TaskReport\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\"\xa6\x01\n\nTaskReport\x12\x0c\n\x04task\x18\x01 \x01(\x0c\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x10\n\x08\x65xamples\x18\x03 \x01(\x04\x12\x11\n\treceive_s\x18\x04 \x01(\x01\x12\x0f\n\x07train_s\x18\x05 \x01(\x01\x12\x0e\n\x06send_s\x18\x06 \x01(\x01\x12\x12\n\nsent_bytes\x18\x07 \x01(\x04\x12\x0e\n\x06keep_s\x18\x08 \x01(\x01\x12\x0f\n\x07\x64\x65vices\x18\t \x01(\r\"\r\n\x0b\x46ileReceipt2\xd0\x01\n\x08Training\x12?\n\x06\x45nlist\x12\x18.edgenode.v1.LearnerInfo\x1a\x19.edgenode.v1.TrainingTask0\x01\x12\x45\n\x0c\x46\x65tchWeights\x12\x1b.edgenode.v1.WeightsRequest\x1a\x16.edgenode.v1.FileChunk0\x01\x12<\n\x06Submit\x12\x16.edgenode.v1.FileChunk\x1a\x18.edgenode.v1.FileReceipt(\x01\x32\x44\n\x04\x45\x64ge\x12<\n\x06Upload\x12\x16.edgenode.v1.FileChunk\x1a\x18.edgenode.v1.FileReceipt(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'edgenode.wire.training_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ENLISTMENT']._serialized_start=46
-  _globals['_ENLISTMENT']._serialized_end=186
-  _globals['_TRAININGTASK']._serialized_start=189
-  _globals['_TRAININGTASK']._serialized_end=649
-  _globals['_TRAININGTASK_KIND']._serialized_start=549
-  _globals['_TRAININGTASK_KIND']._serialized_end=649
-  _globals['_NETWORKNAME']._serialized_start=651
-  _globals['_NETWORKNAME']._serialized_end=775
-  _globals['_TRAININGLESSON']._serialized_start=778
-  _globals['_TRAININGLESSON']._serialized_end=910
-  _globals['_WEIGHTSREQUEST']._serialized_start=912
-  _globals['_WEIGHTSREQUEST']._serialized_end=964
-  _globals['_PARCEL']._serialized_start=966
-  _globals['_PARCEL']._serialized_end=1046
-  _globals['_TASKREPORT']._serialized_start=1049
-  _globals['_TASKREPORT']._serialized_end=1215
-  _globals['_PARCELRECEIPT']._serialized_start=1217
-  _globals['_PARCELRECEIPT']._serialized_end=1232
-  _globals['_TRAINING']._serialized_start=1235
+  _globals['_LEARNERINFO']._serialized_start=46
+  _globals['_LEARNERINFO']._serialized_end=187
+  _globals['_TRAININGTASK']._serialized_start=190
+  _globals['_TRAININGTASK']._serialized_end=645
+  _globals['_TRAININGTASK_KIND']._serialized_start=545
+  _globals['_TRAININGTASK_KIND']._serialized_end=645
+  _globals['_MODELSPEC']._serialized_start=647
+  _globals['_MODELSPEC']._serialized_end=769
+  _globals['_TRAININGCONFIG']._serialized_start=772
+  _globals['_TRAININGCONFIG']._serialized_end=904
+  _globals['_WEIGHTSREQUEST']._serialized_start=906
+  _globals['_WEIGHTSREQUEST']._serialized_end=958
+  _globals['_FILECHUNK']._serialized_start=960
+  _globals['_FILECHUNK']._serialized_end=1043
+  _globals['_TASKREPORT']._serialized_start=1046
+  _globals['_TASKREPORT']._serialized_end=1212
+  _globals['_FILERECEIPT']._serialized_start=1214
+  _globals['_FILERECEIPT']._serialized_end=1227
+  _globals['_TRAINING']._serialized_start=1230
   _globals['_TRAINING']._serialized_end=1438
   _globals['_EDGE']._serialized_start=1440
-  _globals['_EDGE']._serialized_end=1507
+  _globals['_EDGE']._serialized_end=1508
 # @@protoc_insertion_point(module_scope)

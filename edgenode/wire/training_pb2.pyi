@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class Enlistment(_message.Message):
+class LearnerInfo(_message.Message):
     __slots__ = ("protocol", "has_images", "share_images_with", "access_edge", "regional_edge", "edge_port")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     HAS_IMAGES_FIELD_NUMBER: _ClassVar[int]
@@ -23,7 +23,7 @@ class Enlistment(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., has_images: bool = ..., share_images_with: _Optional[_Iterable[str]] = ..., access_edge: _Optional[str] = ..., regional_edge: _Optional[str] = ..., edge_port: _Optional[int] = ...) -> None: ...
 
 class TrainingTask(_message.Message):
-    __slots__ = ("id", "kind", "run", "seconds_left", "network", "lesson", "weights_version", "compress", "seed", "round", "images_max", "edge", "edge_port", "upload_task", "devices")
+    __slots__ = ("id", "kind", "run", "seconds_left", "spec", "config", "weights_version", "compress", "seed", "round", "images_max", "edge", "edge_port", "upload_task", "devices")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         TRAIN_ON_OWN_IMAGES: _ClassVar[TrainingTask.Kind]
@@ -38,8 +38,8 @@ class TrainingTask(_message.Message):
     KIND_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     SECONDS_LEFT_FIELD_NUMBER: _ClassVar[int]
-    NETWORK_FIELD_NUMBER: _ClassVar[int]
-    LESSON_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_VERSION_FIELD_NUMBER: _ClassVar[int]
     COMPRESS_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
@@ -53,8 +53,8 @@ class TrainingTask(_message.Message):
     kind: TrainingTask.Kind
     run: bytes
     seconds_left: float
-    network: NetworkName
-    lesson: TrainingLesson
+    spec: ModelSpec
+    config: TrainingConfig
     weights_version: bytes
     compress: bool
     seed: int
@@ -64,9 +64,9 @@ class TrainingTask(_message.Message):
     edge_port: int
     upload_task: bytes
     devices: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[bytes] = ..., kind: _Optional[_Union[TrainingTask.Kind, str]] = ..., run: _Optional[bytes] = ..., seconds_left: _Optional[float] = ..., network: _Optional[_Union[NetworkName, _Mapping]] = ..., lesson: _Optional[_Union[TrainingLesson, _Mapping]] = ..., weights_version: _Optional[bytes] = ..., compress: bool = ..., seed: _Optional[int] = ..., round: _Optional[int] = ..., images_max: _Optional[int] = ..., edge: _Optional[str] = ..., edge_port: _Optional[int] = ..., upload_task: _Optional[bytes] = ..., devices: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, id: _Optional[bytes] = ..., kind: _Optional[_Union[TrainingTask.Kind, str]] = ..., run: _Optional[bytes] = ..., seconds_left: _Optional[float] = ..., spec: _Optional[_Union[ModelSpec, _Mapping]] = ..., config: _Optional[_Union[TrainingConfig, _Mapping]] = ..., weights_version: _Optional[bytes] = ..., compress: bool = ..., seed: _Optional[int] = ..., round: _Optional[int] = ..., images_max: _Optional[int] = ..., edge: _Optional[str] = ..., edge_port: _Optional[int] = ..., upload_task: _Optional[bytes] = ..., devices: _Optional[_Iterable[str]] = ...) -> None: ...
 
-class NetworkName(_message.Message):
+class ModelSpec(_message.Message):
     __slots__ = ("architecture", "classes", "size", "width", "mean", "std", "layout")
     ARCHITECTURE_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
@@ -84,7 +84,7 @@ class NetworkName(_message.Message):
     layout: str
     def __init__(self, architecture: _Optional[str] = ..., classes: _Optional[_Iterable[str]] = ..., size: _Optional[int] = ..., width: _Optional[float] = ..., mean: _Optional[_Iterable[float]] = ..., std: _Optional[_Iterable[float]] = ..., layout: _Optional[str] = ...) -> None: ...
 
-class TrainingLesson(_message.Message):
+class TrainingConfig(_message.Message):
     __slots__ = ("epochs", "batch_size", "optimizer", "learning_rate", "proximal_mu", "augment")
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -108,7 +108,7 @@ class WeightsRequest(_message.Message):
     version_held: bytes
     def __init__(self, task: _Optional[bytes] = ..., version_held: _Optional[bytes] = ...) -> None: ...
 
-class Parcel(_message.Message):
+class FileChunk(_message.Message):
     __slots__ = ("size", "report", "content")
     SIZE_FIELD_NUMBER: _ClassVar[int]
     REPORT_FIELD_NUMBER: _ClassVar[int]
@@ -140,6 +140,6 @@ class TaskReport(_message.Message):
     devices: int
     def __init__(self, task: _Optional[bytes] = ..., problem: _Optional[str] = ..., examples: _Optional[int] = ..., receive_s: _Optional[float] = ..., train_s: _Optional[float] = ..., send_s: _Optional[float] = ..., sent_bytes: _Optional[int] = ..., keep_s: _Optional[float] = ..., devices: _Optional[int] = ...) -> None: ...
 
-class ParcelReceipt(_message.Message):
+class FileReceipt(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...

@@ -5,15 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coordinator.aggregation import Aggregate, Aggregation
-from coordinator.versions import Versions
+from coordinator.versions import WeightVersions
 from edgenode.errors import DataError
-from edgenode.learning.weights import Weights, decode, encode
+from edgenode.learning.weights import ModelWeights, decode, encode
 from edgenode.wire import training_pb2 as wire
 
 
 def weights(parameters, mean=0.0, variance=1.0, counter=5):
     floats = (np.array(each, np.float32) for each in (parameters, [mean], [variance]))
-    return Weights(*floats, np.array([counter], np.int64))
+    return ModelWeights(*floats, np.array([counter], np.int64))
 
 
 START = weights([60, 80])
@@ -21,22 +21,22 @@ START = weights([60, 80])
 
 def combined(updates, moments=None, **settings):
     aggregate = Aggregate(START, Aggregation(**settings))
-    for change, examples in updates:
-        aggregate.add(change, examples)
+    for update, examples in updates:
+        aggregate.add(update, examples)
     return aggregate.result(moments or {})
 
 
 def test_fedavg_weighs_by_examples_and_keeps_counters_whole():
-    change, _ = combined([(weights([4, 0], 1, 2, 9), 100), (weights([0, 8], 5, 6, 20), 300)])
-    assert [array.tolist() for array in change.arrays.values()] == [[1, 6], [4], [5], [9]]
-    assert change.counters.dtype == np.int64
+    update, _ = combined([(weights([4, 0], 1, 2, 9), 100), (weights([0, 8], 5, 6, 20), 300)])
+    assert [array.tolist() for array in update.arrays.values()] == [[1, 6], [4], [5], [9]]
+    assert update.counters.dtype == np.int64
 
 
 @given(st.lists(st.tuples(st.floats(-50, 50, width=32), st.integers(1, 100_000)), min_size=1, max_size=20))
 def test_folding_one_at_a_time_gives_the_weighted_mean(updates):
-    change, _ = combined([(weights([value, -value]), examples) for value, examples in updates])
+    update, _ = combined([(weights([value, -value]), examples) for value, examples in updates])
     expected = sum(value * examples for value, examples in updates) / sum(examples for _, examples in updates)
-    assert change.parameters == pytest.approx([expected, -expected], abs=1e-3)
+    assert update.parameters == pytest.approx([expected, -expected], abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_fedadam_moves_parameters_by_its_moments_and_only_averages_statistics():
 
 
 @pytest.mark.parametrize(
-    ("change", "examples", "reason"),
+    ("update", "examples", "reason"),
     [
         (weights([np.nan, 0]), 1, "NaN"),
         (weights([1e30, 0]), 1, "absurdly large"),
@@ -75,11 +75,11 @@ def test_fedadam_moves_parameters_by_its_moments_and_only_averages_statistics():
         (weights([1, 0]), 0, "no examples"),
     ],
 )
-def test_a_malformed_update_is_rejected_and_leaves_no_trace(change, examples, reason):
+def test_a_malformed_update_is_rejected_and_leaves_no_trace(update, examples, reason):
     aggregate = Aggregate(START, Aggregation())
     aggregate.add(weights([3, 4]), 1)
     with pytest.raises(DataError, match=reason):
-        aggregate.add(change, examples)
+        aggregate.add(update, examples)
     assert aggregate.result({})[0].parameters.tolist() == [3, 4]
 
 
@@ -92,12 +92,12 @@ def test_norms_and_claims_are_bounded():
 
 @pytest.mark.parametrize("size", [1, 1024, 70_001])
 def test_int8_is_within_half_a_step_of_each_block(size):
-    change = weights(np.random.default_rng(0).normal(size=size) * np.where(np.arange(size) < 1024, 100, 1))
-    content = b"".join(encode(change, compress=True))
+    update = weights(np.random.default_rng(0).normal(size=size) * np.where(np.arange(size) < 1024, 100, 1))
+    content = b"".join(encode(update, compress=True))
     restored, compressed = decode(content)
-    error = np.abs(restored.parameters - change.parameters)
+    error = np.abs(restored.parameters - update.parameters)
     for block in (slice(1024), slice(1024, None)):
-        assert error[block].max(initial=0) <= np.abs(change.parameters[block]).max(initial=0) / 253
+        assert error[block].max(initial=0) <= np.abs(update.parameters[block]).max(initial=0) / 253
     assert compressed and len(content) < size * 1.01 + 500
 
 
@@ -114,15 +114,15 @@ def test_files_of_the_wrong_form_are_refused(spoil):
 def test_a_learner_that_missed_rounds_catches_up_to_the_same_bits():
     random = np.random.default_rng(0)
     history = [weights(random.normal(size=3000))]
-    versions = Versions(history[0], compress=True)
+    versions = WeightVersions(history[0], compress=True)
     names = [versions.current]
     for _ in range(4):
         history.append(versions.advance(weights(random.normal(size=3000))))
         names.append(versions.current)
-    for held, name, changes in zip(history, names, (0, 3, 2, 1), strict=False):
-        parcels = map(wire.Parcel.FromString, versions.parcels_since(name))
-        files = [decode(parcel.content) for parcel in parcels if parcel.content]
-        for received, is_change in files:
-            held = held.after(received) if is_change else received
-        assert sum(is_change for _, is_change in files) == changes
+    for held, name, updates in zip(history, names, (0, 3, 2, 1), strict=False):
+        chunks = map(wire.FileChunk.FromString, versions.chunks_since(name))
+        files = [decode(chunk.content) for chunk in chunks if chunk.content]
+        for received, is_update in files:
+            held = held.after(received) if is_update else received
+        assert sum(is_update for _, is_update in files) == updates
         assert held.parameters.tobytes() == history[-1].parameters.tobytes()

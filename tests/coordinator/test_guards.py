@@ -16,7 +16,7 @@ from edgenode.cluster import keys, rpc, transport
 from edgenode.cluster.addresses import is_listening
 from edgenode.cluster.folder import Folder
 from edgenode.images.dataset import Dataset
-from edgenode.learning import parcels
+from edgenode.learning import chunks
 from edgenode.local.founding import free_address, node_folder
 from edgenode.wire import training_pb2 as wire
 from tests.node.test_guards import gets_in
@@ -24,7 +24,7 @@ from tests.support import COLOURS, colour_model, edgenode, eventually, flat
 
 # Written out apart from the product's own table. Each is for nodes alone.
 SERVED = {"coordinator": {"Enlist", "FetchWeights", "Submit"}, "node-0": {"Upload"}}
-RPCS = {each.method.name: each for each in vars(parcels).values() if isinstance(each, rpc.Rpc)}
+RPCS = {each.method.name: each for each in vars(chunks).values() if isinstance(each, rpc.Rpc)}
 EVERY_RPC = {
     method.name for service in wire.DESCRIPTOR.services_by_name.values() for method in service.methods
 }

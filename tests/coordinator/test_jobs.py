@@ -16,18 +16,18 @@ pytest.importorskip("torch")
 import safetensors.numpy
 
 from coordinator.aggregation import Aggregation
-from coordinator.fleet import LiveFleet
-from coordinator.job import Job, ModelChoice, Rollout, Rounds
+from coordinator.federation import LiveFederation
+from coordinator.initial_model import initial_model
+from coordinator.job import ModelSettings, RolloutSettings, RoundSettings, TrainingJob
 from coordinator.run import run_job
-from coordinator.start import first_student
 from coordinator.testbed import running_testbed, save_dataset, untrained_model
 from edgenode import Client, builtin
 from edgenode.errors import ModelError, SettingsError, UnavailableError
 from edgenode.images.dataset import open_dataset
-from edgenode.learning.recipe import Lesson
+from edgenode.learning.config import TrainingConfig
 from tests.support import eventually
 
-MODEL = ModelChoice("cnn", size=28, width=0.5)
+MODEL = ModelSettings("cnn", size=28, width=0.5)
 # node-3 has no wish to share its images. node-4 sends poison when it trains on its own.
 SHARES = (40, 60, 80, 100, 80)
 GOOD_ACCURACY = 0.55
@@ -54,13 +54,13 @@ def testbed(tmp_path_factory, data):
 
 @pytest.fixture
 def job(testbed, request):
-    return Job(
+    return TrainingJob(
         name=request.node.name[-50:].strip("_").replace("[", "-").replace("]", ""),
         listen=testbed.address,
         held_out=testbed.directory.parent / "held-out.npz",
         model=MODEL,
-        training=Lesson(epochs=2, batch_size=16, learning_rate=0.01),
-        rounds=Rounds(count=5, learners=5, min_replies=5, grace_s=60),
+        training=TrainingConfig(epochs=2, batch_size=16, learning_rate=0.01),
+        rounds=RoundSettings(count=5, learners=5, min_replies=5, grace_s=60),
         aggregation=Aggregation("median"),
     )
 
@@ -79,10 +79,10 @@ def progress(testbed):
 
 def test_fedavg_over_processes_equals_a_calculation_in_numpy(testbed, job, data):
     """One full-batch SGD step on each device, with the gradient worked out here from its definition."""
-    model, rate = ModelChoice("mlp", size=28, width=1 / 32), 0.05
-    job = replace(job, model=model, training=Lesson(1, 128, "sgd", rate), aggregation=Aggregation())
+    model, rate = ModelSettings("mlp", size=28, width=1 / 32), 0.05
+    job = replace(job, model=model, training=TrainingConfig(1, 128, "sgd", rate), aggregation=Aggregation())
     run_job(with_rounds(job, count=1), testbed.directory)
-    module = first_student(model, data[1].classes, job.seed).module
+    module = initial_model(model, data[1].classes, job.seed).module
     first, first_bias, second, second_bias = start = [
         each.detach().double().numpy() for each in module.parameters()
     ]
@@ -121,16 +121,20 @@ def test_a_job_that_needs_a_decliner_fails_and_says_who(testbed, job):
 
 
 def test_the_device_itself_refuses_a_coordinator_that_asks_anyway(testbed, job, monkeypatch):
-    monkeypatch.setattr("coordinator.fleet._RECIPIENTS", {})
+    monkeypatch.setattr("coordinator.federation._RECIPIENTS", {})
     for scheme in ("cl", "rel"):
-        asking = replace(with_rounds(job, count=1, min_replies=1), scheme=scheme, training=Lesson(epochs=0))
+        asking = replace(
+            with_rounds(job, count=1, min_replies=1), scheme=scheme, training=TrainingConfig(epochs=0)
+        )
         (record,) = run_job(asking, testbed.directory, restart=True)["rounds"]
         assert record["learners"] == 4 and "declines" in record["problems"]["node-3"]
 
 
 def test_poison_spoils_fedavg_and_the_spoiled_model_is_not_pushed(testbed, job):
     with Client(testbed.directory) as client:
-        good = replace(with_rounds(job, compress=True), rollout=Rollout(("node-0",), 0, quantize=False))
+        good = replace(
+            with_rounds(job, compress=True), rollout=RolloutSettings(("node-0",), 0, quantize=False)
+        )
         assert run_job(good, testbed.directory)["accuracy"] > GOOD_ACCURACY
         serving = [node.model_digest for node in client.status().nodes]
         outcome = run_job(replace(good, aggregation=Aggregation()), testbed.directory, restart=True)
@@ -161,7 +165,7 @@ def test_a_trained_model_reaches_a_cluster_under_load_and_its_answers_improve(te
         before, loader = accuracy(), threading.Thread(target=load)
         loader.start()
         try:
-            outcome = run_job(replace(job, rollout=Rollout(honest)), testbed.directory)
+            outcome = run_job(replace(job, rollout=RolloutSettings(honest)), testbed.directory)
         finally:
             stop.set()
             loader.join()
@@ -209,9 +213,12 @@ def test_a_killed_coordinator_resumes_from_its_checkpoint(testbed, job, tmp_path
 
 def test_learners_killed_mid_round_are_left_behind_and_with_none_the_round_fails(testbed, job, monkeypatch):
     daemons = {name: psutil.Process(pid) for name, pid in testbed.cluster.pids().items()}
-    victims, play = {2: ["node-3", "node-4"], 7: ["node-0", "node-1", "node-2"]}, LiveFleet.play
+    victims, run_round = (
+        {2: ["node-3", "node-4"], 7: ["node-0", "node-1", "node-2"]},
+        LiveFederation.run_round,
+    )
 
-    def play_and_kill(fleet, current):
+    def play_and_kill(federation, current):
         """The victims are frozen before their task comes, so they cannot finish it before they die."""
         doomed = [
             each
@@ -221,14 +228,14 @@ def test_learners_killed_mid_round_are_left_behind_and_with_none_the_round_fails
         for process in doomed:
             process.suspend()
         threading.Timer(0.2, lambda: [process.kill() for process in doomed]).start()
-        play(fleet, current)
+        run_round(federation, current)
 
-    def all_who_live(fleet, online=LiveFleet.online):
-        eventually(lambda: len(fleet._switchboard.enlisted()) == len(testbed.cluster.pids()))
-        return online(fleet)
+    def all_who_live(federation, online=LiveFederation.online):
+        eventually(lambda: len(federation._server.connected()) == len(testbed.cluster.pids()))
+        return online(federation)
 
-    monkeypatch.setattr(LiveFleet, "play", play_and_kill)
-    monkeypatch.setattr(LiveFleet, "online", all_who_live)
+    monkeypatch.setattr(LiveFederation, "run_round", play_and_kill)
+    monkeypatch.setattr(LiveFederation, "online", all_who_live)
     outcome = run_job(with_rounds(job, count=6, min_replies=3, grace_s=0), testbed.directory)
     assert [record["learners"] for record in outcome["rounds"]] == [5, 3, 3, 3, 3, 3]
     assert outcome["rounds"][1]["problems"] == dict.fromkeys(victims[2], "It dropped out.")

@@ -5,26 +5,34 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from coordinator.rounds import Policy, State, run_rounds
+from coordinator.rounds import GlobalState, Policy, run_rounds
 from coordinator.study import page
-from coordinator.study.fleet import VirtualFleet
-from coordinator.study.scenario import Data, Goal, Links, Mobility, Scenario, Selection, read_scenario
+from coordinator.study.scenario import (
+    DataSettings,
+    GoalSettings,
+    MobilitySettings,
+    NetworkSettings,
+    Scenario,
+    StudyRoundSettings,
+    read_scenario,
+)
+from coordinator.study.simulation import SimulatedFederation
 from coordinator.study.summary import SchemeResult, advise
 from coordinator.study.trace import Trace, trace_of
-from coordinator.study.trace_file import Connection
-from edgenode.learning.weights import Weights
+from coordinator.study.trace_file import TraceRow
+from edgenode.learning.weights import ModelWeights
 
 # Six devices, each alone in its cell. A partition is 10 MB and 6,000 images, and the model is 2 MB.
 SIMPLE = Scenario(
     "simple",
-    data=Data(gigabytes=0.06, images=36_000, model_megabytes=2, partitions=6),
-    mobility=Mobility(devices=6, cells=6),
-    network=Links(cell_up=2, cell_down=4, spread=0, metro=1e12, backbone=1e12),
+    data=DataSettings(gigabytes=0.06, images=36_000, model_megabytes=2, partitions=6),
+    mobility=MobilitySettings(devices=6, cells=6),
+    network=NetworkSettings(cell_up=2, cell_down=4, spread=0, metro=1e12, backbone=1e12),
 )
 
 
-def play(scheme, scenario=SIMPLE, trace=None):
-    """The rounds' records, the partitions of each training, and the fleet."""
+def run_round(scheme, scenario=SIMPLE, trace=None):
+    """The rounds' records, the partitions of each training, and the federation."""
     trainings = []
 
     def learn(weights, partitions, seed):
@@ -32,17 +40,17 @@ def play(scheme, scenario=SIMPLE, trace=None):
         return weights
 
     rounds, zero = scenario.rounds, np.zeros(1, np.float32)
-    fleet = VirtualFleet(scenario, scheme, trace or trace_of(scenario.mobility), 0, learn)
+    federation = SimulatedFederation(scenario, scheme, trace or trace_of(scenario.mobility), 0, learn)
     policy = Policy(
         scheme, rounds.learners, 1, rounds.deadline_s or np.inf, scenario.aggregation, scenario.power, 0
     )
-    played = run_rounds(
-        fleet, State(Weights(zero, zero, zero, np.zeros(1, np.int64))), policy, lambda _: None
+    rounds_run = run_rounds(
+        federation, GlobalState(ModelWeights(zero, zero, zero, np.zeros(1, np.int64))), policy, lambda _: None
     )
     records = []
-    while fleet.can_go_on():
-        records.append(next(played)[1])
-    return records, trainings, fleet
+    while federation.can_go_on():
+        records.append(next(rounds_run)[1])
+    return records, trainings, federation
 
 
 @pytest.mark.parametrize(
@@ -55,32 +63,34 @@ def play(scheme, scenario=SIMPLE, trace=None):
     ],
 )
 def test_a_rounds_costs_match_a_calculation_by_hand(scheme, sizes, megabytes, seconds, joules):
-    (record,), trainings, _ = play(scheme)
+    (record,), trainings, _ = run_round(scheme)
     assert list(map(len, trainings)) == sizes
     assert (record.bytes, record.seconds, record.learners) == (megabytes * 1e6, pytest.approx(seconds), 6)
     assert list(record.energy_j.values()) == pytest.approx(joules)
 
 
 def test_each_partition_is_used_once():
-    records, trainings, _ = play("fl", replace(SIMPLE, rounds=Selection(learners=4)))
+    records, trainings, _ = run_round("fl", replace(SIMPLE, rounds=StudyRoundSettings(learners=4)))
     assert [record.chosen for record in records] == [4, 2]
     assert sorted(trainings) == [[partition] for partition in range(6)]
 
 
 def test_a_dropout_costs_its_partition_and_an_empty_network_is_waited_out():
-    trace = Trace([Connection("early", (0, 0), 0, 3), Connection("late", (0, 0), 100, 999)])
-    records, trainings, fleet = play("cl", trace=trace)
+    trace = Trace([TraceRow("early", (0, 0), 0, 3), TraceRow("late", (0, 0), 100, 999)])
+    records, trainings, federation = run_round("cl", trace=trace)
     assert (records[0].failed, records[0].bytes, records[0].problems) == (
         True,
         10e6,
         {"early": "It dropped out."},
     )
     assert trainings == [[1], [2], [3], [4], [5]]
-    assert (fleet.dropouts, fleet.now()) == (1, pytest.approx(5 + 120 + 5 * 5.15))
+    assert (federation.dropouts, federation.now()) == (1, pytest.approx(5 + 120 + 5 * 5.15))
 
 
 def test_the_deadline_and_the_time_limit_end_the_wait():
-    records, trainings, _ = play("fl", replace(SIMPLE, rounds=Selection(1, deadline_s=10, time_limit_s=25)))
+    records, trainings, _ = run_round(
+        "fl", replace(SIMPLE, rounds=StudyRoundSettings(1, deadline_s=10, time_limit_s=25))
+    )
     assert [(record.seconds, record.failed) for record in records] == [(10, True)] * 3
     assert not trainings
 
@@ -88,10 +98,10 @@ def test_the_deadline_and_the_time_limit_end_the_wait():
 @pytest.mark.parametrize(
     ("goal", "expected"),
     [
-        (Goal(), "rel"),
-        (Goal(tolerance=0), "cl"),
-        (Goal("traffic", tolerance=20), "fl"),
-        (Goal(images_may_leave=False), "fl"),
+        (GoalSettings(), "rel"),
+        (GoalSettings(tolerance=0), "cl"),
+        (GoalSettings("traffic", tolerance=20), "fl"),
+        (GoalSettings(images_may_leave=False), "fl"),
     ],
 )
 def test_the_advice_follows_the_goal(goal, expected):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from coordinator.study.radio import Radio
-from coordinator.study.scenario import Links, Mobility
+from coordinator.study.scenario import MobilitySettings, NetworkSettings
 from coordinator.study.trace import Trace, trace_of
-from coordinator.study.trace_file import Connection, read_connections
+from coordinator.study.trace_file import TraceRow, read_trace_rows
 from edgenode.errors import DataError
 
 HEADER = "start time,end time,latitude,longitude,user id\n"
@@ -18,7 +18,7 @@ EXPECTED = [("7", (31.25, 121.5), 0, 150), ("8", (31.5, 121.5), 46_860, 47_160)]
 
 
 def read(path, **keywords):
-    connections, _ = read_connections(path, **keywords)
+    connections, _ = read_trace_rows(path, **keywords)
     origin = connections[0].start_s
     return [(each.user, each.cell, each.start_s - origin, each.end_s - origin) for each in connections]
 
@@ -86,23 +86,23 @@ def test_a_date_that_reads_two_ways_is_not_guessed(tmp_path):
 
 
 def test_the_taxi_trace(shared_data):
-    trace = trace_of(Mobility(shared_data / "data/mobility.csv"))
+    trace = trace_of(MobilitySettings(shared_data / "data/mobility.csv"))
     assert (trace.devices, trace.cells) == (87, 1738)
-    assert trace.crowd(None, 8 * 3600) == len(trace.online(8 * 3600)) > 0
+    assert trace.count_online(None, 8 * 3600) == len(trace.online(8 * 3600)) > 0
 
 
 # "mover" is alone for 2 s, then shares a cell with "sitter" until it goes offline at 10 s.
 STREET = Trace(
     [
-        Connection("mover", (0, 0), 0, 2),
-        Connection("mover", (1, 1), 2, 10),
-        Connection("sitter", (1, 1), 0, 99),
+        TraceRow("mover", (0, 0), 0, 2),
+        TraceRow("mover", (1, 1), 2, 10),
+        TraceRow("sitter", (1, 1), 0, 99),
     ]
 )
 
 
 def radio(**links):
-    return Radio(Links(**{"cell_up": 4, "spread": 0} | links), STREET, np.random.default_rng(0))
+    return Radio(NetworkSettings(**{"cell_up": 4, "spread": 0} | links), STREET, np.random.default_rng(0))
 
 
 def test_a_handover_changes_the_rate_and_a_dropout_is_charged_in_full():

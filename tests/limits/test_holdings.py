@@ -20,7 +20,7 @@ from edgenode.cluster.send_queue import SendQueue as SendQueue
 from edgenode.consensus.committee import COMMIT, Statement
 from edgenode.consensus.effects import Evidence, RoundState
 from edgenode.consensus.window import DecidedWindow
-from edgenode.learning.weights import Weights
+from edgenode.learning.weights import ModelWeights
 from edgenode.local.founding import found
 from edgenode.problems import Problems
 from edgenode.serving.quota import Quota
@@ -122,7 +122,7 @@ def test_the_decisions_that_a_retry_can_find():
 def test_the_updates_that_a_median_holds(monkeypatch):
     monkeypatch.setattr(limits, "HELD_UPDATES_MAX_BYTES", 2 * limits.MIB)
     one = np.zeros(1, np.float32)
-    change = Weights(np.zeros(limits.MIB // 4, np.float32), one, one, np.zeros(1, np.int64))
+    change = ModelWeights(np.zeros(limits.MIB // 4, np.float32), one, one, np.zeros(1, np.int64))
     aggregate = Aggregate(change, Aggregation(method="median"))
     aggregate.add(change, 1)
     aggregate.add(change, 1)

@@ -7,7 +7,7 @@ from PIL import Image
 
 from coordinator.job import read_job
 from coordinator.study.scenario import read_scenario
-from coordinator.study.trace_file import read_connections
+from coordinator.study.trace_file import read_trace_rows
 from edgenode import EdgenodeError, limits
 from edgenode.cluster.model_transfer import Receiver
 from edgenode.consensus import Verifier
@@ -107,7 +107,7 @@ def too_many_to_train_on(folder):
     ("attempt", "words"),
     [
         (lambda folder: Model.load(sparse(folder / "m.onnx", limits.MODEL_MAX_BYTES + 1)), "1024 MiB"),
-        (lambda folder: read_connections(sparse(folder / "t.csv", limits.TRACE_MAX_BYTES + 1)), "256 MiB"),
+        (lambda folder: read_trace_rows(sparse(folder / "t.csv", limits.TRACE_MAX_BYTES + 1)), "256 MiB"),
         (lambda folder: read_job(Path("/dev/zero")), "256 KiB"),
         (lambda folder: LocalCluster(folder).up([colour_model(folder / "m.onnx")] * 65), "64 nodes"),
         (lambda folder: Verifier([clusters.founding(1)]).verify(bytes(16 * limits.KIB + 1)), "oversized"),
@@ -123,12 +123,12 @@ def test_what_is_too_large_is_refused_before_it_is_read(tmp_path, attempt, words
 def test_the_rows_of_a_trace(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "TRACE_MAX_ROWS", 3)
     header, row = TRACE.splitlines(keepends=True)
-    assert read_connections(saved(tmp_path / "a.csv", header + 3 * row))[0]
+    assert read_trace_rows(saved(tmp_path / "a.csv", header + 3 * row))[0]
     with pytest.raises(EdgenodeError, match="limit of 3 rows"):
-        read_connections(saved(tmp_path / "a.csv", header + 4 * row))
+        read_trace_rows(saved(tmp_path / "a.csv", header + 4 * row))
 
 
 def test_the_rows_above_a_traces_header(tmp_path):
-    assert read_connections(saved(tmp_path / "a.csv", "a,b,c,d,e\n" * 49 + TRACE))[0]
+    assert read_trace_rows(saved(tmp_path / "a.csv", "a,b,c,d,e\n" * 49 + TRACE))[0]
     with pytest.raises(EdgenodeError, match="no row of headers"):
-        read_connections(saved(tmp_path / "a.csv", "a,b,c,d,e\n" * 50 + TRACE))
+        read_trace_rows(saved(tmp_path / "a.csv", "a,b,c,d,e\n" * 50 + TRACE))

@@ -10,7 +10,7 @@ import pytest
 
 from edgenode import Client
 from edgenode.errors import ModelError
-from edgenode.learning.recipe import Network
+from edgenode.learning.config import ModelSpec
 from edgenode.watch.delivery.outbox import read_alert
 from tests.conftest import running_cluster
 from tests.stored.release_folder import train, train_models
@@ -76,8 +76,8 @@ def contents(folder):
 
 def test_newer_checkpoints_are_refused_and_left_as_they_are(root):
     pytest.importorskip("torch")
-    from coordinator.job import Job
-    from coordinator.store import Store
+    from coordinator.job import TrainingJob
+    from coordinator.store import JobStore
 
     bump(root / "trained" / "training.json")
     checkpoint = root / "cluster" / "training" / "job" / "checkpoint.safetensors"
@@ -86,7 +86,7 @@ def test_newer_checkpoints_are_refused_and_left_as_they_are(root):
     with pytest.raises(ModelError, match=r"has format 999, .* upgrade edgenode"):
         train_models(root, lambda *report: None)
     with pytest.raises(ModelError, match=r"has format 9, .* upgrade edgenode"):
-        Store(root / "cluster", Job("job"), Network("mlp", COLOURS, 8)).load(None)
+        JobStore(root / "cluster", TrainingJob("job"), ModelSpec("mlp", COLOURS, 8)).load(None)
     assert contents(root) == before
 
 

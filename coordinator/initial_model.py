@@ -4,40 +4,40 @@ from collections.abc import Sequence
 
 import torch
 
-from coordinator.job import ModelChoice
+from coordinator.job import ModelSettings
 from edgenode import limits
 from edgenode.errors import ModelError, SettingsError
-from edgenode.learning import networks
-from edgenode.learning.recipe import Network
-from edgenode.learning.student import Student
+from edgenode.learning import torch_modules
+from edgenode.learning.config import ModelSpec
+from edgenode.learning.torch_model import TorchModel
 from edgenode.models.extras import require_extra
 
 
-def first_student(choice: ModelChoice, classes: Sequence[str], seed: int) -> Student:
+def initial_model(choice: ModelSettings, classes: Sequence[str], seed: int) -> TorchModel:
     torch.manual_seed(seed)
     try:
         if "/" in choice.architecture and choice.architecture not in choice.modules:
             return _from_hub(choice, tuple(classes))
-        network = Network(choice.architecture, tuple(classes), choice.size, choice.width)
+        spec = ModelSpec(choice.architecture, tuple(classes), choice.size, choice.width)
         # On the meta device a network has shapes but takes no memory, so its size can be checked first.
         if choice.architecture not in choice.modules:
             with torch.device("meta"):
-                _check_size(networks.build(network, {}))
-        return Student(_check_size(networks.build(network, choice.modules)), network)
+                _check_size(torch_modules.build(spec, {}))
+        return TorchModel(_check_size(torch_modules.build(spec, choice.modules)), spec)
     except ModelError as error:
         raise SettingsError(f"model.architecture: {error}") from None
 
 
-def _from_hub(choice: ModelChoice, classes: tuple[str, ...]) -> Student:
+def _from_hub(choice: ModelSettings, classes: tuple[str, ...]) -> TorchModel:
     require_extra("hub", "Training a hub model")
     from edgenode.models import hub
 
     module = _check_size(hub.load_for_tuning(choice.architecture, len(classes), choice.size, frozen_share=0))
     settings: dict[str, str] = vars(module)["pretrained_cfg"]
     normalization = hub.normalization_of(module)
-    name = networks.TIMM_PREFIX + settings["architecture"]
-    return Student(
-        module, Network(name, classes, choice.size, mean=normalization.mean, std=normalization.std)
+    name = torch_modules.TIMM_PREFIX + settings["architecture"]
+    return TorchModel(
+        module, ModelSpec(name, classes, choice.size, mean=normalization.mean, std=normalization.std)
     )
 
 

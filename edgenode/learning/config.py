@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from edgenode.settings.toml import SettingsTable, between, build
 
-Recipe = TypeVar("Recipe", "Network", "Lesson")
+Recipe = TypeVar("Recipe", "ModelSpec", "TrainingConfig")
 
 
-class Network(SettingsTable, frozen=True):
+class ModelSpec(SettingsTable, frozen=True):
     # A built-in name, the name of a local module, or "timm:" and one of timm's.
     architecture: str
     classes: tuple[str, ...]
@@ -19,7 +19,7 @@ class Network(SettingsTable, frozen=True):
     layout: str = ""
 
 
-class Lesson(SettingsTable, frozen=True):
+class TrainingConfig(SettingsTable, frozen=True):
     """One learner's work in one round."""
 
     # With 0 nothing is trained, which measures what a round itself costs.

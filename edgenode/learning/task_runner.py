@@ -16,10 +16,10 @@ from edgenode.cluster import rpc, transport
 from edgenode.cluster.cluster_file import ClusterFile
 from edgenode.cluster.folder import TlsIdentity
 from edgenode.errors import ClusterError, DataError, EdgenodeError, UnavailableError
-from edgenode.learning import parcels
-from edgenode.learning.array_file import Pieces
+from edgenode.learning import chunks
+from edgenode.learning.array_file import FileParts
 from edgenode.learning.edge import Uploads
-from edgenode.learning.workshop import Workshop
+from edgenode.learning.local_trainer import LocalTrainer
 from edgenode.settings.learner import LearnerSettings
 from edgenode.wire import training_pb2 as wire
 
@@ -30,14 +30,14 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class Errand:
+class TaskRunner:
     task: wire.TrainingTask
     coordinator: grpc.aio.Channel
     settings: LearnerSettings
     cluster: ClusterFile
     identity: TlsIdentity
     uploads: Uploads
-    workshop: Workshop
+    trainer: LocalTrainer
     worker: Executor
 
     async def run(self) -> None:
@@ -49,7 +49,7 @@ class Errand:
             _log.warning("Round %d: %s", self.task.round, error)
 
     async def _do_and_report(self) -> None:
-        report, content = wire.TaskReport(task=self.task.id), Pieces()
+        report, content = wire.TaskReport(task=self.task.id), FileParts()
         try:
             if self.task.kind == wire.TrainingTask.UPLOAD_TO_COORDINATOR:
                 content = await self._pack_images("coordinator", report)
@@ -63,23 +63,23 @@ class Errand:
         except Exception as error:  # Such as a lack of memory: the round should not wait for its deadline.
             report.problem = f"The learner failed with {type(error).__name__}: see its node's log."
             _log.exception("Round %d failed.", self.task.round)
-        await _persistently(lambda: parcels.SUBMIT.on(self.coordinator)(parcels.split(content, report)))
+        await _with_retries(lambda: chunks.SUBMIT.on(self.coordinator)(chunks.split(content, report)))
 
-    async def _train(self, report: wire.TaskReport) -> Pieces:
+    async def _train(self, report: wire.TaskReport) -> FileParts:
         task = self.task
         on_uploads = task.kind == wire.TrainingTask.TRAIN_ON_UPLOADS
         uploads = self.uploads.take(task.upload_task, task.devices) if on_uploads else []
         # Asked of the worker, which may still be applying the files of an abandoned task.
-        held = await self._off_loop(lambda: self.workshop.version)
+        held = await self._off_loop(lambda: self.trainer.version)
         if held != task.weights_version:
             started = time.monotonic()
-            files = await _persistently(lambda: self._fetch(held))
+            files = await _with_retries(lambda: self._fetch(held))
             report.receive_s = time.monotonic() - started
-            await self._off_loop(lambda: self.workshop.catch_up(files, task.weights_version))
+            await self._off_loop(lambda: self.trainer.catch_up(files, task.weights_version))
         started, abandoned = time.monotonic(), threading.Event()
         try:
             content, report.examples, report.devices = await self._off_loop(
-                lambda: self.workshop.train(task, uploads, abandoned)
+                lambda: self.trainer.train(task, uploads, abandoned)
             )
         finally:
             abandoned.set()
@@ -88,21 +88,21 @@ class Errand:
 
     async def _fetch(self, held: bytes) -> list[memoryview]:
         request = wire.WeightsRequest(task=self.task.id, version_held=held)
-        call, files = parcels.FETCH_WEIGHTS.on(self.coordinator)(request), list[memoryview]()
+        call, files = chunks.FETCH_WEIGHTS.on(self.coordinator)(request), list[memoryview]()
         try:
             while first := await call.read():
-                room = limits.MODEL_MAX_BYTES - parcels.size_of(files)
-                files.append(await parcels.receive_whole(first, call.read, room))
+                room = limits.MODEL_MAX_BYTES - chunks.size_of(files)
+                files.append(await chunks.receive_whole(first, call.read, room))
         finally:
             call.cancel()
         return files
 
-    async def _pack_images(self, recipient: str, report: wire.TaskReport) -> Pieces:
+    async def _pack_images(self, recipient: str, report: wire.TaskReport) -> FileParts:
         """The only place where images are made ready to leave, and so the one that checks consent."""
         if recipient not in self.settings.share_images_with:
             raise DataError(f'This device declines: learner.share_images_with does not hold "{recipient}".')
-        content, report.examples = await self._off_loop(lambda: self.workshop.pack_images(self.task))
-        if parcels.size_of(content) > limits.UPLOAD_MAX_BYTES:
+        content, report.examples = await self._off_loop(lambda: self.trainer.pack_images(self.task))
+        if chunks.size_of(content) > limits.UPLOAD_MAX_BYTES:
             raise DataError(
                 f"The images are past the limit of {limits.UPLOAD_MAX_BYTES // limits.MIB} MiB for one upload: "
                 "set rounds.images_per_round."
@@ -122,16 +122,16 @@ class Errand:
         started, target = time.monotonic(), f"{address.rpartition(':')[0]}:{self.task.edge_port}"
         async with transport.open_async_channel(target, edge, self.identity) as channel:
             try:
-                await parcels.UPLOAD.on(channel)(parcels.split(content, report))
+                await chunks.UPLOAD.on(channel)(chunks.split(content, report))
             except grpc.aio.AioRpcError as error:
                 raise rpc.translate(error, name) from None
-        report.send_s, report.sent_bytes = time.monotonic() - started, parcels.size_of(content)
+        report.send_s, report.sent_bytes = time.monotonic() - started, chunks.size_of(content)
 
     async def _off_loop(self, work: Callable[[], Value]) -> Value:
         return await asyncio.get_running_loop().run_in_executor(self.worker, work)
 
 
-async def _persistently(call: Callable[[], Awaitable[Any]]) -> Any:
+async def _with_retries(call: Callable[[], Awaitable[Any]]) -> Any:
     """Tries until the coordinator answers or refuses. The task's deadline ends the wait."""
     while True:
         try:

@@ -1,4 +1,4 @@
-"""The RPCs of training, and files as streams of parcels."""
+"""The RPCs of training, and files as streams of chunks."""
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -16,32 +16,34 @@ SUBMIT = declare(wire.DESCRIPTOR, "Training.Submit", NODE)
 UPLOAD = declare(wire.DESCRIPTOR, "Edge.Upload", NODE)
 
 
-# A call's `read`. Its iterator would keep each parcel alive while it waits for the next.
+# A call's `read`. Its iterator would keep each chunk alive while it waits for the next.
 Read = Callable[[], Awaitable[Any]]
 
 
-def size_of(pieces: Sequence[bytes | memoryview]) -> int:
-    return sum(map(len, pieces))
+def size_of(parts: Sequence[bytes | memoryview]) -> int:
+    return sum(map(len, parts))
 
 
 def split(
-    pieces: Sequence[bytes | memoryview], report: wire.TaskReport | None = None
-) -> Iterator[wire.Parcel]:
-    """The one file that `pieces` make up."""
-    size, left = size_of(pieces), deque(memoryview(piece) for piece in pieces)
-    yield wire.Parcel(size=size, report=report)
-    for _ in range(0, size, limits.PARCEL_BYTES):
-        parts, room = [], limits.PARCEL_BYTES
+    parts: Sequence[bytes | memoryview], report: wire.TaskReport | None = None
+) -> Iterator[wire.FileChunk]:
+    """The one file that `parts` make up."""
+    size, left = size_of(parts), deque(memoryview(part) for part in parts)
+    yield wire.FileChunk(size=size, report=report)
+    for _ in range(0, size, limits.TRAINING_CHUNK_BYTES):
+        taken, room = [], limits.TRAINING_CHUNK_BYTES
         while left and room:
-            piece = left.popleft()
-            if len(piece) > room:
-                left.appendleft(piece[room:])
-            parts.append(piece[:room])
-            room -= len(parts[-1])
-        yield wire.Parcel(content=b"".join(parts))
+            part = left.popleft()
+            if len(part) > room:
+                left.appendleft(part[room:])
+            taken.append(part[:room])
+            room -= len(taken[-1])
+        yield wire.FileChunk(content=b"".join(taken))
 
 
-async def receive(first: wire.Parcel, read: Read, write: Callable[[bytes], object], max_bytes: int) -> None:
+async def receive(
+    first: wire.FileChunk, read: Read, write: Callable[[bytes], object], max_bytes: int
+) -> None:
     """Reads the one file that `first` announces."""
     if first.size > max_bytes:
         raise DataError(f"{first.size:,} bytes are past the limit of {max_bytes:,} for this task.")
@@ -50,7 +52,7 @@ async def receive(first: wire.Parcel, read: Read, write: Callable[[bytes], objec
         missing -= _pass_on(await read(), write, missing)
 
 
-async def receive_whole(first: wire.Parcel, read: Read, max_bytes: int) -> memoryview:
+async def receive_whole(first: wire.FileChunk, read: Read, max_bytes: int) -> memoryview:
     # numpy, because its large arrays are neither cleared nor faulted in page by page. An idle learner has none.
     import numpy as np
 
@@ -65,10 +67,10 @@ async def receive_whole(first: wire.Parcel, read: Read, max_bytes: int) -> memor
     return whole
 
 
-def _pass_on(parcel: wire.Parcel, write: Callable[[bytes], object], missing: int) -> int:
-    if not parcel:
+def _pass_on(chunk: wire.FileChunk, write: Callable[[bytes], object], missing: int) -> int:
+    if not chunk:
         raise UnavailableError("The file broke off: send it again.")
-    content = parcel.content
+    content = chunk.content
     if not 0 < len(content) <= missing:
         raise DataError("The file is not of the size that was announced.")
     write(content)

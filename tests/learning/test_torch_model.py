@@ -6,37 +6,37 @@ pytest.importorskip("torch")
 
 import torch
 
-from coordinator.job import ModelChoice
-from coordinator.start import first_student
+from coordinator.initial_model import initial_model
+from coordinator.job import ModelSettings
 from edgenode.errors import DataError, ModelError, SettingsError
-from edgenode.learning import networks
-from edgenode.learning.recipe import Lesson, Network
+from edgenode.learning import torch_modules
+from edgenode.learning.config import ModelSpec, TrainingConfig
 from edgenode.learning.samples import Samples
-from edgenode.learning.student import Student
+from edgenode.learning.torch_model import TorchModel
 
 CLASSES = ("a", "b")
 RANDOM = np.random.default_rng(0)
 SAMPLES = Samples(RANDOM.integers(256, size=(32, 8, 8, 3), dtype=np.uint8), RANDOM.integers(2, size=32))
 
 
-def student(architecture="cnn", seed=0, **more):
-    return first_student(ModelChoice(architecture, 8, **more), CLASSES, seed)
+def model(architecture="cnn", seed=0, **more):
+    return initial_model(ModelSettings(architecture, 8, **more), CLASSES, seed)
 
 
 def test_flat_weights_carry_the_whole_trained_state_to_another_module():
-    first, second = student(), student(seed=1)
+    first, second = model(), model(seed=1)
     start = first.weights()
-    trained = start.after(first.learn(start, SAMPLES, Lesson(batch_size=8), seed=0))
+    trained = start.after(first.train(start, SAMPLES, TrainingConfig(batch_size=8), seed=0))
     second.load(trained)
     assert trained.counters.tolist() == [4, 4, 4] and len(trained.variances) == 16 + 32 + 64
     torch.testing.assert_close(second.module.state_dict(), first.module.state_dict())
 
 
 def test_the_proximal_term_holds_a_learner_near_the_start():
-    learner = student("mlp")
-    start, lesson = learner.weights(), Lesson(8, 8, "sgd", 0.01)
+    learner = model("mlp")
+    start, config = learner.weights(), TrainingConfig(8, 8, "sgd", 0.01)
     free, held, free_again = (
-        np.linalg.norm(learner.learn(start, SAMPLES, replace(lesson, proximal_mu=mu), 0).parameters)
+        np.linalg.norm(learner.train(start, SAMPLES, replace(config, proximal_mu=mu), 0).parameters)
         for mu in (0, 50, 0)
     )
     assert held < free / 3 and free_again == pytest.approx(free)
@@ -49,39 +49,41 @@ def test_an_own_module_is_built_from_the_local_file_and_must_match(tmp_path):
     )
     (tmp_path / "mine.py").write_text(source.format(""))
     (tmp_path / "other.py").write_text(source.format(", bias=False"))
-    network = student("mine", modules={"mine": tmp_path / "mine.py"}).network
+    spec = model("mine", modules={"mine": tmp_path / "mine.py"}).spec
     assert (
-        len(Student(networks.build(network, {"mine": tmp_path / "mine.py"}), network).weights().parameters)
+        len(TorchModel(torch_modules.build(spec, {"mine": tmp_path / "mine.py"}), spec).weights().parameters)
         == 386
     )
     with pytest.raises(ModelError, match="other layers here"):
-        Student(networks.build(network, {"mine": tmp_path / "other.py"}), network)
+        TorchModel(torch_modules.build(spec, {"mine": tmp_path / "other.py"}), spec)
     # A task that names a file gets no further than one that names nothing known.
     with pytest.raises(ModelError, match="no architecture"):
-        networks.build(replace(network, architecture=str(tmp_path / "mine.py")), {})
+        torch_modules.build(replace(spec, architecture=str(tmp_path / "mine.py")), {})
 
 
 def test_a_learner_builds_a_timm_architecture_without_the_hub():
     pytest.importorskip("timm")
-    assert networks.build(Network("timm:resnet10t", CLASSES, 32), {})(torch.zeros(2, 3, 32, 32)).shape == (
+    assert torch_modules.build(ModelSpec("timm:resnet10t", CLASSES, 32), {})(
+        torch.zeros(2, 3, 32, 32)
+    ).shape == (
         2,
         2,
     )
     with pytest.raises(ModelError, match="no architecture"):
-        networks.build(Network("timm:hf-hub:timm/resnet18", CLASSES, 32), {})
+        torch_modules.build(ModelSpec("timm:hf-hub:timm/resnet18", CLASSES, 32), {})
 
 
 def test_a_huge_model_is_refused_before_it_is_built():
     with pytest.raises(SettingsError, match="past the limit"):
-        first_student(ModelChoice("mlp", 4096), CLASSES, 0)
+        initial_model(ModelSettings("mlp", 4096), CLASSES, 0)
 
 
 def test_uploads_are_checked_against_the_network():
-    network = Network("cnn", CLASSES, 8)
-    assert np.array_equal(Samples.decode(b"".join(SAMPLES.encode()), network).pixels, SAMPLES.pixels)
+    spec = ModelSpec("cnn", CLASSES, 8)
+    assert np.array_equal(Samples.decode(b"".join(SAMPLES.encode()), spec).pixels, SAMPLES.pixels)
     for content, other in (
-        (SAMPLES, replace(network, size=9)),
-        (Samples(SAMPLES.pixels, SAMPLES.labels + 1), network),
+        (SAMPLES, replace(spec, size=9)),
+        (Samples(SAMPLES.pixels, SAMPLES.labels + 1), spec),
     ):
         with pytest.raises(DataError):
             Samples.decode(b"".join(content.encode()), other)

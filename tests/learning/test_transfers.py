@@ -1,4 +1,4 @@
-"""Files of arrays, their parcels, and the turns that learners take to move them."""
+"""Files of arrays, their chunks, and the turns that learners take to move them."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as st_numpy
 from coordinator import turns
 from edgenode import limits
 from edgenode.errors import DataError
-from edgenode.learning import array_file, parcels
+from edgenode.learning import array_file, chunks
 
 ARRAYS = st.dictionaries(
     st.text("abc", min_size=1),
@@ -49,23 +49,23 @@ def test_a_damaged_file_is_refused_or_lies_within_its_bytes(arrays, data):
 
 def test_arrays_are_neither_copied_to_be_written_nor_to_be_read():
     values = np.arange(4, dtype=np.float32)
-    pieces = array_file.write({"values": values})
-    content = b"".join(pieces)
-    assert np.shares_memory(pieces[-1], values)
+    parts = array_file.write({"values": values})
+    content = b"".join(parts)
+    assert np.shares_memory(parts[-1], values)
     assert np.shares_memory(array_file.read(content)["values"], np.frombuffer(content, np.uint8))
 
 
 @given(st.lists(st.binary(max_size=20), max_size=5))
-def test_pieces_of_any_sizes_travel_in_full_parcels(pieces):
+def test_pieces_of_any_sizes_travel_in_full_parcels(parts):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(limits, "PARCEL_BYTES", 7)
-        first, *rest = parcels.split(pieces)
-    assert all(len(parcel.content) == 7 for parcel in rest[:-1])
+        patch.setattr(limits, "TRAINING_CHUNK_BYTES", 7)
+        first, *rest = chunks.split(parts)
+    assert all(len(chunk.content) == 7 for chunk in rest[:-1])
 
     async def read():
         return rest.pop(0)
 
-    assert asyncio.run(parcels.receive_whole(first, read, 100)) == b"".join(pieces)
+    assert asyncio.run(chunks.receive_whole(first, read, 100)) == b"".join(parts)
 
 
 @pytest.mark.parametrize(("turn_max_s", "moving_at_once"), [(1000, 4), (0, 30)])
@@ -90,7 +90,7 @@ def test_few_learners_move_a_parcel_at_once_unless_their_links_stall(monkeypatch
 
     async def twice():
         """A turn that has run out is not given back a second time."""
-        shared = turns.Turns()
+        shared = turns.TransferLimiter()
         first = await scenario(shared)
         monkeypatch.setattr(turns, "_TURN_MAX_S", 1000)
         return first, await scenario(shared)

@@ -8,7 +8,7 @@ from pathlib import Path
 from torch import nn
 
 from edgenode.errors import ModelError
-from edgenode.learning.recipe import Network
+from edgenode.learning.config import ModelSpec
 from edgenode.models.extras import require_extra
 from edgenode.models.graphs import one_line
 from edgenode.models.training import architectures
@@ -16,18 +16,18 @@ from edgenode.models.training import architectures
 TIMM_PREFIX = "timm:"
 
 
-def build(network: Network, modules: Mapping[str, Path]) -> nn.Module:
-    name, classes = network.architecture, len(network.classes)
+def build(spec: ModelSpec, modules: Mapping[str, Path]) -> nn.Module:
+    name, classes = spec.architecture, len(spec.classes)
     if name in modules:
-        return _build_own(modules[name], classes, network.size)
+        return _build_own(modules[name], classes, spec.size)
     if name.startswith(TIMM_PREFIX):
-        return _build_timm(name.removeprefix(TIMM_PREFIX), classes, network.size)
+        return _build_timm(name.removeprefix(TIMM_PREFIX), classes, spec.size)
     if name not in architectures.ARCHITECTURES:
         raise ModelError(
             f"There is no architecture {name!r} here: choose from {', '.join(architectures.ARCHITECTURES)}, "
             "or name its file in the table of modules."
         )
-    return architectures.build(name, classes, network.size, network.width)
+    return architectures.build(name, classes, spec.size, spec.width)
 
 
 def _build_timm(name: str, classes: int, size: int) -> nn.Module:
@@ -45,12 +45,12 @@ def _build_timm(name: str, classes: int, size: int) -> nn.Module:
 
 
 def _build_own(path: Path, classes: int, size: int) -> nn.Module:
-    spec = importlib.util.spec_from_file_location(f"edgenode_module_{path.stem}", path)
-    if spec is None or spec.loader is None or not path.is_file():
+    found = importlib.util.spec_from_file_location(f"edgenode_module_{path.stem}", path)
+    if found is None or found.loader is None or not path.is_file():
         raise ModelError(f"{path} is not a Python file: name one that defines build(classes, size).")
     try:
-        source = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(source)
+        source = sys.modules[found.name] = importlib.util.module_from_spec(found)
+        found.loader.exec_module(source)
         module = source.build(classes, size)
     except Exception as cause:  # The file is anyone's code.
         raise ModelError(f"build(classes, size) in {path} failed: {one_line(cause)}") from None

@@ -9,19 +9,19 @@ from PIL import Image
 
 from edgenode import limits
 from edgenode.errors import DataError
-from edgenode.learning import parcels
+from edgenode.learning import chunks
+from edgenode.learning.config import ModelSpec
 from edgenode.learning.edge import Uploads
-from edgenode.learning.recipe import Network
+from edgenode.learning.local_trainer import LocalTrainer
 from edgenode.learning.samples import Samples
-from edgenode.learning.weights import Weights, encode
-from edgenode.learning.workshop import Workshop
+from edgenode.learning.weights import ModelWeights, encode
 from edgenode.membership import Member
 from edgenode.settings.learner import LearnerSettings
 from edgenode.wire import training_pb2 as wire
 
 
 async def upload(uploads, device, content, task=b"now", keep_s=1000):
-    stream = parcels.split([content], wire.TaskReport(task=task, keep_s=keep_s))
+    stream = chunks.split([content], wire.TaskReport(task=task, keep_s=keep_s))
 
     async def read():
         return next(stream, None)
@@ -57,12 +57,12 @@ def test_an_edge_holds_a_bounded_amount(monkeypatch):
 
 
 def test_a_malformed_upload_does_not_cost_the_others_their_round():
-    workshop, zero = Workshop(LearnerSettings(edge_port=1), b"run", poison=False), np.zeros(1, np.float32)
-    workshop.catch_up([b"".join(encode(Weights(zero, zero, zero, np.zeros(1, np.int64))))], b"version")
-    lesson = {"epochs": 0, "batch_size": 8, "optimizer": "sgd", "learning_rate": 0.1}
-    task = wire.TrainingTask(network={"classes": ["a", "b"], "size": 8}, lesson=lesson)
+    trainer, zero = LocalTrainer(LearnerSettings(edge_port=1), b"run", poison=False), np.zeros(1, np.float32)
+    trainer.catch_up([b"".join(encode(ModelWeights(zero, zero, zero, np.zeros(1, np.int64))))], b"version")
+    config = {"epochs": 0, "batch_size": 8, "optimizer": "sgd", "learning_rate": 0.1}
+    task = wire.TrainingTask(spec={"classes": ["a", "b"], "size": 8}, config=config)
     good = b"".join(Samples(np.zeros((3, 8, 8, 3), np.uint8), np.array([0, 1, 1])).encode())
-    _, examples, devices = workshop.train(task, [good, b"rubbish", good], threading.Event())
+    _, examples, devices = trainer.train(task, [good, b"rubbish", good], threading.Event())
     assert (examples, devices) == (6, 2)
 
 
@@ -70,7 +70,7 @@ def test_a_device_that_has_seen_just_one_class_takes_part(tmp_path):
     for name in ("fire", "forest"):
         (tmp_path / name).mkdir()
     Image.new("RGB", (8, 8)).save(tmp_path / "forest" / "one.png")
-    workshop = Workshop(LearnerSettings(tmp_path), b"run", poison=False)
-    network = Network("cnn", ("fire", "forest"), 8)
-    pieces, _ = workshop.pack_images(wire.TrainingTask(network=asdict(network)))
-    assert Samples.decode(b"".join(pieces), network).labels.tolist() == [1]
+    trainer = LocalTrainer(LearnerSettings(tmp_path), b"run", poison=False)
+    spec = ModelSpec("cnn", ("fire", "forest"), 8)
+    parts, _ = trainer.pack_images(wire.TrainingTask(spec=asdict(spec)))
+    assert Samples.decode(b"".join(parts), spec).labels.tolist() == [1]

@@ -7,12 +7,12 @@ import grpc
 import numpy as np
 import pytest
 
-from coordinator.switchboard import Assignment, Switchboard
-from coordinator.versions import Versions
+from coordinator.server import TaskAssignment, TrainingServer
+from coordinator.versions import WeightVersions
 from edgenode.cluster import transport
 from edgenode.cluster.folder import Folder
-from edgenode.learning import parcels
-from edgenode.learning.weights import Weights
+from edgenode.learning import chunks
+from edgenode.learning.weights import ModelWeights
 from edgenode.local import founding
 from edgenode.wire import training_pb2 as wire
 from tests.support import colour_model, eventually
@@ -24,10 +24,10 @@ class Rig:
         founding.found(self.folder, [colour_model(path / "m.onnx")] * 2)
         self.membership, self.address = self.folder.read_cluster().membership, founding.free_address(())
         zero = np.zeros(1, np.float32)
-        self.switchboard = Switchboard(
-            Versions(Weights(zero, zero, zero, np.zeros(1, np.int64)), False), path
+        self.server = TrainingServer(
+            WeightVersions(ModelWeights(zero, zero, zero, np.zeros(1, np.int64)), False), path
         )
-        self.assignment = Assignment("node-0", wire.TrainingTask(id=b"task"), time.monotonic() + 200, 100)
+        self.assignment = TaskAssignment("node-0", wire.TrainingTask(id=b"task"), time.monotonic() + 200, 100)
 
     @contextmanager
     def dial(self, name="node-0"):
@@ -40,7 +40,7 @@ class Rig:
     def submit(self, messages, name="node-0"):
         with self.dial(name) as channel:
             try:
-                parcels.SUBMIT.on(channel)(iter(messages), timeout=60)
+                chunks.SUBMIT.on(channel)(iter(messages), timeout=60)
             except grpc.RpcError as error:
                 return error.details()
 
@@ -49,18 +49,18 @@ class Rig:
 def rig(tmp_path):
     """node-0 has been given a task, and has then lost its connection."""
     rig = Rig(tmp_path)
-    with rig.switchboard.serving(rig.address, rig.folder.identity("coordinator"), rig.membership):
+    with rig.server.serving(rig.address, rig.folder.identity("coordinator"), rig.membership):
         with rig.dial() as channel:
-            tasks = parcels.ENLIST.on(channel)(wire.Enlistment(protocol=1), timeout=60)
-            eventually(rig.switchboard.enlisted)
-            rig.ended = rig.switchboard.exchange([rig.assignment], 0, lambda: False)
+            tasks = chunks.ENLIST.on(channel)(wire.LearnerInfo(protocol=1), timeout=60)
+            eventually(rig.server.connected)
+            rig.ended = rig.server.exchange([rig.assignment], 0, lambda: False)
             assert next(tasks).id == b"task"
-        eventually(lambda: not rig.switchboard.enlisted())
+        eventually(lambda: not rig.server.connected())
         yield rig
 
 
 def reply(content):
-    return list(parcels.split([content], wire.TaskReport(task=b"task", examples=3)))
+    return list(chunks.split([content], wire.TaskReport(task=b"task", examples=3)))
 
 
 def test_a_result_arrives_on_a_new_connection_after_an_attempt_that_broke_off(rig):
@@ -73,7 +73,7 @@ def test_a_result_arrives_on_a_new_connection_after_an_attempt_that_broke_off(ri
 
 def test_an_open_task_is_sent_again_and_only_its_learner_can_answer(rig):
     with rig.dial() as channel:
-        assert next(parcels.ENLIST.on(channel)(wire.Enlistment(protocol=1), timeout=60)).id == b"task"
+        assert next(chunks.ENLIST.on(channel)(wire.LearnerInfo(protocol=1), timeout=60)).id == b"task"
     assert "is over" in rig.submit(reply(b"forged"), name="node-1")
 
 
@@ -88,8 +88,8 @@ def test_a_reply_that_is_too_long_ends_the_task(rig, messages, problem):
 
 def test_removal_from_the_cluster_ends_a_learners_stream(rig):
     with rig.dial("node-1") as channel:
-        tasks = parcels.ENLIST.on(channel)(wire.Enlistment(protocol=1), timeout=60)
-        eventually(rig.switchboard.enlisted)
+        tasks = chunks.ENLIST.on(channel)(wire.LearnerInfo(protocol=1), timeout=60)
+        eventually(rig.server.connected)
         others = [member for member in rig.membership.members if member.name != "node-1"]
-        rig.switchboard.admit(rig.membership.amend(rig.folder.signing_key("admin"), members=others))
+        rig.server.admit(rig.membership.amend(rig.folder.signing_key("admin"), members=others))
         assert tasks.code() == grpc.StatusCode.UNAUTHENTICATED

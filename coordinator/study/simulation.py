@@ -5,20 +5,22 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from coordinator.rounds import Round
+from coordinator.rounds import TrainingRound
 from coordinator.study.radio import Radio
 from coordinator.study.scenario import Scenario
 from coordinator.study.trace import Trace
-from edgenode.learning.weights import Weights
+from edgenode.learning.weights import ModelWeights
 
-# From weights, the numbers of the partitions to learn from, and a seed, to the change.
-Learn = Callable[[Weights, Sequence[int], int], Weights]
+# From weights, the numbers of the partitions to learn from, and a seed, to the update.
+TrainOnPartitions = Callable[[ModelWeights, Sequence[int], int], ModelWeights]
 
 _DROPPED, _LATE = "It dropped out.", "It missed the deadline."
 
 
-class VirtualFleet:
-    def __init__(self, scenario: Scenario, scheme: str, trace: Trace, start_s: float, learn: Learn) -> None:
+class SimulatedFederation:
+    def __init__(
+        self, scenario: Scenario, scheme: str, trace: Trace, start_s: float, learn: TrainOnPartitions
+    ) -> None:
         self.partitions_used = self.partitions_learned = self.handovers = self.dropouts = 0
         self._scenario, self._scheme, self._trace, self._learn = scenario, scheme, trace, learn
         self._start_s = self._now_s = start_s
@@ -35,7 +37,7 @@ class VirtualFleet:
 
     def can_go_on(self) -> bool:
         """Waits until someone is online. False once the data or the time is used up."""
-        while self._now_s < self._end_s and not self._trace.crowd(None, self._now_s):
+        while self._now_s < self._end_s and not self._trace.count_online(None, self._now_s):
             self._now_s += self._scenario.rounds.idle_s
         return self._now_s < self._end_s and self.partitions_used < self._scenario.data.partitions
 
@@ -44,19 +46,19 @@ class VirtualFleet:
         devices, left = self._trace.online(self._now_s), self._scenario.data.partitions - self.partitions_used
         return [devices[index] for index in self._random.permutation(len(devices))[:left]]
 
-    def adopt(self, weights: Weights, change: Weights) -> Weights:
-        return weights.after(change)
+    def apply_update(self, weights: ModelWeights, update: ModelWeights) -> ModelWeights:
+        return weights.after(update)
 
-    def play(self, current: Round) -> None:
+    def run_round(self, current: TrainingRound) -> None:
         partitions = {device: self.partitions_used + index for index, device in enumerate(current.chosen)}
         self.partitions_used += len(partitions)
         deadline_s = self._start_s + current.deadline
-        play = {"fl": self._on_devices, "cl": self._in_cloud}.get(self._scheme, self._on_edges)
-        self._now_s = play(current, partitions, deadline_s) + current.usage.cloud_aggregate_s
+        run_round = {"fl": self._on_devices, "cl": self._in_cloud}.get(self._scheme, self._on_edges)
+        self._now_s = run_round(current, partitions, deadline_s) + current.usage.cloud_aggregate_s
         self.dropouts += sum(problem == _DROPPED for problem in current.problems.values())
         self.partitions_learned += current.replies if current.has_minimum else 0
 
-    def _on_devices(self, current: Round, partitions: dict[str, int], deadline_s: float) -> float:
+    def _on_devices(self, current: TrainingRound, partitions: dict[str, int], deadline_s: float) -> float:
         model_bytes, usage, ends = self._scenario.data.model_bytes, current.usage, [self._now_s]
         wired_s = model_bytes * self._core_s_per_byte
         train_s = self._train_s(1, self._scenario.capacity.device_images_per_s)
@@ -76,7 +78,7 @@ class VirtualFleet:
                 self._train(current, device, [partition])
         return min(max(ends), deadline_s)
 
-    def _in_cloud(self, current: Round, partitions: dict[str, int], deadline_s: float) -> float:
+    def _in_cloud(self, current: TrainingRound, partitions: dict[str, int], deadline_s: float) -> float:
         arrivals, end_s = self._upload(current, partitions, deadline_s, self._core_s_per_byte)
         current.usage.device_cloud_bytes += len(partitions) * self._scenario.data.partition_bytes
         if arrivals:
@@ -86,7 +88,7 @@ class VirtualFleet:
         )
         return end_s + current.usage.cloud_train_s
 
-    def _on_edges(self, current: Round, partitions: dict[str, int], deadline_s: float) -> float:
+    def _on_edges(self, current: TrainingRound, partitions: dict[str, int], deadline_s: float) -> float:
         data, usage, regional = self._scenario.data, current.usage, self._scheme == "rel"
         before_edge = self._metro_s_per_byte if regional else 0.0
         model_s = data.model_bytes * (self._core_s_per_byte - before_edge)
@@ -108,7 +110,7 @@ class VirtualFleet:
         return min(max(ends), deadline_s)
 
     def _upload(
-        self, current: Round, partitions: dict[str, int], deadline_s: float, wired_s_per_byte: float
+        self, current: TrainingRound, partitions: dict[str, int], deadline_s: float, wired_s_per_byte: float
     ) -> tuple[dict[str, int], float]:
         """The cell from which each device's partition arrived, and when the last upload ended."""
         size_bytes, arrivals, ends = self._scenario.data.partition_bytes, {}, [self._now_s]
@@ -130,7 +132,7 @@ class VirtualFleet:
         return transfer.seconds, transfer.cell
 
     def _arrived(
-        self, current: Round, sender: str, cell: int | None, end_s: float, deadline_s: float
+        self, current: TrainingRound, sender: str, cell: int | None, end_s: float, deadline_s: float
     ) -> bool:
         if cell is None or end_s > deadline_s:
             current.problems[sender] = _DROPPED if cell is None else _LATE
@@ -142,10 +144,10 @@ class VirtualFleet:
             partitions * self._scenario.data.partition_images * self._scenario.training.epochs / images_per_s
         )
 
-    def _train(self, current: Round, trainer: str, partitions: Sequence[int]) -> None:
-        change = self._learn(current.weights, partitions, current.seed_for(trainer))
+    def _train(self, current: TrainingRound, trainer: str, partitions: Sequence[int]) -> None:
+        update = self._learn(current.weights, partitions, current.seed_for(trainer))
         current.accept(
-            trainer, lambda: change, len(partitions) * self._scenario.data.trained_images, len(partitions)
+            trainer, lambda: update, len(partitions) * self._scenario.data.trained_images, len(partitions)
         )
         if self._scheme != "cl":
             current.usage.cloud_aggregate_s += 1 / self._scenario.capacity.cloud_updates_per_s

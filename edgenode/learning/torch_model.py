@@ -1,4 +1,4 @@
-"""A torch module that takes flat weights, learns, and gives back the change. Every trainer uses this one."""
+"""A torch module that takes flat weights, learns, and gives back the update. Every trainer uses this one."""
 
 import hashlib
 from collections.abc import Callable
@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 from edgenode.errors import ModelError
-from edgenode.learning.recipe import Lesson, Network
+from edgenode.learning.config import ModelSpec, TrainingConfig
 from edgenode.learning.samples import Samples
-from edgenode.learning.weights import Weights, from_arrays
+from edgenode.learning.weights import ModelWeights, from_arrays
 from edgenode.models.export import normalized
 from edgenode.models.graphs import one_line
 from edgenode.models.normalization import Normalization
@@ -24,28 +24,26 @@ _SCORING_BATCH_PIXELS = 2**20
 _DTYPES = {"counters": torch.int64} | dict.fromkeys(("parameters", "statistics", "variances"), torch.float32)
 
 
-class Student:
-    def __init__(self, module: nn.Module, network: Network) -> None:
+class TorchModel:
+    def __init__(self, module: nn.Module, spec: ModelSpec) -> None:
         self.module = module
-        self.normalization = Normalization.of(network.mean, network.std)
+        self.normalization = Normalization.of(spec.mean, spec.std)
         shapes = [(name, tuple(tensor.shape)) for name, tensor in module.state_dict().items()]
-        self.network = msgspec.structs.replace(
-            network, layout=hashlib.sha256(repr(shapes).encode()).hexdigest()
-        )
-        if network.layout not in ("", self.network.layout):
+        self.spec = msgspec.structs.replace(spec, layout=hashlib.sha256(repr(shapes).encode()).hexdigest())
+        if spec.layout not in ("", self.spec.layout):
             raise ModelError(
-                f"The network {network.architecture!r} has other layers here than on the coordinator: "
+                f"The network {spec.architecture!r} has other layers here than on the coordinator: "
                 "give both the same version of it."
             )
 
-    def weights(self) -> Weights:
+    def weights(self) -> ModelWeights:
         flat = {
             name: torch.cat([torch.empty(0, dtype=_DTYPES[name]), *(each.flatten().cpu() for each in group)])
             for name, group in self._groups().items()
         }
         return from_arrays({name: values.to(_DTYPES[name]).numpy() for name, values in flat.items()})
 
-    def load(self, weights: Weights) -> None:
+    def load(self, weights: ModelWeights) -> None:
         for name, group in self._groups().items():
             parts = torch.split(
                 torch.from_numpy(weights.arrays[name]), [each.numel() for each in group] or [0]
@@ -53,18 +51,18 @@ class Student:
             for tensor, part in zip(group, parts, strict=False):
                 tensor.copy_(part.view(tensor.shape))
 
-    def learn(
+    def train(
         self,
-        weights: Weights,
+        weights: ModelWeights,
         samples: Samples,
-        lesson: Lesson,
+        config: TrainingConfig,
         seed: int,
         on_step: Callable[[int], None] | None = None,
-    ) -> Weights:
-        """The change that `lesson` makes to `weights`."""
+    ) -> ModelWeights:
+        """The update that `config` makes to `weights`."""
         self.load(weights)
         schedule = Schedule(
-            lesson.epochs, lesson.batch_size, lesson.learning_rate, seed=seed, optimizer=lesson.optimizer
+            config.epochs, config.batch_size, config.learning_rate, seed=seed, optimizer=config.optimizer
         )
         trainer = Trainer(
             self.module,
@@ -72,12 +70,12 @@ class Student:
             samples.labels,
             np.arange(len(samples)),
             self.normalization,
-            schedule if lesson.augment else replace(schedule, flip=False, shift=0),
+            schedule if config.augment else replace(schedule, flip=False, shift=0),
         )
-        pulled = [each for each in self.module.parameters() if lesson.proximal_mu and each.requires_grad]
-        hooks = [_pull_back(parameter, lesson.proximal_mu) for parameter in pulled]
+        pulled = [each for each in self.module.parameters() if config.proximal_mu and each.requires_grad]
+        hooks = [_add_proximal_term(parameter, config.proximal_mu) for parameter in pulled]
         try:
-            for _ in range(lesson.epochs):
+            for _ in range(config.epochs):
                 trainer.run_epoch(on_step)
         except ModelError:
             raise ModelError("Training diverged: lower training.learning_rate.") from None
@@ -86,13 +84,13 @@ class Student:
         finally:
             for hook in hooks:
                 hook.remove()
-        return weights.change_to(self.weights())
+        return weights.update_to(self.weights())
 
-    def accuracy(self, weights: Weights, samples: Samples) -> float:
+    def accuracy(self, weights: ModelWeights, samples: Samples) -> float:
         self.load(weights)
         self.module.eval()
         device, answers = next(self.module.parameters()).device, []
-        batch = max(1, _SCORING_BATCH_PIXELS // self.network.size**2)
+        batch = max(1, _SCORING_BATCH_PIXELS // self.spec.size**2)
         try:
             with torch.inference_mode():
                 for start in range(0, len(samples), batch):
@@ -113,7 +111,7 @@ class Student:
         return groups
 
 
-def _pull_back(parameter: torch.Tensor, mu: float) -> Any:
+def _add_proximal_term(parameter: torch.Tensor, mu: float) -> Any:
     """FedProx (Li et al., 2020): adds the gradient of mu / 2 times the squared distance from the start."""
     start = parameter.detach().clone()
     return parameter.register_hook(lambda gradient: gradient + mu * (parameter.detach() - start))  # type: ignore[no-untyped-call,unused-ignore]

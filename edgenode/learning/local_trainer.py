@@ -1,0 +1,99 @@
+"""The blocking half of a learner: its images, its copy of the model, and training. Used from one thread."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edgenode.errors import DataError, DeadlineError
+from edgenode.learning.array_file import FileContent, FileParts
+from edgenode.learning.config import ModelSpec, TrainingConfig, from_wire
+from edgenode.learning.samples import Samples
+from edgenode.learning.weights import ModelWeights, decode, encode
+from edgenode.models.extras import require_extra
+from edgenode.settings.learner import LearnerSettings
+from edgenode.wire import training_pb2 as wire
+
+if TYPE_CHECKING:
+    from edgenode.learning.torch_model import TorchModel
+
+# What the drill multiplies an honest update by.
+_POISON_FACTOR = np.float32(-10)
+
+
+class LocalTrainer:
+    def __init__(self, settings: LearnerSettings, run: bytes, poison: bool) -> None:
+        self.run = run
+        self.version = b""
+        self._settings, self._poison = settings, poison
+        self._weights: ModelWeights | None = None
+        self._samples: Samples | None = None
+        self._model: TorchModel | None = None
+
+    def catch_up(self, files: Sequence[FileContent], version: bytes) -> None:
+        """Each file is the whole model, or a compressed update to the one before."""
+        weights = self._weights
+        for content in files:
+            received, is_update = decode(content)
+            weights = weights.after(received) if is_update and weights else received
+        self._weights, self.version = weights, version
+
+    def pack_images(self, task: wire.TrainingTask) -> tuple[FileParts, int]:
+        samples = self._own_images(task)
+        return samples.encode(), len(samples)
+
+    def train(
+        self, task: wire.TrainingTask, uploads: Sequence[FileContent], abandoned: threading.Event
+    ) -> tuple[FileParts, int, int]:
+        """The encoded update, and how many examples and devices are behind it. With no uploads, on its own."""
+
+        def check_wanted(step: int) -> None:
+            if abandoned.is_set():
+                raise DeadlineError("The round has ended.")
+
+        spec, config = from_wire(ModelSpec, task.spec), from_wire(TrainingConfig, task.config)
+        if self._weights is None:
+            raise DataError("The coordinator sent no weights.")
+        parts = _usable(uploads, spec) if uploads else [self._own_images(task)]
+        samples = Samples.merged(parts)
+        if config.epochs:
+            update = self._model_for(spec).train(self._weights, samples, config, task.seed, check_wanted)
+        else:
+            update = self._weights.update_to(self._weights)
+        if self._poison:
+            update = replace(update, parameters=update.parameters * _POISON_FACTOR)
+        return encode(update, task.compress), len(samples), len(parts)
+
+    def _own_images(self, task: wire.TrainingTask) -> Samples:
+        if self._settings.data is None:
+            raise DataError("This learner has no images: set learner.data in its node.toml.")
+        if self._samples is None:
+            self._samples = Samples.read(self._settings.data, from_wire(ModelSpec, task.spec), is_share=True)
+        return self._samples.for_round(task.round, task.images_max)
+
+    def _model_for(self, spec: ModelSpec) -> "TorchModel":
+        if self._model is None:
+            require_extra("train", "A learner")
+            import torch
+
+            from edgenode.learning import torch_modules
+            from edgenode.learning.torch_model import TorchModel
+
+            torch.set_num_threads(self._settings.threads or max(1, (os.cpu_count() or 1) - 1))
+            self._model = TorchModel(torch_modules.build(spec, self._settings.modules), spec)
+        return self._model
+
+
+def _usable(uploads: Sequence[FileContent], spec: ModelSpec) -> list[Samples]:
+    """One device's malformed upload must not cost the others their round."""
+    parts = []
+    for content in uploads:
+        with contextlib.suppress(DataError):
+            parts.append(Samples.decode(content, spec))
+    if not parts:
+        raise DataError("Every upload to this edge was malformed.")
+    return parts

@@ -29,7 +29,7 @@ from benchmarks.ratios import COMPRESSED, FLOWER, PLAIN
 from coordinator.job import ModelSettings
 from coordinator.testbed import Testbed, running_testbed, save_dataset, split_evenly, untrained_model
 from edgenode.cluster.addresses import is_listening
-from edgenode.local.founding import free_address
+from edgenode.local.folders import free_address
 from edgenode.models.builtin_recipe import read_fashion_mnist
 
 _HERE = Path(__file__).resolve().parent
@@ -151,7 +151,7 @@ def compare_accuracy(start: Start, repeats: int) -> Figures:
             "packages": sysconfig.get_path("purelib"),
             "job": str(write_job(testbed, _LEARNERS, _TRAINING_ROUNDS, False, _TRAINING)),
             "classes": testbed.cluster.folder.read_cluster().membership.classes,
-            "shares": [str(home.path / "images.npz") for home in testbed.cluster.homes().values()],
+            "shares": [str(home.path / "images.npz") for home in testbed.cluster.node_folders().values()],
         }
     theirs = [run_flower(_LEARNERS, _TRAINING_ROUNDS, json.dumps(setup)) for _ in range(repeats)]
     return {

@@ -62,7 +62,7 @@ def compare(models, fit, images, origin="node-7"):
             f'{name} = "{uplink.proxy(address)}"' for name, address in addresses.items() if name != origin
         ]
         cluster.down([origin])
-        (cluster.homes()[origin].path / "node.toml").write_text("\n".join(["[peers]", *lines]))
+        (cluster.node_folders()[origin].path / "node.toml").write_text("\n".join(["[peers]", *lines]))
         cluster.up()
 
         def every_link_is_slow():

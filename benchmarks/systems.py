@@ -26,7 +26,7 @@ from benchmarks.environments import python_of
 from edgenode import AsyncClient, Client
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.transport import SERVER_NAME
-from edgenode.local import founding
+from edgenode.local import folders
 
 _SERVERS = Path(__file__).parent / "peers"
 _ports = itertools.count(9000, 10)
@@ -131,7 +131,7 @@ def triton_clients_of(folder):
     return _triton_clients(
         folder.read_cluster().addresses["node-0"],
         ssl=True,
-        root_certificates=str(founding.node_folder(folder, "node-0").certificate_file("node")),
+        root_certificates=str(folders.node_folder(folder, "node-0").certificate_file("node")),
         private_key=str(folder.key_file("client")),
         certificate_chain=str(folder.certificate_file("client")),
         channel_args=[("grpc.ssl_target_name_override", SERVER_NAME)],
@@ -224,9 +224,9 @@ def nodes(models, mode="local", through_triton=False):
     python = python_of("edgenode")
     with tempfile.TemporaryDirectory(dir=python.parent.parent) as directory:
         folder = Folder(directory)
-        founding.found(folder, models)
+        folders.create_cluster(folder, models)
         cluster = folder.read_cluster()
-        homes = [founding.node_folder(folder, node.name) for node in cluster.membership.nodes]
+        homes = [folders.node_folder(folder, node.name) for node in cluster.membership.nodes]
         index = {label: place for place, label in enumerate(cluster.membership.classes)}
 
         def top(result):

@@ -14,7 +14,7 @@ from coordinator.rollout import export
 from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
 from edgenode.images.dataset import Dataset
-from edgenode.local import founding
+from edgenode.local import folders
 from edgenode.local.cluster import LocalCluster
 from edgenode.settings.node import FILE_NAME
 
@@ -51,15 +51,17 @@ def running_testbed(
     """
     folder, taken = Folder(directory), list[str]()
     folder.path.mkdir(parents=True)
-    founding.found(folder, models)
+    folders.create_cluster(folder, models)
     taken += folder.read_cluster().addresses.values()
 
     def new_address() -> str:
-        taken.append(founding.free_address(taken))
+        taken.append(folders.free_address(taken))
         return taken[-1]
 
     testbed = Testbed(LocalCluster(directory), new_address())
-    for index, ((name, home), share) in enumerate(zip(testbed.cluster.homes().items(), shares, strict=True)):
+    for index, ((name, home), share) in enumerate(
+        zip(testbed.cluster.node_folders().items(), shares, strict=True)
+    ):
         table: dict[str, object] = {
             "data": save_dataset(share, home.path / "images.npz").name,
             "coordinator": testbed.address,

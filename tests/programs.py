@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from edgenode.local.founding import free_address
+from edgenode.local.folders import free_address
 from tests.support import eventually
 
 

@@ -36,7 +36,7 @@ def _examine_folder(folder: Folder) -> Iterator[Finding]:
     from edgenode.client.session import Session
     from edgenode.doctor.home import check_home
     from edgenode.doctor.reach import check_reach
-    from edgenode.local.founding import node_folder
+    from edgenode.local.folders import node_folder
     from edgenode.node import lock
 
     if not folder.cluster_file.exists():

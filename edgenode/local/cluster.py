@@ -17,7 +17,7 @@ from edgenode.cluster.addresses import is_free, is_listening
 from edgenode.cluster.folder import Folder
 from edgenode.errors import ClusterError
 from edgenode.files import locked
-from edgenode.local import founding
+from edgenode.local import folders
 from edgenode.node import lock
 from edgenode.serving.model_files import find_models
 
@@ -44,15 +44,17 @@ class LocalCluster:
         self.folder.path.mkdir(parents=True, exist_ok=True)
         with locked(self.folder.path):
             if not self.folder.cluster_file.exists():
-                founding.found(self.folder, files or builtin.model_paths())
+                folders.create_cluster(self.folder, files or builtin.model_paths())
             elif files:
-                founding.check_same_models(list(self.homes().values()), files)
+                folders.check_same_models(list(self.node_folders().values()), files)
             stopped = {
-                name: home for name, home in self.homes().items() if lock.running_pid(home.path) is None
+                name: home
+                for name, home in self.node_folders().items()
+                if lock.running_pid(home.path) is None
             }
             self._assign_addresses(stopped)
             started = {}
-            for index, name in enumerate(self.homes()):
+            for index, name in enumerate(self.node_folders()):
                 overrides = {"EDGENODE_DRILL": "lie"} if name in liars else {}
                 if metrics_port:
                     overrides["EDGENODE_METRICS"] = f"127.0.0.1:{metrics_port + index}"
@@ -68,7 +70,7 @@ class LocalCluster:
 
     def down(self, names: Collection[str] | None = None) -> list[str]:
         """Stop all nodes, or the named ones, and return those that were running. Their state stays."""
-        homes = {name: home for name, home in self.homes().items() if names is None or name in names}
+        homes = {name: home for name, home in self.node_folders().items() if names is None or name in names}
         running = [name for name, home in homes.items() if lock.running_pid(home.path)]
         # SIGCONT lets a suspended node act on the SIGTERM.
         for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
@@ -83,13 +85,15 @@ class LocalCluster:
         return running
 
     def pids(self) -> dict[str, int]:
-        return {name: pid for name, home in self.homes().items() if (pid := lock.running_pid(home.path))}
+        return {
+            name: pid for name, home in self.node_folders().items() if (pid := lock.running_pid(home.path))
+        }
 
-    def homes(self) -> dict[str, Folder]:
+    def node_folders(self) -> dict[str, Folder]:
         """The folder of each node that lives here."""
         nodes = self.folder.read_cluster().membership.nodes
-        homes = {node.name: founding.node_folder(self.folder, node.name) for node in nodes}
-        if not (self.folder.path / founding.NODES_FOLDER).is_dir():
+        homes = {node.name: folders.node_folder(self.folder, node.name) for node in nodes}
+        if not (self.folder.path / folders.NODES_FOLDER).is_dir():
             raise ClusterError(
                 f"{self.folder.path} was not made by `edgenode up`: run its node with `edgenode run`."
             )
@@ -101,7 +105,7 @@ class LocalCluster:
         addresses = dict(cluster.addresses)
         for name in stopped:
             if not is_free(addresses[name]):
-                addresses[name] = founding.free_address(addresses.values())
+                addresses[name] = folders.free_address(addresses.values())
         for folder in (self.folder, *stopped.values()):
             if (own := folder.read_cluster()).addresses | addresses != own.addresses:
                 replace(own, addresses=own.addresses | addresses).write(folder.cluster_file)
@@ -125,7 +129,7 @@ class LocalCluster:
         return process
 
     def _wait_until_ready(self, started: Mapping[str, subprocess.Popen[bytes]]) -> status.ClusterStatus:
-        homes, deadline = self.homes(), time.monotonic() + _START_TIMEOUT_S
+        homes, deadline = self.node_folders(), time.monotonic() + _START_TIMEOUT_S
         with contextlib.closing(Session(self.folder.path)) as session:
             while time.monotonic() < deadline:
                 for name, process in started.items():

@@ -70,7 +70,7 @@ def test_a_first_photo_keeps_its_deadline_and_learns_of_a_missing_model(start_cl
         finally:
             os.kill(pid, signal.SIGCONT)
     cluster.down()
-    for path in (cluster.homes()["node-0"].path / "models").glob("*.onnx"):
+    for path in (cluster.node_folders()["node-0"].path / "models").glob("*.onnx"):
         path.unlink()
     cluster.up()
     with Client(cluster.folder.path) as client, pytest.raises(UnavailableError, match="model push"):

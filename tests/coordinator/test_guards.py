@@ -17,7 +17,7 @@ from edgenode.cluster.addresses import is_listening
 from edgenode.cluster.folder import Folder
 from edgenode.images.dataset import Dataset
 from edgenode.learning import chunks
-from edgenode.local.founding import free_address, node_folder
+from edgenode.local.folders import free_address, node_folder
 from edgenode.wire import training_pb2 as wire
 from tests.node.test_guards import gets_in
 from tests.support import COLOURS, colour_model, edgenode, eventually, flat

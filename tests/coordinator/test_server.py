@@ -13,7 +13,7 @@ from edgenode.cluster import transport
 from edgenode.cluster.folder import Folder
 from edgenode.learning import chunks
 from edgenode.learning.weights import ModelWeights
-from edgenode.local import founding
+from edgenode.local import folders
 from edgenode.wire import training_pb2 as wire
 from tests.support import colour_model, eventually
 
@@ -21,8 +21,8 @@ from tests.support import colour_model, eventually
 class Rig:
     def __init__(self, path):
         self.folder = Folder(path)
-        founding.found(self.folder, [colour_model(path / "m.onnx")] * 2)
-        self.membership, self.address = self.folder.read_cluster().membership, founding.free_address(())
+        folders.create_cluster(self.folder, [colour_model(path / "m.onnx")] * 2)
+        self.membership, self.address = self.folder.read_cluster().membership, folders.free_address(())
         zero = np.zeros(1, np.float32)
         self.server = TrainingServer(
             WeightVersions(ModelWeights(zero, zero, zero, np.zeros(1, np.int64)), False), path
@@ -31,7 +31,7 @@ class Rig:
 
     @contextmanager
     def dial(self, name="node-0"):
-        identity = founding.node_folder(self.folder, name).identity("node")
+        identity = folders.node_folder(self.folder, name).identity("node")
         with transport.open_channel(
             self.address, self.membership.by_name["coordinator"], identity
         ) as channel:

@@ -13,7 +13,7 @@ from edgenode.doctor.alive import check_alive
 from edgenode.doctor.examination import examine
 from edgenode.errors import UnavailableError
 from edgenode.joining import admin
-from edgenode.local import founding
+from edgenode.local import folders
 from tests.support import colour_model, edgenode
 
 
@@ -28,8 +28,8 @@ def stopped(tmp_path):
     """The folders of two nodes that have never run."""
     folder = Folder(tmp_path / "cluster")
     folder.path.mkdir()
-    founding.found(folder, [colour_model(tmp_path / "model.onnx")] * 2)
-    return [founding.node_folder(folder, name) for name in ("node-0", "node-1")]
+    folders.create_cluster(folder, [colour_model(tmp_path / "model.onnx")] * 2)
+    return [folders.node_folder(folder, name) for name in ("node-0", "node-1")]
 
 
 def test_a_running_cluster_is_well_from_each_kind_of_folder(four_nodes):
@@ -46,7 +46,7 @@ def test_a_folder_with_no_cluster_or_no_node_says_what_comes_next(tmp_path):
     assert not (tmp_path / "new").exists()
     admin.init(tmp_path / "new", "valley")
     assert problems(tmp_path / "new") == {}
-    admin.invite(tmp_path / "new", "ridge", "node", founding.free_address(()), 1)
+    admin.invite(tmp_path / "new", "ridge", "node", folders.free_address(()), 1)
     assert problems(tmp_path / "new") == {"cluster": "Its first node, ridge, is not found."}
 
 

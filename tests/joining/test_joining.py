@@ -12,7 +12,7 @@ from PIL import Image
 
 from edgenode import Client, EdgenodeError
 from edgenode.joining import admin
-from edgenode.local.founding import free_address
+from edgenode.local.folders import free_address
 from tests.support import EDGENODE, colour_model, edgenode, eventually, flat, json_lines
 
 

@@ -21,7 +21,7 @@ from edgenode.consensus.committee import COMMIT, Statement
 from edgenode.consensus.effects import Evidence, RoundState
 from edgenode.consensus.window import DecidedWindow
 from edgenode.learning.weights import ModelWeights
-from edgenode.local.founding import found
+from edgenode.local.folders import create_cluster
 from edgenode.problems import Problems
 from edgenode.serving.quota import Quota
 from edgenode.voting.ledger import Ledger
@@ -59,7 +59,7 @@ def test_a_nodes_queue(streams, full, one_more, words):
 def test_a_clients_queue(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CLIENT_QUEUE_MAX_IMAGES", 3)
     folder = Folder(tmp_path)
-    found(folder, [colour_model(tmp_path / "m.onnx")])
+    create_cluster(folder, [colour_model(tmp_path / "m.onnx")])
 
     async def ask(count):
         async with AsyncClient(tmp_path) as client:
@@ -112,7 +112,10 @@ def test_writes_waiting_for_the_disk():
 
 
 def test_the_decisions_that_a_retry_can_find():
-    window, keys = DecidedWindow(limits.DECIDED_KEYS_MAX), [number.to_bytes(16, "big") for number in range(65_537)]
+    window, keys = (
+        DecidedWindow(limits.DECIDED_KEYS_MAX),
+        [number.to_bytes(16, "big") for number in range(65_537)],
+    )
     window.add(1, keys[:-1], b"")
     assert keys[0] in window.heights
     window.add(2, keys[-1:], b"")

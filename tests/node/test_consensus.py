@@ -96,7 +96,7 @@ def test_without_a_quorum_consensus_fails_clearly_and_then_recovers(start_cluste
 def test_a_node_whose_ledger_is_lost_serves_but_never_signs_again(start_cluster):
     cluster = start_cluster()
     cluster.down(["node-3"])
-    for file in cluster.homes()["node-3"].path.glob("ledger*"):
+    for file in cluster.node_folders()["node-3"].path.glob("ledger*"):
         file.unlink()
     report = cluster.up()
     assert [node.voting for node in report.nodes] == [True, True, True, False]

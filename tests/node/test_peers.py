@@ -81,7 +81,7 @@ def test_equal_peers_share_the_load(start_cluster, tmp_path):
 def test_a_malformed_answer_is_discarded(start_cluster, tmp_path):
     cluster = start_cluster([colour_model(tmp_path / "a.onnx"), colour_model(tmp_path / "b.onnx")])
     cluster.down(["node-1"])
-    home = cluster.homes()["node-1"]
+    home = cluster.node_folders()["node-1"]
     sound = [0, 0, 1]
     rows = [sound, [np.nan, 0, 1], [-1, 1, 1], [0, 9, 0], [0, 0, 0], [0, 1], [0, np.inf, 0], sound]
     answers, stop = iter(rows), threading.Event()
@@ -129,7 +129,7 @@ def test_a_malformed_answer_is_discarded(start_cluster, tmp_path):
 
 def test_calls_that_die_before_their_first_answer_leave_the_log_clean(start_cluster):
     cluster = start_cluster()
-    homes, known, pid = cluster.homes(), cluster.folder.read_cluster(), cluster.pids()["node-0"]
+    homes, known, pid = cluster.node_folders(), cluster.folder.read_cluster(), cluster.pids()["node-0"]
     target = known.addresses["node-0"], known.membership.by_name["node-0"]
     hello = peer_pb2.Asks(introduction={"protocol": rpc.PROTOCOL, "port": 1})
     cluster.down(["node-1"])

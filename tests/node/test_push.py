@@ -123,7 +123,7 @@ def test_a_kill_at_any_point_of_a_push_leaves_a_whole_model(start_cluster, tmp_p
 
 def test_a_model_past_grpcs_default_size_arrives_and_the_owners_files_stay(start_cluster, tmp_path):
     cluster = start_cluster([colour_model(tmp_path / "first.onnx")])
-    store = cluster.homes()["node-0"].path / "models"
+    store = cluster.node_folders()["node-0"].path / "models"
     (store / "drafts").mkdir()
     large = colour_model(store / "large.onnx")
     model = onnx.load(large)

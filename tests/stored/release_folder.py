@@ -17,7 +17,7 @@ from PIL import Image
 
 from edgenode import Client
 from edgenode.images.dataset import open_dataset
-from edgenode.local.founding import free_address
+from edgenode.local.folders import free_address
 from edgenode.models.training.plan import Settings
 from tests.conftest import running_cluster
 from tests.support import COLOURS, EDGENODE, colour_model, edgenode, flat

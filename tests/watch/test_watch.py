@@ -198,7 +198,7 @@ def test_consensus_can_overrule_and_its_absence_cannot_silence(start_cluster, tm
     models = [colour_model(tmp_path / "odd.onnx", labels=("red", "green"), channels=[2, 1], sharpness=9)]
     models += [colour_model(tmp_path / f"{each}.onnx", labels=("red", "green")) for each in "abc"]
     cluster = start_cluster(models)
-    home, doubtful, plain = cluster.homes()["node-0"].path, (0, 100, 255), (250, 0, 250)
+    home, doubtful, plain = cluster.node_folders()["node-0"].path, (0, 100, 255), (250, 0, 250)
     with webhook() as (url, posted), Client(cluster.folder.path) as client:
         cluster.down(["node-0"])
         tables = f"""

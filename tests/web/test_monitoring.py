@@ -45,13 +45,13 @@ def test_metrics_count_requests_and_pass_promtool(start_cluster, tmp_path):
     assert [each.labels["model"] for each in samples if each.name == "edgenode_node_info"] == [AWKWARD]
     with pytest.raises(urllib.error.HTTPError, match="404"):
         fetch(port, "/")
-    assert "Traceback" not in (cluster.homes()["node-0"].path / "node.log").read_text()
+    assert "Traceback" not in (cluster.node_folders()["node-0"].path / "node.log").read_text()
 
 
 def test_a_metrics_address_that_cannot_be_used_is_named(start_cluster, tmp_path):
     cluster = start_cluster([colour_model(tmp_path / "m.onnx")])
     cluster.down()
-    command = [sys.executable, "-m", "edgenode.node", cluster.homes()["node-0"].path]
+    command = [sys.executable, "-m", "edgenode.node", cluster.node_folders()["node-0"].path]
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         environment = os.environ | {"EDGENODE_METRICS": address}

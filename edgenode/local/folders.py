@@ -37,7 +37,7 @@ def free_address(taken: Collection[str]) -> str:
             return address
 
 
-def found(folder: Folder, models: Sequence[Path]) -> None:
+def create_cluster(folder: Folder, models: Sequence[Path]) -> None:
     """The public file comes last, so a folder that has it is whole."""
     if len(models) > limits.NODES_MAX:
         raise UsageError(

@@ -134,6 +134,9 @@ DELIVERY_TIMEOUT_S = 30.0
 # At the end of a video file, for what is still in the outbox.
 FLUSH_TIMEOUT_S = 15.0
 
+# HTTP servers. A browser sends the cookies of every other program on localhost, in one header.
+HTTP_HEADER_MAX_BYTES = 64 * KIB
+
 # Dashboard
 DASHBOARD_MAX_CONNECTIONS = 32
 DASHBOARD_IDLE_TIMEOUT_S = 20.0

@@ -144,7 +144,7 @@ def check_connections(port, most, request):
 
 def test_metrics(folder, metrics_port):
     def request(size):
-        return b"GET /metrics HTTP/1.1\r\nPadding: ".ljust(size, b"x") + b"\r\n\r\n"
+        return b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nPadding: ".ljust(size, b"x") + b"\r\n\r\n"
 
     check_connections(metrics_port, 16, request(0))
     assert b" 200 " in first_line(metrics_port, request(8192))

@@ -3,7 +3,7 @@ import json
 import os
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -11,7 +11,7 @@ from PIL import Image
 
 from edgenode import Client
 from tests.programs import program, running
-from tests.support import EDGENODE, colour_model, edgenode, flat
+from tests.support import EDGENODE, colour_model, edgenode, eventually, flat
 from tests.watch.rig import watching, web_server
 
 FLAGS = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
@@ -80,14 +80,14 @@ def test_the_page_follows_a_cluster_in_a_real_browser(start_cluster, tmp_path):
 
             page.click(".alert summary")
             expect(page.locator(".alert summary")).to_contain_text(f"{MARKUP}ongoingconfirmed<b>gate")
-            expect(page.locator(".alert .roll li")).to_contain_text([MARKUP, MARKUP, MARKUP, "green"])
+            expect(page.locator(".alert .vote-list li")).to_contain_text([MARKUP, MARKUP, MARKUP, "green"])
             expect(page.locator(".alert img")).to_have_js_property("naturalWidth", 8)
             with page.expect_download() as saved:
                 page.click("text=Save the alert")
             edgenode("verify", saved.value.path(), "--cluster", directory / "cluster.json")
 
             drop_on(page, "<i>.txt", b"no image")
-            expect(page.locator("#trial")).to_contain_text("This is not a JPEG")
+            expect(page.locator("#photo")).to_contain_text("This is not a JPEG")
             drop_on(page, "<i>.png", photo.read_bytes())
             expect(page.locator(".answer strong")).to_have_text(MARKUP)
             expect(page.locator(".stage h3")).to_contain_text(["Stage 1", "Stage 2"])
@@ -159,7 +159,9 @@ def test_only_its_own_page_is_answered(four_nodes, tmp_path):
         photo = {"Content-Type": "application/octet-stream"}
         assert status("GET", "/api/state", {"Origin": f"http://{host}"}) == 200
         assert status("GET", "/api/state", {"Host": "localhost:9000"}) == 200
+        assert status("GET", "/", {"Host": "[::1]", "Cookie": "a=" + "b" * 20_000}) == 200
         assert status("GET", "/", {"Host": "rebound.example"}) == 403
+        assert status("GET", "/", {"Host": "localhost:1.rebound.example"}) == 403
         assert status("GET", "/api/state", {"Sec-Fetch-Site": "same-site"}) == 403
         assert status("POST", "/api/vote", {"Origin": "http://127.0.0.1:1", **photo}) == 403
         assert status("POST", "/api/vote", {"Content-Type": "text/plain"}) == 400
@@ -183,6 +185,29 @@ def test_another_account_on_the_machine_is_refused(four_nodes, tmp_path, monkeyp
     monkeypatch.setenv("SUDO_UID", "1000")
     with dashboard(four_nodes, tmp_path) as (url, _):
         assert [status(urlsplit(url).port, uid) for uid in (0, 1000, 1001)] == [200, 200, 403]
+
+
+def test_a_watchers_fault_is_shown_once_whoever_runs_the_watcher(start_cluster, tmp_path):
+    cluster = start_cluster([colour_model(tmp_path / "m.onnx")])
+    cluster.down()
+    (inbox := tmp_path / "inbox").mkdir()
+    Image.fromarray(flat((250, 0, 0))).save(inbox / "red.png")
+    folder = cluster.node_folders()["node-0"].path
+    with web_server(lambda *_: (500, {}, b"")) as failing:
+        table = f'source = "{inbox}"\nname = "in-node"\nalert_on = ["red"]\nhits = 1\nwebhook = "{failing}"'
+        (folder / "node.toml").write_text(f"[[watch]]\n{table}\n")
+        cluster.up()
+        flags = ("--name", "standalone", "--hits", "1", "--webhook", failing)
+        with watching(folder, tmp_path, inbox, *flags), dashboard(folder, tmp_path) as (url, _):
+
+            def shown():
+                with closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
+                    connection.request("GET", "/api/state")
+                    state = json.load(connection.getresponse())
+                lists = state["cluster"]["nodes"][0]["problems"], state["notices"]
+                return all(lists) and [[each.split(":")[0] for each in problems] for problems in lists]
+
+            eventually(lambda: shown() == [["in-node"], ["standalone"]])
 
 
 def test_a_taken_port_is_named(four_nodes):

@@ -7,12 +7,11 @@ import urllib.error
 import urllib.request
 
 import pytest
+from prometheus_client import parser
 
 from edgenode import Client
 from tests.programs import free_port, program
 from tests.support import colour_model, flat
-
-parser = pytest.importorskip("prometheus_client.parser")
 
 AWKWARD = 'a "model"\\{x}'
 
@@ -46,6 +45,18 @@ def test_metrics_count_requests_and_pass_promtool(start_cluster, tmp_path):
     with pytest.raises(urllib.error.HTTPError, match="404"):
         fetch(port, "/")
     assert "Traceback" not in (cluster.node_folders()["node-0"].path / "node.log").read_text()
+
+
+@pytest.mark.parametrize("metrics", [False, True])
+def test_a_node_loads_the_http_libraries_only_for_metrics(start_cluster, tmp_path, monkeypatch, metrics):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    cluster = start_cluster([colour_model(tmp_path / "m.onnx")], metrics_port=metrics and free_port())
+    with Client(cluster.folder.path) as client:
+        client.classify(flat(9), mode="consensus")
+    log = (cluster.node_folders()["node-0"].path / "node.log").read_text()
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "grpc" in imported
+    assert ("aiohttp" in imported, "prometheus_client" in imported) == (metrics, metrics)
 
 
 def test_a_metrics_address_that_cannot_be_used_is_named(start_cluster, tmp_path):

@@ -1,6 +1,6 @@
 // Decisions and alerts, each with every node's vote.
 
-import { badge, byId, element, percent, showList, titled, withProperties } from "./parts.js";
+import { badge, byId, element, percent, showList, titled, withProperties } from "./helpers.js";
 
 export function showDecisions(decisions, names) {
   const items = decisions.map((decision) => ({ ...decision, names }));
@@ -12,7 +12,7 @@ export function showAlerts(alerts, names) {
   showList(byId("alerts"), items, alertRow, "No watcher on this machine has raised an alert.");
 }
 
-function ballots({ votes, label, names }) {
+function votesByNode({ votes, label, names }) {
   const cast = new Map(Object.entries(votes));
   return [...new Set([...names, ...cast.keys()])].map((node) => {
     const vote = cast.get(node);
@@ -21,14 +21,14 @@ function ballots({ votes, label, names }) {
   });
 }
 
-function dots(item) {
+function voteDots(item) {
   const each = ({ node, tone, text }) => titled(element(`i.vote.${tone}`), `${node}: ${text}`);
-  return element("span.votes", ballots(item).map(each));
+  return element("span.votes", votesByNode(item).map(each));
 }
 
-function roll(item) {
+function voteList(item) {
   const each = ({ node, tone, text }) => element("li", element(`i.vote.${tone}`), element("span.muted", node), text);
-  return element("ul.roll", ballots(item).map(each));
+  return element("ul.vote-list", votesByNode(item).map(each));
 }
 
 function decisionRow(decision) {
@@ -37,19 +37,19 @@ function decisionRow(decision) {
     element("span.height", `#${decision.height}`),
     element("strong", decision.label ?? "no label"),
     decision.contested && badge("contested", "warn"),
-    dots(decision),
+    voteDots(decision),
     element("span.share", percent(decision.confidence)),
   );
   const note = element("p.muted", `Request ${decision.request_id}, by the ${decision.rule} rule`);
-  return element("details.decision", summary, roll(decision), note);
+  return element("details.decision", summary, voteList(decision), note);
 }
 
-const clock = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+const formatTime = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
 function alertRow(alert) {
   const query = `?alert=${encodeURIComponent(alert.id)}`;
   const overruled = alert.type === "overruled";
-  const verdict = overruled
+  const confirmation = overruled
     ? badge("overruled", "plain")
     : badge(alert.confirmed ? "confirmed" : "unconfirmed", alert.confirmed ? "good" : "warn");
   const picture = withProperties(element("img"), { src: `/api/frame${query}`, alt: "" });
@@ -62,16 +62,16 @@ function alertRow(alert) {
         ".heading",
         element("strong", overruled ? `${alert.suspected}? No: ${alert.label}` : alert.label),
         !overruled && (alert.ended ? badge("ended", "plain") : badge("ongoing", "bad")),
-        verdict,
+        confirmation,
         Object.values(alert.delivery).some((outcome) => outcome !== "delivered") && badge("undelivered", "warn"),
       ),
-      element("p.muted", `${alert.watch} · ${clock(alert.time)}`),
-      alert.votes && dots(alert),
+      element("p.muted", `${alert.watch} · ${formatTime(alert.time)}`),
+      alert.votes && voteDots(alert),
     ),
   );
   const notes = [
     alert.reason,
-    alert.ended && `Ended ${clock(alert.ended)}`,
+    alert.ended && `Ended ${formatTime(alert.ended)}`,
     alert.file,
     ...Object.entries(alert.delivery).map(([destination, outcome]) => `To the ${destination}: ${outcome}`),
   ];
@@ -81,5 +81,5 @@ function alertRow(alert) {
     withProperties(element("a", "Save the alert"), { href: `/api/alert${query}`, download: `${alert.id}.json` }),
   );
   const lines = notes.filter(Boolean).map((note) => element("p.muted", note));
-  return element("details.alert", summary, alert.votes && roll(alert), lines, links);
+  return element("details.alert", summary, alert.votes && voteList(alert), lines, links);
 }

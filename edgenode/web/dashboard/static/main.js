@@ -1,8 +1,10 @@
+// Fetches the cluster's state once a second, and hands each part of it to the module that draws it.
+
 import { showAlerts, showDecisions } from "./decisions.js";
 import { showCluster, showHealth } from "./nodes.js";
-import { byId, call, element, showList } from "./parts.js";
+import { byId, call, element, showList } from "./helpers.js";
 import { showTraining } from "./training.js";
-import { listenForPhotos, offerTrials } from "./trial.js";
+import { listenForPhotos, updatePhotoPanel } from "./photo.js";
 
 const REFRESH_MS = 1000;
 
@@ -11,13 +13,13 @@ const showNotices = (notices) => showList(byId("notices"), notices, (notice) => 
 function show(state) {
   const { nodes } = state.cluster;
   const names = nodes.map((node) => node.name);
-  const troubles = nodes.filter((node) => node.up).flatMap((node) => node.problems.map((text) => `${node.name}: ${text}`));
-  showNotices([...troubles, ...state.notices]);
+  const problems = nodes.filter((node) => node.up).flatMap((node) => node.problems.map((text) => `${node.name}: ${text}`));
+  showNotices([...problems, ...state.notices]);
   showCluster(state.cluster, state.time_s);
   showAlerts(state.alerts, names);
   showDecisions(state.decisions, names);
   showTraining(state.training);
-  offerTrials(state);
+  updatePhotoPanel(state);
 }
 
 async function refresh() {

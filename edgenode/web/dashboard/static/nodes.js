@@ -1,6 +1,6 @@
 // The cluster's health, its headline figures, and a card for each node.
 
-import { amount, badge, byId, counted, element, fact, meter, percent, shape, showList, titled } from "./parts.js";
+import { amount, badge, byId, counted, element, statistic, meter, percent, svgElement, showList, titled } from "./helpers.js";
 
 const LOAD_SAMPLES = 40;
 // By node: its last count of images, and its recent images a second.
@@ -65,9 +65,9 @@ function card(node, leader, peak) {
     sparkline(rates, peak),
     element(
       "dl",
-      titled(fact("Load", `${amount(rates.at(-1))}/s`), `${node.images_queued} images queued`),
-      titled(fact("Latency", amount(node.latency_ms, "ms")), "To answer this dashboard"),
-      titled(fact("Model", amount(node.model ? 1000 * node.seconds_per_image : NaN, "ms")), "For one image"),
+      titled(statistic("Load", `${amount(rates.at(-1))}/s`), `${node.images_queued} images queued`),
+      titled(statistic("Latency", amount(node.latency_ms, "ms")), "To answer this dashboard"),
+      titled(statistic("Model", amount(node.model ? 1000 * node.seconds_per_image : NaN, "ms")), "For one image"),
     ),
     element(".standing", "Standing", meter(standing, standing < 0.5 ? "warn" : "good"), percent(node.standing)),
   );
@@ -75,11 +75,11 @@ function card(node, leader, peak) {
 
 function sparkline(rates, peak) {
   const start = LOAD_SAMPLES - rates.length;
-  const line = `M0 20H${start}` + rates.map((rate, place) => `L${start + place + 1} ${20 - (19 * rate) / peak}`).join("");
-  return shape(
+  const line = `M0 20H${start}` + rates.map((rate, index) => `L${start + index + 1} ${20 - (19 * rate) / peak}`).join("");
+  return svgElement(
     "svg",
     { class: "spark", viewBox: `0 0 ${LOAD_SAMPLES} 21`, preserveAspectRatio: "none", "aria-hidden": true },
-    shape("path", { class: "area", d: `${line}V20z` }),
-    shape("path", { class: "line", d: line }),
+    svgElement("path", { class: "area", d: `${line}V20z` }),
+    svgElement("path", { class: "line", d: line }),
   );
 }

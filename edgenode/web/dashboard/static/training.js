@@ -1,6 +1,6 @@
 // The progress of the coordinator's job.
 
-import { amount, badge, byId, element, fact, meter, percent, scaled, shape, showList } from "./parts.js";
+import { amount, badge, byId, element, statistic, meter, percent, scaled, svgElement, showList } from "./helpers.js";
 
 const TONES = new Map([["running", "accent"], ["done", "good"], ["failed", "bad"]]);
 
@@ -25,10 +25,10 @@ function draw({ job, scheme, state, rounds, rounds_total: planned }) {
     scored.length > 0 && chart(scored, Math.max(planned, reached, 1)),
     element(
       "dl",
-      fact("Accuracy", percent(scored.at(-1)?.accuracy, 1)),
-      fact("Time", amount(total((round) => round.seconds), "s")),
-      fact("Traffic", scaled(total((round) => round.bytes), "B")),
-      fact("Modelled energy", scaled(energy, "J")),
+      statistic("Accuracy", percent(scored.at(-1)?.accuracy, 1)),
+      statistic("Time", amount(total((round) => round.seconds), "s")),
+      statistic("Traffic", scaled(total((round) => round.bytes), "B")),
+      statistic("Modelled energy", scaled(energy, "J")),
     ),
   );
 }
@@ -39,13 +39,13 @@ function chart(rounds, planned) {
   const high = Math.max(low + 0.1, Math.ceil(10 * Math.max(...accuracies)) / 10);
   const points = rounds.map((round) => [(100 * round.round) / planned, (100 * (high - round.accuracy)) / (high - low)]);
   const line = `M${points.join("L")}`;
-  const plot = shape(
+  const plot = svgElement(
     "svg",
     { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": "Accuracy by round" },
-    shape("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }),
-    shape("path", { class: "area", d: `${line}V100H${points[0][0]}z` }),
-    shape("path", { class: "line", d: line }),
-    shape("path", { class: "line dot", d: `M${points.at(-1)}h0` }),
+    svgElement("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }),
+    svgElement("path", { class: "area", d: `${line}V100H${points[0][0]}z` }),
+    svgElement("path", { class: "line", d: line }),
+    svgElement("path", { class: "line dot", d: `M${points.at(-1)}h0` }),
   );
   const scale = [high, (high + low) / 2, low].map((share) => element("span", percent(share)));
   return element(".chart", element(".scale", scale), plot);

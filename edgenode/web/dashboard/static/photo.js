@@ -1,25 +1,25 @@
 // A photo that the user drops, pastes or chooses: each node's answer, and the cascade's stages.
 
-import { amount, badge, byId, call, counted, element, meter, percent, titled, withProperties } from "./parts.js";
+import { amount, badge, byId, call, counted, element, meter, percent, titled, withProperties } from "./helpers.js";
 
 let maxBytes = Infinity;
 // Only the newest photo's answer is shown.
-let turn = 0;
+let newestRequest = 0;
 
-export function offerTrials(state) {
+export function updatePhotoPanel(state) {
   maxBytes = state.photo_max_bytes;
   byId("sample").hidden = !state.samples;
 }
 
 export function listenForPhotos() {
-  const take = (files) => files.length && examine(files[0]);
-  const hover = (on) => document.body.classList.toggle("hovered", on);
+  const take = (files) => files.length && classify(files[0]);
+  const hover = (on) => document.body.classList.toggle("dragging", on);
   byId("choose").onclick = () => byId("file").click();
   byId("file").onchange = ({ target }) => {
     take(target.files);
     target.value = "";
   };
-  byId("sample").onclick = () => examine(call("/api/sample").then((response) => response.blob()));
+  byId("sample").onclick = () => classify(call("/api/sample").then((response) => response.blob()));
   addEventListener("paste", (event) => take(event.clipboardData.files));
   addEventListener("dragleave", () => hover(false));
   addEventListener("dragover", (event) => {
@@ -33,27 +33,27 @@ export function listenForPhotos() {
   });
 }
 
-async function examine(coming) {
-  const own = ++turn;
-  const place = byId("trial");
-  place.ariaBusy = "true";
+async function classify(pendingPhoto) {
+  const request = ++newestRequest;
+  const container = byId("photo");
+  container.ariaBusy = "true";
   let content;
   try {
-    const photo = await coming;
+    const photo = await pendingPhoto;
     if (photo.size > maxBytes) throw new Error(`The image is past the limit of ${maxBytes / 2 ** 20} MiB: scale it down.`);
     content = draw(photo, await (await call("/api/photo", photo)).json());
   } catch (error) {
     content = element("p.failure", error.message);
   }
-  if (own !== turn) return;
-  place.replaceChildren(content);
-  place.ariaBusy = "false";
-  place.scrollIntoView({ block: "nearest" });
+  if (request !== newestRequest) return;
+  container.replaceChildren(content);
+  container.ariaBusy = "false";
+  container.scrollIntoView({ block: "nearest" });
 }
 
 function draw(photo, { preview, cascade, stages, answers }) {
-  const verdict = element(
-    ".verdict",
+  const result = element(
+    ".result",
     withProperties(element("img"), { src: preview, alt: "The photo" }),
     element(
       ".grow",
@@ -75,7 +75,7 @@ function draw(photo, { preview, cascade, stages, answers }) {
     .map(([name, members]) =>
       element(".stage", element("h3", name), element("ul", members.map((answer) => answerRow(answer, cascade.label)))),
     );
-  return element("", verdict, drawn);
+  return element("", result, drawn);
 }
 
 function answerRow({ node, label, confidence, error }, agreed) {
@@ -87,16 +87,16 @@ function answerRow({ node, label, confidence, error }, agreed) {
 
 function voteButton(photo) {
   const button = element("button", "Put it to a vote");
-  const place = element(".ballot", button);
+  const container = element(".vote-action", button);
   button.onclick = async () => {
     button.disabled = true;
     try {
       const { label, height, backers, nodes } = await (await call("/api/vote", photo)).json();
-      place.replaceChildren(badge("certified", "good"), `${label}, by ${backers.length} of ${nodes.length}, in block ${height}`);
+      container.replaceChildren(badge("certified", "good"), `${label}, by ${backers.length} of ${nodes.length}, in block ${height}`);
     } catch (error) {
       button.disabled = false;
-      place.replaceChildren(button, element("p.failure", error.message));
+      container.replaceChildren(button, element("p.failure", error.message));
     }
   };
-  return place;
+  return container;
 }

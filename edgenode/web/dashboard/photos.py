@@ -1,4 +1,4 @@
-"""Trying one photo on the cluster."""
+"""What the page's "Try a photo" panel asks of the cluster, and its sample photos."""
 
 import base64
 import io
@@ -21,10 +21,10 @@ from edgenode.options import CASCADE, CONSENSUS, LOCAL
 _PREVIEW_SIDE = 320
 
 
-def examine(client: Client, nodes: list[dict[str, Any]], photo: bytes) -> dict[str, Any]:
+def ask_each_node(client: Client, nodes: list[dict[str, Any]], photo: bytes) -> dict[str, Any]:
     """Each node's own answer, and the cascade's. `nodes` are those of `status --json`."""
     preview = _preview(photo)
-    # Once, and not once for each node.
+    # Shrunk here, so that it is not shrunk again for each node.
     if geometries := [Geometry(**node["geometry"]) for node in nodes if node["geometry"]]:
         photo = shrink(photo, InputSpec.of(geometries))
 
@@ -39,12 +39,8 @@ def examine(client: Client, nodes: list[dict[str, Any]], photo: bytes) -> dict[s
     cascade = client.classify(photo, mode=CASCADE)
     with ThreadPoolExecutor(len(nodes)) as pool:
         answers = list(pool.map(ask, nodes))
-    return {
-        "preview": preview,
-        "cascade": cascade.to_json(),
-        "stages": cascade.nodes_by_stage,
-        "answers": answers,
-    }
+    stages = cascade.nodes_by_stage
+    return {"preview": preview, "cascade": cascade.to_json(), "stages": stages, "answers": answers}
 
 
 def put_to_vote(client: Client, photo: bytes) -> dict[str, Any]:

@@ -1,4 +1,5 @@
-// Building blocks. Strings only ever become text nodes, so a label or a name cannot be markup.
+// Helpers that build elements, format figures and call the server.
+// Strings only ever become text nodes, so a label or a name cannot be markup.
 
 export const byId = (id) => document.getElementById(id);
 
@@ -10,7 +11,7 @@ export function element(description, ...children) {
   return made;
 }
 
-export function shape(tag, attributes, ...children) {
+export function svgElement(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
   made.append(...children);
@@ -20,7 +21,7 @@ export function shape(tag, attributes, ...children) {
 export const withProperties = Object.assign;
 export const titled = (made, title) => Object.assign(made, { title });
 export const badge = (text, tone) => element(`span.badge.${tone}`, text);
-export const fact = (name, value) => element("", element("dt", name), element("dd", value));
+export const statistic = (name, value) => element("", element("dt", name), element("dd", value));
 
 export function meter(share, tone = "good") {
   const fill = element(`i.${tone}`);
@@ -41,8 +42,8 @@ export function showList(parent, items, draw, whenEmpty) {
   shown.set(parent, now);
   const wanted = [...now.values()];
   for (const child of [...parent.children]) if (!wanted.includes(child)) child.remove();
-  wanted.forEach((child, place) => {
-    if (parent.children[place] !== child) parent.insertBefore(child, parent.children[place] ?? null);
+  wanted.forEach((child, index) => {
+    if (parent.children[index] !== child) parent.insertBefore(child, parent.children[index] ?? null);
   });
 }
 

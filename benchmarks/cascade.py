@@ -16,12 +16,11 @@ from edgenode.fusion import combine, imsp
 from edgenode.fusion.cascade import ParallelCascade
 from edgenode.fusion.fitting import weighting
 from edgenode.fusion.fitting.fit import DEFAULT_TOLERANCE, FitOptions, fit_calibration
-from edgenode.fusion.fitting.outputs import NodeFacts, Outputs
+from edgenode.fusion.fitting.outputs import NodeProfile, Outputs
 from edgenode.images.dataset import open_dataset
 from edgenode.serving.model import Model
-from edgenode.tuning.bench import Bench
-from edgenode.tuning.evaluation import COLUMNS, cells
-from edgenode.tuning.table import Row, Table, fitted_policy, papers_policy
+from edgenode.tuning.held_out import HeldOutSet
+from edgenode.tuning.table import COLUMNS, EvaluationTable, TableRow, cells, fitted_policy, papers_policy
 
 SWEPT_THRESHOLDS = np.linspace(0, 1, 51)
 
@@ -32,11 +31,11 @@ def run_models(models: Sequence[Model], path: Path) -> Outputs:
     for model in models:
         pixels, readable = data.load(model.card.geometry)
         answers.append(model.run(pixels)[:, [model.card.labels.index(name) for name in classes]])
-    nodes = (NodeFacts(f"node-{at}", each.digest.hex(), each.card.macs) for at, each in enumerate(models))
+    nodes = (NodeProfile(f"node-{at}", each.digest.hex(), each.card.macs) for at, each in enumerate(models))
     return Outputs(tuple(nodes), classes, np.array(answers), data.labels_in(classes)[readable])
 
 
-def show(name: str, row: Row, baseline: Row) -> None:
+def show(name: str, row: TableRow, baseline: TableRow) -> None:
     print(
         f"  {name:<34}{row.accuracy:8.2%}{row.gain:+7.2f}{row.compute:9.3f}{row.models:8.2f}{row.stages:8.2f}"
         f"{row.compute / baseline.compute:9.2f}"
@@ -47,7 +46,7 @@ def compare(fit: Outputs, held: Outputs) -> None:
     origins = range(len(fit.nodes))
     labelled = fit_calibration(fit, FitOptions())
     unlabelled = fit_calibration(replace(fit, labels=None), FitOptions())
-    table = Table(Bench(held, labelled.calibration), origins)
+    table = EvaluationTable(HeldOutSet(held, labelled.calibration), origins)
     paper = table.cascade("", lambda calibration, origin: papers_policy(4, calibration, origin), origins)
     swept = [table.cascade("", lambda *_, t=t: ParallelCascade(4, t), origins) for t in SWEPT_THRESHOLDS]
 
@@ -57,7 +56,9 @@ def compare(fit: Outputs, held: Outputs) -> None:
     print(f"  {'Mean over origins':<34}accuracy   gain  compute  models  stages  to m=4")
     show("m=4, threshold searched", paper, paper)
     for name, fitted in (("with labels", labelled), ("without labels", unlabelled)):
-        row = Table(Bench(held, fitted.calibration), origins).cascade("", fitted_policy, origins)
+        row = EvaluationTable(HeldOutSet(held, fitted.calibration), origins).cascade(
+            "", fitted_policy, origins
+        )
         show(f"fitted {name}", row, paper)
         if as_good := [each for each in swept if each.accuracy >= row.accuracy]:
             show("  cheapest m=4 that is as accurate", as_good[0], paper)
@@ -76,13 +77,19 @@ def resplit(fit: Outputs, held: Outputs, count: int) -> None:
         fit, answers=np.concatenate([fit.answers, held.answers], 1), labels=np.append(fit.labels, held.labels)
     )
     origins = range(len(fit.nodes))
-    results: dict[str, list[list[Row]]] = {"m=4": [], "fitted with labels": [], "fitted without labels": []}
+    results: dict[str, list[list[TableRow]]] = {
+        "m=4": [],
+        "fitted with labels": [],
+        "fitted without labels": [],
+    }
     for seed in range(count):
         first, second = map(
             pooled.select, np.array_split(np.random.default_rng(seed).permutation(pooled.image_count), 2)
         )
         for name, data in (("with", first), ("without", replace(first, labels=None))):
-            table = Table(Bench(second, fit_calibration(data, FitOptions()).calibration), origins)
+            table = EvaluationTable(
+                HeldOutSet(second, fit_calibration(data, FitOptions()).calibration), origins
+            )
             results[f"fitted {name} labels"].append(
                 [table.cascade("", fitted_policy, [at]) for at in origins]
             )
@@ -98,7 +105,9 @@ def resplit(fit: Outputs, held: Outputs, count: int) -> None:
 
 
 def tabulate(fit: Outputs, held: Outputs) -> None:
-    table = Table(Bench(held, fit_calibration(fit, FitOptions()).calibration), range(len(fit.nodes)))
+    table = EvaluationTable(
+        HeldOutSet(held, fit_calibration(fit, FitOptions()).calibration), range(len(fit.nodes))
+    )
     print(" " * 36 + "".join(f"{title:>10}" for title in COLUMNS[:5]))
     for row in (row for section in table.sections() for row in section()):
         print(f"{row.mode + ' ' + row.name:<36}" + "".join(f"{cell:>10}" for cell in cells(row)[:5]))

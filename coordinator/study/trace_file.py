@@ -12,7 +12,7 @@ from pathlib import Path
 
 from edgenode import limits
 from edgenode.errors import DataError, MissingExtraError
-from edgenode.images.tables import DELIMITERS, Row, csv_rows, read_text
+from edgenode.images.tables import DELIMITERS, CsvRow, csv_rows, read_text
 from edgenode.limits import MIB
 
 _HEADERS = {
@@ -83,13 +83,13 @@ def read_trace_rows(path: Path, day_first: bool | None = None) -> tuple[list[Tra
     return located, len(connections) - len(located)
 
 
-def _csv_rows(path: Path) -> Iterator[Row]:
+def _csv_rows(path: Path) -> Iterator[CsvRow]:
     text = read_text(path)
     fitting = (each for each in DELIMITERS if _find_header(csv_rows(path, text, each)))
     return csv_rows(path, text, next(fitting, ","))
 
 
-def _sheet_rows(path: Path) -> Iterator[Row]:
+def _sheet_rows(path: Path) -> Iterator[CsvRow]:
     """Of the first sheet that has the headers."""
     if not find_spec("openpyxl"):
         raise MissingExtraError("train", "Reading an .xlsx trace")
@@ -100,7 +100,7 @@ def _sheet_rows(path: Path) -> Iterator[Row]:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # type: ignore[attr-defined,unused-ignore]
 
-            def rows(values: Callable[..., Iterator[Sequence[object]]] = sheet.iter_rows) -> Iterator[Row]:
+            def rows(values: Callable[..., Iterator[Sequence[object]]] = sheet.iter_rows) -> Iterator[CsvRow]:
                 for number, cells in enumerate(values(values_only=True), 1):
                     yield number, ["" if cell is None else str(cell).strip() for cell in cells]
 
@@ -119,7 +119,7 @@ def _columns(cells: list[str]) -> dict[str, int]:
     }
 
 
-def _find_header(rows: Iterator[Row]) -> list[str] | None:
+def _find_header(rows: Iterator[CsvRow]) -> list[str] | None:
     for _, cells in islice(rows, limits.TRACE_HEADER_MAX_ROW):
         found = _columns(cells).keys()
         if found >= {"start", "end", "user"} and ("location" in found or found >= {"latitude", "longitude"}):
@@ -127,7 +127,7 @@ def _find_header(rows: Iterator[Row]) -> list[str] | None:
     return None
 
 
-def _date_order(path: Path, body: list[Row], columns: dict[str, int]) -> bool:
+def _date_order(path: Path, body: list[CsvRow], columns: dict[str, int]) -> bool:
     """Whether the day comes before the month: from the first date that can be read only one way."""
     doubtful: dict[str, int] = {}
     for number, cells in body:

@@ -12,10 +12,10 @@ from edgenode.errors import UsageError
 from edgenode.files import write_atomically
 
 if TYPE_CHECKING:
-    from edgenode.fusion.fitting.fit import Fitted
-    from edgenode.tuning.evaluation import Evaluation
+    from edgenode.fusion.fitting.fit import FitReport
+    from edgenode.tuning.evaluate import Evaluation
 
-Data = Annotated[
+DatasetArgument = Annotated[
     Path,
     typer.Argument(
         metavar="DATA", help="A folder of class folders, an .npz file, or a CSV of paths and labels."
@@ -32,7 +32,7 @@ _CLASSES_SHOWN = 5
 
 
 def calibrate(
-    data: Data,
+    data: DatasetArgument,
     directory: Directory = None,
     no_labels: Annotated[
         bool,
@@ -70,10 +70,10 @@ def calibrate(
     from edgenode.fusion.fitting.fit import FitOptions
     from edgenode.tuning import calibrate as calibrating
 
-    goal = FitOptions(tolerance, recall_tolerance, weights, adapt)
+    options = FitOptions(tolerance, recall_tolerance, weights, adapt)
     with progress_bar() as progress:
         fitted = calibrating.calibrate(
-            directory, data, goal, labelled=not no_labels, tta=tta, uplink_kbit_s=uplink, progress=progress
+            directory, data, options, labelled=not no_labels, tta=tta, uplink_kbit_s=uplink, progress=progress
         )
     if as_json:
         print_json(calibrating.to_json(fitted))
@@ -82,7 +82,7 @@ def calibrate(
 
 
 def evaluate(
-    data: Data,
+    data: DatasetArgument,
     directory: Directory = None,
     report: Annotated[
         Path | None, typer.Option(metavar="F.html", help="Also write a self-contained page with plots.")
@@ -118,7 +118,7 @@ def evaluate(
         messages.print(f"Wrote {report}.")
 
 
-def _print_fitted(fitted: "Fitted") -> None:
+def _print_fitted(fitted: "FitReport") -> None:
     table = new_table("Origin", "Stage sizes", "Models", "Stages", "Compute", "Expected loss", "At most")
     for each in fitted.origins:
         table.add_row(
@@ -151,7 +151,7 @@ def _print_fitted(fitted: "Fitted") -> None:
 
 
 def _print_evaluation(evaluation: "Evaluation") -> None:
-    from edgenode.tuning.evaluation import COLUMNS, cells
+    from edgenode.tuning.table import COLUMNS, cells
 
     table = new_table("", *(title.replace(" ", "\n") for title in COLUMNS))
     table.padding = (0, 0)

@@ -10,7 +10,7 @@ from edgenode.fusion.calibration import Calibration
 from edgenode.fusion.cascade import CascadePolicy
 from edgenode.fusion.combine import Probabilities
 from edgenode.fusion.plan import FittedCascade
-from edgenode.fusion.weights import Weights, accuracy_weights
+from edgenode.fusion.weights import EnsembleWeights, accuracy_weights
 
 # Live agreement is averaged over about this many images.
 _ADAPT_WINDOW_IMAGES = 2000
@@ -42,7 +42,7 @@ class AppliedCalibration:
             for row, node in enumerate(calibration.nodes)
             if node.name in models and node.name not in self.stale
         }
-        self._weights: Weights | None = None
+        self._weights: EnsembleWeights | None = None
         if calibration.weights and self._rows:
             values = calibration.weights.values
             if values.ndim == 2:

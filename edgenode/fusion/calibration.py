@@ -5,56 +5,82 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
+from msgspec import Meta
 
 from edgenode import limits
 from edgenode.errors import DataError
 from edgenode.files import parse_versioned
-from edgenode.fusion.plan import MEASURES, NEVER, Plan, Stage
-from edgenode.fusion.weights import WEIGHT_MIN, Weights
+from edgenode.fusion.plan import MEASURES, CascadePlan
+from edgenode.fusion.weights import EnsembleWeights, Float32s, Share, Weight
+from edgenode.images.augment import TRANSFORMS, Augmentation
+
+FORMAT = 1
+
+_Name = Annotated[str, Meta(min_length=1, max_length=limits.LABEL_MAX_CHARACTERS)]
+_NodeCount = Annotated[int, Meta(ge=1, le=limits.NODES_MAX)]
 
 
 @dataclass(frozen=True)
 class FittedNode:
-    name: str
+    """What a calibration knows of one node. It holds only while the node runs this model."""
+
+    name: _Name
     # The SHA-256 of its model, in hex.
-    model: str
+    model: Annotated[str, Meta(pattern=r"\A[0-9a-fA-F]{64}\Z")]
     # The share of images on which it gave the label; without labels, the ensemble's label.
-    accuracy: float
+    accuracy: Share
     # The share on which it gave the plain mean's label: the level that live traffic is compared with.
-    agreement: float
-    augmentations: tuple[tuple[str, str], ...] = ()
+    agreement: Share
+    augmentations: Annotated[tuple[Augmentation, ...], Meta(max_length=limits.AUGMENTATIONS_MAX)] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    classes: tuple[str, ...]
-    nodes: tuple[FittedNode, ...]
-    images: int
+    """The ensemble's weights and each origin's cascade, as fitted to one set of models and images."""
+
+    classes: Annotated[tuple[_Name, ...], Meta(min_length=2, max_length=limits.CLASSES_MAX)]
+    nodes: Annotated[tuple[FittedNode, ...], Meta(min_length=1, max_length=limits.NODES_MAX)]
+    images: Annotated[int, Meta(ge=1, le=2**53)]
     labelled: bool
-    tolerance: float
-    weighting: str = "none"
+    tolerance: Annotated[float, Meta(ge=0, le=100)]
+    weighting: _Name = "none"
     # One row for each of `nodes`. None is the plain mean.
-    weights: Weights | None = None
+    weights: EnsembleWeights | None = None
     adapt: bool = False
-    plans: Mapping[str, Plan] = field(default_factory=dict)
+    plans: Mapping[str, CascadePlan] = field(default_factory=dict)
     # Only for `evaluate`, so that what it compares with was fitted to the same images: every weighting,
     # and for each origin the paper's threshold at each m.
-    weightings: Mapping[str, Weights] = field(default_factory=dict)
-    thresholds: Mapping[str, Mapping[int, float]] = field(default_factory=dict)
+    weightings: Mapping[str, EnsembleWeights] = field(default_factory=dict)
+    thresholds: Mapping[str, Mapping[_NodeCount, Share]] = field(default_factory=dict)
     # Recognizes the images that it was fitted to.
     fingerprint: str = ""
 
     @classmethod
     def from_json(cls, content: bytes) -> Calibration:
-        return _parse(content)
+        _check_size(content)
+        document = parse_versioned(content, "The calibration", FORMAT, DataError)
+        del document["format"]
+        try:
+            calibration = msgspec.convert(document, cls, str_keys=True, dec_hook=_read_array)
+            _check_keys(document, calibration)
+            _check_consistent(calibration)
+        except (msgspec.ValidationError, ValueError) as cause:
+            raise DataError(
+                f"The calibration is damaged ({cause!s:.160}): run edgenode calibrate again."
+            ) from None
+        return calibration
 
     def to_json(self) -> bytes:
-        return _render(self)
+        document = {"format": FORMAT, **asdict(self)}
+        content = json.dumps(document, default=np.ndarray.tolist, separators=(",", ":")).encode()
+        _check_size(content)
+        return content
 
     @cached_property
     def summary(self) -> str:
@@ -67,59 +93,9 @@ class Calibration:
             parts.append("fitted TTA")
         return f"{', '.join(parts)} (id {hashlib.sha256(self.to_json()).hexdigest()[:8]})"
 
-    def augmentations(self, model: str) -> Sequence[tuple[str, str]]:
+    def augmentations(self, model: str) -> Sequence[Augmentation]:
         """The policies fitted to the model with this digest; empty if there are none."""
         return next((node.augmentations for node in self.nodes if node.model == model), ())
-
-
-FORMAT = 1
-
-_SIGNED = "shear-x shear-y translate-x translate-y rotate brightness color contrast sharpness"
-# The keys of images.augment.TRANSFORMS, which this package may not import.
-TRANSFORM_NAMES = frozenset(
-    ["identity", "flip", "autocontrast", "equalize", "posterize", "solarize"]
-    + [name + sign for name in _SIGNED.split() for sign in "+-"]
-)
-_WEIGHT_RANGE = (WEIGHT_MIN / 2, 1e3)
-
-
-def _render(calibration: Calibration) -> bytes:
-    document = {"format": FORMAT, **asdict(calibration)}
-    content = json.dumps(document, default=np.ndarray.tolist, separators=(",", ":")).encode()
-    _check_size(content)
-    return content
-
-
-def _parse(content: bytes) -> Calibration:
-    _check_size(content)
-    document = parse_versioned(content, "The calibration", FORMAT, DataError)
-    try:
-        classes = _names(document["classes"], 2, limits.CLASSES_MAX)
-        nodes = tuple(_node(node) for node in document["nodes"])
-        names = _names([node.name for node in nodes], 1, limits.NODES_MAX)
-        weights = document["weights"]
-        return Calibration(
-            classes=classes,
-            nodes=nodes,
-            images=int(_number(document["images"], 1, 2**53)),
-            labelled=bool(document["labelled"]),
-            tolerance=_number(document["tolerance"], 0, 100),
-            weighting=_names([document["weighting"]], 1, 1)[0],
-            weights=None if weights is None else _weights(weights, len(nodes), len(classes)),
-            adapt=bool(document["adapt"]),
-            plans={origin: _plan(plan, origin, names, classes) for origin, plan in document["plans"].items()},
-            weightings={
-                name: _weights(each, len(nodes), len(classes))
-                for name, each in document["weightings"].items()
-            },
-            thresholds={origin: _thresholds(each) for origin, each in document["thresholds"].items()},
-            fingerprint=str(document["fingerprint"]),
-        )
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as cause:
-        reason = f"{cause} is missing" if isinstance(cause, KeyError) else str(cause)
-        raise DataError(
-            f"The calibration is damaged ({reason:.120}): run edgenode calibrate again."
-        ) from None
 
 
 def is_newer(content: bytes) -> bool:
@@ -143,66 +119,41 @@ def _require(holds: bool, complaint: str) -> None:
         raise ValueError(complaint)
 
 
-def _number(value: Any, low: float, high: float) -> float:
-    _require(isinstance(value, int | float) and low <= value <= high, f"{value!r:.20} is out of range")
-    return float(value)
+def _read_array(_: type, values: Any) -> Float32s:
+    rows = isinstance(values, list) and any(isinstance(each, list) for each in values)
+    return np.array(msgspec.convert(values, list[list[Weight]] if rows else list[Weight]), np.float32)
 
 
-def _names(values: Any, fewest: int, most: int) -> tuple[str, ...]:
-    _require(isinstance(values, list) and fewest <= len(values) <= most, "a list has the wrong length")
-    for value in values:
-        _require(
-            isinstance(value, str) and 0 < len(value) <= limits.LABEL_MAX_CHARACTERS, "a name is not text"
-        )
-    _require(len(set(values)) == len(values), "a name is repeated")
-    return tuple(values)
+def _check_keys(given: Any, read: Any) -> None:
+    """msgspec would drop a key that it does not know, and give a missing one its default."""
+    if is_dataclass(read):
+        names = [each.name for each in fields(read)]
+        for key in sorted(given.keys() ^ names):
+            raise ValueError(f"{key!r} is {'missing' if key in names else 'unknown to this release'}")
+        for name in names:
+            _check_keys(given[name], getattr(read, name))
+    elif isinstance(read, dict):
+        _check_keys(list(given.values()), tuple(read.values()))
+    elif isinstance(read, tuple):
+        for pair in zip(given, read, strict=True):
+            _check_keys(*pair)
 
 
-def _node(node: Any) -> FittedNode:
-    policies = tuple((first, second) for first, second in node["augmentations"])
-    _require(len(policies) <= limits.AUGMENTATIONS_MAX, "there are too many augmentations")
-    _require(all(map(TRANSFORM_NAMES.issuperset, policies)), "an augmentation is unknown")
-    _require(len(bytes.fromhex(node["model"])) == 32, "a model's digest is not a SHA-256")
-    accuracy, agreement = _number(node["accuracy"], 0, 1), _number(node["agreement"], 0, 1)
-    return FittedNode(node["name"], node["model"], accuracy, agreement, policies)
-
-
-def _weights(weights: Any, node_count: int, class_count: int) -> Weights:
-    values = np.array(weights["values"], np.float64)
-    scale, temperature = (
-        None if weights[key] is None else _number(weights[key], 1e-4, 1e4)
-        for key in ("logit_scale", "temperature")
-    )
-    per_class = values.shape == (node_count, class_count) and scale is None and temperature is None
-    _require(per_class or values.shape == (node_count,), "the weights have the wrong shape")
-    for extreme in (values.min(), values.max()):
-        _number(float(extreme), *_WEIGHT_RANGE)
-    return Weights(values.astype(np.float32), scale, temperature)
-
-
-def _thresholds(thresholds: Any) -> dict[int, float]:
-    return {
-        int(_number(int(m), 1, limits.NODES_MAX)): _number(value, 0, 1) for m, value in thresholds.items()
-    }
-
-
-def _plan(plan: Any, origin: str, names: tuple[str, ...], classes: tuple[str, ...]) -> Plan:
-    nodes = _names(plan["nodes"], 1, len(names))
-    _require(nodes[0] == origin and set(nodes) <= set(names), "a cascade names the wrong nodes")
-    weights = tuple(_number(weight, *_WEIGHT_RANGE) for weight in plan["weights"])
-    _require(len(weights) == len(nodes), "a cascade's weights do not match its nodes")
-    stages = tuple(
-        Stage(
-            int(_number(stage["size"], 1, len(nodes))),
-            stage["measure"],
-            _number(stage["threshold"], 0, NEVER),
-            _number(stage["give_up"], 0, 1),
-        )
-        for stage in plan["stages"]
-    )
-    _require(all(stage.measure in MEASURES for stage in stages), "a confidence measure is unknown")
-    sizes = [stage.size for stage in stages]
-    _require(sizes[:1] == [1] and sum(sizes) <= len(nodes), "a cascade's stages do not match its nodes")
-    guards = {name: _number(level, 0, 1) for name, level in plan["guards"].items()}
-    _require(set(guards) <= set(classes), "a guarded class is unknown")
-    return Plan(nodes, weights, stages, guards)
+def _check_consistent(calibration: Calibration) -> None:
+    nodes, classes = [node.name for node in calibration.nodes], calibration.classes
+    for names in (nodes, classes, *(plan.nodes for plan in calibration.plans.values())):
+        _require(len(set(names)) == len(names), "a name is repeated")
+    for name in {name for node in calibration.nodes for policy in node.augmentations for name in policy}:
+        _require(name in TRANSFORMS, f"the augmentation {name!r} is unknown to this release")
+    for weights in filter(None, (calibration.weights, *calibration.weightings.values())):
+        shape, plain = weights.values.shape, weights.logit_scale is None and weights.temperature is None
+        per_class = plain and shape == (len(nodes), len(classes))
+        _require(per_class or shape == (len(nodes),), "the weights have the wrong shape")
+    for origin, plan in calibration.plans.items():
+        _require(plan.nodes[:1] == (origin,) and set(plan.nodes) <= set(nodes), "a cascade has wrong nodes")
+        _require(len(plan.weights) == len(plan.nodes), "a cascade's weights do not match its nodes")
+        sizes = [stage.size for stage in plan.stages]
+        _require(sizes[:1] == [1] and sum(sizes) <= len(plan.nodes), "a cascade has wrong stages")
+        _require(set(plan.guards) <= set(classes), "a guarded class is unknown")
+        for stage in plan.stages:
+            _require(stage.measure in MEASURES, f"the measure {stage.measure!r} is unknown to this release")

@@ -20,7 +20,10 @@ DEFAULT_THRESHOLD = 0.95
 
 
 class CascadePolicy(Protocol):
-    """Stage 0 is the origin alone. `answers` is shaped (nodes, images, classes), in the order of `nodes`."""
+    """Whom a cascade asks, how it fuses their answers, and when it stops.
+
+    Stage 0 is the origin alone. `answers` is shaped (nodes, images, classes), in the order of `nodes`.
+    """
 
     def order(self, costs: Mapping[str, int], turn: int) -> list[str]:
         """The peers to ask, first to last, given each one's cost. `turn` counts the origin's batches."""

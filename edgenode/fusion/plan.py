@@ -3,15 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from edgenode.fusion.combine import Probabilities, mean
-from edgenode.fusion.weights import Floats, weighted_mean
+from edgenode.fusion.weights import Float32s, Share, Weight, weighted_mean
 
 # Confidence, from the two highest probabilities. Each lies between 0 and 1.
-MEASURES: dict[str, Callable[[Floats, Floats], Floats]] = {
+MEASURES: dict[str, Callable[[Float32s, Float32s], Float32s]] = {
     "top": lambda first, second: first,
     "margin": lambda first, second: first - second,
     "ratio": lambda first, second: 1 - second / first,
@@ -25,25 +27,27 @@ NEVER = 2.0
 class Stage:
     """Ask `size` more nodes, then stop for the images that are sure enough, or hopeless."""
 
-    size: int
+    size: Annotated[int, Meta(ge=1)]
     measure: str = "margin"
-    threshold: float = 0.0
+    threshold: Annotated[float, Meta(ge=0, le=NEVER)] = 0.0
     # With a top probability below this, more answers are unlikely to find the right label.
-    give_up: float = 0.0
+    give_up: Share = 0.0
 
-    def stops(self, first: Floats, second: Floats) -> NDArray[np.bool_]:
+    def stops(self, first: Float32s, second: Float32s) -> NDArray[np.bool_]:
         return (MEASURES[self.measure](first, second) >= self.threshold) | (first < self.give_up)
 
 
 @dataclass(frozen=True)
-class Plan:
+class CascadePlan:
+    """One origin's fitted cascade as it is stored: whom to ask, with what weight, and when to stop."""
+
     # The origin, then its peers in the order of asking. Those past the last stage stand in for lost ones.
     nodes: tuple[str, ...]
-    weights: tuple[float, ...]
+    weights: tuple[Weight, ...]
     # The first is the origin alone.
     stages: tuple[Stage, ...]
     # No image stops early while one of these classes is at least this likely and yet is not the answer.
-    guards: Mapping[str, float] = field(default_factory=dict)
+    guards: Mapping[str, Share] = field(default_factory=dict)
 
     @property
     def relied_on(self) -> tuple[str, ...]:
@@ -51,7 +55,9 @@ class Plan:
 
 
 class FittedCascade:
-    def __init__(self, plan: Plan, classes: Sequence[str], stale: Sequence[str] = ()) -> None:
+    """The `CascadePolicy` that follows a plan. A `stale` node is asked last, and gets the median weight."""
+
+    def __init__(self, plan: CascadePlan, classes: Sequence[str], stale: Sequence[str] = ()) -> None:
         self._stages = plan.stages
         self._counts = list(accumulate(stage.size for stage in plan.stages))
         self._ranks = {name: rank for rank, name in enumerate(plan.nodes) if name not in stale}

@@ -17,6 +17,7 @@ from edgenode.errors import DataError, ImageError
 from edgenode.images.decode import SUFFIXES, read_file
 from edgenode.images.preprocess import Geometry, Pixels
 from edgenode.images.tables import read_image_table
+from edgenode.text import listed
 
 Indices = NDArray[np.intp]
 
@@ -58,9 +59,8 @@ class Dataset:
         mapped = np.array([position.get(name, -1) for name in self.classes], np.intp)[self.labels]
         if mapped.min() < 0:
             unknown = self.classes[self.labels[mapped.argmin()]]
-            known = ", ".join(map(repr, classes[:5])) + (", ..." if len(classes) > 5 else "")
             raise DataError(
-                f"The model has no class {unknown!r}, as {self.path} does: use the model's names ({known})."
+                f"The model has no class {unknown!r}, as {self.path} does: use its names ({listed(classes)})."
             )
         return mapped
 

@@ -14,7 +14,7 @@ from edgenode.images.decode import SUFFIXES
 DELIMITERS = ",;\t|"
 _LABEL_HEADERS = ("label", "labels", "class", "class name", "category")
 # A line number, and the cells of the row that ends there.
-Row = tuple[int, list[str]]
+CsvRow = tuple[int, list[str]]
 
 
 def read_text(path: Path) -> str:
@@ -29,7 +29,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-def csv_rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
+def csv_rows(path: Path, text: str, delimiter: str) -> Iterator[CsvRow]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
@@ -93,7 +93,7 @@ def _check_labels(path: Path, labels: list[tuple[int, str]]) -> None:
             )
 
 
-def _fit(rows: list[Row]) -> tuple[int, int]:
+def _fit(rows: list[CsvRow]) -> tuple[int, int]:
     """The right delimiter leaves a file name in a cell of its own, beside other cells."""
     widths = [len(cells) for _, cells in rows if any(map(_is_image, cells))]
     return len(widths), sum(width > 1 for width in widths)
@@ -107,7 +107,7 @@ def _cell(cells: list[str], column: int) -> str:
     return cells[column] if column < len(cells) else ""
 
 
-def _label_column(path: Path, header: list[str], body: list[Row], path_column: int) -> int | None:
+def _label_column(path: Path, header: list[str], body: list[CsvRow], path_column: int) -> int | None:
     filled = {column for _, cells in body for column, cell in enumerate(cells) if cell} - {path_column}
     names = [" ".join(name.lower().replace("_", " ").split()) for name in header]
     if names and any(name in _LABEL_HEADERS for name in names):

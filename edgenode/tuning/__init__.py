@@ -1,1 +1,1 @@
-"""Calibrating a running cluster, and judging every mode and rule on it."""
+"""`edgenode calibrate` and `edgenode evaluate`: fitting a running cluster, and scoring its modes and rules."""

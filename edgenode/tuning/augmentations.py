@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 import numpy as np
 
 from edgenode.fusion.fitting import policy_search
-from edgenode.fusion.weights import Floats
+from edgenode.fusion.weights import Float32s
 from edgenode.images.augment import CANDIDATE_POLICIES, Augmentation, augment
 from edgenode.images.preprocess import Geometry, Pixels
 from edgenode.progress import Progress
-from edgenode.tuning.collect import Collected, Collector
+from edgenode.tuning.collect import CollectedOutputs, Collector
 
 _CHUNK_VIEWS = 512
 
 
 def search(
-    collector: Collector, collected: Collected, progress: Progress
+    collector: Collector, collected: CollectedOutputs, progress: Progress
 ) -> dict[str, tuple[Augmentation, ...]]:
     """The best policies for each model, by digest. Nodes with the same model share one search."""
     outputs = collected.outputs
@@ -31,7 +31,7 @@ def search(
     def search_one(row: int) -> tuple[Augmentation, ...]:
         geometry = collector.geometries[row]
 
-        def trial(candidates: Sequence[int], images: range) -> Floats:
+        def score_views(candidates: Sequence[int], images: range) -> Float32s:
             nonlocal done
             policies = [CANDIDATE_POLICIES[candidate] for candidate in candidates]
             likelihoods = np.zeros((len(images), len(policies)), np.float32)
@@ -49,7 +49,9 @@ def search(
                     progress("Searching for augmentations", done, total)
             return likelihoods.T
 
-        chosen = policy_search.search(trial, len(CANDIDATE_POLICIES), outputs.answers[row, sample, targets])
+        chosen = policy_search.search(
+            score_views, len(CANDIDATE_POLICIES), outputs.answers[row, sample, targets]
+        )
         return tuple(CANDIDATE_POLICIES[candidate] for candidate in chosen)
 
     with ThreadPoolExecutor(len(rows)) as pool:

@@ -1,14 +1,13 @@
 """`edgenode calibrate`: run the models over the data once, fit, and install the result on every node."""
 
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from edgenode.client.admin import Admin
 from edgenode.client.sync_client import Client
 from edgenode.errors import DataError
-from edgenode.fusion.fitting.fit import FitOptions, Fitted, fit_calibration
+from edgenode.fusion.fitting.fit import FitOptions, FitReport, fit_calibration
 from edgenode.images.dataset import Dataset, open_dataset
 from edgenode.progress import Progress, silent
 from edgenode.tuning import augmentations, installed
@@ -24,16 +23,14 @@ def calibrate(
     tta: bool = False,
     uplink_kbit_s: float | None = None,
     progress: Progress = silent,
-) -> Fitted:
+) -> FitReport:
     """Nothing is installed until all of it is fitted, so a failure leaves the old calibration in force."""
     dataset = _open(data, labelled)
     with Admin(directory) as admin, Client(directory) as client:
         collector = Collector(client, progress)
         previous = installed.find(admin.session.folder, collector.statuses)
         collected = collector.collect(dataset, uplink_kbit_s=uplink_kbit_s)
-        fitted = fit_calibration(
-            collected.outputs, options, partial(progress, "Fitting a cascade for each origin")
-        )
+        fitted = fit_calibration(collected.outputs, options, progress)
         if tta:
             policies = augmentations.search(collector, collected, progress)
         else:
@@ -59,7 +56,7 @@ def _open(data: Path, labelled: bool) -> Dataset:
         raise DataError(f"{error} To calibrate without labels, add --no-labels.") from None
 
 
-def to_json(fitted: Fitted) -> dict[str, Any]:
+def to_json(fitted: FitReport) -> dict[str, Any]:
     """The object that `edgenode calibrate --json` prints."""
     calibration = fitted.calibration
     return {

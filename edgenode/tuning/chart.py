@@ -20,12 +20,16 @@ _MARKERS = (
 
 @dataclass(frozen=True)
 class Axis:
+    """An axis of a chart. `whole` keeps its ticks on whole numbers."""
+
     title: str
     logarithmic: bool = False
     whole: bool = False
 
 
 class _Scale:
+    """Places an axis's values between two pixel positions, and chooses its ticks."""
+
     def __init__(self, axis: Axis, values: Sequence[float], start: float, end: float) -> None:
         self._logarithmic, self._start, self._end = axis.logarithmic, start, end
         low, high = self._straight(min(values)), self._straight(max(values))

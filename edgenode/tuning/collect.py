@@ -13,11 +13,12 @@ from edgenode.client.status import NodeStatus
 from edgenode.client.sync_client import Client
 from edgenode.errors import DataError, EdgenodeError, ImageError, UnavailableError, UsageError
 from edgenode.fusion.combine import Probabilities
-from edgenode.fusion.fitting.outputs import Labels, NodeFacts, Outputs
+from edgenode.fusion.fitting.outputs import NodeProfile, Outputs
 from edgenode.images import decode, shrink
 from edgenode.images.dataset import Dataset
 from edgenode.images.preprocess import Geometry, Pixels
 from edgenode.progress import Progress
+from edgenode.text import listed
 
 _log = logging.getLogger(__name__)
 _CHUNK_IMAGES = 256
@@ -29,7 +30,9 @@ _NAMES_LISTED = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Collected:
+class CollectedOutputs:
+    """What the nodes' models said about a data set, with notes on the images left out."""
+
     outputs: Outputs
     # The images that could be read, in the order of `outputs`.
     data: Dataset
@@ -38,17 +41,19 @@ class Collected:
 
 
 class Collector:
-    """Raises at once unless every node is up with a model."""
+    """Asks each node for its own model's answers. It raises at once unless every node is up with a model."""
 
     def __init__(self, client: Client, progress: Progress) -> None:
         self._client, self._progress = client, progress
         measurements = [self._statuses(measure_links=True) for _ in range(_LINK_MEASUREMENTS)]
         self.statuses = measurements[-1]
-        self.nodes = tuple(_facts(each) for each in zip(*measurements, strict=True))
+        self.nodes = tuple(_profile(each) for each in zip(*measurements, strict=True))
         self.geometries: list[Geometry] = [status.geometry for status in self.statuses if status.geometry]
         self._needs = shrink.InputSpec.of(self.geometries)
 
-    def collect(self, data: Dataset, tta: bool = False, uplink_kbit_s: float | None = None) -> Collected:
+    def collect(
+        self, data: Dataset, tta: bool = False, uplink_kbit_s: float | None = None
+    ) -> CollectedOutputs:
         if uplink_kbit_s is not None and not uplink_kbit_s > 0:
             raise UsageError(f"The uplink's speed is a number of kbit/s above 0, not {uplink_kbit_s:g}.")
         classes, notes = self._client.classes, []
@@ -56,7 +61,8 @@ class Collector:
         most = limits.OUTPUTS_MAX_VALUES // (len(self.nodes) * len(classes) * (1 + tta))
         if len(data) > most:
             notes.append(f"{most:,} of the {len(data):,} images were used: more would not fit in memory.")
-            data = data.subset(_sample(data, most))
+            # At random, so that the classes keep their shares, which is what a tolerance is stated for.
+            data = data.subset(np.sort(np.random.default_rng(0).permutation(len(data))[:most]))
         passes = (False, True) if tta else (False,)
         answers = [np.empty((len(self.nodes), len(data), len(classes)), np.float32) for _ in passes]
         kept: list[int] = []
@@ -82,7 +88,7 @@ class Collector:
         labels = None if data.labels is None else data.labels_in(classes)
         plain, *augmented_answers = (each[:, : len(kept)] for each in answers)
         outputs = Outputs(self.nodes, classes, plain, labels, sent_bytes / len(kept), uplink_kbit_s)
-        return Collected(outputs, data, next(iter(augmented_answers), None), notes)
+        return CollectedOutputs(outputs, data, next(iter(augmented_answers), None), notes)
 
     def run(self, node: str, images: Iterable[bytes | Pixels], tta: bool = False) -> Probabilities:
         """One node's own answers."""
@@ -126,33 +132,24 @@ class Collector:
         return encoded
 
 
-def _facts(measurements: Sequence[NodeStatus]) -> NodeFacts:
+def _profile(measurements: Sequence[NodeStatus]) -> NodeProfile:
     round_trips_s: dict[str, float] = {}
     for status in measurements:
         for peer, seconds in status.round_trip_s.items():
             round_trips_s[peer] = min(seconds, round_trips_s.get(peer, seconds))
     last = measurements[-1]
-    return NodeFacts(
+    return NodeProfile(
         last.name, last.model_digest or "", last.macs or 0, last.seconds_per_image or 0.0, round_trips_s
     )
 
 
 def _check_classes(data: Dataset, classes: Sequence[str]) -> None:
-    def listed(names: Sequence[str]) -> str:
-        more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
-        return ", ".join(map(repr, names[:_NAMES_LISTED])) + more
-
     if data.labels is None:
         return
     used = [data.classes[label] for label in np.unique(data.labels)]
     if unknown := sorted(set(used) - set(classes)):
         unmatched = sorted(set(classes) - set(used)) or classes
         raise DataError(
-            f"These labels in {data.path} are not classes of the models: {listed(unknown)}. "
-            f"Leave them out, or use the models' names: {listed(unmatched)}."
+            f"These labels in {data.path} are not classes of the models: {listed(unknown, _NAMES_LISTED)}. "
+            f"Leave them out, or use the models' names: {listed(unmatched, _NAMES_LISTED)}."
         )
-
-
-def _sample(data: Dataset, count: int) -> Labels:
-    """At random, so that the classes keep their shares, which is what a tolerance is stated for."""
-    return np.sort(np.random.default_rng(0).permutation(len(data))[:count])

@@ -1,14 +1,14 @@
 """Accuracy against the nodes that can be reached, and latency against the speed of the links."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from edgenode.fusion.fitting import weighting
+from edgenode.fusion import combine
 from edgenode.fusion.fitting.outputs import Labels
-from edgenode.fusion.weights import Weights
-from edgenode.tuning.bench import Bench, Part
-from edgenode.tuning.table import FITTED, Row
+from edgenode.tuning.held_out import Fold, HeldOutSet
+from edgenode.tuning.table import FITTED, PLAIN_MEAN, TableRow
 
 # For each series, its points.
 Curves = dict[str, list[tuple[float, float]]]
@@ -16,58 +16,54 @@ Curves = dict[str, list[tuple[float, float]]]
 _LINK_SPEEDS_KBIT_S = (10, 20, 50, 100, 250, 500, 1000, 2500, 10_000, 25_000, 100_000)
 
 
-def accuracy_by_nodes(bench: Bench) -> Curves:
+def accuracy_by_nodes(held_out: HeldOutSet) -> Curves:
     """Means over as many subsets as there are nodes, in which every node appears equally often."""
-    node_count = len(bench.outputs.nodes)
+    node_count = len(held_out.outputs.nodes)
     sizes = sorted({min(size, node_count) for size in (1, 2, 3, 4, 6, 8, 12, 16, 32, node_count)})
-    series = {"mean": (False, False), "accuracy weights": (True, False)}
-    if bench.augmented:
+    series = {PLAIN_MEAN: (False, False), "accuracy weights": (True, False)}
+    if held_out.augmented:
         series |= {"TTA": (False, True), "TTA + accuracy weights": (True, True)}
     curves: Curves = {name: [] for name in series}
     for size in sizes:
         ring = np.random.default_rng(size).permutation(node_count)
         subsets = [np.roll(ring, start)[:size] for start in range(node_count if size < node_count else 1)]
         for name, (weighted, tta) in series.items():
-            right = sum(_right(part, rows, weighted, tta) for part in bench.parts for rows in subsets)
-            curves[name].append((size, right / len(subsets) / bench.outputs.image_count))
+            right = sum(_right(fold, rows, weighted, tta) for fold in held_out.folds for rows in subsets)
+            curves[name].append((size, right / len(subsets) / held_out.outputs.image_count))
     return curves
 
 
-def _right(part: Part, rows: Labels, weighted: bool, tta: bool) -> int:
-    outputs = part.augmented if tta and part.augmented else part.outputs
-    weights = (
-        part.calibration.weightings["accuracy"]
-        if weighted
-        else Weights(np.ones(len(outputs.nodes), np.float32))
-    )
-    return int(np.sum(weighting.predict(weights, outputs, rows) == outputs.labels))
+def _right(fold: Fold, rows: Labels, weighted: bool, tta: bool) -> int:
+    outputs = fold.augmented if tta and fold.augmented else fold.outputs
+    rule = partial(fold.calibration.weightings["accuracy"].fuse, rows) if weighted else combine.mean
+    return int(np.sum(outputs.predict(rule, rows) == outputs.labels))
 
 
-def latency_by_link(bench: Bench, rows: Sequence[Row], shared_uplink: bool) -> Curves:
+def latency_by_link(held_out: HeldOutSet, rows: Sequence[TableRow], shared_uplink: bool) -> Curves:
     """Milliseconds against kbit/s.
 
     By the paper's equations 6 to 8, every peer has a link of its own, and sending overlaps with inference.
     With `shared_uplink`, each peer asked adds one transfer, and nothing overlaps, which is how a node runs.
     """
-    outputs = bench.outputs
+    outputs = held_out.outputs
     inference_ms = 1000 * float(np.mean([node.seconds_per_image for node in outputs.nodes]))
     drawn = {
-        ("ensemble", "mean"),
+        ("ensemble", PLAIN_MEAN),
         ("ensemble", "TTA"),
         ("cascade", "m=1"),
         ("cascade", "m=4"),
         ("cascade", FITTED),
     }
 
-    def latency_ms(row: Row, transfer_ms: float) -> float:
+    def latency_ms(row: TableRow, transfer_ms: float) -> float:
         if shared_uplink:
             return row.stages * views(row) * inference_ms + (row.models - 1) * transfer_ms
         if row.mode == "ensemble":
             return transfer_ms + views(row) * inference_ms
         return row.stages * inference_ms + max(transfer_ms - inference_ms, 0) * (row.stages - 1)
 
-    def views(row: Row) -> float:
-        return float(bench.views.mean()) if row.name == "TTA" else 1.0
+    def views(row: TableRow) -> float:
+        return float(held_out.views.mean()) if row.name == "TTA" else 1.0
 
     return {
         f"{row.mode} {row.name}": [

@@ -1,4 +1,4 @@
-"""What the HTML reports share."""
+"""The style sheet and the tables that the HTML reports share."""
 
 from collections.abc import Iterable, Sequence
 from html import escape

@@ -6,9 +6,9 @@ from string import Template
 
 from edgenode.fusion.fitting.thresholds import PARALLELS
 from edgenode.tuning.chart import Axis, chart
-from edgenode.tuning.evaluation import COLUMNS, Evaluation, cells
+from edgenode.tuning.evaluate import Evaluation
 from edgenode.tuning.page import STYLE, table
-from edgenode.tuning.table import FITTED, TTA_ALONE
+from edgenode.tuning.table import COLUMNS, FITTED, PLAIN_MEAN, TTA_ALONE, cells
 
 _CLASSES_SHOWN = 15
 _PAGE = Template("""<!doctype html>
@@ -63,7 +63,7 @@ def _charts(evaluation: Evaluation) -> list[str]:
 
     by_compute = {
         "one node": points("local", [row.name for row in evaluation.rows if row.name != TTA_ALONE]),
-        "plain ensemble": points("ensemble", ["mean"]),
+        "plain ensemble": points("ensemble", [PLAIN_MEAN]),
         "paper's cascade, m = 1, 2, 4, 8": points("cascade", [f"m={parallel}" for parallel in PARALLELS]),
         "fitted cascade": points("cascade", [FITTED]),
         "accuracy weights": points("ensemble", ["accuracy weights"]),

@@ -11,15 +11,16 @@ from edgenode.fusion import combine
 from edgenode.fusion.calibration import Calibration
 from edgenode.fusion.cascade import DEFAULT_PARALLEL, DEFAULT_THRESHOLD, CascadePolicy, ParallelCascade
 from edgenode.fusion.combine import Probabilities
-from edgenode.fusion.fitting import likelihood, thresholds
+from edgenode.fusion.fitting import thresholds
 from edgenode.fusion.fitting.outputs import Labels
 from edgenode.fusion.imsp import IMSP_RULES
 from edgenode.fusion.plan import FittedCascade
 from edgenode.fusion.weights import weighted_mean
 from edgenode.tuning import liars
-from edgenode.tuning.bench import Bench
+from edgenode.tuning.held_out import HeldOutSet
 
 FITTED = "fitted"
+PLAIN_MEAN = next(name for name, rule in combine.ENSEMBLE_RULES.items() if rule is combine.mean)
 TTA_ALONE = "TTA, mean of the nodes"
 # The consensus rules run one image at a time in integers, so they see images x voters x voters up to this.
 _CONSENSUS_MAX_VOTE_PAIRS = 512_000
@@ -28,8 +29,8 @@ _AGREEMENT_ROUND_TRIPS = 1.5
 
 
 @dataclass(frozen=True)
-class Row:
-    """Means over the images and the origins."""
+class TableRow:
+    """The accuracy and the cost of one node, mode or rule, as means over the images and the origins."""
 
     mode: str
     name: str
@@ -46,6 +47,22 @@ class Row:
     images: int
     # For the paper's cascade from one origin, or from several that share it.
     threshold: float | None = None
+
+
+COLUMNS = ("Accuracy", "Gain", "Compute", "Models", "Stages", "Latency ms", "Bytes")
+
+
+def cells(row: TableRow) -> tuple[str, ...]:
+    """A row's figures under `COLUMNS`, as the terminal and the page both show them."""
+    return (
+        f"{row.accuracy:.2%}",
+        f"{row.gain:+.2f}",
+        f"{row.compute:.3f}",
+        f"{row.models:.2f}",
+        f"{row.stages:.2f}",
+        f"{row.latency_ms:,.1f}",
+        f"{row.bytes:,.0f}",
+    )
 
 
 @dataclass(frozen=True)
@@ -72,24 +89,26 @@ def _weighted_policy(calibration: Calibration, origin: str) -> CascadePolicy:
     return _WeightedCascade(1, calibration.thresholds[origin][1], weights)
 
 
-class Table:
-    def __init__(self, bench: Bench, origins: Sequence[int]) -> None:
-        self._bench, self._outputs, self._origins = bench, bench.outputs, origins
-        self._plain = bench.outputs.ensemble_labels == bench.labels
+class EvaluationTable:
+    """Works out a `TableRow` for each node, mode and rule, by replaying it on held-out outputs."""
 
-    def sections(self) -> list[Callable[[], Iterator[Row]]]:
+    def __init__(self, held_out: HeldOutSet, origins: Sequence[int]) -> None:
+        self._held_out, self._outputs, self._origins = held_out, held_out.outputs, origins
+        self._plain = held_out.outputs.ensemble_labels == held_out.labels
+
+    def sections(self) -> list[Callable[[], Iterator[TableRow]]]:
         return [self._nodes, self._ensembles, self._cascades, self._augmented, self._imsp, self._consensus]
 
     def cascade(
         self, name: str, policy_of: Callable[[Calibration, str], CascadePolicy], origins: Sequence[int]
-    ) -> Row:
-        outcomes = [self._bench.replay(policy_of, origin) for origin in origins]
+    ) -> TableRow:
+        replays = [self._held_out.replay(policy_of, origin) for origin in origins]
 
         def mean(column: str) -> float:
-            return float(np.mean([getattr(outcome, column) for outcome in outcomes]))
+            return float(np.mean([getattr(replayed, column) for replayed in replays]))
 
         return replace(
-            self._everyone("cascade", name, np.array([outcome.labels for outcome in outcomes])),
+            self._all_nodes("cascade", name, np.array([replayed.labels for replayed in replays])),
             compute=mean("compute"),
             models=mean("node_counts"),
             stages=mean("stage_counts"),
@@ -97,10 +116,12 @@ class Table:
             bytes=(mean("node_counts") - 1) * self._outputs.image_bytes,
         )
 
-    def _everyone(self, mode: str, name: str, labels: Labels, images: Labels | slice = slice(None)) -> Row:
+    def _all_nodes(
+        self, mode: str, name: str, labels: Labels, images: Labels | slice = slice(None)
+    ) -> TableRow:
         """The row of a rule that asks all nodes at once. `labels` may have a row for each origin."""
-        outputs, accuracy = self._outputs, float(np.mean(labels == self._bench.labels[images]))
-        return Row(
+        outputs, accuracy = self._outputs, float(np.mean(labels == self._held_out.labels[images]))
+        return TableRow(
             mode=mode,
             name=name,
             accuracy=accuracy,
@@ -113,47 +134,47 @@ class Table:
             images=labels.shape[-1],
         )
 
-    def _nodes(self) -> Iterator[Row]:
+    def _nodes(self) -> Iterator[TableRow]:
         for node, labels, share in zip(
             self._outputs.nodes, self._outputs.votes, self._outputs.compute_shares, strict=True
         ):
-            row = self._everyone("local", node.name, labels)
+            row = self._all_nodes("local", node.name, labels)
             yield replace(
                 row, compute=float(share), models=1.0, latency_ms=1000 * node.seconds_per_image, bytes=0.0
             )
 
-    def _ensembles(self) -> Iterator[Row]:
-        yield self._everyone("ensemble", "mean", self._outputs.ensemble_labels)
-        yield self._everyone("ensemble", "vote", self._fused(combine.vote, 0))
-        for name in self._bench.parts[0].calibration.weightings:
-            yield self._everyone("ensemble", f"{name} weights", self._bench.weighted(name))
+    def _ensembles(self) -> Iterator[TableRow]:
+        for name, rule in combine.ENSEMBLE_RULES.items():
+            yield self._all_nodes("ensemble", name, self._fused(rule, 0))
+        for name in self._held_out.folds[0].calibration.weightings:
+            yield self._all_nodes("ensemble", f"{name} weights", self._held_out.weighted(name))
 
-    def _cascades(self) -> Iterator[Row]:
+    def _cascades(self) -> Iterator[TableRow]:
         uncalibrated = f"m={DEFAULT_PARALLEL}, threshold {DEFAULT_THRESHOLD}"
         row = self.cascade(uncalibrated, lambda calibration, origin: ParallelCascade(), self._origins)
         yield replace(row, threshold=DEFAULT_THRESHOLD)
         for parallel in thresholds.PARALLELS:
             row = self.cascade(f"m={parallel}", partial(papers_policy, parallel), self._origins)
             used = {
-                part.calibration.thresholds[self._outputs.names[origin]][parallel]
-                for part in self._bench.parts
+                fold.calibration.thresholds[self._outputs.names[origin]][parallel]
+                for fold in self._held_out.folds
                 for origin in self._origins
             }
             yield replace(row, threshold=used.pop() if len(used) == 1 else None)
         yield self.cascade("m=1 + accuracy weights", _weighted_policy, self._origins)
         yield self.cascade(FITTED, fitted_policy, self._origins)
 
-    def _augmented(self) -> Iterator[Row]:
-        bench, outputs = self._bench, self._outputs
-        if bench.augmented is None:
+    def _augmented(self) -> Iterator[TableRow]:
+        held_out, outputs = self._held_out, self._outputs
+        if held_out.augmented is None:
             return
         nodes = tuple(
             replace(node, seconds_per_image=node.seconds_per_image * views)
-            for node, views in zip(outputs.nodes, bench.views.tolist(), strict=True)
+            for node, views in zip(outputs.nodes, held_out.views.tolist(), strict=True)
         )
-        slowed, work = replace(outputs, nodes=nodes), outputs.compute_shares * bench.views
+        slowed, work = replace(outputs, nodes=nodes), outputs.compute_shares * held_out.views
         yield replace(
-            self._everyone("local", TTA_ALONE, bench.augmented.votes),
+            self._all_nodes("local", TTA_ALONE, held_out.augmented.votes),
             compute=float(work.mean()),
             models=1.0,
             latency_ms=1000 * float(np.mean([node.seconds_per_image for node in nodes])),
@@ -161,20 +182,20 @@ class Table:
         )
         latency_ms = 1000 * float(np.mean([slowed.ensemble_seconds(origin) for origin in self._origins]))
         for name, labels in (
-            ("TTA", bench.augmented.ensemble_labels),
-            ("TTA + accuracy weights", bench.weighted("accuracy", tta=True)),
+            ("TTA", held_out.augmented.ensemble_labels),
+            ("TTA + accuracy weights", held_out.weighted("accuracy", tta=True)),
         ):
             yield replace(
-                self._everyone("ensemble", name, labels), compute=float(work.sum()), latency_ms=latency_ms
+                self._all_nodes("ensemble", name, labels), compute=float(work.sum()), latency_ms=latency_ms
             )
 
-    def _imsp(self) -> Iterator[Row]:
+    def _imsp(self) -> Iterator[TableRow]:
         for name, rule in IMSP_RULES.items():
-            yield self._everyone(
+            yield self._all_nodes(
                 "imsp", name, np.array([self._fused(rule, origin) for origin in self._origins])
             )
 
-    def _consensus(self) -> Iterator[Row]:
+    def _consensus(self) -> Iterator[TableRow]:
         outputs, voters = self._outputs, len(self._outputs.nodes)
         # Shuffled, because standing builds up over time and a data set often comes sorted by class.
         images = np.random.default_rng(0).permutation(outputs.image_count)[
@@ -187,10 +208,9 @@ class Table:
             votes = liars.ballots(answers, liars.spread_liars(voters, count))
             for rule in RULES:
                 name = f"{rule}, {count} {'liar' if count == 1 else 'liars'}"
-                row = self._everyone("consensus", name, liars.decide(rule, votes), images)
+                row = self._all_nodes("consensus", name, liars.decide(rule, votes), images)
                 yield replace(row, latency_ms=row.latency_ms + agreement_ms)
 
     def _fused(self, rule: combine.FusionRule, origin: int) -> Labels:
         order = [origin, *(row for row in range(len(self._outputs.nodes)) if row != origin)]
-        parts = likelihood.chunks(self._outputs.image_count)
-        return np.concatenate([rule(self._outputs.answers[order, part]).argmax(axis=1) for part in parts])
+        return self._outputs.predict(rule, order)

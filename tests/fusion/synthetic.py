@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgenode.fusion.fitting.outputs import NodeFacts, Outputs
+from edgenode.fusion.fitting.outputs import NodeProfile, Outputs
 from edgenode.fusion.weights import softmax
 
 EQUAL = (1.0,) * 8
@@ -22,7 +22,7 @@ def make_outputs(noises=EQUAL, images=4000, classes=10, seed=0, shares=None, str
         softmax(strength * (evidence + noise * random.normal(size=evidence.shape)) / (1 + noise**2))
         for noise in noises
     ]
-    nodes = (NodeFacts(f"node-{at}", digest(at), round(1000 / noise)) for at, noise in enumerate(noises))
+    nodes = (NodeProfile(f"node-{at}", digest(at), round(1000 / noise)) for at, noise in enumerate(noises))
     return Outputs(tuple(nodes), tuple(f"class {at}" for at in range(classes)), np.array(answers), labels)
 
 

@@ -13,6 +13,7 @@ from edgenode.fusion.applied_calibration import AppliedCalibration
 from edgenode.fusion.calibration import Calibration
 from edgenode.fusion.fitting.fit import FitOptions, fit_calibration
 from edgenode.fusion.fitting.replay import replay
+from edgenode.images.augment import TRANSFORMS
 from tests.fusion.synthetic import MIXED, digest, make_outputs, models_of
 
 OUTPUTS = make_outputs(MIXED, images=1500)
@@ -102,6 +103,32 @@ def test_adapting_takes_weight_from_a_node_that_goes_wrong(calibration, adapt):
 def test_what_is_no_calibration_is_refused(content, complaint):
     with pytest.raises(EdgenodeError, match=complaint):
         Calibration.from_json(content)
+
+
+def test_it_may_name_exactly_the_transforms_that_a_node_has(calibration):
+    def naming(*names):
+        first = replace(calibration.nodes[0], augmentations=tuple(("identity", name) for name in names))
+        return replace(calibration, nodes=(first, *calibration.nodes[1:])).to_json()
+
+    assert len(Calibration.from_json(naming(*TRANSFORMS)).nodes[0].augmentations) == len(TRANSFORMS)
+    with pytest.raises(EdgenodeError, match="'blur' is unknown"):
+        Calibration.from_json(naming("blur"))
+
+
+@pytest.mark.parametrize(
+    "path", [(), ("nodes", 1), ("weights",), ("plans", "node-1"), ("plans", "node-1", "stages", 0)]
+)
+def test_an_unknown_key_or_a_missing_one_is_refused_by_name(calibration, path):
+    table = document = json.loads(calibration.to_json())
+    for key in path:
+        table = table[key]
+    table["task"] = "detection"
+    with pytest.raises(EdgenodeError, match="'task' is unknown"):
+        Calibration.from_json(json.dumps(document).encode())
+    del table["task"]
+    last, _ = table.popitem()
+    with pytest.raises(EdgenodeError, match=f"'{last}' is missing"):
+        Calibration.from_json(json.dumps(document).encode())
 
 
 @settings(max_examples=300, deadline=None)

@@ -9,7 +9,7 @@ from edgenode.fusion.calibration import Calibration
 from edgenode.fusion.cascade import ParallelCascade
 from edgenode.fusion.fitting import guards, thresholds
 from edgenode.fusion.fitting.fit import FitOptions, fit_calibration
-from edgenode.fusion.fitting.loss import Judge
+from edgenode.fusion.fitting.loss import LossEstimator
 from edgenode.fusion.fitting.replay import replay
 from tests.fusion.synthetic import EQUAL, MIXED, make_outputs, models_of
 
@@ -21,8 +21,8 @@ def follow(calibration, outputs, origin):
     return replay(tuning.cascade, outputs, origin)
 
 
-def points_lost(outcome, outputs, images=slice(None)):
-    right = [(labels == outputs.labels)[images] for labels in (outputs.ensemble_labels, outcome.labels)]
+def points_lost(replayed, outputs, images=slice(None)):
+    right = [(labels == outputs.labels)[images] for labels in (outputs.ensemble_labels, replayed.labels)]
     return 100 * (right[0].mean() - right[1].mean())
 
 
@@ -33,12 +33,12 @@ def test_the_tolerance_holds_on_new_images_for_less_than_the_papers_compute(nois
     fitted = fit_calibration(seen if labelled else replace(seen, labels=None), FitOptions())
     assert fitted.promised == labelled
     assert any("Without labels" in note for note in fitted.notes) != labelled
-    judge, losses, ours, papers = Judge(seen), [], [], []
+    estimator, losses, ours, papers = LossEstimator(seen), [], [], []
     for origin in range(len(noises)):
-        outcome = follow(fitted.calibration, new, origin)
-        losses.append(points_lost(outcome, new))
-        ours.append(outcome.compute.mean())
-        paper = ParallelCascade(4, thresholds.search(judge, origin, 0.3)[4])
+        replayed = follow(fitted.calibration, new, origin)
+        losses.append(points_lost(replayed, new))
+        ours.append(replayed.compute.mean())
+        paper = ParallelCascade(4, thresholds.search(estimator, origin, 0.3)[4])
         papers.append(replay(paper, seen, origin).compute.mean())
     # These models are far less sure than they are right, which only labels can reveal.
     assert np.mean(losses) <= (0.3 if labelled else 0.4)
@@ -57,7 +57,7 @@ def test_a_wider_tolerance_buys_less_compute():
 @pytest.mark.parametrize("parallel", thresholds.PARALLELS)
 def test_the_papers_search_finds_the_lowest_threshold_within_the_tolerance(parallel):
     outputs = make_outputs(images=500)
-    found = thresholds.search(Judge(outputs), 2, 0.3)[parallel]
+    found = thresholds.search(LossEstimator(outputs), 2, 0.3)[parallel]
     losses = [
         points_lost(replay(ParallelCascade(parallel, step / 100), outputs, 2), outputs)
         for step in range(round(found * 100) + 1)
@@ -78,13 +78,13 @@ def test_a_rare_class_that_the_origin_overlooks_keeps_its_recall(labelled, monke
     seen, new = forest(5000, 0), forest(100_000, 1)
     seen = seen if labelled else replace(seen, labels=None)
     fitted = fit_calibration(seen, FitOptions(tolerance=0.5))
-    outcome = follow(fitted.calibration, new, 0)
-    assert points_lost(outcome, new, new.labels == 2) < 10
-    assert outcome.compute.mean() < 0.3
+    replayed = follow(fitted.calibration, new, 0)
+    assert points_lost(replayed, new, new.labels == 2) < 10
+    assert replayed.compute.mean() < 0.3
     assert [each.label for each in fitted.classes if each.guarded] == ["fire"]
     assert any("too few examples of 'fire'" in note for note in fitted.notes)
 
-    monkeypatch.setattr(guards, "scarce_classes", lambda judge: np.array([], int))
+    monkeypatch.setattr(guards, "scarce_classes", lambda estimator: np.array([], int))
     careless = fit_calibration(seen, FitOptions(tolerance=0.5, recall_tolerance=100))
     assert points_lost(follow(careless.calibration, new, 0), new, new.labels == 2) > 80
 

@@ -1,13 +1,13 @@
 import numpy as np
 
 from edgenode.fusion.cascade import CascadeRun
-from edgenode.fusion.plan import FittedCascade, Plan, Stage
+from edgenode.fusion.plan import CascadePlan, FittedCascade, Stage
 
 CLASSES = ("a", "b", "c")
 
 
 def cascade(*stages, guards=None, weights=(1, 1, 1, 1)):
-    return FittedCascade(Plan(("me", "x", "y", "z"), weights, stages, guards or {}), CLASSES)
+    return FittedCascade(CascadePlan(("me", "x", "y", "z"), weights, stages, guards or {}), CLASSES)
 
 
 def rows(*values):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from edgenode.fusion.fitting import likelihood, weighting
-from edgenode.fusion.fitting.outputs import NodeFacts, Outputs
-from edgenode.fusion.weights import Weights, accuracy_weights, softmax
+from edgenode.fusion.fitting.outputs import NodeProfile, Outputs
+from edgenode.fusion.weights import EnsembleWeights, accuracy_weights, softmax
 from tests.fusion.synthetic import EQUAL, MIXED, make_outputs
 
 
@@ -15,13 +15,13 @@ def test_accuracy_weights_follow_equation_5():
 
 
 def test_a_subset_of_very_weak_nodes_still_has_an_answer():
-    weights = Weights(accuracy_weights(np.array([0.1, 0.1, 0.99]), temperature=0.005))
+    weights = EnsembleWeights(accuracy_weights(np.array([0.1, 0.1, 0.99]), temperature=0.005))
     answers = np.array([[[0.2, 0.8]], [[0.4, 0.6]]], np.float32)
     assert weights.fuse(np.array([0, 1]), answers)[0] == pytest.approx([0.3, 0.7])
 
 
 def test_the_super_learner_sums_logits_at_the_same_scale_for_any_subset():
-    weights = Weights(np.array([0.75, 0.25], np.float32), logit_scale=1.0)
+    weights = EnsembleWeights(np.array([0.75, 0.25], np.float32), logit_scale=1.0)
     scores = np.array([[[2.0, 0.0]], [[0.0, 4.0]]])
     answers = softmax(scores)
     assert weights.fuse(np.array([0, 1]), answers) == pytest.approx(softmax(np.array([[1.5, 1.0]])))
@@ -30,7 +30,7 @@ def test_the_super_learner_sums_logits_at_the_same_scale_for_any_subset():
 
 def test_f1_scores_follow_equation_3():
     answers = np.eye(3, dtype=np.float32)[[[0, 0, 0, 1]]]
-    outputs = Outputs((NodeFacts("a", "", 1),), ("x", "y", "unseen"), answers, np.array([0, 0, 1, 1]))
+    outputs = Outputs((NodeProfile("a", "", 1),), ("x", "y", "unseen"), answers, np.array([0, 0, 1, 1]))
     x, y = 2 * (2 / 3) / (2 / 3 + 1), 2 * 0.5 / (1 + 0.5)
     assert weighting.by_class_f1(outputs).values[0] == pytest.approx([x, y, (x + y) / 2])
     assert weighting.by_macro_f1(outputs).values == pytest.approx([(x + y) / 2])

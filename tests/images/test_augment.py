@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from edgenode.fusion.calibration import TRANSFORM_NAMES
 from edgenode.images.augment import CANDIDATE_POLICIES, DEFAULT_POLICIES, TRANSFORMS, augment
 
 PIXELS = np.random.default_rng(0).integers(20, 220, (24, 30, 3), np.uint8)
@@ -12,10 +11,6 @@ def test_the_candidates_are_the_papers_276_pairs_of_24_different_transforms():
     assert (
         len({view.tobytes() for view in augment(PIXELS, [("identity", name) for name in TRANSFORMS])}) == 24
     )
-
-
-def test_a_calibration_may_name_exactly_these_transforms():
-    assert set(TRANSFORMS) == TRANSFORM_NAMES
 
 
 def test_the_default_views_are_the_image_and_its_mirror():

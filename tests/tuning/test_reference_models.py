@@ -8,11 +8,11 @@ import pytest
 
 from edgenode.fusion.fitting import weighting
 from edgenode.fusion.fitting.fit import FitOptions, fit_calibration
-from edgenode.fusion.fitting.outputs import NodeFacts, Outputs
+from edgenode.fusion.fitting.outputs import NodeProfile, Outputs
 from edgenode.fusion.weights import softmax
 from edgenode.serving.model import open_session
-from edgenode.tuning.bench import Bench
-from edgenode.tuning.table import Table, fitted_policy, papers_policy
+from edgenode.tuning.held_out import HeldOutSet
+from edgenode.tuning.table import EvaluationTable, fitted_policy, papers_policy
 
 
 def run_models(folder, split):
@@ -27,25 +27,28 @@ def run_models(folder, split):
         scores = [session.run(None, {name: batch})[0] for batch in np.split(images, 250)]
         answers.append(softmax(np.concatenate(scores)))
         # A convolution's cost grows with the square of its width.
-        nodes.append(NodeFacts(path.stem, path.stem, int(path.stem.rpartition("w")[2]) ** 2))
+        nodes.append(NodeProfile(path.stem, path.stem, int(path.stem.rpartition("w")[2]) ** 2))
     return Outputs(tuple(nodes), tuple(data["classes"]), np.array(answers), data["labels"].astype(np.intp))
 
 
 @pytest.fixture(scope="module")
 def splits(shared_data):
     fit, held = run_models(shared_data, "fit"), run_models(shared_data, "eval")
-    goal = FitOptions()
-    return {True: fit_calibration(fit, goal), False: fit_calibration(replace(fit, labels=None), goal)}, held
+    options = FitOptions()
+    return {
+        True: fit_calibration(fit, options),
+        False: fit_calibration(replace(fit, labels=None), options),
+    }, held
 
 
 @pytest.mark.parametrize(("labelled", "weighted_accuracy"), [(True, 0.623), (False, 0.615)])
 def test_half_the_compute_of_the_papers_cascade_and_weights_that_pay(splits, labelled, weighted_accuracy):
     fitted, held = splits
     origins, calibration = range(16), fitted[labelled].calibration
-    paper = Table(Bench(held, fitted[True].calibration), origins).cascade(
+    paper = EvaluationTable(HeldOutSet(held, fitted[True].calibration), origins).cascade(
         "", partial(papers_policy, 4), origins
     )
-    ours = Table(Bench(held, calibration), origins).cascade("", fitted_policy, origins)
+    ours = EvaluationTable(HeldOutSet(held, calibration), origins).cascade("", fitted_policy, origins)
     assert ours.compute <= paper.compute / 2
     assert ours.stages <= paper.stages
     assert ours.gain >= max(paper.gain, -0.3)

@@ -6,26 +6,28 @@ import pytest
 from PIL import Image
 
 from edgenode.images.preprocess import Geometry
-from edgenode.tuning import augmentations, evaluation, liars, report
-from edgenode.tuning.bench import Bench
+from edgenode.tuning import augmentations, evaluate, liars, report
+from edgenode.tuning.held_out import HeldOutSet
 from tests.fusion.synthetic import make_outputs
 
 MARKUP = '"><img src=x onerror=alert(1)>$rows'
 
 
 def judged(outputs):
-    bench = Bench(outputs, None, outputs.answers, [10] * len(outputs.nodes))
-    return evaluation.judge(bench, range(len(outputs.nodes)), [MARKUP], lambda done, total: None)
+    held_out = HeldOutSet(outputs, None, outputs.answers, [10] * len(outputs.nodes))
+    return evaluate.evaluate_outputs(held_out, range(len(outputs.nodes)), [MARKUP], lambda *_: None)
 
 
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.tags, self.attributes, self.text = set(), set(), ""
+        self.pairs = []
         self.feed(html)
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
+        self.pairs += attributes
         self.attributes.update(name for name, _ in attributes)
 
     def handle_data(self, data):
@@ -38,6 +40,7 @@ def test_the_page_fetches_nothing_and_names_stay_text(nodes, images):
     named = tuple(replace(node, name=MARKUP + node.name) for node in outputs.nodes)
     page = Page(report.render(judged(replace(outputs, nodes=named, classes=(MARKUP, MARKUP * 2))), MARKUP))
     assert "svg" in page.tags
+    assert ("http-equiv", "Content-Security-Policy") in page.pairs
     assert not page.tags & {"img", "script", "link"}
     assert not page.attributes & {"src", "href", "onerror"}
     assert MARKUP + "node-0" in page.text

@@ -1,7 +1,6 @@
 """From every model's answers on a data set to a calibration, and what can be said for it."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +9,12 @@ from edgenode.errors import UsageError
 from edgenode.fusion.calibration import Calibration, FittedNode
 from edgenode.fusion.cascade import DEFAULT_PARALLEL, ParallelCascade
 from edgenode.fusion.fitting import guards, thresholds, weighting
-from edgenode.fusion.fitting.loss import Judge
+from edgenode.fusion.fitting.loss import LossEstimator
 from edgenode.fusion.fitting.outputs import Outputs
-from edgenode.fusion.fitting.planning import Fit, Planner
+from edgenode.fusion.fitting.planning import CheckedPlan, Planner
 from edgenode.fusion.fitting.replay import replay
+from edgenode.progress import Progress, silent
+from edgenode.text import listed
 
 DEFAULT_TOLERANCE = 0.3
 DEFAULT_RECALL_TOLERANCE = 10.0
@@ -23,7 +24,7 @@ _SPARE_WEIGHTS_MAX_VALUES = 100_000
 
 @dataclass(frozen=True)
 class FitOptions:
-    """Tolerances are in points below the plain mean of all nodes."""
+    """What `edgenode calibrate` is asked for. Tolerances are in points below the plain mean of all nodes."""
 
     tolerance: float = DEFAULT_TOLERANCE
     recall_tolerance: float = DEFAULT_RECALL_TOLERANCE
@@ -60,6 +61,8 @@ class OriginFit:
 
 @dataclass(frozen=True)
 class ClassFit:
+    """What the fitted cascades may cost one class in recall."""
+
     label: str
     examples: int
     # In points, from the origin that loses most.
@@ -68,7 +71,9 @@ class ClassFit:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FitReport:
+    """A new calibration, with the figures and warnings that `edgenode calibrate` prints about it."""
+
     calibration: Calibration
     held_out_accuracy: dict[str, float]
     origins: tuple[OriginFit, ...]
@@ -78,22 +83,19 @@ class Fitted:
     notes: tuple[str, ...]
 
 
-def fit_calibration(
-    outputs: Outputs, options: FitOptions, on_progress: Callable[[int, int], None] | None = None
-) -> Fitted:
+def fit_calibration(outputs: Outputs, options: FitOptions, progress: Progress = silent) -> FitReport:
     asked = "accuracy" if options.adapt else options.weighting
-    choice = weighting.Choice(asked, {}) if asked else weighting.choose(outputs)
+    choice = weighting.WeightingChoice(asked, {}) if asked else weighting.choose(outputs)
     weightings = {name: method(outputs) for name, method in weighting.WEIGHTINGS.items()}
 
-    judge = Judge(outputs)
-    planner = Planner(judge, options.tolerance, options.recall_tolerance)
+    estimator = LossEstimator(outputs)
+    planner = Planner(estimator, options.tolerance, options.recall_tolerance)
     searched, fits = {}, {}
     for origin, name in enumerate(outputs.names):
-        searched[name] = thresholds.search(judge, origin, options.tolerance)
+        searched[name] = thresholds.search(estimator, origin, options.tolerance)
         paper = replay(ParallelCascade(DEFAULT_PARALLEL, searched[name][DEFAULT_PARALLEL]), outputs, origin)
         fits[name] = planner.fit(origin, float(paper.stage_counts.mean()))
-        if on_progress:
-            on_progress(origin + 1, len(outputs.nodes))
+        progress("Fitting a cascade for each origin", origin + 1, len(outputs.nodes))
 
     agreements = (outputs.votes == outputs.ensemble_labels).mean(axis=1)
     calibration = Calibration(
@@ -118,33 +120,35 @@ def fit_calibration(
     origins = tuple(_origin_fit(name, each) for name, each in fits.items())
     bound = max(origin.loss_bound for origin in origins)
     promised = calibration.labelled and bound <= options.tolerance + 1e-6
-    classes = _class_fits(judge, list(fits.values()))
-    return Fitted(calibration, choice.held_out, origins, classes, promised, _notes(judge, options, bound))
+    classes = _class_fits(estimator, list(fits.values()))
+    return FitReport(
+        calibration, choice.held_out, origins, classes, promised, _notes(estimator, options, bound)
+    )
 
 
-def _origin_fit(name: str, fitted: Fit) -> OriginFit:
+def _origin_fit(name: str, fitted: CheckedPlan) -> OriginFit:
     return OriginFit(
         origin=name,
         stage_sizes=tuple(stage.size for stage in fitted.plan.stages),
-        models=float(fitted.outcome.node_counts.mean()),
-        stages=float(fitted.outcome.stage_counts.mean()),
-        compute=float(fitted.outcome.compute.mean()),
-        latency_ms=1000 * float(fitted.outcome.seconds.mean()),
+        models=float(fitted.replayed.node_counts.mean()),
+        stages=float(fitted.replayed.stage_counts.mean()),
+        compute=float(fitted.replayed.compute.mean()),
+        latency_ms=1000 * float(fitted.replayed.seconds.mean()),
         expected_loss=100 * fitted.loss.expected,
         loss_bound=100 * fitted.loss.bound,
     )
 
 
-def _class_fits(judge: Judge, fits: list[Fit]) -> tuple[ClassFit, ...]:
-    losses = np.max([judge.recall_losses(each.outcome.labels) for each in fits], axis=0)
+def _class_fits(estimator: LossEstimator, fits: list[CheckedPlan]) -> tuple[ClassFit, ...]:
+    losses = np.max([estimator.recall_losses(each.replayed.labels) for each in fits], axis=0)
     return tuple(
         ClassFit(label, int(examples), 100 * float(loss), any(label in each.plan.guards for each in fits))
-        for label, examples, loss in zip(judge.outputs.classes, judge.examples, losses, strict=True)
+        for label, examples, loss in zip(estimator.outputs.classes, estimator.examples, losses, strict=True)
     )
 
 
-def _notes(judge: Judge, options: FitOptions, bound: float) -> tuple[str, ...]:
-    outputs, notes = judge.outputs, []
+def _notes(estimator: LossEstimator, options: FitOptions, bound: float) -> tuple[str, ...]:
+    outputs, notes = estimator.outputs, []
     if len(outputs.nodes) == 1:
         return ("With one node there is nothing to weight and no peer to ask.",)
     if bound > options.tolerance + 1e-6:
@@ -160,10 +164,9 @@ def _notes(judge: Judge, options: FitOptions, bound: float) -> tuple[str, ...]:
             "Without labels the tolerance is an estimate from the models' own probabilities, not a promise: "
             "check it with `edgenode evaluate` once you have labelled images."
         )
-    if scarce := [outputs.classes[label] for label in guards.scarce_classes(judge)]:
-        named = ", ".join(map(repr, scarce[:5])) + (f" and {len(scarce) - 5} more" if len(scarce) > 5 else "")
+    if scarce := [outputs.classes[label] for label in guards.scarce_classes(estimator)]:
         notes.append(
-            f"There are too few examples of {named} to measure recall, so any image that hints at "
+            f"There are too few examples of {listed(scarce)} to measure recall, so any image that hints at "
             f"{'it' if len(scarce) == 1 else 'one'} goes to every node. More examples will save work."
         )
     return tuple(notes)

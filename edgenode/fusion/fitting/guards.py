@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from edgenode.fusion.fitting.loss import Judge
+from edgenode.fusion.fitting.loss import LossEstimator
 from edgenode.fusion.fitting.outputs import Labels
-from edgenode.fusion.fitting.replay import Outcome, replay
-from edgenode.fusion.plan import FittedCascade, Plan, Stage
-from edgenode.fusion.weights import Floats, weighted_mean
+from edgenode.fusion.fitting.replay import ReplayResult, replay
+from edgenode.fusion.plan import CascadePlan, FittedCascade, Stage
+from edgenode.fusion.weights import Float32s, weighted_mean
 
 # With fewer examples than this, a class's recall cannot be measured, so the class is always guarded.
 EXAMPLES_MIN = 20
@@ -23,45 +23,47 @@ _ROUNDS_MAX = 6
 _AIM = 0.7
 
 
-def scarce_classes(judge: Judge) -> NDArray[np.intp]:
-    return np.flatnonzero(judge.examples < max(EXAMPLES_MIN, _RARE_SHARE * judge.examples.mean()))
+def scarce_classes(estimator: LossEstimator) -> NDArray[np.intp]:
+    return np.flatnonzero(estimator.examples < max(EXAMPLES_MIN, _RARE_SHARE * estimator.examples.mean()))
 
 
-def protect(judge: Judge, plan: Plan, recall_tolerance: float) -> tuple[Plan, Outcome] | None:
+def protect(
+    estimator: LossEstimator, plan: CascadePlan, recall_tolerance: float
+) -> tuple[CascadePlan, ReplayResult] | None:
     """The plan with the guards that it needs to lose at most `recall_tolerance` points of any class."""
-    outputs = judge.outputs
+    outputs = estimator.outputs
     origin = outputs.names.index(plan.nodes[0])
     guards = {}
-    for label in scarce_classes(judge):
-        levels = _levels(judge, plan, label, _found(judge, label))
+    for label in scarce_classes(estimator):
+        levels = _levels(estimator, plan, label, _found(estimator, label))
         guards[outputs.classes[label]] = min(_CAUTIOUS_LEVEL, _CAUTIOUS_FACTOR * float(levels.min(initial=1)))
     for _ in range(_ROUNDS_MAX):
         guarded = _with_guards(plan, guards)
-        outcome = replay(FittedCascade(guarded, outputs.classes), outputs, origin)
-        losses = judge.recall_losses(outcome.labels)
+        replayed = replay(FittedCascade(guarded, outputs.classes), outputs, origin)
+        losses = estimator.recall_losses(replayed.labels)
         at_risk = np.flatnonzero(losses > recall_tolerance / 100 + 1e-9)
         if not len(at_risk):
-            return guarded, outcome
+            return guarded, replayed
         for label in at_risk:
-            lost = np.flatnonzero((outputs.ensemble_labels == label) & (outcome.labels != label))
+            lost = np.flatnonzero((outputs.ensemble_labels == label) & (replayed.labels != label))
             # The images in which the class shows most are won back first.
             left_lost = _AIM * recall_tolerance / 100 / losses[label]
-            levels = _levels(judge, plan, label, lost)
+            levels = _levels(estimator, plan, label, lost)
             level = np.quantile(levels, left_lost, method="lower") if len(lost) else 0.0
             guards[outputs.classes[label]] = 0.99 * float(level)
     return None
 
 
-def _found(judge: Judge, label: np.intp) -> Labels:
+def _found(estimator: LossEstimator, label: np.intp) -> Labels:
     """The examples of a class that the whole ensemble finds."""
-    outputs = judge.outputs
+    outputs = estimator.outputs
     return np.flatnonzero((outputs.ensemble_labels == label) & (outputs.targets == label))
 
 
-def _levels(judge: Judge, plan: Plan, label: np.intp, images: Labels) -> Floats:
+def _levels(estimator: LossEstimator, plan: CascadePlan, label: np.intp, images: Labels) -> Float32s:
     """For each image, the highest guard that keeps it from stopping with another label."""
-    rows = np.array([judge.outputs.names.index(name) for name in plan.nodes])
-    answers, weights = judge.outputs.answers[rows[:, None], images], np.array(plan.weights, np.float32)
+    rows = np.array([estimator.outputs.names.index(name) for name in plan.nodes])
+    answers, weights = estimator.outputs.answers[rows[:, None], images], np.array(plan.weights, np.float32)
     levels, count = np.ones(len(images), np.float32), 0
     for stage in plan.stages:
         count += stage.size
@@ -72,7 +74,7 @@ def _levels(judge: Judge, plan: Plan, label: np.intp, images: Labels) -> Floats:
     return levels
 
 
-def _with_guards(plan: Plan, guards: dict[str, float]) -> Plan:
+def _with_guards(plan: CascadePlan, guards: dict[str, float]) -> CascadePlan:
     unasked = len(plan.nodes) - len(plan.relied_on)
     stages = (*plan.stages, Stage(unasked)) if guards and unasked else plan.stages
     return replace(plan, stages=stages, guards=dict(guards))

@@ -1,35 +1,30 @@
 """Maximum likelihood for a softmax over a weighted sum of scores, by Newton's method."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgenode.fusion.fitting.outputs import Labels
-from edgenode.fusion.weights import Floats, softmax
+from edgenode.fusion.fitting.outputs import Labels, chunks
+from edgenode.fusion.weights import Float32s, softmax
 
-Doubles = NDArray[np.float64]
+Float64s = NDArray[np.float64]
 # Gives the scores of a range of images, shaped (terms, images, classes), so that few are held at once.
-Scores = Callable[[slice], Floats]
+ChunkScorer = Callable[[slice], Float32s]
 
 _STEPS_MAX = 25
-_CHUNK_IMAGES = 256
 # A Newton step that promises less log-likelihood than this is within the noise of the sample.
 _GAIN_MIN = 0.01
 
 
-def chunks(image_count: int) -> Iterator[slice]:
-    return (slice(start, start + _CHUNK_IMAGES) for start in range(0, image_count, _CHUNK_IMAGES))
-
-
-def mix(weights: Doubles, scores: Floats) -> Floats:
+def mix(weights: Float64s, scores: Float32s) -> Float32s:
     return softmax(np.einsum("t,tic->ic", weights.astype(np.float32), scores))
 
 
-def maximize(scores: Scores, labels: Labels, prior: Doubles, lowest: float = -np.inf) -> Doubles:
+def maximize(scores: ChunkScorer, labels: Labels, prior: Float64s, lowest: float = -np.inf) -> Float64s:
     """The weights, none below `lowest`. Each has a unit normal prior about `prior`."""
 
-    def measure(weights: Doubles) -> tuple[float, Doubles, Doubles]:
+    def measure(weights: Float64s) -> tuple[float, Float64s, Float64s]:
         gradient, hessian = weights - prior, np.eye(len(prior))
         loss = float(gradient @ gradient) / 2
         for images in chunks(len(labels)):

@@ -11,14 +11,14 @@ import numpy as np
 
 from edgenode.fusion import combine
 from edgenode.fusion.fitting import likelihood
-from edgenode.fusion.fitting.likelihood import Doubles
-from edgenode.fusion.fitting.outputs import Labels, Outputs
+from edgenode.fusion.fitting.likelihood import Float64s
+from edgenode.fusion.fitting.outputs import Labels, Outputs, chunks
 from edgenode.fusion.fitting.weighting import (
     UNLABELLED_TEMPERATURE,
     cautious_temperature,
     estimated_accuracies,
 )
-from edgenode.fusion.weights import Floats, accuracy_weights, logits, weighted_mean
+from edgenode.fusion.weights import Float32s, accuracy_weights, logits, weighted_mean
 
 # One-sided 95% confidence.
 _Z = 1.645
@@ -30,8 +30,8 @@ _UNLABELLED_MIXTURE = (0.0, 0.0, 1.5, 0.0)
 
 
 @dataclass(frozen=True)
-class Loss:
-    """Shares of all images. A negative loss is a gain."""
+class AccuracyLoss:
+    """The accuracy that a cascade gives up, in shares of all images. A negative loss is a gain."""
 
     expected: float
     # What the loss on new images stays below, with 95% confidence.
@@ -40,7 +40,9 @@ class Loss:
     sampled_bound: float
 
 
-class Judge:
+class LossEstimator:
+    """Estimates what a cascade's labels for one set of `Outputs` lose against the plain mean's."""
+
     def __init__(self, outputs: Outputs) -> None:
         self.outputs = outputs
         self.accuracies = estimated_accuracies(outputs)
@@ -49,7 +51,7 @@ class Judge:
         temperature = UNLABELLED_TEMPERATURE if sharp else cautious_temperature(self.accuracies)
         weights = accuracy_weights(self.accuracies, temperature)
         self._images = np.arange(outputs.image_count)
-        parts = list(likelihood.chunks(outputs.image_count))
+        parts = chunks(outputs.image_count)
         scores = np.concatenate([_pools(weights, outputs.answers[:, part]) for part in parts], axis=1)
         mixture = np.array(_UNLABELLED_MIXTURE)
         if outputs.labels is not None:
@@ -64,38 +66,38 @@ class Judge:
             expected = self.posterior.sum(axis=0).round().astype(np.intp)
             self.examples = np.clip(expected, self.examples, 2 * self.examples)
 
-    def loss(self, labels: Labels) -> Loss:
+    def loss(self, labels: Labels) -> AccuracyLoss:
         images, reference, truth = self._images, self.outputs.ensemble_labels, self.outputs.labels
         estimates = [self.posterior[images, reference] - self.posterior[images, labels]]
         if truth is not None:
             estimates.append((reference == truth).astype(np.float32) - (labels == truth))
         means = np.array([each.mean(dtype=np.float64) for each in estimates])
         margins = _Z * np.std(estimates, axis=1) / np.sqrt(len(images))
-        return Loss(
+        return AccuracyLoss(
             expected=float(means[0]),
             bound=float(np.max(means + np.hypot(margins, _UNSEEN / len(images)))),
             sampled_bound=float(np.max(means + margins)),
         )
 
-    def recall_losses(self, labels: Labels) -> Doubles:
+    def recall_losses(self, labels: Labels) -> Float64s:
         """For each class, the greater of its counted loss of recall and the bound on its expected one."""
         reference, truth = self.outputs.ensemble_labels, self.outputs.labels
         changed = np.flatnonzero(labels != reference)
         classes = np.concatenate([reference[changed], labels[changed]])
         images, signs = np.tile(changed, 2), np.repeat([1.0, -1.0], len(changed))
 
-        def total(values: Doubles) -> Doubles:
+        def total(values: Float64s) -> Float64s:
             return np.bincount(classes, values, len(self.examples)).astype(np.float64)
 
         losses = signs * self.posterior[images, classes]
         lost = total(losses) + _Z * np.sqrt(total(losses**2))
         if truth is not None:
             lost = np.maximum(lost, total(signs * (truth[images] == classes)))
-        shares: Doubles = np.minimum(lost / np.maximum(self.examples, 1), 1.0)
+        shares: Float64s = np.minimum(lost / np.maximum(self.examples, 1), 1.0)
         return shares
 
 
-def _pools(weights: Floats, answers: Floats) -> Floats:
+def _pools(weights: Float32s, answers: Float32s) -> Float32s:
     """The logarithms of the arithmetic and geometric means, weighted and plain."""
     logarithms = logits(answers)
     return np.stack(

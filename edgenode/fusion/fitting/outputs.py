@@ -13,9 +13,17 @@ from edgenode.fusion.combine import Probabilities
 
 Labels = NDArray[np.intp]
 
+_CHUNK_IMAGES = 256
+
+
+def chunks(image_count: int) -> list[slice]:
+    return [slice(start, start + _CHUNK_IMAGES) for start in range(0, image_count, _CHUNK_IMAGES)]
+
 
 @dataclass(frozen=True)
-class NodeFacts:
+class NodeProfile:
+    """One node's model, and what it costs in work and in time to ask it."""
+
     name: str
     # The SHA-256 of its model, in hex.
     model: str
@@ -26,7 +34,9 @@ class NodeFacts:
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
-    nodes: tuple[NodeFacts, ...]
+    """Every node's probabilities for every image of one data set, with the true labels if they are known."""
+
+    nodes: tuple[NodeProfile, ...]
     classes: tuple[str, ...]
     # Shaped (nodes, images, classes).
     answers: Probabilities
@@ -78,6 +88,11 @@ class Outputs:
         """Alike for the same models on the same images, in any order."""
         rows = np.unique(self.votes.T.astype(np.int32), axis=0, return_counts=True)
         return hashlib.sha256(b"".join(part.tobytes() for part in rows)).hexdigest()[:16]
+
+    def predict(self, rule: combine.FusionRule, rows: NDArray[np.intp] | list[int]) -> Labels:
+        """The labels that `rule` gives when the nodes in `rows` answer, in that order."""
+        parts = chunks(self.image_count)
+        return np.concatenate([rule(self.answers[rows, part]).argmax(axis=1) for part in parts])
 
     def select(self, images: NDArray[np.intp]) -> "Outputs":
         labels = None if self.labels is None else self.labels[images]

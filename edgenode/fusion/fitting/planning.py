@@ -1,4 +1,4 @@
-"""Fitting one origin's cascade: the cheapest plan that the judge finds within the tolerance."""
+"""Fitting one origin's cascade: the cheapest plan whose estimated loss is within the tolerance."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgenode.fusion.fitting import guards
-from edgenode.fusion.fitting.likelihood import Doubles
-from edgenode.fusion.fitting.loss import Judge, Loss
+from edgenode.fusion.fitting.likelihood import Float64s
+from edgenode.fusion.fitting.loss import AccuracyLoss, LossEstimator
 from edgenode.fusion.fitting.outputs import Labels
-from edgenode.fusion.fitting.replay import Outcome, replay
-from edgenode.fusion.fitting.stopping import Proposal, Route, Shortlist
+from edgenode.fusion.fitting.replay import ReplayResult, replay
+from edgenode.fusion.fitting.stopping import StoppingProblem, StoppingSolution, TopClasses
 from edgenode.fusion.fitting.weighting import are_unequal
-from edgenode.fusion.plan import NEVER, FittedCascade, Plan, Stage
-from edgenode.fusion.weights import Floats, accuracy_weights
+from edgenode.fusion.plan import NEVER, CascadePlan, FittedCascade, Stage
+from edgenode.fusion.weights import Float32s, accuracy_weights
 
 # A plan's cost is its share of the ensemble's compute plus its share of the ensemble's latency. A quicker
 # ensemble counts as taking this long, so that jitter on a fast network decides nothing.
@@ -21,7 +21,7 @@ _LATENCY_SCALE_MIN_S = 1.0
 # For the weights inside a cascade. The last gives the plain mean, which can always reach a loss of zero.
 _TEMPERATURES = (0.02, 0.08, np.inf)
 # Each next peer is the one that adds most accuracy for its cost raised to one of these powers.
-_THRIFTS = (0.0, 1.0)
+_COST_POWERS = (0.0, 1.0)
 _GREEDY_PEERS = 4
 _PRICES = (1e-4, 3.0)
 _BISECTIONS = 9
@@ -30,112 +30,118 @@ _STAGE_COSTS = (0.4, 1.5, 5.0, 15.0)
 # The share of the paper's extra stages that a plan may take, leaving room for chance on new images.
 _STAGE_ROOM = 0.95
 
-_Test = Callable[[Labels], bool]
+_Acceptance = Callable[[Labels], bool]
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    plan: Plan
-    outcome: Outcome
-    loss: Loss
+class CheckedPlan:
+    """A plan that was replayed and kept the tolerances, with what it did and lost."""
+
+    plan: CascadePlan
+    replayed: ReplayResult
+    loss: AccuracyLoss
 
 
 class Planner:
-    """Tolerances are in points."""
+    """Searches for the cheapest `CascadePlan` of each origin. Tolerances are in points."""
 
-    def __init__(self, judge: Judge, tolerance: float, recall_tolerance: float) -> None:
-        self._judge, self._outputs, self._shortlist = judge, judge.outputs, Shortlist(judge)
+    def __init__(self, estimator: LossEstimator, tolerance: float, recall_tolerance: float) -> None:
+        self._estimator, self._outputs, self._top = estimator, estimator.outputs, TopClasses(estimator)
         self._tolerance, self._recall_tolerance = tolerance / 100, recall_tolerance
-        temperatures = _TEMPERATURES if are_unequal(judge.accuracies) else _TEMPERATURES[-1:]
-        self._weightings = [accuracy_weights(judge.accuracies, temperature) for temperature in temperatures]
-        self._scarce = guards.scarce_classes(judge)
+        temperatures = _TEMPERATURES if are_unequal(estimator.accuracies) else _TEMPERATURES[-1:]
+        self._weightings = [
+            accuracy_weights(estimator.accuracies, temperature) for temperature in temperatures
+        ]
+        self._scarce = guards.scarce_classes(estimator)
 
-    def fit(self, origin: int, paper_stage_count: float) -> Fit:
+    def fit(self, origin: int, paper_stage_count: float) -> CheckedPlan:
         """Among plans that take no more stages than `paper_stage_count` on average, if there are any."""
-        routes = list(self._routes(origin))
+        problems = list(self._problems(origin))
         stage_limit = 1 + (paper_stage_count - 1) * _STAGE_ROOM
         fits = []
         # Recall is kept either by guards on the classes that lose it, or by being more careful with all.
         for passes in (self._keeps_accuracy, self._keeps_recall):
-            proposal = self._search(routes, stage_limit, passes)
-            if proposal is None:
+            solution = self._search(problems, stage_limit, passes)
+            if solution is None:
                 break
-            names = tuple(self._outputs.names[row] for row in proposal.route.order)
-            plan = Plan(names, tuple(proposal.route.weights.tolist()), proposal.stages)
-            # The search works on a shortlist, so the verdict comes from the policy that a node will follow.
-            protected = guards.protect(self._judge, plan, self._recall_tolerance)
+            names = tuple(self._outputs.names[row] for row in solution.problem.order)
+            plan = CascadePlan(names, tuple(solution.problem.weights.tolist()), solution.stages)
+            # The search sees only the top classes, so the check replays the policy that a node will follow.
+            protected = guards.protect(self._estimator, plan, self._recall_tolerance)
             if protected and self._keeps_accuracy(protected[1].labels):
-                fits.append(Fit(*protected, self._judge.loss(protected[1].labels)))
+                fits.append(CheckedPlan(*protected, self._estimator.loss(protected[1].labels)))
                 if len(protected[0].guards) == len(self._scarce):
                     break
-        return min(fits, key=lambda fit: fit.outcome.compute.mean()) if fits else self._whole_ensemble(origin)
+        return (
+            min(fits, key=lambda fit: fit.replayed.compute.mean()) if fits else self._whole_ensemble(origin)
+        )
 
     def _keeps_accuracy(self, labels: Labels) -> bool:
         # On a small sample the allowance for unseen images alone can exceed the tolerance. A cascade is
         # then still fitted, to half of the tolerance, and nothing is promised.
-        loss, allowed = self._judge.loss(labels), self._tolerance + 1e-9
+        loss, allowed = self._estimator.loss(labels), self._tolerance + 1e-9
         return loss.bound <= allowed or loss.sampled_bound <= allowed / 2
 
     def _keeps_recall(self, labels: Labels) -> bool:
-        losses = np.delete(self._judge.recall_losses(labels), self._scarce)
+        losses = np.delete(self._estimator.recall_losses(labels), self._scarce)
         return bool(np.all(losses <= self._recall_tolerance / 100)) and self._keeps_accuracy(labels)
 
-    def _search(self, routes: list[Route], stage_limit: float, passes: _Test) -> Proposal | None:
+    def _search(
+        self, problems: list[StoppingProblem], stage_limit: float, passes: _Acceptance
+    ) -> StoppingSolution | None:
         cheapest = None
         for stage_cost in _STAGE_COSTS:
-            found = [_cheapest(route, stage_cost / len(route.order), passes) for route in routes]
-            ranked = sorted((proposal for proposal in found if proposal), key=lambda proposal: proposal.cost)
+            found = [_cheapest(problem, stage_cost / len(problem.order), passes) for problem in problems]
+            ranked = sorted((solution for solution in found if solution), key=lambda solution: solution.cost)
             if not ranked:
                 break
             if ranked[0].stage_count <= stage_limit:
                 return ranked[0]
             cheapest = cheapest or ranked[0]
-            routes = [proposal.route for proposal in ranked[:2]]
+            problems = [solution.problem for solution in ranked[:2]]
         return cheapest
 
-    def _routes(self, origin: int) -> Iterator[Route]:
+    def _problems(self, origin: int) -> Iterator[StoppingProblem]:
         outputs = self._outputs
         latency_price = 1 / max(outputs.ensemble_seconds(origin), _LATENCY_SCALE_MIN_S)
         waits_s = np.array([outputs.stage_seconds(origin, [peer]) for peer in range(len(outputs.nodes))])
         costs = outputs.compute_shares + latency_price * waits_s
         for weights in self._weightings:
-            orders = {self._greedy_order(origin, weights, costs**thrift) for thrift in _THRIFTS}
+            orders = {self._greedy_order(origin, weights, costs**power) for power in _COST_POWERS}
             for order in sorted(orders):
-                yield Route(self._judge, self._shortlist, order, weights, latency_price)
+                yield StoppingProblem(self._estimator, self._top, order, weights, latency_price)
 
-    def _greedy_order(self, origin: int, weights: Floats, costs: Doubles) -> tuple[int, ...]:
-        answers = self._shortlist.answers
+    def _greedy_order(self, origin: int, weights: Float32s, costs: Float64s) -> tuple[int, ...]:
+        answers = self._top.answers
         order, total = [origin], weights[origin] * answers[origin]
         rest = [int(row) for row in np.argsort(-weights / costs, kind="stable") if row != origin]
         while rest and len(order) <= _GREEDY_PEERS:
-            before = self._shortlist.worth(total).mean()
-            gains = [
-                self._shortlist.worth(total + weights[row] * answers[row]).mean() - before for row in rest
-            ]
+            before = self._top.reward(total).mean()
+            gains = [self._top.reward(total + weights[row] * answers[row]).mean() - before for row in rest]
             if max(gains) <= 0:
                 break
             order.append(rest.pop(int(np.argmax(gains / costs[rest]))))
             total = total + weights[order[-1]] * answers[order[-1]]
         return (*order, *rest)
 
-    def _whole_ensemble(self, origin: int) -> Fit:
+    def _whole_ensemble(self, origin: int) -> CheckedPlan:
         names = self._outputs.names
         peers = [name for name in names if name != names[origin]]
         stages = (Stage(1, threshold=NEVER), Stage(len(peers))) if peers else (Stage(1),)
-        plan = Plan((names[origin], *peers), (1.0,) * len(names), stages)
-        outcome = replay(FittedCascade(plan, self._outputs.classes), self._outputs, origin)
-        return Fit(plan, outcome, Loss(0.0, 0.0, 0.0))
+        plan = CascadePlan((names[origin], *peers), (1.0,) * len(names), stages)
+        replayed = replay(FittedCascade(plan, self._outputs.classes), self._outputs, origin)
+        return CheckedPlan(plan, replayed, AccuracyLoss(0.0, 0.0, 0.0))
 
 
-def _cheapest(route: Route, stage_cost: float, passes: _Test) -> Proposal | None:
+def _cheapest(problem: StoppingProblem, stage_cost: float, passes: _Acceptance) -> StoppingSolution | None:
     """Bisect for the highest price of work at which the labels still pass."""
     low, high = np.log(_PRICES)
     passing = []
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        proposal = route.solve(float(np.exp(middle)), stage_cost)
-        if passes(proposal.labels):
-            passing.append(proposal)
+        solution = problem.solve(float(np.exp(middle)), stage_cost)
+        if passes(solution.labels):
+            passing.append(solution)
             low = middle
         else:
             high = middle

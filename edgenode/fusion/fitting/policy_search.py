@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from edgenode.fusion.weights import Floats
+from edgenode.fusion.weights import Float32s
 
 POLICY_COUNT = 10
 # How many images each round runs, and how many candidates go on to the next. Running every candidate on
@@ -14,7 +14,7 @@ _LIKELIHOOD_MIN = 1e-6
 
 # Runs these candidates on this range of images. Gives the probability of each image's label, shaped
 # (candidates, images).
-Trial = Callable[[Sequence[int], range], Floats]
+ViewScorer = Callable[[Sequence[int], range], Float32s]
 
 
 def images_needed(image_count: int) -> int:
@@ -34,14 +34,14 @@ def views_needed(candidate_count: int, image_count: int) -> int:
     return total
 
 
-def search(trial: Trial, candidate_count: int, unaugmented: Floats) -> list[int]:
-    """The best candidates, first pick first. `unaugmented` is what `trial` would give for the bare images."""
+def search(score_views: ViewScorer, candidate_count: int, unaugmented: Float32s) -> list[int]:
+    """The best candidates, first pick first. `unaugmented` is what `score_views` would give for the bare images."""
     candidates = np.arange(candidate_count)
     likelihoods = np.empty((candidate_count, 0), np.float32)
     for images, kept in _ROUNDS:
         fresh = range(likelihoods.shape[1], min(images, len(unaugmented)))
         if fresh:
-            likelihoods = np.concatenate([likelihoods, trial(candidates.tolist(), fresh)], axis=1)
+            likelihoods = np.concatenate([likelihoods, score_views(candidates.tolist(), fresh)], axis=1)
         if kept > POLICY_COUNT:
             # Judged beside the bare image, since a view is useful for what it adds, not for what it is alone.
             beside = _score((likelihoods + unaugmented[: likelihoods.shape[1]]) / 2)
@@ -50,7 +50,7 @@ def search(trial: Trial, candidate_count: int, unaugmented: Floats) -> list[int]
     return [int(candidates[at]) for at in _greedy(likelihoods)]
 
 
-def _greedy(likelihoods: Floats) -> list[int]:
+def _greedy(likelihoods: Float32s) -> list[int]:
     """Keep adding the candidate that most raises the log-likelihood of the mean so far."""
     chosen: list[int] = []
     while len(chosen) < min(POLICY_COUNT, len(likelihoods)):
@@ -60,6 +60,6 @@ def _greedy(likelihoods: Floats) -> list[int]:
     return chosen
 
 
-def _score(likelihoods: Floats) -> Floats:
-    scores: Floats = np.log(np.maximum(likelihoods, _LIKELIHOOD_MIN)).mean(axis=1)
+def _score(likelihoods: Float32s) -> Float32s:
+    scores: Float32s = np.log(np.maximum(likelihoods, _LIKELIHOOD_MIN)).mean(axis=1)
     return scores

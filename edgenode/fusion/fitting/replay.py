@@ -12,8 +12,8 @@ _BATCH_IMAGES = 512
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
-    """Each field holds one value for each image."""
+class ReplayResult:
+    """What a cascade answered and spent in a replay. Each field holds one value for each image."""
 
     labels: Labels
     node_counts: NDArray[np.intp]
@@ -23,7 +23,7 @@ class Outcome:
     seconds: NDArray[np.float64]
 
 
-def replay(policy: CascadePolicy, outputs: Outputs, origin: int) -> Outcome:
+def replay(policy: CascadePolicy, outputs: Outputs, origin: int) -> ReplayResult:
     rows = {name: row for row, name in enumerate(outputs.names)}
     local = outputs.nodes[origin]
     costs = {node.name: node.macs for node in outputs.nodes if node is not local}
@@ -40,4 +40,4 @@ def replay(policy: CascadePolicy, outputs: Outputs, origin: int) -> Outcome:
         compute = np.cumsum(outputs.compute_shares[[rows[name] for name in run.nodes]])[run.node_counts - 1]
         seconds = np.cumsum(stage_seconds)[run.stage_counts - 1]
         batches.append((run.fused.argmax(axis=1), run.node_counts, run.stage_counts, compute, seconds))
-    return Outcome(*map(np.concatenate, zip(*batches, strict=True)))
+    return ReplayResult(*map(np.concatenate, zip(*batches, strict=True)))

@@ -1,12 +1,10 @@
 """The paper's threshold search for the m-parallel cascade (Kumazawa et al. 2024, section IV-A)."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from edgenode.fusion.cascade import ParallelCascade
-from edgenode.fusion.fitting.likelihood import Doubles
-from edgenode.fusion.fitting.loss import Judge
+from edgenode.fusion.fitting.likelihood import Float64s
+from edgenode.fusion.fitting.loss import LossEstimator
 from edgenode.fusion.fitting.outputs import Labels
 from edgenode.fusion.plan import NEVER
 
@@ -14,38 +12,36 @@ PARALLELS = (1, 2, 4, 8)
 _THRESHOLDS = (*(step / 100 for step in range(100)), 0.995, 0.999, 0.9999)
 
 
-def search(
-    judge: Judge, origin: int, tolerance: float, parallels: Sequence[int] = PARALLELS
-) -> dict[int, float]:
+def search(estimator: LossEstimator, origin: int, tolerance: float) -> dict[int, float]:
     """For each m, the lowest threshold that loses at most `tolerance` points on these very images.
 
-    Where none does, the threshold is 1. Without labels the loss is the judge's expected one.
+    Where none does, the threshold is 1. Without labels the loss is the estimator's expected one.
     """
-    outputs = judge.outputs
+    outputs = estimator.outputs
     costs = {node.name: node.macs for row, node in enumerate(outputs.nodes) if row != origin}
     order = [origin, *map(outputs.names.index, ParallelCascade().order(costs, 0))]
     images = np.arange(outputs.image_count)
 
-    def worth(labels: Labels) -> Doubles:
-        scores = judge.posterior[images, labels] if outputs.labels is None else labels == outputs.labels
+    def reward(labels: Labels) -> Float64s:
+        scores = estimator.posterior[images, labels] if outputs.labels is None else labels == outputs.labels
         return np.asarray(scores, np.float64)
 
     total = np.zeros_like(outputs.answers[0])
-    confidences, worths = np.zeros((2, len(order), len(images)))
+    confidences, rewards = np.zeros((2, len(order), len(images)))
     for count, row in enumerate(order):
         total += outputs.answers[row]
         labels = total.argmax(axis=1)
-        confidences[count], worths[count] = total[images, labels] / (count + 1), worth(labels)
+        confidences[count], rewards[count] = total[images, labels] / (count + 1), reward(labels)
     confidences[-1] = NEVER
-    enough = worth(outputs.ensemble_labels).mean() - tolerance / 100 - 1e-9
+    enough = reward(outputs.ensemble_labels).mean() - tolerance / 100 - 1e-9
 
     found = {}
-    for parallel in parallels:
+    for parallel in PARALLELS:
         ends = [*range(0, len(order) - 1, parallel), len(order) - 1]
         # An image stops at the first stage by which its confidence has reached the threshold.
-        reached, gains = np.maximum.accumulate(confidences[ends])[:-1], np.diff(worths[ends], axis=0)
+        reached, gains = np.maximum.accumulate(confidences[ends])[:-1], np.diff(rewards[ends], axis=0)
         bins = np.searchsorted(_THRESHOLDS, reached.ravel(), side="right")
         gained = np.cumsum(np.bincount(bins, gains.ravel(), len(_THRESHOLDS) + 1))[:-1]
-        passing = np.flatnonzero(worths[0].mean() + gained / len(images) >= enough)
+        passing = np.flatnonzero(rewards[0].mean() + gained / len(images) >= enough)
         found[parallel] = _THRESHOLDS[passing[0]] if len(passing) else 1.0
     return found

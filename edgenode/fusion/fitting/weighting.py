@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgenode.fusion.fitting import likelihood
 from edgenode.fusion.fitting.outputs import Labels, Outputs
-from edgenode.fusion.weights import WEIGHT_MIN, Weights, accuracy_weights, logits
+from edgenode.fusion.weights import WEIGHT_MIN, EnsembleWeights, accuracy_weights, logits
 
 PLAIN = "none"
 # The middle of the range in which the paper found the best temperature on every data set. Without labels
@@ -20,16 +21,15 @@ _EFFECTIVE_MODELS_MIN = 5
 _EFFECTIVE_SHARE_MIN = 0.7
 _TEMPERATURES = (1.0, 0.2, 0.1, 0.05, 0.03, 0.02, 0.01, 0.005)
 # A weighting must gain this many standard errors on held-out images to replace the plain mean.
-_CONVINCING = 2.0
+_STANDARD_ERRORS_MIN = 2.0
 # A node that the Super Learner has no use for must still count when it is among the few that answer.
 _LOGIT_WEIGHT_MIN = 1e-3
 
 
-def predict(weights: Weights, outputs: Outputs, rows: NDArray[np.intp] | None = None) -> Labels:
+def predict(weights: EnsembleWeights, outputs: Outputs, rows: NDArray[np.intp] | None = None) -> Labels:
     """The labels when the nodes in `rows` answer; by default, all."""
     rows = np.arange(len(outputs.nodes)) if rows is None else rows
-    parts = likelihood.chunks(outputs.image_count)
-    return np.concatenate([weights.fuse(rows, outputs.answers[rows, part]).argmax(axis=1) for part in parts])
+    return outputs.predict(partial(weights.fuse, rows), rows)
 
 
 def are_unequal(accuracies: NDArray[np.float64]) -> bool:
@@ -45,7 +45,7 @@ def cautious_temperature(accuracies: NDArray[np.float64]) -> float:
     return temperature
 
 
-def by_accuracy(outputs: Outputs) -> Weights:
+def by_accuracy(outputs: Outputs) -> EnsembleWeights:
     """Equation 5. Each half of the images judges the temperatures with the other half's accuracies."""
     temperature = cautious_temperature(outputs.accuracies)
     if outputs.labels is not None and outputs.image_count > 1:
@@ -54,12 +54,12 @@ def by_accuracy(outputs: Outputs) -> Weights:
             accuracies = (outputs.votes[:, fit] == outputs.labels[fit]).mean(axis=1)
             judged = outputs.select(held)
             for at, candidate in enumerate(_TEMPERATURES):
-                weights = Weights(accuracy_weights(accuracies, candidate))
+                weights = EnsembleWeights(accuracy_weights(accuracies, candidate))
                 right[at] += np.sum(predict(weights, judged) == judged.labels)
         # The curve is smooth and its samples are noisy, so each one borrows from its neighbours.
         smoothed = np.convolve(np.pad(right, 1, "edge"), [1, 2, 1], "valid")
         temperature = _TEMPERATURES[int(smoothed.argmax())]
-    return Weights(accuracy_weights(outputs.accuracies, temperature), temperature=temperature)
+    return EnsembleWeights(accuracy_weights(outputs.accuracies, temperature), temperature=temperature)
 
 
 def _f1_scores(outputs: Outputs) -> NDArray[np.float64]:
@@ -72,16 +72,16 @@ def _f1_scores(outputs: Outputs) -> NDArray[np.float64]:
     return np.where(examples > 0, scores, scores[:, examples > 0].mean(axis=1, keepdims=True))
 
 
-def by_class_f1(outputs: Outputs) -> Weights:
+def by_class_f1(outputs: Outputs) -> EnsembleWeights:
     """Equation 4."""
-    return Weights(np.maximum(_f1_scores(outputs), WEIGHT_MIN).astype(np.float32))
+    return EnsembleWeights(np.maximum(_f1_scores(outputs), WEIGHT_MIN).astype(np.float32))
 
 
-def by_macro_f1(outputs: Outputs) -> Weights:
-    return Weights(np.maximum(_f1_scores(outputs).mean(axis=1), WEIGHT_MIN).astype(np.float32))
+def by_macro_f1(outputs: Outputs) -> EnsembleWeights:
+    return EnsembleWeights(np.maximum(_f1_scores(outputs).mean(axis=1), WEIGHT_MIN).astype(np.float32))
 
 
-def by_super_learner(outputs: Outputs) -> Weights:
+def by_super_learner(outputs: Outputs) -> EnsembleWeights:
     """Equations 1 and 2, with positive weights so that any subset of them makes sense."""
     even = np.full(len(outputs.nodes), 1 / len(outputs.nodes))
     values = likelihood.maximize(
@@ -89,10 +89,10 @@ def by_super_learner(outputs: Outputs) -> Weights:
     )
     # Labels that the ensemble made look certain to it, so their scale would make every answer overconfident.
     scale = 1.0 if outputs.labels is None else float(values.sum())
-    return Weights((values / values.sum()).astype(np.float32), logit_scale=scale)
+    return EnsembleWeights((values / values.sum()).astype(np.float32), logit_scale=scale)
 
 
-WEIGHTINGS: dict[str, Callable[[Outputs], Weights]] = {
+WEIGHTINGS: dict[str, Callable[[Outputs], EnsembleWeights]] = {
     "accuracy": by_accuracy,
     "f1": by_class_f1,
     "macro-f1": by_macro_f1,
@@ -101,18 +101,20 @@ WEIGHTINGS: dict[str, Callable[[Outputs], Weights]] = {
 
 
 @dataclass(frozen=True)
-class Choice:
+class WeightingChoice:
+    """The weighting that `ensemble` mode will use, and the scores that chose it."""
+
     name: str
     # The accuracy of each weighting on images that it was not fitted to. Empty without labels.
     held_out: dict[str, float]
 
 
-def choose(outputs: Outputs) -> Choice:
+def choose(outputs: Outputs) -> WeightingChoice:
     """The plain mean, unless a weighting clearly beats it or, without labels, the models clearly differ."""
     if outputs.labels is None:
-        return Choice("accuracy" if are_unequal(estimated_accuracies(outputs)) else PLAIN, {})
+        return WeightingChoice("accuracy" if are_unequal(estimated_accuracies(outputs)) else PLAIN, {})
     if outputs.image_count < 2:
-        return Choice(PLAIN, {})
+        return WeightingChoice(PLAIN, {})
     plain = outputs.ensemble_labels == outputs.labels
     right = {name: np.zeros_like(plain) for name in WEIGHTINGS}
     for fit, held in outputs.folds(2):
@@ -123,9 +125,9 @@ def choose(outputs: Outputs) -> Choice:
     held_out = {PLAIN: float(plain.mean())} | {name: float(hits.mean()) for name, hits in right.items()}
     for name, hits in right.items():
         won, lost = np.sum(hits & ~plain), np.sum(plain & ~hits)
-        if won - lost > _CONVINCING * np.sqrt(won + lost) and held_out[name] > held_out[best]:
+        if won - lost > _STANDARD_ERRORS_MIN * np.sqrt(won + lost) and held_out[name] > held_out[best]:
             best = name
-    return Choice(best, held_out)
+    return WeightingChoice(best, held_out)
 
 
 def _shrunk(right: NDArray[np.bool_]) -> NDArray[np.float64]:

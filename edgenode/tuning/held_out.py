@@ -13,21 +13,24 @@ from edgenode.fusion.combine import Probabilities
 from edgenode.fusion.fitting import weighting
 from edgenode.fusion.fitting.fit import FitOptions, fit_calibration
 from edgenode.fusion.fitting.outputs import Labels, Outputs
-from edgenode.fusion.fitting.replay import Outcome, replay
+from edgenode.fusion.fitting.replay import ReplayResult, replay
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class Fold:
+    """Some images of a `HeldOutSet`, and a calibration that was not fitted to them."""
+
     calibration: Calibration
     images: Labels
     outputs: Outputs
     augmented: Outputs | None
 
 
-class Bench:
-    """With no calibration, each half of the images is judged by one that is fitted to the other half.
+class HeldOutSet:
+    """Labelled outputs on which to score calibrations that were fitted to other images.
 
-    A given calibration must have the nodes and classes of `outputs`, in their order.
+    A given calibration must have the nodes and classes of `outputs`, in their order. With none, each half of
+    the images is scored by one that is fitted to the other half.
     """
 
     def __init__(
@@ -42,10 +45,10 @@ class Bench:
         self.outputs, self.labels, self.views = outputs, outputs.labels, np.array(views)
         self.augmented = None if augmented is None else replace(outputs, answers=augmented)
         if calibration:
-            self.parts = [Part(calibration, np.arange(outputs.image_count), outputs, self.augmented)]
+            self.folds = [Fold(calibration, np.arange(outputs.image_count), outputs, self.augmented)]
             return
-        self.parts = [
-            Part(
+        self.folds = [
+            Fold(
                 fit_calibration(outputs.select(fit), FitOptions()).calibration,
                 held,
                 outputs.select(held),
@@ -54,21 +57,19 @@ class Bench:
             for fit, held in outputs.folds(2)
         ]
 
-    def predict(self, labels_of: Callable[[Part], Labels]) -> Labels:
-        return self._in_order([labels_of(part) for part in self.parts])
-
     def weighted(self, name: str, tta: bool = False) -> Labels:
-        return self.predict(
-            lambda part: weighting.predict(
-                part.calibration.weightings[name], part.augmented if tta and part.augmented else part.outputs
-            )
-        )
+        """The labels under the weighting called `name`."""
+        pieces = []
+        for fold in self.folds:
+            outputs = fold.augmented if tta and fold.augmented else fold.outputs
+            pieces.append(weighting.predict(fold.calibration.weightings[name], outputs))
+        return self._in_order(pieces)
 
-    def replay(self, policy_of: Callable[[Calibration, str], CascadePolicy], origin: int) -> Outcome:
+    def replay(self, policy_of: Callable[[Calibration, str], CascadePolicy], origin: int) -> ReplayResult:
         name = self.outputs.names[origin]
-        outcomes = [replay(policy_of(part.calibration, name), part.outputs, origin) for part in self.parts]
-        columns = ([getattr(outcome, field.name) for outcome in outcomes] for field in fields(Outcome))
-        return Outcome(*map(self._in_order, columns))
+        replays = [replay(policy_of(fold.calibration, name), fold.outputs, origin) for fold in self.folds]
+        columns = ([getattr(replayed, field.name) for replayed in replays] for field in fields(ReplayResult))
+        return ReplayResult(*map(self._in_order, columns))
 
     def _in_order(self, pieces: list[NDArray[Any]]) -> NDArray[Any]:
-        return np.concatenate(pieces)[np.concatenate([part.images for part in self.parts]).argsort()]
+        return np.concatenate(pieces)[np.concatenate([fold.images for fold in self.folds]).argsort()]

@@ -18,8 +18,9 @@ import numpy as np
 from PIL import Image
 
 from edgenode.images.dataset import Dataset, open_dataset
-from edgenode.models.quantization.judge import compare, race_ms
+from edgenode.models.inspection import accuracy
 from edgenode.models.quantization.search import quantize_file
+from edgenode.models.quantization.validation import compare, time_both_ms
 from edgenode.serving.model import Model, Probabilities
 
 HUB_NAMES = (
@@ -35,7 +36,7 @@ SPEEDUP_MIN, RESNET_SPEEDUP_MIN = 1 / 1.1, 2.0
 
 
 @dataclass(frozen=True)
-class Judged:
+class Validated:
     float_answers: Probabilities
     int8_answers: Probabilities
     met: bool
@@ -50,35 +51,35 @@ def answers(model: Model, photos: Dataset) -> Probabilities:
     return np.concatenate([model.run(pixels) for pixels, _ in photos.chunks(model.card.geometry, 64)])
 
 
-def judge_accuracy(original: Model, quantized: Model, photos: Dataset) -> Judged:
+def check_accuracy(original: Model, quantized: Model, photos: Dataset) -> Validated:
     before, after = answers(original, photos), answers(quantized, photos)
-    verdict = compare(before, after, photos.labels_in(original.card.labels) if photos.classes else None)
-    text = f"{verdict.images} images of {photos.path.name}: same answer {verdict.agreement:.1%}"
-    text += f", estimated loss {verdict.estimated_loss:.2f}"
-    loss = verdict.estimated_loss
-    if verdict.measured_loss is not None and verdict.accuracy is not None:
-        loss = verdict.measured_loss
-        text += f", accuracy {verdict.accuracy + loss / 100:.2%} to {verdict.accuracy:.2%}"
-    return Judged(before, after, check(text, loss <= LOSS_MAX_POINTS))
+    comparison = compare(before, after, photos.labels_in(original.card.labels) if photos.classes else None)
+    text = f"{comparison.images} images of {photos.path.name}: same answer {comparison.agreement:.1%}"
+    text += f", estimated loss {comparison.estimated_loss:.2f}"
+    loss = comparison.estimated_loss
+    if comparison.measured_loss is not None and comparison.accuracy is not None:
+        loss = comparison.measured_loss
+        text += f", accuracy {comparison.accuracy + loss / 100:.2%} to {comparison.accuracy:.2%}"
+    return Validated(before, after, check(text, loss <= LOSS_MAX_POINTS))
 
 
-def judge_pair(float_file: Path, int8_file: Path, photos: Dataset, other: Dataset | None = None) -> Judged:
+def check_pair(float_file: Path, int8_file: Path, photos: Dataset, other: Dataset | None = None) -> Validated:
     original, quantized = Model.load(float_file, threads=1), Model.load(int8_file, threads=1)
     print(f"{original.card.name}: {quantized.card.notes.get('quantization', 'not quantized')}")
-    judged = judge_accuracy(original, quantized, photos)
+    validated = check_accuracy(original, quantized, photos)
     sizes = [path.stat().st_size / 1e6 for path in (float_file, int8_file)]
     shrink = sizes[0] / sizes[1]
     batch = photos.pixels(0, original.card.geometry)[None]
-    races = [race_ms(original.run, quantized.run, batch) for _ in range(5)]
-    speedup = statistics.median(before / after for before, after in races)
+    timings = [time_both_ms(original.run, quantized.run, batch) for _ in range(5)]
+    speedup = statistics.median(before / after for before, after in timings)
     speedup_min = RESNET_SPEEDUP_MIN if "resnet" in original.card.name else SPEEDUP_MIN
     results = [
-        judged.met,
-        other is None or judge_accuracy(original, quantized, other).met,
+        validated.met,
+        other is None or check_accuracy(original, quantized, other).met,
         check(f"{sizes[0]:.1f} MB to {sizes[1]:.1f} MB, {shrink:.2f}x smaller", shrink >= SHRINK_MIN),
-        check(f"{speedup:.2f}x the speed, from {races[0][0]:.1f} ms of CPU time", speedup >= speedup_min),
+        check(f"{speedup:.2f}x the speed, from {timings[0][0]:.1f} ms of CPU time", speedup >= speedup_min),
     ]
-    return Judged(judged.float_answers, judged.int8_answers, all(results))
+    return Validated(validated.float_answers, validated.int8_answers, all(results))
 
 
 def timm_top_classes(name: str, photos: Dataset) -> list[int]:
@@ -104,10 +105,10 @@ def imported(photos: Path, work: Path, other: Path | None) -> bool:
         float_file, int8_file = work / f"{stem}.onnx", work / f"{stem}-int8.onnx"
         import_hub(name, float_file, overwrite=True)
         quantize_file(float_file, train, int8_file, overwrite=True)
-        judged = judge_pair(float_file, int8_file, test, unlike)
-        same = np.mean(judged.float_answers.argmax(axis=1) == timm_top_classes(name, test))
+        validated = check_pair(float_file, int8_file, test, unlike)
+        same = np.mean(validated.float_answers.argmax(axis=1) == timm_top_classes(name, test))
         results += [
-            judged.met,
+            validated.met,
             check(f"the float model gives timm's top class on {same:.2%}", same >= AGREEMENT_MIN),
         ]
     return all(results)
@@ -118,11 +119,11 @@ def trained(photos: Path, models: Path) -> bool:
     files = sorted(models.glob("*.onnx"))
     if not files:
         sys.exit(f"{models} holds no models.")
-    judged = [judge_pair(models / "float" / file.name, file, test) for file in files]
+    validated = [check_pair(models / "float" / file.name, file, test) for file in files]
     labels = test.labels_in(Model.load(files[0]).card.labels)
-    mean = np.mean([each.int8_answers for each in judged], axis=0)
-    print(f"The mean of the {len(files)} int8 models: {np.mean(mean.argmax(axis=1) == labels):.2%}")
-    return all(each.met for each in judged)
+    mean = np.mean([each.int8_answers for each in validated], axis=0)
+    print(f"The mean of the {len(files)} int8 models: {accuracy(mean, labels):.2%}")
+    return all(each.met for each in validated)
 
 
 if __name__ == "__main__":

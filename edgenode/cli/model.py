@@ -1,7 +1,7 @@
 """`edgenode model`: making and examining model files."""
 
+import re
 import shlex
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from edgenode.cli.common import AsJson, console, new_table, print_json, printable, progress_bar
+from edgenode.errors import ModelError, UsageError
 from edgenode.models.extras import require_extra
+from edgenode.text import listed
 
 if TYPE_CHECKING:
-    from edgenode.models.quantization.search import Report
-    from edgenode.models.training.ensemble import Outcome
+    from edgenode.models.quantization.search import QuantizationReport
+    from edgenode.models.training.ensemble import TrainingReport
 
 app = typer.Typer(
     help="Import, train, quantize and deploy models.",
@@ -26,6 +28,8 @@ OutFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The model 
 Force = Annotated[bool, typer.Option("--force", help="Replace the file at --out if there is one.")]
 _DATA_HELP = "A folder of class folders, an .npz file, or a CSV of paths and labels."
 _LABELS_SHOWN = 12
+_HUB_NAME = re.compile(r"(hf[-_]hub:)?(\w[\w.-]*/)?\w[\w.-]*")
+_FILE_SUFFIXES = (".onnx", ".ort", ".pt", ".pth", ".safetensors", ".h5", ".keras", ".tflite", ".pb")
 
 
 @app.command(
@@ -68,27 +72,40 @@ def import_(
 ) -> None:
     """Make one self-contained model file, with its labels and preprocessing inside."""
     from edgenode.images.dataset import open_dataset
+    from edgenode.images.preprocess import RESIZE_MODES
     from edgenode.models.inspection import describe, score
+    from edgenode.models.labels import read_labels
     from edgenode.models.normalization import parse_normalization
-    from edgenode.models.sources import import_model
 
     normalization = parse_normalization(mean, std, preset)
     dataset = open_dataset(check) if check else None
-    import_model(
-        source,
-        out,
-        labels_file=labels,
-        normalization=normalization,
-        size=size,
-        resize=resize,
-        bgr=bgr,
-        overwrite=force,
-    )
+    names = read_labels(labels) if labels else None
+    if resize not in (None, *RESIZE_MODES):
+        raise UsageError(f"--resize is {' or '.join(RESIZE_MODES)}, not {resize!r}.")
+    if _is_hub_name(source):
+        if normalization or bgr:
+            raise UsageError(
+                "A hub model brings its own normalization: drop --mean, --std, --preset and --bgr."
+            )
+        require_extra("hub", "Importing from the hub")
+        from edgenode.models.hub import import_hub
+
+        import_hub(source, out, labels=names, size=size, resize=resize, overwrite=force)
+    elif names is None:
+        raise UsageError("An ONNX file does not name its classes: give --labels FILE, with one name a line.")
+    else:
+        require_extra("onnx", "Importing an ONNX file")
+        from edgenode.models.importer import import_onnx
+
+        scaling = asdict(normalization) if normalization else {}
+        resize = resize or "stretch"
+        import_onnx(
+            Path(source), out, labels=names, size=size, resize=resize, bgr=bgr, overwrite=force, **scaling
+        )
     facts = describe(out)
     if dataset:
         with progress_bar() as progress:
-            result = score(out, dataset, progress)
-        facts |= {"accuracy": result.accuracy, "images": result.images}
+            facts |= score(out, dataset, progress)
     _show(facts, as_json)
 
 
@@ -171,10 +188,10 @@ def train(
 ) -> None:
     """Train diverse int8 models, ready for `edgenode up`. Run it again to resume."""
     from edgenode.images.dataset import open_dataset
-    from edgenode.models.training.plan import Settings
+    from edgenode.models.training.options import TrainingOptions
 
     hub_names, architectures = _names(pretrained), _names(architecture)
-    settings = Settings(
+    options = TrainingOptions(
         count, recipe, hub_names, architectures, width, size, epochs, learning_rate, flip, seed
     )
     dataset = open_dataset(data)
@@ -182,18 +199,26 @@ def train(
     from edgenode.models.training.ensemble import train_ensemble
 
     with progress_bar() as progress:
-        outcome = train_ensemble(dataset, out, settings, progress)
+        report = train_ensemble(dataset, out, options, progress)
     if as_json:
-        print_json(asdict(outcome))
+        print_json(asdict(report))
     else:
-        _show_training(outcome, out)
+        _show_training(report, out)
+
+
+def _is_hub_name(source: str) -> bool:
+    if Path(source).exists():
+        return False
+    if _HUB_NAME.fullmatch(source) and Path(source).suffix.lower() not in _FILE_SUFFIXES:
+        return True
+    raise ModelError(f"{source} does not exist: give an ONNX file, or a name such as timm/resnet18.a1_in1k.")
 
 
 def _names(values: list[str] | None) -> tuple[str, ...]:
     return tuple(name for value in values or () for name in value.replace(",", " ").split())
 
 
-def _show_quantization(report: "Report", out: Path) -> None:
+def _show_quantization(report: "QuantizationReport", out: Path) -> None:
     trials = new_table("Recipe", "Speed", "Loss, at worst", "")
     for trial in report.trials:
         loss = f"{trial.verdict.worst_loss:.2f} points" if trial.verdict else ""
@@ -218,24 +243,18 @@ def _show_quantization(report: "Report", out: Path) -> None:
     console.print(f"Judged on {verdict.images:,} held-out images, {basis}.\nWrote {out}", soft_wrap=True)
 
 
-def _show_training(outcome: "Outcome", out: Path) -> None:
+def _show_training(report: "TrainingReport", out: Path) -> None:
     table = new_table("Model", "Float", "int8", "Size", "Quantization")
-    for model in outcome.models:
+    for model in report.models:
         accuracies = (f"{model.float_accuracy:.2%}", f"{model.accuracy:.2%}")
         table.add_row(Path(model.file).name, *accuracies, _size(model.bytes), model.quantization or "none")
-    table.add_row("Together", "", f"{outcome.ensemble_accuracy:.2%}", style="bold")
+    table.add_row("Together", "", f"{report.ensemble_accuracy:.2%}", style="bold")
     console.print(table)
     console.print(
-        f"Classes: {_listed(outcome.classes)}\n"
-        f"Trained on {outcome.training_images:,} images, and scored on {outcome.held_out_images:,} others.\n"
+        f"Classes: {listed(report.classes, _LABELS_SHOWN, printable)}\n"
+        f"Trained on {report.training_images:,} images, and scored on {report.held_out_images:,} others.\n"
         f"Serve them with: edgenode up {shlex.quote(str(out))}/*.onnx",
         soft_wrap=True,
-    )
-
-
-def _listed(labels: Sequence[str]) -> str:
-    return printable(", ".join(labels[:_LABELS_SHOWN])) + (
-        f" and {len(labels) - _LABELS_SHOWN:,} more" if labels[_LABELS_SHOWN:] else ""
     )
 
 
@@ -247,7 +266,7 @@ def _show(facts: dict[str, Any], as_json: bool) -> None:
     table = new_table("Model", printable(facts["name"]))
     table.add_row("File", f"{facts['file']}, {_size(facts['bytes'])}")
     table.add_row("SHA-256", facts["digest"])
-    table.add_row("Classes", _listed(facts["labels"]))
+    table.add_row("Classes", listed(facts["labels"], _LABELS_SHOWN, printable))
     table.add_row(
         "Input", f"{facts['width']} x {facts['height']}, {facts['resize']}{crop}, {facts['interpolation']}"
     )

@@ -29,6 +29,8 @@ _SPLIT_NAMES = frozenset({"train", "training", "test", "testing", "val", "valid"
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Images, and their labels if they have any. Making one reads no image file."""
+
     path: Path
     # Files, which are read when needed, or (n, height, width, 3) pixels.
     images: Sequence[Path] | Pixels

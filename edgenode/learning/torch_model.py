@@ -15,9 +15,9 @@ from edgenode.learning.config import ModelSpec, TrainingConfig
 from edgenode.learning.samples import Samples
 from edgenode.learning.weights import ModelWeights, from_arrays
 from edgenode.models.export import normalized
-from edgenode.models.graphs import one_line
 from edgenode.models.normalization import Normalization
 from edgenode.models.training.loop import Schedule, Trainer
+from edgenode.text import one_line
 
 # 256 images of 64 x 64. A layer's output is many times its input, so a batch is bounded in pixels.
 _SCORING_BATCH_PIXELS = 2**20

@@ -10,8 +10,8 @@ from torch import nn
 from edgenode.errors import ModelError
 from edgenode.learning.config import ModelSpec
 from edgenode.models.extras import require_extra
-from edgenode.models.graphs import one_line
 from edgenode.models.training import architectures
+from edgenode.text import one_line
 
 TIMM_PREFIX = "timm:"
 

@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from edgenode.images.dataset import Dataset
+from edgenode.models.inspection import accuracy
 from edgenode.models.training.ensemble import train_ensemble
-from edgenode.models.training.plan import Settings
+from edgenode.models.training.options import TrainingOptions
 from edgenode.serving.model import Model
 
 CLASSES = (
@@ -32,7 +33,7 @@ CLASSES = (
 )
 _SAMPLES = 500
 # Two families of network make different mistakes, which is what an ensemble lives on.
-_SETTINGS = Settings(count=7, architectures=("cnn", "resnet6"), epochs=4, flip=False)
+_OPTIONS = TrainingOptions(count=7, architectures=("cnn", "resnet6"), epochs=4, flip=False)
 
 
 def read_fashion_mnist(folder: Path, split: str) -> Dataset:
@@ -58,11 +59,11 @@ def main() -> None:
     )
     answers = []
     with tempfile.TemporaryDirectory() as scratch:
-        for trained in train_ensemble(train, Path(scratch), _SETTINGS).models:
+        for trained in train_ensemble(train, Path(scratch), _OPTIONS).models:
             path = Path(shutil.copy(trained.file, arguments.out / "models"))
             answers.append(Model.load(path).run(images))
-            print(f"{path.name}: {np.mean(answers[-1].argmax(axis=1) == labels):.2%} of the test images")
-    print(f"Together: {np.mean(np.mean(answers, axis=0).argmax(axis=1) == labels):.2%}")
+            print(f"{path.name}: {accuracy(answers[-1], labels):.2%} of the test images")
+    print(f"Together: {accuracy(np.mean(answers, axis=0), labels):.2%}")
 
 
 if __name__ == "__main__":

@@ -12,13 +12,14 @@ import torch
 
 from edgenode.errors import ModelError
 from edgenode.images.preprocess import Geometry
-from edgenode.models.graphs import Array, one_line
+from edgenode.models.graphs import Array
 from edgenode.models.importer import convert
-from edgenode.models.modelfile import save
+from edgenode.models.model_file import save
 from edgenode.models.normalization import Normalization
 from edgenode.serving.card import Card
 from edgenode.serving.model import Model
 from edgenode.serving.selftest import probe_images
+from edgenode.text import one_line
 
 _OPSET = 17
 _DIFFERENCE_MAX = 2e-3
@@ -93,10 +94,10 @@ def normalized(pixels: torch.Tensor, normalization: Normalization) -> torch.Tens
     return torch.div(pixels.float() - mean, std).permute(0, 3, 1, 2)
 
 
-def _probabilities(scores: torch.Tensor, ending: str) -> Array:
+def _probabilities(scores: torch.Tensor, activation: str) -> Array:
     if scores.shape[1] == 1:
-        second = scores if ending == "sigmoid" else scores.sigmoid()
+        second = scores if activation == "sigmoid" else scores.sigmoid()
         scores = torch.cat([1 - second, second], dim=1)
-    elif ending in ("logits", "log-softmax"):
+    elif activation in ("logits", "log-softmax"):
         scores = scores.softmax(dim=1)
     return np.asarray(scores / scores.sum(dim=1, keepdim=True))

@@ -11,12 +11,13 @@ from onnx import helper, numpy_helper
 
 from edgenode.errors import ModelError
 from edgenode.serving.model import open_session
+from edgenode.text import one_line
 
 Array = NDArray[Any]
 
 
-class Builder:
-    """Collects new nodes and constants, under names that start with `prefix`."""
+class GraphBuilder:
+    """Collects new ONNX nodes and constants, under names that start with `prefix`."""
 
     def __init__(self, prefix: str) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -101,7 +102,7 @@ def prune(graph: onnx.GraphProto) -> None:
     replace_all(graph.initializer, (tensor for tensor in graph.initializer if tensor.name in needed))
 
 
-class Runner:
+class GraphRunner:
     """Runs a graph that has one input, and gives its outputs or the named inner tensors."""
 
     def __init__(self, model: onnx.ModelProto, tensors: Sequence[str] = (), threads: int = 1) -> None:
@@ -119,10 +120,9 @@ class Runner:
                 f"The model fails on an input of shape {batch.shape}: {one_line(cause)}"
             ) from None
 
-
-def one_line(cause: Exception) -> str:
-    """Another library's message, cut to fit in one of ours."""
-    return " ".join(str(cause).split())[:300] or type(cause).__name__
+    def one_by_one(self, images: Array) -> Array:
+        """The first output for each image, which works whatever batch size the graph takes."""
+        return np.concatenate([self(image[None])[0] for image in images])
 
 
 # For each operator that multiplies, the position of its weights among the inputs.
@@ -146,7 +146,7 @@ def count_macs(model: onnx.ModelProto, batch: Array) -> int:
     operands = [(node.input[0], node.input[_WEIGHTS_AT[node.op_type]], node.output[0]) for node in nodes]
     shapes = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
     computed = sorted({name for names in operands for name in names} - shapes.keys())
-    shapes.update(zip(computed, (value.shape for value in Runner(model, computed)(batch)), strict=True))
+    shapes.update(zip(computed, (value.shape for value in GraphRunner(model, computed)(batch)), strict=True))
     total = 0
     for node, (data, weights, output) in zip(nodes, operands, strict=True):
         if "Conv" in node.op_type:

@@ -15,12 +15,12 @@ import torch
 from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 
 from edgenode.errors import ModelError, UsageError
-from edgenode.images.preprocess import INTERPOLATIONS, RESIZE_MODES, Geometry
+from edgenode.images.preprocess import INTERPOLATIONS, Geometry
 from edgenode.models.export import export_content
-from edgenode.models.graphs import one_line
-from edgenode.models.modelfile import save
+from edgenode.models.model_file import save
 from edgenode.models.normalization import Normalization
 from edgenode.serving.card import Card
+from edgenode.text import one_line
 
 # timm reports each layer that it replaces, and the client that a token would raise its rate limit.
 for _name in ("timm", "huggingface_hub"):
@@ -37,8 +37,6 @@ def import_hub(
     overwrite: bool = False,
 ) -> Card:
     """Labels, size and resizing are the model's own unless they are given."""
-    if resize not in (None, *RESIZE_MODES):
-        raise UsageError(f"--resize is {' or '.join(RESIZE_MODES)}, not {resize!r}.")
     module = load_pretrained(name)
     settings = module.pretrained_cfg
     _, height, width = settings["input_size"]

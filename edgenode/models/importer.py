@@ -9,14 +9,14 @@ import onnx
 from onnx import TensorProto, helper
 
 from edgenode.errors import ModelError, UsageError
-from edgenode.images.preprocess import RESIZE_MODES, Geometry
+from edgenode.images.preprocess import Geometry
 from edgenode.models import graphs
-from edgenode.models.foreign import make_portable, read_foreign
-from edgenode.models.graphs import Builder, Runner
-from edgenode.models.inlet import Inlet, readings
-from edgenode.models.modelfile import save, seal
+from edgenode.models.graphs import GraphBuilder, GraphRunner
+from edgenode.models.model_file import check_not_source, save, serialize
+from edgenode.models.network_input import NetworkInput, input_candidates
+from edgenode.models.network_output import find_output
 from edgenode.models.normalization import Normalization
-from edgenode.models.outlet import find_outlet
+from edgenode.models.onnx_loading import load_onnx, make_portable
 from edgenode.serving.card import INPUT, OUTPUT, Card
 from edgenode.serving.selftest import probe_images
 
@@ -39,12 +39,9 @@ def import_onnx(
 
     `size` is a side, or width and height, for a network that leaves its input size open.
     """
-    if resize not in RESIZE_MODES:
-        raise UsageError(f"--resize is {' or '.join(RESIZE_MODES)}, not {resize!r}.")
-    if out.exists() and source.exists() and out.samefile(source):
-        raise UsageError(f"--out would replace the original, {source}: choose another name.")
+    check_not_source(out, source)
     normalization = None if mean is None or std is None else Normalization.of(mean, std)
-    network = read_foreign(source)
+    network = load_onnx(source)
     try:
         draft = Card(source.stem, tuple(labels), Geometry(1, 1, resize), 0, notes={"source": source.name})
         content, card = convert(network, draft, normalization, size, bgr)
@@ -65,9 +62,9 @@ def convert(
     network = make_portable(network)
     graphs.rename_all(network.graph, {name: f"network/{name}" for name in (INPUT, OUTPUT)})
     failures = []
-    for inlet in readings(network.graph):
+    for network_input in input_candidates(network.graph):
         try:
-            return seal(*_wrap(network, inlet, draft, normalization, size, bgr))
+            return serialize(*_wrap(network, network_input, draft, normalization, size, bgr))
         except (ModelError, UsageError) as error:
             failures.append(error)
     raise failures[0]
@@ -75,46 +72,47 @@ def convert(
 
 def _wrap(
     network: onnx.ModelProto,
-    inlet: Inlet,
+    network_input: NetworkInput,
     draft: Card,
     normalization: Normalization | None,
     size: int | tuple[int, int] | None,
     bgr: bool,
 ) -> tuple[onnx.ModelProto, Card]:
-    inlet.check(normalization)
-    width, height = inlet.sides(size)
+    network_input.check(normalization)
+    width, height = network_input.sides(size)
     card = replace(draft, geometry=replace(draft.geometry, width=width, height=height))
     probes = probe_images(card.geometry)
     model = graphs.copy_of(network)
     graph = model.graph
-    copies = inlet.batch or 1
+    copies = network_input.batch or 1
 
-    front = Builder("edgenode/in")
-    inlet.build(front, normalization, bgr)
-    graphs.replace_all(graph.node, [*front.nodes, *graph.node])
-    graph.initializer.extend(front.constants)
+    before = GraphBuilder("edgenode/in")
+    network_input.build(before, normalization, bgr)
+    graphs.replace_all(graph.node, [*before.nodes, *graph.node])
+    graph.initializer.extend(before.constants)
     _declare_input(graph, card, 1)
-    run = Runner(model)
-    outlet = find_outlet(graph, [run(probe[None]) for probe in probes], copies, len(card.labels))
+    run = GraphRunner(model)
+    network_output = find_output(graph, [run(probe[None]) for probe in probes], copies, len(card.labels))
 
-    back = Builder("edgenode/out")
-    outlet.build(back, padded_batch=copies > 1)
-    graph.node.extend(back.nodes)
-    graph.initializer.extend(back.constants)
+    after = GraphBuilder("edgenode/out")
+    network_output.build(after, padded_batch=copies > 1)
+    graph.node.extend(after.nodes)
+    graph.initializer.extend(after.constants)
     _declare(graph, card, "batch")
     graphs.prune(graph)
     if not _takes_batches(model, card):
         _declare(graph, card, 1)
 
     quantized = any(node.op_type in _QUANTIZED_OPERATORS for node in graph.node)
-    precision = "float16" if inlet.element_type == TensorProto.FLOAT16 else "float32"
+    precision = "float16" if network_input.element_type == TensorProto.FLOAT16 else "float32"
+    colours = "grey" if network_input.channels == 1 else "BGR" if bgr else "RGB"
     notes = {
         **card.notes,
         "precision": "int8" if quantized else precision,
-        "network_input": f"{inlet.layout} {'grey' if inlet.channels == 1 else 'BGR' if bgr else 'RGB'}",
-        "network_output": outlet.ending,
+        "network_input": f"{network_input.layout} {colours}",
+        "network_output": network_output.activation,
     }
-    if normalization and inlet.element_type != TensorProto.UINT8:
+    if normalization and network_input.element_type != TensorProto.UINT8:
         notes |= {"mean": normalization.mean, "std": normalization.std}
     return model, replace(card, macs=graphs.count_macs(model, probes[:1]), notes=notes)
 
@@ -134,8 +132,8 @@ def _takes_batches(model: onnx.ModelProto, card: Card) -> bool:
     """Only a run tells: many graphs that declare one image take more, and some that declare any do not."""
     probes = probe_images(card.geometry)[:3]
     try:
-        run = Runner(model)
-        together, apart = run(probes)[0], np.concatenate([run(probe[None])[0] for probe in probes])
+        run = GraphRunner(model)
+        together, apart = run(probes)[0], run.one_by_one(probes)
     except ModelError:
         return False
     return together.shape == apart.shape and np.allclose(together, apart, atol=1e-3)

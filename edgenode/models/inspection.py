@@ -1,23 +1,18 @@
 """What a model file is, and how well it does on a data set. Needs no extra."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edgenode.images.dataset import Dataset
+from edgenode.fusion.combine import Probabilities
+from edgenode.images.dataset import Dataset, Indices
 from edgenode.progress import Progress, silent
 from edgenode.serving.model import Model
 
 _CHUNK_IMAGES = 64
-
-
-@dataclass(frozen=True)
-class Score:
-    accuracy: float
-    images: int
 
 
 def describe(path: Path) -> dict[str, Any]:
@@ -37,12 +32,15 @@ def describe(path: Path) -> dict[str, Any]:
     }
 
 
-def score(path: Path, dataset: Dataset, progress: Progress = silent) -> Score:
-    """Top-1 accuracy as a fraction, with classes matched by name. Unreadable images are skipped."""
+def accuracy(answers: Probabilities, labels: Indices) -> float:
+    """Top-1 accuracy, as a fraction."""
+    return float(np.mean(answers.argmax(axis=1) == labels))
+
+
+def score(path: Path, dataset: Dataset, progress: Progress = silent) -> dict[str, float]:
+    """The accuracy and the images it is of, with classes matched by name. Unreadable images are skipped."""
     model = Model.load(path)
     labels = dataset.labels_in(model.card.labels)
-    right = seen = 0
-    for pixels, indices in dataset.chunks(model.card.geometry, _CHUNK_IMAGES, partial(progress, "Checking")):
-        right += int(np.sum(model.run(pixels).argmax(axis=1) == labels[indices]))
-        seen += len(indices)
-    return Score(right / seen, seen)
+    chunks = dataset.chunks(model.card.geometry, _CHUNK_IMAGES, partial(progress, "Checking"))
+    right = np.concatenate([model.run(pixels).argmax(axis=1) == labels[kept] for pixels, kept in chunks])
+    return {"accuracy": float(right.mean()), "images": len(right)}

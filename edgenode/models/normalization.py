@@ -1,4 +1,4 @@
-"""The mean and standard deviation that a network expects, of pixels scaled to 0..1, in RGB order."""
+"""How pixels are scaled for a network, with the known presets."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from edgenode.errors import UsageError
 
 @dataclass(frozen=True)
 class Normalization:
+    """The mean and standard deviation that a network expects, of pixels scaled to 0..1, in RGB order."""
+
     mean: tuple[float, ...]
     std: tuple[float, ...]
 

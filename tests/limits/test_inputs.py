@@ -15,7 +15,7 @@ from edgenode.images.dataset import Dataset
 from edgenode.images.preprocess import Geometry
 from edgenode.joining import admin, token
 from edgenode.local.cluster import LocalCluster
-from edgenode.models.training.examples import load_examples
+from edgenode.models.training.training_set import load_training_set
 from edgenode.serving.card import Card
 from edgenode.serving.model import Model
 from edgenode.settings.toml import build
@@ -100,7 +100,7 @@ def test_the_limit_is_taken_and_one_more_is_refused_by_name(tmp_path_factory, wh
 
 def too_many_to_train_on(folder):
     count = limits.TRAINING_MAX_PIXEL_BYTES // (3 * 1024**2) + 1
-    load_examples(Dataset(folder, [folder / "a.png"] * count), 1024, 0, lambda *_: None)
+    load_training_set(Dataset(folder, [folder / "a.png"] * count), 1024, 0, lambda *_: None)
 
 
 @pytest.mark.parametrize(

@@ -47,4 +47,4 @@ def test_fine_tuning_learns_from_a_few_photos(tmp_path, test_data):
     options = ("--from", NAME, "--count", 1, "--size", 64, "--epochs", 4)
     cli_json("train", data, "--out", tmp_path / "models", *options)
     (model,) = (tmp_path / "models").glob("*.onnx")
-    assert score(model, open_dataset(test_data / "data/fire/test")).accuracy > 0.9
+    assert score(model, open_dataset(test_data / "data/fire/test"))["accuracy"] > 0.9

@@ -27,7 +27,7 @@ except ImportError:
 """
 
 
-@pytest.mark.parametrize("module", ["edgenode.serving.model", "edgenode.models.quantization.network"])
+@pytest.mark.parametrize("module", ["edgenode.serving.model", "edgenode.models.quantization.float_graph"])
 def test_telemetry_is_off_before_the_first_import(module):
     """The import is made to fail, so that the runtime cannot report even if this test does."""
     environment = {key: value for key, value in os.environ.items() if key != "ORT_DISABLE_TELEMETRY"}

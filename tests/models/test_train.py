@@ -7,8 +7,8 @@ import pytest
 
 from edgenode.errors import DataError, ModelError, UsageError
 from edgenode.images.dataset import open_dataset
-from edgenode.models.training.examples import load_examples
-from edgenode.models.training.plan import Settings, members
+from edgenode.models.training.options import TrainingOptions, plan_models
+from edgenode.models.training.training_set import load_training_set
 from edgenode.serving.model import Model
 from tests.models.support import COLOURS, cli, cli_json, save_tinted, tinted
 
@@ -28,9 +28,9 @@ def data(tmp_path):
 @pytest.mark.parametrize("recipe", ["hoe", "hoe2", "hee"])
 def test_each_recipe_gives_different_int8_models_that_have_learnt(tmp_path, data, recipe):
     out = tmp_path / "models"
-    outcome = cli_json("train", data, "--out", out, "--count", 2, "--recipe", recipe, "--epochs", 6)
-    assert (outcome["training_images"], outcome["held_out_images"]) == (270, 30)
-    assert [Path(model["file"]) for model in outcome["models"]] == sorted(out.glob("*.onnx"))
+    report = cli_json("train", data, "--out", out, "--count", 2, "--recipe", recipe, "--epochs", 6)
+    assert (report["training_images"], report["held_out_images"]) == (270, 30)
+    assert [Path(model["file"]) for model in report["models"]] == sorted(out.glob("*.onnx"))
     first, second = (Model.load(path) for path in sorted(out.glob("*.onnx")))
     images, labels = tinted(60, side=12, seed=5)
     for model in (first, second):
@@ -44,7 +44,7 @@ def test_each_recipe_gives_different_int8_models_that_have_learnt(tmp_path, data
 
 def test_normalization_is_that_of_the_pixels_and_takes_less_memory_than_they_do(tmp_path):
     dataset = open_dataset(save_tinted(tmp_path / "data.npz", 300, side=32))
-    examples = load_examples(dataset, 32, 0, lambda *_: None)
+    examples = load_training_set(dataset, 32, 0, lambda *_: None)
     tracemalloc.start()
     try:
         normalization, (_, peak_bytes) = examples.normalization(), tracemalloc.get_traced_memory()
@@ -57,7 +57,7 @@ def test_normalization_is_that_of_the_pixels_and_takes_less_memory_than_they_do(
 
 
 def test_sixteen_mixed_models_have_the_papers_widths():
-    widths = [member.width for member in members(Settings(count=16, recipe="hee"))]
+    widths = [spec.width for spec in plan_models(TrainingOptions(count=16, recipe="hee"))]
     assert [widths.count(width) for width in (0.2, 0.4, 0.6, 0.8, 1.0)] == [2, 3, 6, 3, 2]
 
 
@@ -69,7 +69,7 @@ def test_every_architecture_takes_any_size(name, side):
 
 @pytest.mark.parametrize("recipe", ["hoe", "hoe2"])
 def test_an_interrupted_run_resumes_and_ends_as_an_unbroken_one(tmp_path, data, recipe):
-    dataset, settings = open_dataset(data), Settings(count=1, recipe=recipe, width=0.5, epochs=4)
+    dataset, settings = open_dataset(data), TrainingOptions(count=1, recipe=recipe, width=0.5, epochs=4)
     steps = []
 
     def interrupt(step, done, total):

@@ -18,7 +18,7 @@ from PIL import Image
 from edgenode import Client
 from edgenode.images.dataset import open_dataset
 from edgenode.local.folders import free_address
-from edgenode.models.training.plan import Settings
+from edgenode.models.training.options import TrainingOptions
 from tests.conftest import running_cluster
 from tests.support import COLOURS, EDGENODE, colour_model, edgenode, flat
 
@@ -44,7 +44,7 @@ def train_models(root, progress):
     """`model train`, into root/trained."""
     from edgenode.models.training.ensemble import train_ensemble
 
-    settings = Settings(count=2, architectures=("mlp",), width=0.02, epochs=4)
+    settings = TrainingOptions(count=2, architectures=("mlp",), width=0.02, epochs=4)
     return train_ensemble(open_dataset(root / "colours.npz"), root / "trained", settings, progress)
 
 

@@ -1,1 +1,1 @@
-"""Static int8 quantization that measures itself. Start at `search`."""
+"""Static int8 quantization that measures its own loss and speed. Start at `search`."""

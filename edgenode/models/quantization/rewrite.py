@@ -7,13 +7,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from edgenode.models.graphs import Array, Builder, copy_of, prune, replace_all
-from edgenode.models.quantization.activations import Activity
-from edgenode.models.quantization.network import Layer, Network
+from edgenode.models.graphs import Array, GraphBuilder, copy_of, prune, replace_all
+from edgenode.models.quantization.float_graph import FloatGraph, Layer
 from edgenode.models.quantization.weights import round_layer, round_matrix
 
 # These have int8 kernels, which pay where their inputs are int8 already.
-_FOLLOWERS = frozenset({"Add", "AveragePool", "Concat", "LeakyRelu", "MaxPool", "Mul", "Sigmoid"})
+_INT8_CAPABLE = frozenset({"Add", "AveragePool", "Concat", "LeakyRelu", "MaxPool", "Mul", "Sigmoid"})
 _MATRIX_MIN_WEIGHTS = 1024
 _BIAS_MAX_LEVELS = 2**30
 # Of all weights, this share may be stored as float16 while the file stays over three times smaller.
@@ -21,7 +20,9 @@ _FLOAT16_SHARE = 0.15
 
 
 @dataclass(frozen=True)
-class Recipe:
+class QuantizationRecipe:
+    """One way to quantize a graph: which layers compute in int8, and how wide their ranges are."""
+
     name: str
     # The layers that compute in int8. The rest compute in float, from weights that are stored small.
     int8_layers: frozenset[str] = frozenset()
@@ -32,42 +33,44 @@ class Recipe:
     coverage: float = 1.0
 
 
-def rewrite(network: Network, activity: dict[str, Activity], recipe: Recipe) -> onnx.ModelProto:
-    return _Rewriter(network, activity, recipe).model()
+def rewrite(network: FloatGraph, recipe: QuantizationRecipe) -> onnx.ModelProto:
+    return _Rewriter(network, recipe).model()
 
 
-def _int8_outputs(network: Network, activity: dict[str, Activity], layers: Collection[str]) -> dict[str, str]:
+def _int8_outputs(network: FloatGraph, layers: Collection[str]) -> dict[str, str]:
     """For each node that computes in int8, by its output, the tensor in which its result is rounded."""
     results: dict[str, str] = {}
     rounded: set[str] = set()
     for node in network.nodes:
         name = node.output[0]
         follows = (
-            node.op_type in _FOLLOWERS
-            and all(tensor in activity for tensor in [*node.input, *node.output])
+            node.op_type in _INT8_CAPABLE
+            and all(tensor in network.stats for tensor in [*node.input, *node.output])
             and not rounded.isdisjoint(node.input)
         )
         if name in layers or follows:
             readers = network.readers[name]
             # Rounding to a range that starts at zero does the work of a ReLU.
             clips = len(readers) == 1 and readers[0].op_type in ("Relu", "Clip") and node.op_type != "MaxPool"
-            results[name] = readers[0].output[0] if clips and readers[0].output[0] in activity else name
+            results[name] = readers[0].output[0] if clips and readers[0].output[0] in network.stats else name
             rounded.add(results[name])
     return results
 
 
 class _Rewriter:
-    def __init__(self, network: Network, activity: dict[str, Activity], recipe: Recipe) -> None:
-        self._network, self._activity, self._recipe = network, activity, recipe
-        self._builder = Builder("^")
-        self._results = _int8_outputs(network, activity, recipe.int8_layers)
+    """Copies a float graph node by node, quantizing tensors and weights as one recipe says."""
+
+    def __init__(self, network: FloatGraph, recipe: QuantizationRecipe) -> None:
+        self._network, self._stats, self._recipe = network, network.stats, recipe
+        self._builder = GraphBuilder("^")
+        self._results = _int8_outputs(network, recipe.int8_layers)
         self._depth = {
             name: index / len(network.nodes)
             for index, node in enumerate(network.nodes)
             for name in node.output
         }
         self._writers = {node.output[0]: node.op_type for node in network.nodes}
-        self._grids: dict[str, tuple[Array, Array]] = {}
+        self._quantizations: dict[str, tuple[Array, Array]] = {}
         self._rounded: dict[str, str] = {}
         self._float16 = self._choose_float16()
 
@@ -79,10 +82,10 @@ class _Rewriter:
             node.CopyFrom(original)
             in_int8 = name in self._results
             for index, tensor in enumerate(original.input):
-                if tensor in results or (in_int8 and tensor in self._activity):
+                if tensor in results or (in_int8 and tensor in self._stats):
                     node.input[index] = self._round(tensor)
             if in_int8 and node.op_type == "MaxPool":
-                self._grids[name] = self._grid(original.input[0])
+                self._quantizations[name] = self._quantization(original.input[0])
             if name in self._network.layers:
                 self._set_parameters(node, self._network.layers[name], in_int8)
             elif node.op_type in ("MatMul", "Gemm"):
@@ -106,10 +109,10 @@ class _Rewriter:
                 chosen.add(layer.name)
         return chosen
 
-    def _grid(self, tensor: str) -> tuple[Array, Array]:
+    def _quantization(self, tensor: str) -> tuple[Array, Array]:
         """The scale and zero point of a tensor."""
-        if tensor not in self._grids:
-            seen, recipe = self._activity[tensor], self._recipe
+        if tensor not in self._quantizations:
+            seen, recipe = self._stats[tensor], self._recipe
             low, high = (
                 max(float(np.quantile(peaks.max(axis=1), recipe.coverage)), 0)
                 for peaks in (-seen.low, seen.high)
@@ -117,46 +120,46 @@ class _Rewriter:
             if self._writers[tensor] not in ("Clip", "Sigmoid"):
                 low, high = (end * recipe.headroom ** self._depth[tensor] for end in (low, high))
             scale = max((low + high) / 255, 1e-12)
-            self._grids[tensor] = np.array(scale, np.float32), np.array(round(low / scale), np.uint8)
-        return self._grids[tensor]
+            self._quantizations[tensor] = np.array(scale, np.float32), np.array(round(low / scale), np.uint8)
+        return self._quantizations[tensor]
 
-    def _fence(self, tensor: str) -> str:
+    def _barrier(self, tensor: str) -> str:
         """The same values, through a node that ONNX Runtime's optimizer neither removes nor looks past."""
         return self._builder.add("Max", tensor, np.array(np.finfo(np.float32).min))
 
     def _round(self, tensor: str) -> str:
         if tensor not in self._rounded:
-            grid = [self._builder.constant(value) for value in self._grid(tensor)]
-            # Unfenced, the rounding would be moved ahead of a float pooling, onto four times the values.
+            parameters = [self._builder.constant(value) for value in self._quantization(tensor)]
+            # Without a barrier, the rounding would be moved ahead of a float pooling, onto four times the values.
             pooled = tensor not in self._results and self._writers[tensor] == "MaxPool"
-            levels = self._builder.add("QuantizeLinear", self._fence(tensor) if pooled else tensor, *grid)
-            self._rounded[tensor] = self._builder.add("DequantizeLinear", levels, *grid)
+            levels = self._builder.add(
+                "QuantizeLinear", self._barrier(tensor) if pooled else tensor, *parameters
+            )
+            self._rounded[tensor] = self._builder.add("DequantizeLinear", levels, *parameters)
         return self._rounded[tensor]
 
     def _set_parameters(self, node: onnx.NodeProto, layer: Layer, in_int8: bool) -> None:
         add, source = self._builder.add, layer.node.input[0]
-        mean = self._activity[source].mean.mean(axis=0)
+        mean = self._stats[source].mean.mean(axis=0)
         data = node.input[0]
         if in_int8:
-            step = self._grid(source)[0]
-            rounded = round_layer(layer, mean, np.abs(layer.bias) / step / _BIAS_MAX_LEVELS)
-            zeros = np.zeros(len(rounded.scales), np.int8)
-            weights = add("DequantizeLinear", rounded.levels, rounded.scales, zeros, axis=0)
-            steps = rounded.scales * step
-            bias = add("DequantizeLinear", np.rint(rounded.bias / steps).astype(np.int32), steps, axis=0)
+            step = self._quantization(source)[0]
+            levels, scales, offsets = round_layer(layer, mean, np.abs(layer.bias) / step / _BIAS_MAX_LEVELS)
+            zeros = np.zeros(len(scales), np.int8)
+            weights = add("DequantizeLinear", levels, scales, zeros, axis=0)
+            steps = scales * step
+            bias = add("DequantizeLinear", np.rint(offsets / steps).astype(np.int32), steps, axis=0)
         else:
-            # Cast and Mul are folded once at load. DequantizeLinear would run again for every image.
             if layer.name in self._float16:
                 weights = add("Cast", layer.weights.astype(np.float16), to=TensorProto.FLOAT)
                 bias = self._builder.constant(layer.bias)
             else:
-                rounded = round_layer(layer, mean)
-                scales = rounded.scales.reshape(-1, *[1] * (layer.weights.ndim - 1))
-                weights = add("Mul", add("Cast", rounded.levels, to=TensorProto.FLOAT), scales)
-                bias = self._builder.constant(rounded.bias)
+                levels, scales, offsets = round_layer(layer, mean)
+                weights = self._restored(levels, scales.reshape(-1, *[1] * (layer.weights.ndim - 1)))
+                bias = self._builder.constant(offsets)
             if data != source:
-                # Unfenced, a layer that reads straight from DequantizeLinear would be quantized after all.
-                data = self._fence(data)
+                # Without a barrier, a layer that reads straight from DequantizeLinear would be quantized after all.
+                data = self._barrier(data)
         node.input[:] = [data, weights, bias]
         if node.op_type == "Gemm":
             replace_all(node.attribute, [helper.make_attribute("transB", 1)])
@@ -164,7 +167,8 @@ class _Rewriter:
     def _shrink_matrix(self, node: onnx.NodeProto) -> None:
         matrix = self._network.constants.get(node.input[1])
         if matrix is not None and matrix.dtype == np.float32 and matrix.size >= _MATRIX_MIN_WEIGHTS:
-            levels, scales = round_matrix(matrix)
-            node.input[1] = self._builder.add(
-                "Mul", self._builder.add("Cast", levels, to=TensorProto.FLOAT), scales
-            )
+            node.input[1] = self._restored(*round_matrix(matrix))
+
+    def _restored(self, levels: Array, scales: Array) -> str:
+        """Cast and Mul are folded once at load. DequantizeLinear would run again for every image."""
+        return self._builder.add("Mul", self._builder.add("Cast", levels, to=TensorProto.FLOAT), scales)

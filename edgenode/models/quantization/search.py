@@ -13,15 +13,14 @@ from edgenode import limits
 from edgenode.errors import DataError, ModelError, UsageError
 from edgenode.images.dataset import Dataset, Indices
 from edgenode.images.preprocess import Pixels
-from edgenode.models.graphs import Runner
-from edgenode.models.modelfile import check_destination, save, seal
-from edgenode.models.quantization.activations import Activity, observe
+from edgenode.models.graphs import GraphRunner
+from edgenode.models.model_file import check_destination, check_not_source, save, serialize
+from edgenode.models.quantization.altered_images import altered
 from edgenode.models.quantization.equalize import equalize
-from edgenode.models.quantization.judge import Judge, Verdict
-from edgenode.models.quantization.network import Network
-from edgenode.models.quantization.rewrite import Recipe, rewrite
+from edgenode.models.quantization.float_graph import FloatGraph
+from edgenode.models.quantization.rewrite import QuantizationRecipe, rewrite
 from edgenode.models.quantization.sensitivity import rank_blocks
-from edgenode.models.quantization.variants import varied
+from edgenode.models.quantization.validation import Comparison, Validator
 from edgenode.progress import Progress, silent
 from edgenode.serving.card import Card
 from edgenode.serving.model import read_card, read_model_file
@@ -41,28 +40,34 @@ class BudgetError(ModelError):
 
 
 @dataclass(frozen=True)
-class Trial:
+class RecipeTrial:
+    """How fast and how accurate one recipe turned out."""
+
     recipe: str
     speedup: float
     # None if the recipe was too slow to be worth judging.
-    verdict: Verdict | None
+    verdict: Comparison | None
 
 
 @dataclass(frozen=True)
-class Measures:
+class ModelMetrics:
+    """One model file's accuracy (if there are labels), size and time on one core."""
+
     accuracy: float | None
     bytes: int
     latency_ms: float
 
 
 @dataclass(frozen=True)
-class Report:
+class QuantizationReport:
+    """The recipe that was kept, and all that were tried. Its fields are the keys of `--json`."""
+
     recipe: str
     budget: float
-    before: Measures
-    after: Measures
-    verdict: Verdict
-    trials: tuple[Trial, ...]
+    before: ModelMetrics
+    after: ModelMetrics
+    verdict: Comparison
+    trials: tuple[RecipeTrial, ...]
 
 
 def quantize_file(
@@ -73,18 +78,17 @@ def quantize_file(
     budget: float = DEFAULT_BUDGET_POINTS,
     overwrite: bool = False,
     progress: Progress = silent,
-) -> Report:
+) -> QuantizationReport:
     """Calibrate on a few of `data`'s images, and judge on others. `budget` is in points of accuracy."""
     content = read_model_file(source)
     card = read_card(content, str(source))
     _check(card, budget)
-    if out.exists() and out.samefile(source):
-        raise UsageError(f"--out would replace the original, {source}: choose another name.")
+    check_not_source(out, source)
     check_destination(out, overwrite)
     # A folder sorted into classes that the model does not have still holds good photos.
     labels = data.labels_in(card.labels) if data.classes and set(data.classes) <= set(card.labels) else None
-    calibrating, judging = images_wanted(card)
-    chosen = np.random.default_rng(0).permutation(len(data))[: calibrating + judging]
+    calibrating, validating = images_wanted(card)
+    chosen = np.random.default_rng(0).permutation(len(data))[: calibrating + validating]
     pixels, kept = data.subset(chosen).load(card.geometry, partial(progress, "Reading images"))
     if len(pixels) < limits.QUANTIZE_MIN_IMAGES:
         raise DataError(
@@ -111,34 +115,33 @@ def quantize(
     labels: Indices | None = None,
     budget: float = DEFAULT_BUDGET_POINTS,
     progress: Progress = silent,
-) -> tuple[bytes, Report]:
+) -> tuple[bytes, QuantizationReport]:
     """The int8 file for a float one. Images are fitted to the model, and `labels` are `held_out`'s."""
     card = read_card(content, "The model")
     _check(card, budget)
-    network = Network(content)
+    network = FloatGraph(content)
     if not card.macs:
         raise ModelError(f"The model {card.name} has no convolution or dense layer to quantize.")
-    calibration = np.concatenate([calibration, varied(calibration, seed=0)])
-    tensors = [node.output[0] for node in network.nodes]
-    activity = observe(network, tensors, calibration, partial(progress, "Calibrating"))
-    equalize(network, activity)
+    calibration = np.concatenate([calibration, altered(calibration, seed=0)])
+    network.observe(calibration, progress)
+    equalize(network)
     progress("Running the float model", 0, 1)
-    judge = Judge(Runner(onnx.load_model_from_string(content)), held_out, labels, budget)
-    trials: list[Trial] = []
-    for recipe in _recipes(network, activity, calibration, labels is not None, trials, progress):
+    validator = Validator(GraphRunner(onnx.load_model_from_string(content)), held_out, labels, budget)
+    trials: list[RecipeTrial] = []
+    for recipe in _recipes(network, calibration, labels is not None, trials, progress):
         progress(f"Trying {recipe.name}", 0, 1)
-        model = rewrite(network, activity, recipe)
-        candidate = Runner(model)
-        float_ms, candidate_ms = judge.latencies_ms(candidate)
+        model = rewrite(network, recipe)
+        candidate = GraphRunner(model)
+        float_ms, candidate_ms = validator.latencies_ms(candidate)
         too_slow = recipe.int8_layers and float_ms < _SPEEDUP_MIN * candidate_ms
-        verdict = None if too_slow else judge.verdict(candidate)
-        trials.append(Trial(recipe.name, float_ms / candidate_ms, verdict))
+        verdict = None if too_slow else validator.validate(candidate)
+        trials.append(RecipeTrial(recipe.name, float_ms / candidate_ms, verdict))
         if verdict and verdict.worst_loss <= budget:
             notes = {**card.notes, "precision": "int8", "quantization": recipe.name}
-            quantized, _ = seal(model, replace(card, notes=notes))
-            before = Measures(judge.float_accuracy, len(content), float_ms)
-            after = Measures(verdict.accuracy, len(quantized), candidate_ms)
-            return quantized, Report(recipe.name, budget, before, after, verdict, tuple(trials))
+            quantized, _ = serialize(model, replace(card, notes=notes))
+            before = ModelMetrics(validator.float_accuracy, len(content), float_ms)
+            after = ModelMetrics(verdict.accuracy, len(quantized), candidate_ms)
+            return quantized, QuantizationReport(recipe.name, budget, before, after, verdict, tuple(trials))
     least = min(trial.verdict.worst_loss for trial in trials if trial.verdict)
     raise BudgetError(
         f"No recipe keeps {card.name} within {budget:g} points of accuracy (the best may lose {least:.2f}), "
@@ -154,28 +157,29 @@ def _check(card: Card, budget: float) -> None:
 
 
 def _recipes(
-    network: Network,
-    activity: dict[str, Activity],
+    network: FloatGraph,
     calibration: Pixels,
     labelled: bool,
-    trials: list[Trial],
+    trials: list[RecipeTrial],
     progress: Progress,
-) -> Iterator[Recipe]:
+) -> Iterator[QuantizationRecipe]:
     """From fastest to most faithful. The caller adds each one's outcome to `trials` before it asks again."""
     # The last layer is little work, and rounding its scores would make ties.
     layers = frozenset(list(network.layers)[:-1])
     if layers:
-        yield Recipe("int8", layers, _HEADROOM)
+        yield QuantizationRecipe("int8", layers, _HEADROOM)
     if layers and trials[-1].verdict:
         # Tight ranges suit only images like these, which labels that match the model show them to be.
         if labelled:
-            yield Recipe("int8, tight ranges", layers, coverage=_TIGHT_COVERAGE)
+            yield QuantizationRecipe("int8, tight ranges", layers, coverage=_TIGHT_COVERAGE)
         spread = calibration[:: max(1, len(calibration) // _SENSITIVITY_IMAGES)]
-        ranked = rank_blocks(network, activity, layers, spread, partial(progress, "Finding sensitive layers"))
+        ranked = rank_blocks(network, layers, spread, progress)
         shares = np.cumsum([share for _, share in ranked])
         for count in sorted({max(1, int(np.sum(shares <= most))) for most in _FLOAT_SHARES}):
             floats = frozenset().union(*(block for block, _ in ranked[:count]))
             if floats == layers or not trials[-1].verdict:
                 break
-            yield Recipe(f"int8, {len(floats)} of {len(layers)} layers in float", layers - floats, _HEADROOM)
-    yield Recipe("int8 weights only")
+            yield QuantizationRecipe(
+                f"int8, {len(floats)} of {len(layers)} layers in float", layers - floats, _HEADROOM
+            )
+    yield QuantizationRecipe("int8 weights only")

@@ -1,24 +1,17 @@
 """Rounding weights to int8, with a scale for each output channel."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from edgenode.models.graphs import Array
-from edgenode.models.quantization.network import Layer
+from edgenode.models.quantization.float_graph import Layer
 
 _LEVELS = 127
 
 
-@dataclass(frozen=True)
-class Rounded:
-    levels: Array
-    scales: Array
-    bias: Array
-
-
-def round_layer(layer: Layer, input_mean: Array, scale_min: Array | float = 0.0) -> Rounded:
-    """The bias takes up the shift that rounding gives the output on an average input."""
+def round_layer(
+    layer: Layer, input_mean: Array, scale_min: Array | float = 0.0
+) -> tuple[Array, Array, Array]:
+    """Levels, scales and bias. The bias takes up the shift that rounding gives an average input's output."""
     grouped = layer.grouped
     peaks = np.abs(layer.weights).reshape(len(layer.weights), -1).max(axis=1)
     scales = np.maximum(np.maximum(peaks / _LEVELS, scale_min), 1e-20).astype(np.float32)
@@ -26,7 +19,7 @@ def round_layer(layer: Layer, input_mean: Array, scale_min: Array | float = 0.0)
     levels = _round_keeping_sums(grouped / steps)
     errors = (levels * steps - grouped).sum(axis=3)
     shift = (errors * input_mean.reshape(len(grouped), 1, -1)).sum(axis=2).ravel()
-    return Rounded(levels.astype(np.int8).reshape(layer.weights.shape), scales, layer.bias - shift)
+    return (levels.astype(np.int8).reshape(layer.weights.shape), scales, layer.bias - shift)
 
 
 def round_matrix(matrix: Array) -> tuple[Array, Array]:

@@ -17,6 +17,8 @@ _WORKING_SIDE_MAX = 40
 
 @dataclass(frozen=True)
 class _Shape:
+    """What a network is built for: its number of classes, its input's side and its width multiplier."""
+
     classes: int
     side: int
     width: float
@@ -27,6 +29,8 @@ class _Shape:
 
 
 class _Residual(nn.Module):  # type: ignore[misc,unused-ignore]
+    """ResNet's basic block: two convolutions and a shortcut around them."""
+
     def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
         super().__init__()
         self.branch = nn.Sequential(_conv(inputs, outputs, stride), _conv(outputs, outputs, relu=False))

@@ -13,17 +13,19 @@ from edgenode.errors import ModelError
 from edgenode.images.dataset import Dataset, Indices
 from edgenode.models.export import export_content
 from edgenode.models.extras import require_extra
-from edgenode.models.modelfile import save
+from edgenode.models.inspection import accuracy
+from edgenode.models.model_file import save
 from edgenode.models.normalization import Normalization
 from edgenode.models.quantization.search import BudgetError, images_wanted, quantize
 from edgenode.models.training import architectures
-from edgenode.models.training.examples import Examples, load_examples
 from edgenode.models.training.loop import Schedule, Trainer
-from edgenode.models.training.plan import Member, Settings, members
+from edgenode.models.training.options import ModelSpec, TrainingOptions, plan_models
+from edgenode.models.training.training_set import TrainingSet, load_training_set
 from edgenode.models.training.workspace import Workspace, open_workspace
 from edgenode.progress import Progress, silent
 from edgenode.serving.card import Card
 from edgenode.serving.model import Model, read_card, read_model_file
+from edgenode.text import one_line
 
 _log = logging.getLogger(__name__)
 _FINE_TUNING_SIDE = 128
@@ -37,10 +39,11 @@ _EPOCHS_MAX = 40
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedModel:
+    """One finished model. Its accuracies are fractions of the held-out images."""
+
     file: str
     network: str
-    # On the held-out images, as fractions.
     float_accuracy: float
     accuracy: float
     bytes: int
@@ -49,165 +52,150 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingReport:
+    """What `model train` made. Its fields are the keys of `--json`."""
+
     classes: tuple[str, ...]
     training_images: int
     held_out_images: int
-    models: tuple[Trained, ...]
+    models: tuple[TrainedModel, ...]
     # Of the mean of the models' probabilities, on the held-out images.
     ensemble_accuracy: float
 
 
-def train_ensemble(dataset: Dataset, out: Path, settings: Settings, progress: Progress = silent) -> Outcome:
+def train_ensemble(
+    dataset: Dataset, out: Path, options: TrainingOptions, progress: Progress = silent
+) -> TrainingReport:
     """Called again with the same data and settings, it goes on from the last finished epoch."""
-    if settings.pretrained:
+    if options.pretrained:
         require_extra("hub", "Fine-tuning a hub model")
-    for name in settings.architectures:
+    for name in options.architectures:
         architectures.check_architecture(name)
-    planned = members(settings)
-    examples = load_examples(
-        dataset, settings.size or _default_side(dataset, settings), settings.seed, progress
-    )
-    with open_workspace(out, {"data": examples.digest(), **asdict(settings)}) as workspace:
-        run = _Run(examples, settings, workspace, progress)
+    planned = plan_models(options)
+    data = load_training_set(dataset, options.size or _default_side(dataset, options), options.seed, progress)
+    with open_workspace(out, {"data": data.digest(), **asdict(options)}) as workspace:
+        run = _EnsembleTrainer(data, options, _schedule(options, len(data.training)), workspace, progress)
         # A mistyped hub name should fail now, not after the models before it have trained.
         untrained = {each.network: each for each in planned if not workspace.float_file(each.name).exists()}
-        for member in untrained.values():
-            run.start(member)
-        for member in planned:
-            if not workspace.float_file(member.name).exists():
-                run.train(member)
-            if not workspace.model_file(member.name).exists():
-                run.quantize(member)
+        for spec in untrained.values():
+            run.start(spec)
+        for spec in planned:
+            if not workspace.float_file(spec.name).exists():
+                run.train(spec)
+            if not workspace.model_file(spec.name).exists():
+                run.quantize(spec)
         workspace.drop_checkpoints()
         return run.score(planned)
 
 
-def _default_side(dataset: Dataset, settings: Settings) -> int:
-    if settings.pretrained:
+def _default_side(dataset: Dataset, options: TrainingOptions) -> int:
+    if options.pretrained:
         return _FINE_TUNING_SIDE
-    images = dataset.images
-    return (
-        min(max(*images.shape[1:3], 8), _SCRATCH_SIDE_MAX)
-        if isinstance(images, np.ndarray)
-        else _SCRATCH_SIDE_MAX
-    )
+    if isinstance(dataset.images, np.ndarray):
+        return min(max(*dataset.images.shape[1:3], 8), _SCRATCH_SIDE_MAX)
+    return _SCRATCH_SIDE_MAX
 
 
-def _schedule(settings: Settings, images: int) -> Schedule:
-    kind = "fine-tuning" if settings.pretrained else "scratch"
-    batch_size = 32 if settings.pretrained or images < 10_000 else 128
+def _schedule(options: TrainingOptions, images: int) -> Schedule:
+    kind = "fine-tuning" if options.pretrained else "scratch"
+    batch_size = 32 if options.pretrained or images < 10_000 else 128
     enough = math.ceil(_STEPS_MIN[kind] / math.ceil(images / batch_size))
-    epochs = settings.epochs or min(max(_EPOCHS[kind], enough), _EPOCHS_MAX)
-    learning_rate = settings.learning_rate or (1e-3 if settings.pretrained else 5e-3)
-    return Schedule(epochs, batch_size, learning_rate, flip=settings.flip)
+    epochs = options.epochs or min(max(_EPOCHS[kind], enough), _EPOCHS_MAX)
+    learning_rate = options.learning_rate or (1e-3 if options.pretrained else 5e-3)
+    return Schedule(epochs, batch_size, learning_rate, flip=options.flip)
 
 
-class _Run:
-    def __init__(
-        self, examples: Examples, settings: Settings, workspace: Workspace, progress: Progress
-    ) -> None:
-        self._examples, self._settings, self._workspace, self._progress = (
-            examples,
-            settings,
-            workspace,
-            progress,
-        )
-        self._schedule = _schedule(settings, len(examples.training))
+@dataclass(frozen=True)
+class _EnsembleTrainer:
+    """Trains, quantizes and scores the models of one run, and writes each step to the workspace."""
 
-    def start(self, member: Member) -> tuple[nn.Module, Normalization]:
-        """The member's network before any training."""
-        classes, side = len(self._examples.classes), self._examples.geometry.width
-        torch.manual_seed(member.seed)
-        if not self._settings.pretrained:
-            return architectures.build(
-                member.network, classes, side, member.width
-            ), self._examples.normalization()
+    data: TrainingSet
+    options: TrainingOptions
+    schedule: Schedule
+    workspace: Workspace
+    progress: Progress
+
+    def start(self, spec: ModelSpec) -> tuple[nn.Module, Normalization]:
+        """The model's network before any training."""
+        classes, side = len(self.data.classes), self.data.geometry.width
+        torch.manual_seed(spec.seed)
+        if not self.options.pretrained:
+            return architectures.build(spec.network, classes, side, spec.width), self.data.normalization()
         from edgenode.models import hub
 
-        self._progress(f"Fetching {member.network}", 0, 1)
-        module = hub.load_for_tuning(member.network, classes, side, _FROZEN_SHARE)
+        self.progress(f"Fetching {spec.network}", 0, 1)
+        module = hub.load_for_tuning(spec.network, classes, side, _FROZEN_SHARE)
         return module, hub.normalization_of(module)
 
-    def train(self, member: Member) -> None:
-        examples, settings = self._examples, self._settings
-        module, normalization = self.start(member)
-        indices, schedule = examples.training, replace(self._schedule, seed=member.seed)
-        if settings.recipe == "hoe2":
-            # The common model takes half the epochs on half the data. Each member then takes the other half
+    def train(self, spec: ModelSpec) -> None:
+        data, options = self.data, self.options
+        module, normalization = self.start(spec)
+        indices, schedule = data.training, replace(self.schedule, seed=spec.seed)
+        if options.recipe == "hoe2":
+            # The common model takes half the epochs on half the data. Each model then takes the other half
             # of the epochs on its own bootstrap sample of all the data.
-            common = replace(schedule, epochs=max(1, schedule.epochs // 2), seed=settings.seed)
+            common = replace(schedule, epochs=max(1, schedule.epochs // 2), seed=options.seed)
             half = indices[: max(2, len(indices) // 2)]
-            self._fit(
-                f"common-{settings.networks.index(member.network)}", module, normalization, half, common
-            )
-            indices = np.random.default_rng(member.seed).choice(indices, len(indices))
+            self._fit(f"common-{options.networks.index(spec.network)}", module, normalization, half, common)
+            indices = np.random.default_rng(spec.seed).choice(indices, len(indices))
             schedule = replace(schedule, epochs=max(1, schedule.epochs - common.epochs))
-        self._fit(member.name, module, normalization, indices, schedule)
+        self._fit(spec.name, module, normalization, indices, schedule)
         notes = {
-            "source": member.network,
-            "recipe": settings.recipe,
-            "epochs": self._schedule.epochs,
-            "seed": member.seed,
+            "source": spec.network,
+            "recipe": options.recipe,
+            "epochs": self.schedule.epochs,
+            "seed": spec.seed,
         }
-        draft = Card(member.name, examples.classes, examples.geometry, 0, notes=notes)
+        draft = Card(spec.name, data.classes, data.geometry, 0, notes=notes)
         content, _ = export_content(module, draft, normalization)
-        save(content, self._workspace.float_file(member.name), overwrite=False)
-        self._workspace.drop_checkpoint(member.name)
+        save(content, self.workspace.float_file(spec.name), overwrite=False)
+        self.workspace.drop_checkpoint(spec.name)
 
-    def quantize(self, member: Member) -> None:
-        examples = self._examples
-        content = read_model_file(self._workspace.float_file(member.name))
-        calibrating, judging = images_wanted(read_card(content, member.name))
-        held_out = examples.held_out[:judging]
+    def quantize(self, spec: ModelSpec) -> None:
+        data = self.data
+        content = read_model_file(self.workspace.float_file(spec.name))
+        calibrating, validating = images_wanted(read_card(content, spec.name))
+        held_out = data.held_out[:validating]
         try:
             content, _ = quantize(
                 content,
-                examples.pixels[examples.training[:calibrating]],
-                examples.pixels[held_out],
-                examples.labels[held_out],
-                progress=lambda step, done, total: self._progress(f"{member.name}: {step}", done, total),
+                data.pixels[data.training[:calibrating]],
+                data.pixels[held_out],
+                data.labels[held_out],
+                progress=lambda step, done, total: self.progress(f"{spec.name}: {step}", done, total),
             )
         except BudgetError:
-            _log.warning("%s loses too much accuracy in int8, so it stays in float.", member.name)
-        save(content, self._workspace.model_file(member.name), overwrite=False)
+            _log.warning("%s loses too much accuracy in int8, so it stays in float.", spec.name)
+        save(content, self.workspace.model_file(spec.name), overwrite=False)
 
-    def score(self, planned: list[Member]) -> Outcome:
-        examples = self._examples
-        pixels, labels = examples.pixels[examples.held_out], examples.labels[examples.held_out]
-        total = np.zeros((len(labels), len(examples.classes)))
-        trained = []
-        for done, member in enumerate(planned):
-            self._progress("Scoring", done, len(planned))
-            path = self._workspace.model_file(member.name)
-            model = Model.load(path)
-            answers = model.run(pixels)
-            total += answers
-            original = Model.load(self._workspace.float_file(member.name)).run(pixels)
-            before, after = (float(np.mean(each.argmax(axis=1) == labels)) for each in (original, answers))
-            size, card = path.stat().st_size, model.card
-            trained.append(
-                Trained(
-                    str(path), member.network, before, after, size, card.macs, card.notes.get("quantization")
-                )
-            )
-        together = float(np.mean(total.argmax(axis=1) == labels))
-        return Outcome(examples.classes, len(examples.training), len(labels), tuple(trained), together)
+    def score(self, planned: list[ModelSpec]) -> TrainingReport:
+        data = self.data
+        pixels, labels = data.pixels[data.held_out], data.labels[data.held_out]
+        trained, answers = [], []
+        for done, spec in enumerate(planned):
+            self.progress("Scoring", done, len(planned))
+            path = self.workspace.model_file(spec.name)
+            original, model = Model.load(self.workspace.float_file(spec.name)), Model.load(path)
+            answers.append(model.run(pixels))
+            before, after = accuracy(original.run(pixels), labels), accuracy(answers[-1], labels)
+            size, macs, recipe = path.stat().st_size, model.card.macs, model.card.notes.get("quantization")
+            trained.append(TrainedModel(str(path), spec.network, before, after, size, macs, recipe))
+        together = accuracy(np.mean(answers, axis=0), labels)
+        return TrainingReport(data.classes, len(data.training), len(labels), tuple(trained), together)
 
     def _fit(
         self, name: str, module: nn.Module, normalization: Normalization, indices: Indices, schedule: Schedule
     ) -> None:
-        examples = self._examples
-        trainer = Trainer(module, examples.pixels, examples.labels, indices, normalization, schedule)
-        if checkpoint := self._workspace.load_checkpoint(name):
+        trainer = Trainer(module, self.data.pixels, self.data.labels, indices, normalization, schedule)
+        if checkpoint := self.workspace.load_checkpoint(name):
             try:
                 trainer.restore(checkpoint)
-            except (KeyError, RuntimeError):
+            except (KeyError, RuntimeError, ValueError) as cause:
                 raise ModelError(
-                    f"The checkpoint of {name} in {self._workspace.out} does not fit its network: "
-                    "delete it, and that model starts again."
+                    f"The checkpoint of {name} in {self.workspace.out} does not fit its network "
+                    f"({one_line(cause)}): delete it, and that model starts again."
                 ) from None
         steps = schedule.epochs * trainer.steps_per_epoch
         while trainer.epoch < schedule.epochs:
-            trainer.run_epoch(lambda step: self._progress(f"{name}: Training", step, steps))
-            self._workspace.save_checkpoint(name, trainer.state())
+            trainer.run_epoch(lambda step: self.progress(f"{name}: Training", step, steps))
+            self.workspace.save_checkpoint(name, trainer.state())

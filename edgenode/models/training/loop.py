@@ -14,15 +14,19 @@ from edgenode.images.dataset import Indices
 from edgenode.images.preprocess import Pixels
 from edgenode.models.export import normalized
 from edgenode.models.normalization import Normalization
+from edgenode.text import listed
 
 Tensors = dict[str, torch.Tensor]
 
 _WARM_UP_SHARE = 0.1
+_ADAMW_STATE = ("step", "exp_avg", "exp_avg_sq")
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The hyperparameters of one training: epochs, batches, optimizer and augmentation."""
+
     epochs: int
     batch_size: int = 128
     learning_rate: float = 5e-3
@@ -101,8 +105,11 @@ class Trainer:
         return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}
 
     def restore(self, tensors: Tensors) -> None:
-        self.module.load_state_dict(_under("module.", tensors))
         parameters = [each for group in self._optimizer.param_groups for each in group["params"]]
+        known = {f"optimizer.{index}.{name}" for index in range(len(parameters)) for name in _ADAMW_STATE}
+        if unknown := sorted(tensors.keys() - known - self.state().keys()):
+            raise ValueError(f"this release does not know {listed(unknown)}")
+        self.module.load_state_dict(_under("module.", tensors))
         state = {}
         for index, parameter in enumerate(parameters):
             # The fused optimizer takes a moment to be laid out in memory as its parameter is.

@@ -18,7 +18,10 @@ _FORMAT = 1
 
 
 class Workspace:
-    """`out` holds just the models to serve, so that `out/*.onnx` names them. Float originals go in `float`."""
+    """The files of one training run.
+
+    `out` holds just the models to serve, so that `out/*.onnx` names them. Float originals go in `float`.
+    """
 
     def __init__(self, out: Path) -> None:
         self.out = out
@@ -61,11 +64,9 @@ def open_workspace(out: Path, run: dict[str, Any]) -> Iterator[Workspace]:
     workspace, record = Workspace(out), out / "training.json"
     document = json.loads(json.dumps({"format": _FORMAT, **run}))
     with locked(out, ModelError(f"Another run is training into {out}: wait, or choose another --out.")):
-        earlier = (
-            parse_versioned(record.read_bytes(), str(record), _FORMAT, ModelError)
-            if record.exists()
-            else None
-        )
+        earlier = None
+        if record.exists():
+            earlier = parse_versioned(record.read_bytes(), str(record), _FORMAT, ModelError)
         if earlier != document:
             if workspace.has_results():
                 raise ModelError(_conflict(out, earlier, document))
@@ -76,7 +77,8 @@ def open_workspace(out: Path, run: dict[str, Any]) -> Iterator[Workspace]:
 def _conflict(out: Path, earlier: dict[str, Any] | None, document: dict[str, Any]) -> str:
     if earlier is None:
         return f"{out} already holds models or checkpoints: choose another --out."
-    changed = ", ".join(key.replace("_", " ") for key in document if earlier.get(key) != document[key])
+    keys = (key for key in document | earlier if earlier.get(key, ...) != document.get(key, ...))
+    changed = ", ".join(key.replace("_", " ") for key in keys)
     return (
         f"{out} holds a run that differs in {changed}: repeat its command to resume, or choose another --out."
     )

@@ -9,12 +9,12 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 from edgenode.images.preprocess import Pixels
 
 
-def varied(images: Pixels, seed: int) -> Pixels:
+def altered(images: Pixels, seed: int) -> Pixels:
     random = np.random.default_rng(seed)
-    return np.stack([np.asarray(_vary(Image.fromarray(image), random)) for image in images])
+    return np.stack([np.asarray(_alter(Image.fromarray(image), random)) for image in images])
 
 
-def _vary(image: Image.Image, random: np.random.Generator) -> Image.Image:
+def _alter(image: Image.Image, random: np.random.Generator) -> Image.Image:
     width, height = image.size
     if random.random() < 0.5:
         zoom = random.uniform(0.35, 0.9)

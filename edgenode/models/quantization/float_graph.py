@@ -1,7 +1,7 @@
-"""A float model in the plain form that the quantizer works on."""
+"""A float model in the plain form that the quantizer works on, with the range of each tensor inside it."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,9 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, numpy_helper
 
-from edgenode.models.graphs import Array, attribute, readers_of, rename_all, replace_all
+from edgenode.images.preprocess import Pixels
+from edgenode.models.graphs import Array, GraphRunner, attribute, readers_of, rename_all, replace_all
+from edgenode.progress import Progress
 
 
 @dataclass
@@ -31,7 +33,31 @@ class Layer:
         return self.weights.reshape(groups, len(self.weights) // groups, self.weights.shape[1], -1)
 
 
-class Network:
+@dataclass(frozen=True)
+class ActivationStats:
+    """The least, greatest and mean value of each channel of one tensor, for each calibration image."""
+
+    # Each of these is (images, channels).
+    low: Array
+    high: Array
+    mean: Array
+    # The values that one channel holds for one image.
+    positions: int
+
+    @property
+    def channels(self) -> int:
+        return int(self.mean.shape[1])
+
+    def scaled(self, gains: Array) -> "ActivationStats":
+        return replace(self, low=self.low * gains, high=self.high * gains, mean=self.mean * gains)
+
+    def shifted(self, offsets: Array) -> "ActivationStats":
+        return replace(self, low=self.low + offsets, high=self.high + offsets, mean=self.mean + offsets)
+
+
+class FloatGraph:
+    """A simplified ONNX graph, with its layers and statistics as arrays that may be rescaled in place."""
+
     def __init__(self, content: bytes) -> None:
         self.model = _simplified(content)
         graph = self.model.graph
@@ -40,6 +66,25 @@ class Network:
         self.nodes: list[onnx.NodeProto] = list(graph.node)
         # By the name of the layer's output, in the order in which they run.
         self.layers = {layer.name: layer for layer in map(self._as_layer, self.nodes) if layer}
+        self.stats: dict[str, ActivationStats] = {}
+
+    def observe(self, images: Pixels, progress: Progress) -> None:
+        """Fill in `stats`, for the tensors that are float and have channels."""
+        tensors = [node.output[0] for node in self.nodes]
+        run = GraphRunner(self.model, tensors)
+        seen: dict[str, list[tuple[Array, Array, Array]]] = {}
+        positions = {}
+        for done, image in enumerate(images, 1):
+            for name, value in zip(tensors, run(image[None]), strict=True):
+                is_float = isinstance(value, np.ndarray) and value.dtype == np.float32
+                if is_float and value.ndim > 1 and value.size:
+                    rows = value.swapaxes(0, 1).reshape(value.shape[1], -1)
+                    positions[name] = rows.shape[1]
+                    seen.setdefault(name, []).append((rows.min(axis=1), rows.max(axis=1), rows.mean(axis=1)))
+            progress("Calibrating", done, len(images))
+        for name, by_image in seen.items():
+            low, high, mean = map(np.stack, zip(*by_image, strict=True))
+            self.stats[name] = ActivationStats(low, high, mean, positions[name])
 
     def only_reader(self, tensor: str) -> str | None:
         """The operator of the node that reads a tensor, if just one does."""
@@ -49,17 +94,13 @@ class Network:
     def _as_layer(self, node: onnx.NodeProto) -> Layer | None:
         parameters = [self.constants.get(name) for name in node.input[1:] if name]
         known = [value for value in parameters if value is not None and value.dtype == np.float32]
-        if (
-            node.op_type not in ("Conv", "Gemm")
-            or len(known) < len(parameters)
-            or node.input[0] in self.constants
-        ):
+        is_layer = node.op_type in ("Conv", "Gemm") and node.input[0] not in self.constants
+        if not is_layer or len(known) < len(parameters):
             return None
         weights = known[0]
         if node.op_type == "Gemm":
-            if attribute(node, "transA", 0) or {attribute(node, name, 1) for name in ("alpha", "beta")} != {
-                1
-            }:
+            scaled = any(attribute(node, name, 1) != 1 for name in ("alpha", "beta"))
+            if scaled or attribute(node, "transA", 0):
                 return None
             weights = weights if attribute(node, "transB", 0) else weights.T
         bias = known[1].ravel() if len(known) > 1 else np.zeros(len(weights), np.float32)
@@ -82,9 +123,8 @@ def _simplified(content: bytes) -> onnx.ModelProto:
     _normalizations_to_convolutions(graph)
     del graph.value_info[:]
     # In a small model, an exporter's long names weigh as much as the weights.
-    names = [tensor.name for tensor in graph.initializer] + [
-        name for node in graph.node for name in node.output
-    ]
+    names = [tensor.name for tensor in graph.initializer]
+    names += [name for node in graph.node for name in node.output]
     kept = {"", *(value.name for value in graph.output)}
     rename_all(graph, {name: f"~{index}" for index, name in enumerate(names) if name not in kept})
     for node in graph.node:

@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto
 
 from edgenode.errors import ModelError, UsageError
-from edgenode.models.graphs import Builder
+from edgenode.models.graphs import GraphBuilder
 from edgenode.models.normalization import Normalization
 from edgenode.serving.card import INPUT
 
@@ -23,8 +23,8 @@ _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
 @dataclass(frozen=True)
-class Inlet:
-    """One reading of a network's input. A size that the network leaves open is None."""
+class NetworkInput:
+    """One way to read a network's input tensor as an image. A size that the network leaves open is None."""
 
     name: str
     element_type: int
@@ -34,7 +34,7 @@ class Inlet:
     width: int | None
     height: int | None
 
-    def build(self, builder: Builder, normalization: Normalization | None, bgr: bool) -> None:
+    def build(self, builder: GraphBuilder, normalization: Normalization | None, bgr: bool) -> None:
         """Add the nodes from the standard input to this one."""
         as_bytes = self.element_type == TensorProto.UINT8
         value = INPUT
@@ -88,7 +88,7 @@ class Inlet:
         return width, height
 
 
-def readings(graph: onnx.GraphProto) -> list[Inlet]:
+def input_candidates(graph: onnx.GraphProto) -> list[NetworkInput]:
     """The ways in which the graph's input can be an image, likeliest first."""
     if len(graph.input) != 1:
         names = ", ".join(value.name for value in graph.input)
@@ -105,11 +105,11 @@ def readings(graph: onnx.GraphProto) -> list[Inlet]:
         size = dict(zip(layout, dims, strict=True))
         for channels in (3, 1):
             if size.get("C", 1) in (channels, None):
-                inlet = Inlet(
+                candidate = NetworkInput(
                     name, tensor.elem_type, layout, size.get("N", 1), channels, size["W"], size["H"]
                 )
-                found.append((size.get("C", 1) is None, inlet))
+                found.append((size.get("C", 1) is None, candidate))
     if not found:
         shape = " x ".join(str(dim or "any") for dim in dims)
         raise ModelError(f"It is not an image classifier: its input is {shape}, not an RGB or grey image.")
-    return [inlet for _, inlet in sorted(found, key=lambda entry: entry[0])]
+    return [candidate for _, candidate in sorted(found, key=lambda entry: entry[0])]

@@ -1,4 +1,4 @@
-"""A data set made ready for training: in memory, and split into a part to learn and a part to score."""
+"""Loading a data set into memory for training, and splitting it."""
 
 import hashlib
 from dataclasses import dataclass
@@ -21,7 +21,9 @@ _STD_MIN = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class TrainingSet:
+    """Every readable image at the models' size, split into a part to learn from and a part to score on."""
+
     classes: tuple[str, ...]
     geometry: Geometry
     pixels: Pixels
@@ -43,7 +45,7 @@ class Examples:
         return Normalization.of(mean.round(3).tolist(), std.round(3).tolist())
 
 
-def load_examples(dataset: Dataset, side: int, seed: int, progress: Progress) -> Examples:
+def load_training_set(dataset: Dataset, side: int, seed: int, progress: Progress) -> TrainingSet:
     """Every image is stretched to a square, so that the models see the whole frame."""
     if len(dataset) * side * side * 3 > limits.TRAINING_MAX_PIXEL_BYTES:
         raise DataError(
@@ -65,4 +67,4 @@ def load_examples(dataset: Dataset, side: int, seed: int, progress: Progress) ->
     is_held_out = np.zeros(len(labels), bool)
     for label, count in enumerate(counts):
         is_held_out[np.flatnonzero(labels[order] == label)[: max(1, round(count * share))]] = True
-    return Examples(dataset.classes, geometry, pixels, labels, order[~is_held_out], order[is_held_out])
+    return TrainingSet(dataset.classes, geometry, pixels, labels, order[~is_held_out], order[is_held_out])

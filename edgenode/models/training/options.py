@@ -14,12 +14,12 @@ _HEE_WIDTHS = (0.2,) * 2 + (0.4,) * 3 + (0.6,) * 6 + (0.8,) * 3 + (1.0,) * 2
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The flags of `model train`. None leaves the choice to the data."""
+class TrainingOptions:
+    """The flags of `model train`, checked against each other. None leaves the choice to the data."""
 
     count: int | None = None
     recipe: str = "hoe"
-    # Hub models to fine-tune, or else built-in architectures to train from scratch. Members take turns.
+    # Hub models to fine-tune, or else built-in architectures to train from scratch. Models take turns.
     pretrained: tuple[str, ...] = ()
     architectures: tuple[str, ...] = ()
     width: float = 1.0
@@ -58,23 +58,25 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Member:
+class ModelSpec:
+    """One model to train: its file name, its architecture or hub name, its width and its seed."""
+
     name: str
     network: str
     width: float
     seed: int
 
 
-def members(settings: Settings) -> list[Member]:
-    networks = settings.networks
-    count = settings.count or (len(networks) if len(networks) > 1 else _DEFAULT_COUNT)
+def plan_models(options: TrainingOptions) -> list[ModelSpec]:
+    networks = options.networks
+    count = options.count or (len(networks) if len(networks) > 1 else _DEFAULT_COUNT)
     planned = []
     for index in range(count):
-        network, width = networks[index % len(networks)], settings.width
+        network, width = networks[index % len(networks)], options.width
         name = f"m{index:02}-{network.rpartition('/')[2].rpartition(':')[2].partition('.')[0]}"
-        if settings.recipe == "hee" and not settings.pretrained:
+        if options.recipe == "hee" and not options.pretrained:
             # Evenly spaced through the paper's list, from its narrowest model to its widest.
             width *= _HEE_WIDTHS[round(index * (len(_HEE_WIDTHS) - 1) / (count - 1)) if count > 1 else -1]
             name += f"-w{round(width * 100)}"
-        planned.append(Member(name, network, width, settings.seed * limits.NODES_MAX + index))
+        planned.append(ModelSpec(name, network, width, options.seed * limits.NODES_MAX + index))
     return planned

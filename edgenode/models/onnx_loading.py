@@ -9,9 +9,10 @@ from onnx import external_data_helper, version_converter
 
 from edgenode import limits
 from edgenode.errors import ModelError
-from edgenode.models.graphs import graphs_in, one_line, replace_all
+from edgenode.models.graphs import graphs_in, replace_all
 from edgenode.serving.card import METADATA_KEY
 from edgenode.serving.model import read_model_file
+from edgenode.text import one_line
 
 # Per-channel int8 needs opset 13. The upper ends are what ONNX Runtime 1.20 loads.
 _OPSETS = range(13, 22)
@@ -19,7 +20,7 @@ _IR_VERSIONS = range(7, 11)
 _OTHER_OPSETS_MAX = {"ai.onnx.ml": 4}
 
 
-def read_foreign(source: Path) -> onnx.ModelProto:
+def load_onnx(source: Path) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(read_model_file(source))
     except DecodeError:
@@ -28,7 +29,7 @@ def read_foreign(source: Path) -> onnx.ModelProto:
         raise ModelError(f"{source} is not an ONNX model, or is cut short: export or download it again.")
     if any(entry.key == METADATA_KEY for entry in model.metadata_props):
         raise ModelError(f"{source} is already an edgenode model: use it as it is, or import the original.")
-    _embed_side_files(model, source)
+    _embed_external_data(model, source)
     return model
 
 
@@ -67,7 +68,7 @@ def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
                 yield from [found.t] if found.HasField("t") else found.tensors
 
 
-def _embed_side_files(model: onnx.ModelProto, source: Path) -> None:
+def _embed_external_data(model: onnx.ModelProto, source: Path) -> None:
     folder = source.parent.resolve()
     sizes = {}
     for tensor in filter(external_data_helper.uses_external_data, _tensors(model)):

@@ -3,30 +3,33 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import onnx
 
 from edgenode import limits
-from edgenode.errors import ModelError
+from edgenode.errors import ModelError, UsageError
 from edgenode.files import write_atomically
-from edgenode.models.graphs import Runner, replace_all
+from edgenode.models.graphs import GraphRunner, replace_all
 from edgenode.serving import selftest
 from edgenode.serving.card import METADATA_KEY, Card
 from edgenode.serving.model import Model
 
 
-def seal(model: onnx.ModelProto, card: Card) -> tuple[bytes, Card]:
+def serialize(model: onnx.ModelProto, card: Card) -> tuple[bytes, Card]:
     """The file's content, with the card and a fresh fingerprint in it, proven to load as a node loads it."""
     if model.ByteSize() > limits.MODEL_MAX_BYTES:
         raise ModelError(f"The model is past the limit of {limits.MODEL_MAX_BYTES // limits.MIB} MiB.")
-    run = Runner(model)
-    answers = np.concatenate([run(probe[None])[0] for probe in selftest.probe_images(card.geometry)])
+    answers = GraphRunner(model).one_by_one(selftest.probe_images(card.geometry))
     card = replace(card, fingerprint=selftest.fingerprint(answers))
     others = [entry for entry in model.metadata_props if entry.key != METADATA_KEY]
     replace_all(model.metadata_props, others)
     model.metadata_props.add(key=METADATA_KEY, value=card.to_json())
     content: bytes = model.SerializeToString()
     return content, Model(content, threads=1).card
+
+
+def check_not_source(out: Path, source: Path) -> None:
+    if out.exists() and source.exists() and out.samefile(source):
+        raise UsageError(f"--out would replace the original, {source}: choose another name.")
 
 
 def check_destination(out: Path, overwrite: bool) -> None:

@@ -8,10 +8,11 @@ import numpy as np
 
 from edgenode.images.dataset import Indices
 from edgenode.images.preprocess import Pixels
-from edgenode.models.graphs import Array, Runner
-from edgenode.models.quantization.variants import varied
+from edgenode.models.graphs import Array, GraphRunner
+from edgenode.models.inspection import accuracy
+from edgenode.models.quantization.altered_images import altered
 
-_VARIED_MIN_IMAGES = 192
+_ALTERED_MIN_IMAGES = 192
 _UNLABELLED_MARGIN = 1.5
 _SCREEN_IMAGES = 24
 _SCREEN_MARGIN_POINTS = 10
@@ -20,7 +21,9 @@ _TIMING_MIN_S = 0.25
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Comparison:
+    """How a quantized model's answers differ from the float model's on the same images."""
+
     images: int
     # The share of images on which both models name the same class.
     agreement: float
@@ -34,10 +37,6 @@ class Verdict:
     @property
     def worst_loss(self) -> float:
         return max(self.cautious_loss, self.measured_loss or 0.0)
-
-
-def predict(run: Runner, images: Pixels) -> Array:
-    return np.concatenate([run(image[None])[0] for image in images])
 
 
 def expected_losses(reference: Array, answers: Array) -> Array:
@@ -65,47 +64,47 @@ def smooth_loss(reference: Array, answers: Array) -> float:
     return 100 * divergence(before, after)
 
 
-def compare(reference: Array, answers: Array, labels: Indices | None = None) -> Verdict:
+def compare(reference: Array, answers: Array, labels: Indices | None = None) -> Comparison:
     losses = expected_losses(reference, answers)
     before, after = reference.argmax(axis=1), answers.argmax(axis=1)
-    accuracy = lost = None
-    if labels is not None:
-        accuracy = float(np.mean(after == labels))
-        lost = 100 * int(np.sum(before == labels) - np.sum(after == labels)) / len(labels)
     cautious = float(losses.mean() + losses.std() / np.sqrt(len(losses)))
-    return Verdict(
-        len(losses), float(np.mean(before == after)), float(losses.mean()), cautious, accuracy, lost
-    )
+    comparison = Comparison(len(losses), float(np.mean(before == after)), float(losses.mean()), cautious)
+    if labels is None:
+        return comparison
+    lost = 100 * int(np.sum(before == labels) - np.sum(after == labels)) / len(labels)
+    return replace(comparison, accuracy=accuracy(answers, labels), measured_loss=lost)
 
 
-class Judge:
-    def __init__(self, original: Runner, images: Pixels, labels: Indices | None, budget: float) -> None:
+class Validator:
+    """Compares quantized candidates with their float original, on held-out images and altered copies."""
+
+    def __init__(self, original: GraphRunner, images: Pixels, labels: Indices | None, budget: float) -> None:
         self._original, self._images, self._labels, self._budget = original, images, labels, budget
-        count = max(_VARIED_MIN_IMAGES, len(images) // 2)
-        self._varied = varied(images[np.arange(count) % len(images)], seed=1)
-        self._reference = predict(original, images)
-        self._varied_reference = predict(original, self._varied)
-        self.float_accuracy = compare(self._reference, self._reference, labels).accuracy
+        count = max(_ALTERED_MIN_IMAGES, len(images) // 2)
+        self._altered = altered(images[np.arange(count) % len(images)], seed=1)
+        self._reference = original.one_by_one(images)
+        self._altered_reference = original.one_by_one(self._altered)
+        self.float_accuracy = None if labels is None else accuracy(self._reference, labels)
 
-    def verdict(self, candidate: Runner) -> Verdict:
+    def validate(self, candidate: GraphRunner) -> Comparison:
         """A candidate that has collapsed is judged on the first few images alone."""
-        first = predict(candidate, self._images[:_SCREEN_IMAGES])
+        first = candidate.one_by_one(self._images[:_SCREEN_IMAGES])
         screened = compare(self._reference[:_SCREEN_IMAGES], first)
         if screened.estimated_loss > self._budget + _SCREEN_MARGIN_POINTS:
             return screened
-        answers, varied_answers = predict(candidate, self._images), predict(candidate, self._varied)
-        verdict = compare(self._reference, answers, self._labels)
-        losses = [verdict.cautious_loss, compare(self._varied_reference, varied_answers).cautious_loss]
+        answers, altered_answers = candidate.one_by_one(self._images), candidate.one_by_one(self._altered)
+        comparison = compare(self._reference, answers, self._labels)
+        losses = [comparison.cautious_loss, compare(self._altered_reference, altered_answers).cautious_loss]
         if self._labels is None:
             # With nothing measured to back it, a count of a few flips must not pass a recipe by luck.
-            losses.append(_UNLABELLED_MARGIN * smooth_loss(self._varied_reference, varied_answers))
-        return replace(verdict, cautious_loss=max(losses))
+            losses.append(_UNLABELLED_MARGIN * smooth_loss(self._altered_reference, altered_answers))
+        return replace(comparison, cautious_loss=max(losses))
 
-    def latencies_ms(self, candidate: Runner) -> tuple[float, float]:
-        return race_ms(self._original, candidate, self._images[:1])
+    def latencies_ms(self, candidate: GraphRunner) -> tuple[float, float]:
+        return time_both_ms(self._original, candidate, self._images[:1])
 
 
-def race_ms(
+def time_both_ms(
     first: Callable[[Pixels], object], second: Callable[[Pixels], object], batch: Pixels
 ) -> tuple[float, float]:
     """Each one's least CPU time on this thread. They take turns, so that a busy machine slows both alike."""

@@ -31,4 +31,4 @@ fi
 export EDGENODE_ARM_PYTHON="env PYTHONPATH=$work:$cache/$packages PYTHONSAFEPATH=1 \
     $cache/qemu/usr/bin/qemu-aarch64 -cpu ${CPU:-cortex-a72} -L $cache/arm64 $cache/arm64/usr/bin/python3.11"
 cd "$work"
-PYTHONPATH=$work "$python" -m pytest -rP tests/hosts/test_odd_devices.py -k arm "$@"
+PYTHONPATH=$work "$python" -m pytest -rP tests/hosts/test_unusual_devices.py -k arm "$@"

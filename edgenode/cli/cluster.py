@@ -1,6 +1,10 @@
-"""`up`, `down` and `status`."""
+"""The commands that run a cluster on this machine (`up`, `down`, `demo`) or show any one (`status`, `dashboard`)."""
 
+import contextlib
+import sys
+import tempfile
 import time
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,6 +25,9 @@ from edgenode.cli.common import (
 
 if TYPE_CHECKING:
     from edgenode.client.status import ClusterStatus
+    from edgenode.local.demo import DemoStep
+
+_DASHBOARD_AT = "The dashboard is at {} (Ctrl-C stops it)."
 
 
 def up(
@@ -94,16 +101,12 @@ def show_status(report: "ClusterStatus", as_json: bool) -> None:
         return
     table = new_table("node", "state", "address", "model", "runs on", "height", "standing")
     for node in report.nodes:
-        state = (
-            Text("leader" if node.name == report.leader else "up", "green")
-            if node.up
-            else Text("down", "red")
-        )
+        role = "leader" if node.name == report.leader else "up"
+        state = Text(role, "green") if node.up else Text("down", "red")
         height = "" if node.height is None else str(node.height)
         standing = "" if node.standing is None else f"{node.standing:.2f}"
-        table.add_row(
-            node.name, state, node.address, printable(node.model or ""), node.provider, height, standing
-        )
+        model = printable(node.model or "")
+        table.add_row(node.name, state, node.address, model, node.provider, height, standing)
     console.print(table)
     up_count, voting = sum(node.up for node in report.nodes), sum(node.voting for node in report.nodes)
     models = counted(report.distinct_models, "distinct model")
@@ -119,10 +122,82 @@ def show_status(report: "ClusterStatus", as_json: bool) -> None:
     for summary in dict.fromkeys(node.calibration for node in report.nodes if node.calibration):
         console.print(f"Calibrated on {summary}.")
     if stale := [node.name for node in report.nodes if node.stale]:
-        console.print(
-            f"The calibration is stale for {', '.join(stale)} (a new model): run `edgenode calibrate`.",
-            style="yellow",
-        )
+        note = f"The calibration is stale for {', '.join(stale)} (a new model): run `edgenode calibrate`."
+        console.print(note, style="yellow")
     for node in report.nodes:
         for problem in node.problems if node.up else ():
             console.print(f"{node.name}: {printable(problem)}", style="yellow")
+
+
+def demo(
+    dashboard: Annotated[
+        bool, typer.Option("--dashboard", help="Afterwards, stay up and serve the dashboard.")
+    ] = False,
+    port: Annotated[
+        int, typer.Option(metavar="P", min=0, max=65535, help="The dashboard's. By default, any.")
+    ] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Run seven real nodes on the built-in models, through every mode, liars and crashes. Then clean up.
+
+    Example: edgenode demo --dashboard
+    """
+    from edgenode.local.cluster import LocalCluster
+    from edgenode.local.demo import Demo
+
+    stop_on_signals()
+    with contextlib.ExitStack() as stack:
+        cluster = LocalCluster(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgenode-demo-")))
+        with messages.status("Starting seven nodes"):
+            cluster.up()
+            stack.callback(cluster.down)
+        running = Demo(cluster)
+        if as_json:
+            print_json({"acts": [asdict(step) for step in running.steps()]})
+        else:
+            for step in running.steps():
+                _print_step(step)
+        if dashboard:
+            from edgenode.web.dashboard.server import serve
+
+            running.restart()
+            serve(cluster.folder.path, port, lambda url: messages.print(_DASHBOARD_AT.format(url)))
+        elif not as_json:
+            console.print(
+                "Next: `edgenode up --detach` keeps this cluster running, for `edgenode classify IMAGE`."
+            )
+
+
+def _print_step(step: "DemoStep") -> None:
+    console.print(step.story, style="bold")
+    if step.resumed_ms is not None:
+        console.print(f"The next answer came {step.resumed_ms:.0f} ms after the kill.")
+    table = new_table("mode", "accuracy", "models asked", "latency", "answered", "missing")
+    for each in step.measurements:
+        figures = f"{each.accuracy:.1%}", f"{each.models_asked:.1f}", f"{each.latency_ms:.1f} ms"
+        table.add_row(each.mode, *figures, f"{each.answered} of {each.images}", ", ".join(each.missing))
+    console.print(table)
+
+
+def dashboard(
+    port: Annotated[
+        int, typer.Option(metavar="P", min=0, max=65_535, help="On 127.0.0.1. With 0, any free one.")
+    ] = 8740,
+    directory: Directory = None,
+    as_json: AsJson = False,
+) -> None:
+    """Serve a live page of the nodes, decisions, alerts and training, for a browser on this machine.
+
+    Example: edgenode dashboard --port 8080
+    """
+    from edgenode.cluster.folder import Folder
+    from edgenode.web.dashboard.server import serve
+
+    def announce(url: str) -> None:
+        if as_json:
+            print_json({"url": url})
+            sys.stdout.flush()
+        else:
+            console.print(_DASHBOARD_AT.format(url), soft_wrap=True)
+
+    serve(Folder(directory).path, port, announce)

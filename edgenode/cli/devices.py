@@ -1,19 +1,31 @@
-"""`init`, `invite`, `join`, `run` and `remove`."""
+"""The commands for real devices and their keys: `init`, `invite`, `join`, `run`, `remove`, `doctor`, `credentials`."""
 
 import os
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.text import Text
 
 from edgenode import limits
-from edgenode.cli.common import AsJson, Directory, console, messages, print_json, printable
+from edgenode.cli.common import (
+    AsJson,
+    Directory,
+    console,
+    counted,
+    messages,
+    new_table,
+    print_json,
+    printable,
+)
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="Letters, digits and . _ -")]
+_VERDICT_STYLES = {"ok": "green", "warning": "yellow", "problem": "red"}
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="Letters, digits and . _ -")]
 
 
-def init(name: Name, directory: Directory = None, as_json: AsJson = False) -> None:
+def init(name: NameArgument, directory: Directory = None, as_json: AsJson = False) -> None:
     """Make a new cluster and its admin key. The first device to join founds it.
 
     Example: edgenode init valley
@@ -29,7 +41,7 @@ def init(name: Name, directory: Directory = None, as_json: AsJson = False) -> No
 
 
 def invite(
-    name: Name,
+    name: NameArgument,
     role: Annotated[str, typer.Option(help="node, client or coordinator.")] = "node",
     address: Annotated[
         str | None,
@@ -83,11 +95,11 @@ def join(
 
     Example: edgenode join edgenode1_CqIB... --model fire.onnx && edgenode run
     """
-    from edgenode.joining.device import Joining
+    from edgenode.joining.device import DeviceJoin
 
     text = sys.stdin.read(limits.TOKEN_MAX_CHARACTERS + 1) if token == ["-"] else " ".join(token)
     with messages.status("Joining"):
-        joined = Joining(text, directory, via or ()).run(model, listen, model_from)
+        joined = DeviceJoin(text, directory, via or ()).run(model, listen, model_from)
     if as_json:
         print_json(vars(joined))
         return
@@ -115,7 +127,7 @@ def run(directory: Directory = None) -> None:
     daemon.run(Folder(directory))
 
 
-def remove(name: Name, directory: Directory = None, as_json: AsJson = False) -> None:
+def remove(name: NameArgument, directory: Directory = None, as_json: AsJson = False) -> None:
     """Take a node or a client out of the cluster, and close its open connections.
 
     Example: edgenode remove ridge-camera
@@ -127,3 +139,55 @@ def remove(name: Name, directory: Directory = None, as_json: AsJson = False) -> 
         print_json({"removed": name, "epoch": epoch})
     else:
         console.print(f"Removed {name}. The cluster is in epoch {epoch}.")
+
+
+def doctor(directory: Directory = None, as_json: AsJson = False) -> None:
+    """Check this machine, its keys and model, and the way to each node. Exits with 1 on a problem.
+
+    Example: edgenode doctor --dir /var/lib/edgenode
+    """
+    from edgenode.cluster.folder import Folder
+    from edgenode.doctor.checks import run_checks
+
+    with messages.status("Checking"):
+        findings = list(run_checks(Folder(directory)))
+    verdicts: list[str] = [finding.verdict for finding in findings]
+    if as_json:
+        print_json({"ok": "problem" not in verdicts, "checks": list(map(asdict, findings))})
+    else:
+        table = new_table("check", "result", "")
+        for finding in findings:
+            detail = Text(printable(finding.detail))
+            if finding.remedy:
+                detail.append(f"\n{printable(finding.remedy)}", "bold")
+            table.add_row(finding.subject, Text(finding.verdict, _VERDICT_STYLES[finding.verdict]), detail)
+        console.print(table)
+        counts = [counted(verdicts.count(kind), kind, zero="no") for kind in ("problem", "warning")]
+        console.print(f"Found {' and '.join(counts)}.")
+    if "problem" in verdicts:
+        raise typer.Exit(1)
+
+
+def credentials(
+    out: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write them.")],
+    directory: Directory = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the TLS files that tritonclient or any other gRPC client needs.
+
+    Example: edgenode credentials ./tls
+    """
+    from edgenode.cluster.folder import Folder
+    from edgenode.node.open_inference.credentials import export_credentials
+
+    written = export_credentials(Folder(directory), out)
+    if as_json:
+        print_json(written)
+        return
+    table = new_table("node", "address", "root certificate")
+    for node in written["nodes"]:
+        table.add_row(node["name"], node["address"], node["certificate"])
+    console.print(table)
+    console.print(f"Client key: {written['private_key']} (keep it secret)", soft_wrap=True)
+    console.print(f"Client certificate: {written['certificate']}", soft_wrap=True)
+    console.print(f"Server name: {written['server_name']}")

@@ -5,26 +5,13 @@ from collections.abc import Callable
 
 import typer
 
-from edgenode.cli import (
-    classify,
-    cluster,
-    consensus,
-    credentials,
-    dashboard,
-    demo,
-    devices,
-    doctor,
-    model,
-    push,
-    tuning,
-    watch,
-)
+from edgenode.cli import classify, cluster, consensus, devices, model, push, tuning, watch
 from edgenode.cli.common import messages, printable
 from edgenode.errors import EdgenodeError, UsageError
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Run": (
-        demo.demo,
+        cluster.demo,
         cluster.up,
         cluster.down,
         cluster.status,
@@ -39,9 +26,9 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
         devices.join,
         devices.run,
         devices.remove,
-        *doctor.COMMANDS,
+        devices.doctor,
     ),
-    "Cameras and other programs": (watch.watch, dashboard.dashboard, credentials.credentials),
+    "Cameras and other programs": (watch.watch, cluster.dashboard, devices.credentials),
 }
 
 app = typer.Typer(

@@ -6,14 +6,15 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
+    """One row of the doctor's report. A warning leaves the node working, a problem does not, and both have a remedy."""
+
     subject: str
-    # A warning leaves the node working; a problem does not.
     verdict: Literal["ok", "warning", "problem"]
     detail: str
     remedy: str | None = None
 
 
-def fine(subject: str, detail: str) -> Finding:
+def ok(subject: str, detail: str) -> Finding:
     return Finding(subject, "ok", detail)
 
 

@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from edgenode import __version__
-from edgenode.doctor.finding import Finding, fine, problem, warning
+from edgenode.doctor.finding import Finding, ok, problem, warning
 from edgenode.limits import MIB
 
 SET_CLOCK = "Run `sudo timedatectl set-ntp true` where the time is wrong: logs and invitations need it."
@@ -23,7 +23,7 @@ _HOT_CELSIUS = 80
 
 
 def check_runtime(root: Path = Path("/")) -> Iterator[Finding]:
-    yield fine("system", f"edgenode {__version__}, Python {platform.python_version()}, {platform.machine()}")
+    yield ok("system", f"edgenode {__version__}, Python {platform.python_version()}, {platform.machine()}")
     reinstall = "Run `pip uninstall onnxruntime onnxruntime-gpu`, and install just one of them."
     try:
         import onnxruntime
@@ -34,21 +34,20 @@ def check_runtime(root: Path = Path("/")) -> Iterator[Finding]:
         return
     usable = [name for name in ("Tensorrt", "CUDA", "CPU") if name in providers]
     detail = f"ONNX Runtime {onnxruntime.__version__}, with {', '.join(usable)}"
-    if _is_installed("onnxruntime") and _is_installed("onnxruntime-gpu"):
+    if all(any(metadata.distributions(name=name)) for name in ("onnxruntime", "onnxruntime-gpu")):
         yield problem("runtime", "onnxruntime and onnxruntime-gpu have overwritten each other.", reinstall)
     elif (root / _JETSON_MARK).exists() and "CUDA" not in usable:
-        yield warning(
-            "runtime", f"{detail}: this Jetson's GPU is not used.", "Install with deploy/install.sh."
-        )
+        remedy = "Install with deploy/install.sh."
+        yield warning("runtime", f"{detail}: this Jetson's GPU is not used.", remedy)
     else:
-        yield fine("runtime", detail)
+        yield ok("runtime", detail)
 
 
 def check_clock(now: datetime) -> Finding:
     shown = f"{now.astimezone(timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
     if now.year < _EARLIEST_YEAR:
         return warning("clock", f"It says {shown}, so it has not been set.", SET_CLOCK)
-    return fine("clock", shown)
+    return ok("clock", shown)
 
 
 def check_disk(folder: Path) -> Finding:
@@ -56,14 +55,12 @@ def check_disk(folder: Path) -> Finding:
     free = shutil.disk_usage(place).free
     detail = f"{free // MIB:,} MiB free in {place}"
     if free < _DISK_FULL_BYTES:
-        return problem(
-            "disk", f"{detail}: a node cannot vote on a full disk.", "Free some, and it votes again."
-        )
+        remedy = "Free some, and it votes again."
+        return problem("disk", f"{detail}: a node cannot vote on a full disk.", remedy)
     if free < _DISK_LOW_BYTES:
-        return warning(
-            "disk", f"{detail}.", f"Keep {_DISK_LOW_BYTES // MIB} MiB free, for history and models."
-        )
-    return fine("disk", detail)
+        remedy = f"Keep {_DISK_LOW_BYTES // MIB} MiB free, for history and models."
+        return warning("disk", f"{detail}.", remedy)
+    return ok("disk", detail)
 
 
 def check_sensors(root: Path = Path("/")) -> Iterator[Finding]:
@@ -71,13 +68,12 @@ def check_sensors(root: Path = Path("/")) -> Iterator[Finding]:
     # Jetson's power chip has a zone that always says 100 degrees.
     hottest = max((each / 1000 for each in readings if each and each != 100_000), default=None)
     if hottest is None:
-        yield fine("temperature", "no sensor")
+        yield ok("temperature", "no sensor")
     elif hottest >= _HOT_CELSIUS:
-        yield warning(
-            "temperature", f"{hottest:.0f} °C, at which it slows down.", "Add a fan, or shade the case."
-        )
+        remedy = "Add a fan, or shade the case."
+        yield warning("temperature", f"{hottest:.0f} °C, at which it slows down.", remedy)
     else:
-        yield fine("temperature", f"{hottest:.0f} °C")
+        yield ok("temperature", f"{hottest:.0f} °C")
     if any(map(_read_number, root.glob("sys/class/hwmon/hwmon*/in0_lcrit_alarm"))):
         yield warning("power", "The supply voltage is too low.", "Use a stronger supply or a shorter cable.")
 
@@ -88,10 +84,3 @@ def _read_number(path: Path) -> int | None:
         return int(path.read_bytes() or b"")
     except (OSError, ValueError):
         return None
-
-
-def _is_installed(distribution: str) -> bool:
-    try:
-        return bool(metadata.version(distribution))
-    except metadata.PackageNotFoundError:
-        return False

@@ -80,9 +80,10 @@ def invite(
         key=one_time_key.public_key().public_bytes_raw(),
         expires_at=int(time.time() + 3600 * valid_hours),
     )
-    known = _place(folder, invitation, {name: address} if address else {})
+    known = _bind_to_cluster(folder, invitation, {name: address} if address else {})
     admin_key = folder.signing_key(ADMIN)
     guest_certificate, guest_key = keys.issue_guest(folder.identity(ADMIN))
+    others = [each for node, each in known.items() if node != name]
     return token.encode(
         joining_pb2.Token(
             invitation=sign_invitation(admin_key, invitation),
@@ -90,8 +91,7 @@ def invite(
             one_time_key=one_time_key.private_bytes_raw(),
             guest_certificate=guest_certificate,
             guest_key=guest_key,
-            addresses=via
-            or _as_others_see_them(folder, [each for node, each in known.items() if node != name]),
+            addresses=via or _addresses_for_device(folder, others),
             own_address=address,
         )
     )
@@ -108,23 +108,25 @@ def remove(directory: Path | None, name: str) -> int:
         if member.role == ADMIN or membership.nodes == (member,):
             raise UsageError(f"A cluster cannot do without {name}, its only {member.role}.")
         if member.role == NODE:
-            _check_quorum_outlives(describe(admin.session), name)
+            _check_quorum_remains(describe(admin.session), name)
         admin.change_membership(members=[each for each in membership.members if each != member])
         return admin.session.membership.epoch
 
 
-def _check_quorum_outlives(report: ClusterStatus, leaver: str) -> None:
+def _check_quorum_remains(report: ClusterStatus, leaving: str) -> None:
     """A removal that costs the quorum cannot be undone, because undoing it takes one."""
     heard = {name for node in report.nodes for name in node.peers_up}
-    staying = [node for node in report.nodes if node.name != leaver]
+    staying = [node for node in report.nodes if node.name != leaving]
     absent = [node.name for node in staying if not (node.voting if node.up else node.name in heard)]
     if len(staying) - len(absent) < quorum_size(len(staying)):
         raise UnavailableError(
-            f"Too few voters would be left without {leaver}: first bring back or remove {', '.join(absent)}."
+            f"Too few voters would be left without {leaving}: first bring back or remove {', '.join(absent)}."
         )
 
 
-def _place(folder: Folder, invitation: membership_pb2.Invitation, expected: dict[str, str]) -> dict[str, str]:
+def _bind_to_cluster(
+    folder: Folder, invitation: membership_pb2.Invitation, expected: dict[str, str]
+) -> dict[str, str]:
     """Tie the invitation to the cluster as far as it is known, and give the nodes' addresses."""
     pending = PendingCluster.read(folder.cluster_file)
     # An invitation can be made with no node in reach. Reaching one only brings it up to date.
@@ -144,11 +146,8 @@ def _place(folder: Folder, invitation: membership_pb2.Invitation, expected: dict
             )
         invitation.cluster_id, invitation.epoch = membership.full_id, membership.epoch
         replace(cluster, addresses=cluster.addresses | expected).write(folder.cluster_file)
-        return {
-            node.name: cluster.addresses[node.name]
-            for node in membership.nodes
-            if node.name in cluster.addresses
-        }
+        listed = [node.name for node in membership.nodes if node.name in cluster.addresses]
+        return {name: cluster.addresses[name] for name in listed}
     if invitation.name == ADMIN:
         raise UsageError(f"{ADMIN} is a member already: choose another name.")
     invitation.cluster_id = bytes.fromhex(pending.cluster_id)
@@ -160,11 +159,11 @@ def _place(folder: Folder, invitation: membership_pb2.Invitation, expected: dict
     return pending.addresses
 
 
-def _as_others_see_them(folder: Folder, known: list[str]) -> list[str]:
+def _addresses_for_device(folder: Folder, known: list[str]) -> list[str]:
     """If this machine runs a node for the network, its loopback address is of no use to a new device."""
     listen = read_settings(folder).listen
     if listen and addresses.is_every_interface(listen):
         from edgenode.cluster.discovery import lan_hosts
 
-        known = [*(f"{host}:{addresses.split(listen)[1]}" for host in lan_hosts()), *known]
+        known = [*(addresses.join(host, addresses.split(listen)[1]) for host in lan_hosts()), *known]
     return known[: limits.INVITATION_MAX_ADDRESSES]

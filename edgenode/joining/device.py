@@ -34,67 +34,68 @@ from edgenode.voting import create_ledger
 from edgenode.wire import admin_pb2
 from edgenode.wire import joining_pb2 as wire
 
-_ORDER_TIMEOUT_S = 20.0
+_DECISION_TIMEOUT_S = 20.0
 _TRANSFER_TIMEOUT_S = 3600.0
 # Another device may get in first, and then the change has to be signed again on top of that one.
 _ATTEMPTS = 8
 
 
 @dataclass(frozen=True)
-class Joined:
+class JoinResult:
+    """What a device has become by joining. `edgenode join --json` prints these fields."""
+
     name: str
     role: str
     cluster: str
     epoch: int
     directory: str
-    listen: str | None = None
-    model: str | None = None
+    listen: str | None
+    model: str | None
     # Whether another node runs the same model, in which case this one adds safety but no accuracy.
-    duplicate: bool = False
-    founded: bool = False
+    duplicate: bool
+    founded: bool
 
 
-class Joining:
+class DeviceJoin:
+    """One use of an invitation. Nothing but the draft is written until the cluster has listed this device."""
+
     def __init__(self, text: str, directory: Path | None, via: Sequence[str] = ()) -> None:
         self._token = token = tokens.decode(text)
         self._invitation = invitation = open_invitation(token.invitation, token.admin_key)
-        cluster_id, founding = (
-            invitation.cluster_id[:CLUSTER_ID_BYTES],
-            invitation.cluster_id[CLUSTER_ID_BYTES:],
-        )
+        full_id = invitation.cluster_id
+        cluster_id, founding = full_id[:CLUSTER_ID_BYTES], full_id[CLUSTER_ID_BYTES:]
+        self._name, self._role = invitation.name, invitation.role
+        self._as_guest = wire.GuestRequest(invitation=token.invitation)
         self._pin = ClusterPin(cluster_id, token.admin_key, invitation.epoch, founding)
         self._candidates = [*map(addresses.normalized, via), *token.addresses]
-        self._founds = invitation.HasField("admin")
+        self._is_founder = invitation.HasField("admin")
         self._folder = Folder(directory)
         self._draft = Folder(self._folder.path / f".joining-{invitation.key[:6].hex()}")
 
     def run(
         self, model: Path | None = None, listen: str | None = None, model_from: str | None = None
-    ) -> Joined:
+    ) -> JoinResult:
         """Safe to run again after an interruption, or after an error that left the outcome unknown."""
-        if self._invitation.role != NODE and (model or listen or model_from):
-            raise UsageError(
-                f"This invitation is for a {self._invitation.role}, which has no model and no address."
-            )
+        if self._role != NODE and (model or listen or model_from):
+            raise UsageError(f"This invitation is for a {self._role}, which has no model and no address.")
         self._check_folder()
-        if self._draft.cluster_file.exists() and (cluster := self._already_in()):
-            return self._move_in(cluster)
+        if self._draft.cluster_file.exists() and (cluster := self._confirmed_cluster()):
+            return self._commit_draft(cluster)
         if time.time() > self._invitation.expires_at:
             raise InvitationError.expired()
-        if self._founds:
+        if self._is_founder:
             self._check_unfounded(model_from)
-        contact = None if self._founds else self.find_cluster(model_from)
-        listen = self._listen_address(listen) if self._invitation.role == NODE else None
+        contact = None if self._is_founder else self._find_node(model_from)
+        listen = self._listen_address(listen) if self._role == NODE else None
         content = self._choose_model(model, contact, fetch=bool(model_from)) if listen else b""
         existed, resumed = self._folder.path.exists(), self._draft.cluster_file.exists()
         try:
-            cluster = self._enter(contact, content, listen)
+            cluster = self._join(contact, content, listen)
         except (DeadlineError, UnavailableError) as error:
-            raise type(error)(
-                f"{error} Check that every node runs, and run the same command again."
-            ) from None
+            remedy = "Check that every node runs, and run the same command again."
+            raise type(error)(f"{error} {remedy}") from None
         except EdgenodeError:
-            # An earlier attempt may yet be ordered, and then its keys are a member's.
+            # An earlier attempt may yet be decided, and then its keys are a member's.
             if not resumed:
                 shutil.rmtree(self._draft.path, ignore_errors=True)
             if not existed:
@@ -102,10 +103,10 @@ class Joining:
                     self._folder.path.rmdir()
             raise
         duplicate = contact is not None and hashlib.sha256(content).digest() in contact.model_digests
-        return replace(self._move_in(cluster), duplicate=duplicate)
+        return self._commit_draft(cluster, duplicate)
 
     def _check_folder(self) -> None:
-        folder, role = self._folder, self._invitation.role
+        folder, role = self._folder, self._role
         pending = PendingCluster.read(folder.cluster_file)
         known = folder.read_cluster().membership if folder.cluster_file.exists() and not pending else None
         if (pending and pending.cluster_id != self._pin.cluster_id.hex()) or (
@@ -122,49 +123,44 @@ class Joining:
             raise InvitationError(
                 f"{folder.path} has joined as a {role} already: use another --dir for a second one."
             )
-        if known and self._founds:
+        if known and self._is_founder:
             known.check_unused(self._invitation)
 
     def _check_unfounded(self, model_from: str | None) -> None:
-        """Any node of the cluster refuses the founder's invitation, which would otherwise found a twin."""
+        """Asks any node in reach, which refuses a founder's invitation that would found a second cluster."""
         if model_from:
             raise UsageError("The first device has no node to fetch a model from: give one with --model.")
         with contextlib.suppress(UnavailableError):
-            self.find_cluster(also=filter(None, [self._token.own_address]))
+            self._find_node(also=filter(None, [self._token.own_address]))
 
-    def find_cluster(self, only: str | None = None, also: Iterable[str] = ()) -> VerifiedNode:
+    def _find_node(self, only: str | None = None, also: Iterable[str] = ()) -> VerifiedNode:
         guest = keys.guest_identity(self._token.guest_certificate, self._token.guest_key)
         try:
-            guest_request = wire.GuestRequest(invitation=self._token.invitation)
-            contact = find_cluster(self._pin, [*self._candidates, *also], guest, guest_request, only)
+            contact = find_cluster(self._pin, [*self._candidates, *also], guest, self._as_guest, only)
         except UnavailableError as error:
-            raise UnavailableError(
-                f"{error} Check that a node runs, or give its address with --via HOST."
-            ) from None
+            remedy = "Check that a node runs, or give its address with --via HOST."
+            raise UnavailableError(f"{error} {remedy}") from None
         self._pin = replace(self._pin, founding=contact.cluster.membership.founding)
         return contact
 
-    def _already_in(self) -> ClusterFile | None:
+    def _confirmed_cluster(self) -> ClusterFile | None:
+        """The cluster as a node proves it to the draft's keys, or None if no node accepts them."""
         cluster = self._draft.read_cluster()
-        if self._founds:
+        if self._is_founder:
             return cluster
         self._pin = replace(self._pin, founding=cluster.membership.founding)
         try:
-            identity = self._draft.identity(self._invitation.role)
-            return find_cluster(
-                self._pin, [*cluster.addresses.values(), *self._candidates], identity, wire.GuestRequest()
-            ).cluster
+            identity = self._draft.identity(self._role)
+            candidates = [*cluster.addresses.values(), *self._candidates]
+            return find_cluster(self._pin, candidates, identity, wire.GuestRequest()).cluster
         except UnavailableError:
             return None
 
     def _listen_address(self, asked: str | None) -> str:
-        expected = self._token.own_address
-        port = addresses.split(expected)[1] if expected else addresses.DEFAULT_PORT
-        by_default = (
-            expected
-            if expected and addresses.is_loopback(expected)
-            else f"{addresses.EVERY_INTERFACE}:{port}"
-        )
+        by_default = self._token.own_address
+        if not addresses.is_loopback(by_default):
+            port = addresses.split(by_default)[1] or addresses.DEFAULT_PORT
+            by_default = addresses.normalized(addresses.EVERY_INTERFACE, port)
         configured = node.read_settings(self._folder).listen
         listen = addresses.normalized(asked or configured or by_default)
         if configured not in (None, listen):
@@ -182,8 +178,7 @@ class Joining:
         if given:
             return read_model_file(given)
         built_in = {
-            hashlib.sha256(content).digest(): content
-            for content in map(read_model_file, builtin.model_paths())
+            hashlib.sha256(each).digest(): each for each in map(read_model_file, builtin.model_paths())
         }
         in_use = set(contact.model_digests if contact else ())
         unused = [content for digest, content in built_in.items() if digest not in in_use]
@@ -192,18 +187,16 @@ class Joining:
             return unused[0]
         with contact.calling(rpc.FETCH_MODEL) as call:
             receiver = model_transfer.Receiver()
-            for chunk in call(
-                wire.GuestRequest(invitation=self._token.invitation), timeout=_TRANSFER_TIMEOUT_S
-            ):
+            for chunk in call(self._as_guest, timeout=_TRANSFER_TIMEOUT_S):
                 receiver.add(chunk)
             return receiver.content()
 
-    def _enter(self, contact: VerifiedNode | None, content: bytes, listen: str | None) -> ClusterFile:
-        name, role, draft = self._invitation.name, self._invitation.role, self._draft
+    def _join(self, contact: VerifiedNode | None, content: bytes, listen: str | None) -> ClusterFile:
+        name, role, draft = self._name, self._role, self._draft
         card = Model(content).card if listen else None
         if card and contact:
             check_classes(card, contact.cluster.membership.classes, "the cluster")
-        # Keys from an attempt whose outcome is unknown are kept: that change may yet be ordered.
+        # Keys from an attempt whose outcome is unknown are kept: that change may yet be decided.
         if not draft.cluster_file.exists():
             shutil.rmtree(draft.path, ignore_errors=True)
             keys.create_member(draft, name, role)
@@ -213,15 +206,9 @@ class Joining:
             cluster = contact.cluster
         else:
             assert card is not None
-            signed = self._token.invitation
-            cluster = ClusterFile(
-                (
-                    Membership.found_by_invitation(
-                        signed, self._pin.admin_key, one_time_key, member, card.labels
-                    ),
-                ),
-                {},
-            )
+            signed, admin_key = self._token.invitation, self._pin.admin_key
+            first = Membership.found_by_invitation(signed, admin_key, one_time_key, member, card.labels)
+            cluster = ClusterFile((first,), {})
         if listen:
             store = ModelStore(draft.path)
             store.activate(store.stage(content))
@@ -230,59 +217,50 @@ class Joining:
             if not draft.cluster_file.exists():
                 create_ledger(draft.path, cluster.epochs[0])
         cluster.write(draft.cluster_file)
-        return self._be_ordered(contact, member, one_time_key) if contact else cluster
+        return self._submit_change(contact, member, one_time_key) if contact else cluster
 
-    def _be_ordered(
-        self, contact: VerifiedNode, member: Member, one_time_key: Ed25519PrivateKey
-    ) -> ClusterFile:
+    def _submit_change(self, contact: VerifiedNode, member: Member, key: Ed25519PrivateKey) -> ClusterFile:
+        """Has consensus decide the next membership list, which adds `member` and is signed by the one-time key."""
         for _ in range(_ATTEMPTS):
             membership = contact.cluster.membership
-            following = membership.admit(self._token.invitation, one_time_key, member)
-            change = admin_pb2.MembershipChange(
-                signed=following.signed, timeout_ms=int(1000 * _ORDER_TIMEOUT_S)
-            )
+            signed = membership.admit(self._token.invitation, key, member).signed
+            change = admin_pb2.MembershipChange(signed=signed, timeout_ms=int(1000 * _DECISION_TIMEOUT_S))
+            refusal = None
             try:
                 with contact.calling(rpc.JOIN) as call:
-                    call(change, timeout=2 * _ORDER_TIMEOUT_S)
-            except ClusterError:
-                if cluster := self._already_in():
-                    return cluster
-                contact = self.find_cluster()
-                if contact.cluster.membership.epoch == membership.epoch:
-                    raise
-            else:
-                # A node is not taken at its word: the new list must come with a quorum's proof.
-                if cluster := self._already_in():
-                    return cluster
+                    call(change, timeout=2 * _DECISION_TIMEOUT_S)
+            except ClusterError as error:
+                refusal = error
+            # A node is not taken at its word: the new list must come with a quorum's proof.
+            if cluster := self._confirmed_cluster():
+                return cluster
+            if refusal is None:
                 break
+            contact = self._find_node()
+            if contact.cluster.membership.epoch == membership.epoch:
+                raise refusal
         raise UnavailableError("The cluster has not confirmed that this device is in.")
 
-    def _move_in(self, cluster: ClusterFile) -> Joined:
-        """Each step may be repeated, and the draft goes last."""
+    def _commit_draft(self, cluster: ClusterFile, duplicate: bool = False) -> JoinResult:
+        """Copies the draft into the folder. Each step may be repeated, and the draft is deleted last."""
         folder, draft, membership = self._folder, self._draft, cluster.membership
-        name, role = self._invitation.name, self._invitation.role
         pending = PendingCluster.read(folder.cluster_file)
         known = (pending.addresses if pending else {}) | cluster.addresses
         # Behind a port mapping, the nodes' addresses for each other are of no use here.
         known |= identify(membership, [each for each in self._candidates if each not in known.values()])
-        joined = Joined(
-            name, role, membership.cluster_name, membership.epoch, str(folder.path), founded=self._founds
-        )
-        if role == NODE:
+        listen = model = None
+        if self._role == NODE:
             listen, store = node.read_settings(draft).listen or "", ModelStore(draft.path)
             node.record_listen(folder, listen)
-            known[name] = addresses.from_this_machine(listen)
-            joined = replace(
-                joined, listen=listen, model=Model.load(store.path(store.slots.current or "")).card.name
-            )
+            known[self._name] = addresses.from_this_machine(listen)
+            model = Model.load(store.path(store.slots.current or "")).card.name
         folder.keys.mkdir(mode=0o700, exist_ok=True)
-        for file in sorted(
-            each for each in draft.path.rglob("*") if each.is_file() and each != draft.cluster_file
-        ):
+        for file in sorted(draft.path.rglob("*")):
             target = folder.path / file.relative_to(draft.path)
-            if not target.exists():
+            if file.is_file() and file != draft.cluster_file and not target.exists():
                 target.parent.mkdir(exist_ok=True)
                 write_atomically(target, file.read_bytes(), private=not file.stat().st_mode & 0o044)
         replace(cluster, addresses=known).write(folder.cluster_file)
         shutil.rmtree(draft.path)
-        return joined
+        listed_as = self._name, self._role, membership.cluster_name, membership.epoch
+        return JoinResult(*listed_as, str(folder.path), listen, model, duplicate, self._is_founder)

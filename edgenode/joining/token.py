@@ -15,9 +15,8 @@ _CHECKSUM_BYTES = 4
 
 def encode(token: Token) -> str:
     content = token.SerializeToString()
-    return f"{_PREFIX}{_FORMAT}_" + base64.urlsafe_b64encode(content + _checksum(content)).decode().rstrip(
-        "="
-    )
+    checksum = hashlib.sha256(content).digest()[:_CHECKSUM_BYTES]
+    return f"{_PREFIX}{_FORMAT}_{base64.urlsafe_b64encode(content + checksum).decode().rstrip('=')}"
 
 
 def decode(text: str) -> Token:
@@ -38,10 +37,7 @@ def decode(text: str) -> Token:
         token = Token.FromString(raw[:-_CHECKSUM_BYTES])
     except (ValueError, DecodeError):
         token = Token()
+    # Encoding it again checks the checksum.
     if encode(token) != packed:
         raise InvitationError("The invitation is mistyped or cut short: copy the whole line again.")
     return token
-
-
-def _checksum(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()[:_CHECKSUM_BYTES]

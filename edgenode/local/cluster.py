@@ -1,6 +1,7 @@
 """Starting and stopping the node processes of a cluster on this machine."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -13,7 +14,7 @@ from pathlib import Path
 from edgenode import builtin
 from edgenode.client import status
 from edgenode.client.session import Session
-from edgenode.cluster.addresses import is_free, is_listening
+from edgenode.cluster.addresses import is_free, is_listening, join
 from edgenode.cluster.folder import Folder
 from edgenode.errors import ClusterError
 from edgenode.files import locked
@@ -28,6 +29,8 @@ _POLL_S = 0.03
 
 
 class LocalCluster:
+    """The cluster in a folder that `edgenode up` makes: one process for each node, which may outlive this object."""
+
     def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
         self.folder = Folder(directory)
         # Kept so that each can be reaped when it ends.
@@ -47,17 +50,14 @@ class LocalCluster:
                 folders.create_cluster(self.folder, files or builtin.model_paths())
             elif files:
                 folders.check_same_models(list(self.node_folders().values()), files)
-            stopped = {
-                name: home
-                for name, home in self.node_folders().items()
-                if lock.running_pid(home.path) is None
-            }
+            nodes, running = self.node_folders(), self.pids()
+            stopped = {name: folder for name, folder in nodes.items() if name not in running}
             self._assign_addresses(stopped)
             started = {}
-            for index, name in enumerate(self.node_folders()):
+            for index, name in enumerate(nodes):
                 overrides = {"EDGENODE_DRILL": "lie"} if name in liars else {}
                 if metrics_port:
-                    overrides["EDGENODE_METRICS"] = f"127.0.0.1:{metrics_port + index}"
+                    overrides["EDGENODE_METRICS"] = join("127.0.0.1", metrics_port + index)
                 if name in stopped:
                     started[name] = self._spawn(stopped[name], overrides)
             try:
@@ -70,34 +70,32 @@ class LocalCluster:
 
     def down(self, names: Collection[str] | None = None) -> list[str]:
         """Stop all nodes, or the named ones, and return those that were running. Their state stays."""
-        homes = {name: home for name, home in self.node_folders().items() if names is None or name in names}
-        running = [name for name, home in homes.items() if lock.running_pid(home.path)]
+        running = list(self.pids(names))
         # SIGCONT lets a suspended node act on the SIGTERM.
         for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
-            for pid in filter(None, (lock.running_pid(home.path) for home in homes.values())):
+            for pid, number in itertools.product(self.pids(names).values(), signals):
                 with contextlib.suppress(ProcessLookupError):
-                    for number in signals:
-                        os.kill(pid, number)
+                    os.kill(pid, number)
             deadline = time.monotonic() + _STOP_TIMEOUT_S
-            while time.monotonic() < deadline and any(lock.running_pid(home.path) for home in homes.values()):
+            while time.monotonic() < deadline and self.pids(names):
                 time.sleep(_POLL_S)
         self._children = [child for child in self._children if child.poll() is None]
         return running
 
-    def pids(self) -> dict[str, int]:
-        return {
-            name: pid for name, home in self.node_folders().items() if (pid := lock.running_pid(home.path))
-        }
+    def pids(self, names: Collection[str] | None = None) -> dict[str, int]:
+        """Of all running nodes, or of those among the named ones."""
+        pids = {name: lock.running_pid(folder.path) for name, folder in self.node_folders().items()}
+        return {name: pid for name, pid in pids.items() if pid and (names is None or name in names)}
 
     def node_folders(self) -> dict[str, Folder]:
-        """The folder of each node that lives here."""
+        """Of the nodes that `up` made here, leaving out any that joined from elsewhere."""
         nodes = self.folder.read_cluster().membership.nodes
-        homes = {node.name: folders.node_folder(self.folder, node.name) for node in nodes}
         if not (self.folder.path / folders.NODES_FOLDER).is_dir():
             raise ClusterError(
                 f"{self.folder.path} was not made by `edgenode up`: run its node with `edgenode run`."
             )
-        return {name: home for name, home in homes.items() if home.path.is_dir()}
+        expected = {node.name: folders.node_folder(self.folder, node.name) for node in nodes}
+        return {name: folder for name, folder in expected.items() if folder.path.is_dir()}
 
     def _assign_addresses(self, stopped: Mapping[str, Folder]) -> None:
         """A node whose port has been taken gets another. Running peers learn it when the node dials them."""
@@ -110,15 +108,15 @@ class LocalCluster:
             if (own := folder.read_cluster()).addresses | addresses != own.addresses:
                 replace(own, addresses=own.addresses | addresses).write(folder.cluster_file)
 
-    def _spawn(self, home: Folder, overrides: dict[str, str]) -> subprocess.Popen[bytes]:
-        log_path = home.path / LOG_FILE
+    def _spawn(self, folder: Folder, overrides: dict[str, str]) -> subprocess.Popen[bytes]:
+        log_path = folder.path / LOG_FILE
         if log_path.exists():
             log_path.replace(log_path.with_suffix(".previous.log"))
         environment = {key: value for key, value in os.environ.items() if key != "EDGENODE_LISTEN"}
         with log_path.open("ab") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", "edgenode.node", str(home.path)],
-                cwd=home.path,
+                [sys.executable, "-m", "edgenode.node", str(folder.path)],
+                cwd=folder.path,
                 env=environment | overrides,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -129,12 +127,12 @@ class LocalCluster:
         return process
 
     def _wait_until_ready(self, started: Mapping[str, subprocess.Popen[bytes]]) -> status.ClusterStatus:
-        homes, deadline = self.node_folders(), time.monotonic() + _START_TIMEOUT_S
+        nodes, deadline = self.node_folders(), time.monotonic() + _START_TIMEOUT_S
         with contextlib.closing(Session(self.folder.path)) as session:
             while time.monotonic() < deadline:
                 for name, process in started.items():
                     if process.poll() is not None:
-                        log_path = homes[name].path / LOG_FILE
+                        log_path = nodes[name].path / LOG_FILE
                         last_line = log_path.read_text(errors="replace").strip().rpartition("\n")[2]
                         raise ClusterError(
                             f"{name} did not start. {last_line.removeprefix('Error: ')} (See {log_path}.)"
@@ -142,7 +140,7 @@ class LocalCluster:
                 # Asking costs the nodes CPU while they start, so it begins once all are listening.
                 if all(is_listening(session.cluster.addresses[name]) for name in started):
                     report = status.describe(session, relocate=False)
-                    if self._all_linked(report, homes.keys(), started.keys()):
+                    if self._all_linked(report, nodes.keys(), started.keys()):
                         return report
                 time.sleep(_POLL_S)
         raise ClusterError(

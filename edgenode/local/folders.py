@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from edgenode import limits
-from edgenode.cluster.addresses import is_free
+from edgenode.cluster.addresses import is_free, join
 from edgenode.cluster.cluster_file import ClusterFile
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.keys import create_member
@@ -20,7 +20,7 @@ from edgenode.serving.model_store import ModelStore
 from edgenode.voting import create_ledger
 
 NODES_FOLDER = "nodes"
-_FOUNDING_MODEL_FILE = "founding-model.sha256"
+_FIRST_MODEL_FILE = "founding-model.sha256"
 # Below the range that systems hand to outgoing connections, which could take a stopped node's port.
 _PORTS = range(20_000, 32_768)
 
@@ -32,13 +32,13 @@ def node_folder(folder: Folder, name: str) -> Folder:
 
 def free_address(taken: Collection[str]) -> str:
     while True:
-        address = f"127.0.0.1:{secrets.choice(_PORTS)}"
+        address = join("127.0.0.1", secrets.choice(_PORTS))
         if address not in taken and is_free(address):
             return address
 
 
 def create_cluster(folder: Folder, models: Sequence[Path]) -> None:
-    """The public file comes last, so a folder that has it is whole."""
+    """cluster.json is written last, so a folder that has it is whole."""
     if len(models) > limits.NODES_MAX:
         raise UsageError(
             f"A cluster has at most {limits.NODES_MAX} nodes, and {len(models)} models were given."
@@ -62,23 +62,23 @@ def create_cluster(folder: Folder, models: Sequence[Path]) -> None:
             addresses[name] = free_address(addresses.values())
         cluster = ClusterFile((membership,), addresses)
         for name, model in zip(names, models, strict=True):
-            home = node_folder(draft, name)
-            store = ModelStore(home.path)
+            node = node_folder(draft, name)
+            store = ModelStore(node.path)
             digest = store.stage(read_model_file(model))
             store.activate(digest)
-            (home.path / _FOUNDING_MODEL_FILE).write_text(digest)
-            create_ledger(home.path, membership)
-            cluster.write(home.cluster_file)
+            (node.path / _FIRST_MODEL_FILE).write_text(digest)
+            create_ledger(node.path, membership)
+            cluster.write(node.cluster_file)
         for entry in list(draft.path.iterdir()):
             shutil.move(entry, folder.path)
     cluster.write(folder.cluster_file)
 
 
-def check_same_models(homes: Sequence[Folder], models: Sequence[Path]) -> None:
+def check_same_models(nodes: Sequence[Folder], models: Sequence[Path]) -> None:
     """The command that made the cluster may be run again, even after a push. Any other models are refused."""
     given = [hashlib.sha256(read_model_file(model)).hexdigest() for model in models]
-    current = [ModelStore(home.path).slots.current for home in homes]
-    if given not in (current, [(home.path / _FOUNDING_MODEL_FILE).read_text() for home in homes]):
+    current = [ModelStore(node.path).slots.current for node in nodes]
+    if given not in (current, [(node.path / _FIRST_MODEL_FILE).read_text() for node in nodes]):
         raise ClusterError(
             "This folder already holds a cluster with other models. Start it with no models named, "
             "replace them with `edgenode model push`, or use another --dir."

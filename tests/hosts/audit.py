@@ -1,4 +1,4 @@
-"""Holds what a client saw against the histories that the nodes keep."""
+"""Compares what a client saw with the histories that the nodes keep."""
 
 import itertools
 import json
@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from edgenode.client.verify import verify_results
-from tests.hosts.site import PATIENCE_S
+from tests.hosts.deployment import WAIT_TIMEOUT_S
 from tests.support import eventually
 
 # A busy machine may leave the client itself waiting for a processor.
@@ -15,30 +15,32 @@ LATE_MAX_S = 2.0
 
 @dataclass(frozen=True)
 class Audit:
+    """What went wrong in a run, as sentences, and how much was checked."""
+
     violations: list
     counts: dict
 
 
-def settle_and_audit(caller, names, cluster_file):
+def settle_and_audit(client, names, cluster_file):
     """Stop the load, require every node to vote and to serve again, and check everything that was recorded."""
-    caller.ask("stop_load")
-    caller.await_health(names)
+    client.ask("stop_load")
+    client.await_health(names)
     for name in names:
-        eventually(lambda name=name: caller.ask("classify", node=name), PATIENCE_S)
+        eventually(lambda name=name: client.ask("classify", node=name), WAIT_TIMEOUT_S)
 
     def head():
-        heads = {node["head"] for node in caller.nodes().values()}
+        heads = {node["head"] for node in client.nodes().values()}
         return heads.pop() if len(heads) == 1 else None
 
     # A request that timed out may still be decided, so the histories count only if the head stood still.
     def still_histories():
         if before := head():
-            histories = {name: caller.ask("history", node=name) for name in names}
+            histories = {name: client.ask("history", node=name) for name in names}
             return head() == before and histories
         return None
 
-    histories = eventually(still_histories, PATIENCE_S)
-    records = caller.records()
+    histories = eventually(still_histories, WAIT_TIMEOUT_S)
+    records = client.records()
     audit = compare(records, histories)
     results = [each["result"] for each in records if each.get("result") and each["id"]]
     verdicts = verify_results(json.dumps(results), cluster_file)

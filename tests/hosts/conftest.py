@@ -1,7 +1,7 @@
 import pytest
 
 from tests.hosts import network
-from tests.hosts.site import new_site
+from tests.hosts.deployment import new_deployment
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def namespaces():
 
 
 @pytest.fixture
-def site(namespaces, tmp_path):
-    with new_site(tmp_path) as site:
-        yield site
-        assert site.tracebacks() == []
+def deployment(namespaces, tmp_path):
+    with new_deployment(tmp_path) as deployment:
+        yield deployment
+        assert deployment.tracebacks() == []

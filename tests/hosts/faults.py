@@ -22,8 +22,8 @@ import psutil
 
 from tests.hosts import network
 from tests.hosts.audit import settle_and_audit
-from tests.hosts.mishaps import Mishaps
-from tests.hosts.site import FAKETIME, new_site
+from tests.hosts.deployment import FAKETIME, new_deployment
+from tests.hosts.injector import FaultInjector
 
 NAMES = ("anchor", "barn", "gate", "mast", "ridge", "tower", "well")
 MEMORY_MAX_MIB, DESCRIPTORS_MAX = 400, 100
@@ -33,6 +33,8 @@ _ROWS_MAX = 30
 
 @dataclass
 class Report:
+    """What one run injected, counted and found wrong."""
+
     faults: Counter = field(default_factory=Counter)
     counts: dict = field(default_factory=dict)
     # The seconds since the start, and each daemon's MiB of memory, descriptors and MiB on disk.
@@ -42,12 +44,12 @@ class Report:
 
 def run(root, minutes, seed, node_count=4):
     report = Report()
-    with new_site(root) as site:
+    with new_deployment(root) as deployment:
         try:
-            _torment(site, NAMES[:node_count], report, minutes, random.Random(seed))
+            _run_under_faults(deployment, NAMES[:node_count], report, minutes, random.Random(seed))
         except Exception:
             report.violations.append(traceback.format_exc())
-        report.violations += site.tracebacks()
+        report.violations += deployment.tracebacks()
     for at_s, daemons in report.usage:
         report.violations += [
             f"{name} had {memory:.0f} MiB and {descriptors} descriptors at {at_s:.0f} s"
@@ -57,59 +59,59 @@ def run(root, minutes, seed, node_count=4):
     return report
 
 
-def _torment(site, names, report, minutes, chance):
-    machines = [site.machine(name, disk_mib=int(32 + 4 * minutes)) for name in (*names, "pond")]
+def _run_under_faults(deployment, names, report, minutes, rng):
+    machines = [deployment.machine(name, disk_mib=int(32 + 4 * minutes)) for name in (*names, "pond")]
     for machine in machines if FAKETIME else ():
         machine.set_clock(0)
-    nodes = [site.add_node(machine) for machine in machines[:-1]]
-    phone = site.machine("phone")
-    phone.edgenode(*site.invite(phone, "--role", "client"))
-    caller = site.caller(phone)
-    caller.await_health(names)
-    caller.ask("start_load")
+    nodes = [deployment.add_node(machine) for machine in machines[:-1]]
+    phone = deployment.machine("phone")
+    phone.edgenode(*deployment.invite(phone, "--role", "client"))
+    client = deployment.start_client(phone)
+    client.await_health(names)
+    client.ask("start_load")
 
-    mishaps, started = Mishaps(site, caller, nodes, machines[-1], chance), time.monotonic()
-    kinds_left = {each.__name__ for each in (*mishaps.passing(), *mishaps.chores())}
-    for faults, chore in _rounds(mishaps, chance):
+    injector, started = FaultInjector(deployment, client, nodes, machines[-1], rng), time.monotonic()
+    kinds_left = {each.__name__ for each in (*injector.transient_faults(), *injector.admin_tasks())}
+    for faults, admin_task in _rounds(injector, rng):
         at_s = time.monotonic() - started
-        report.usage.append((at_s, {node.name: _usage(node) for node in mishaps.nodes}))
+        report.usage.append((at_s, {node.name: _usage(node) for node in injector.nodes}))
         if at_s > 60 * minutes and not kinds_left:
             break
-        kinds = [each.__name__ for each in (*faults, chore) if each]
+        kinds = [each.__name__ for each in (*faults, admin_task) if each]
         print(f"{at_s:6.0f} s  {' + '.join(kinds)}", flush=True)
-        _play(faults, chore, chance.uniform(1, 3 if minutes < 1 else 8))
-        caller.await_health(mishaps.names)
-        caller.await_decisions(10)
+        _inject(faults, admin_task, rng.uniform(1, 3 if minutes < 1 else 8))
+        client.await_health(injector.names)
+        client.await_decisions(10)
         report.faults.update(kinds)
         kinds_left -= set(kinds)
 
-    audit = settle_and_audit(caller, mishaps.names, phone.folder / "cluster.json")
-    report.counts = {**mishaps.effects, **audit.counts}
+    audit = settle_and_audit(client, injector.names, phone.folder / "cluster.json")
+    report.counts = {**injector.effects, **audit.counts}
     report.violations += audit.violations
 
 
-def _rounds(mishaps, chance):
-    """For ever: the faults to hold together, and a chore to do meanwhile. Each deck has every kind."""
+def _rounds(injector, rng):
+    """For ever: the faults to hold together, and an admin task to do meanwhile. Each cycle has every kind."""
     while True:
-        faults = chance.sample(mishaps.passing(), len(mishaps.passing()))
-        deck = [
-            ([faults.pop()], mishaps.model_push),
-            ([faults.pop()], mishaps.membership_change),
+        faults = rng.sample(injector.transient_faults(), len(injector.transient_faults()))
+        cycle = [
+            ([faults.pop()], injector.model_push),
+            ([faults.pop()], injector.membership_change),
             ([faults.pop(), faults.pop()], None),
             *(([fault], None) for fault in faults),
-            ([], mishaps.damaged_database),
+            ([], injector.damaged_database),
         ]
-        yield from chance.sample(deck, len(deck))
+        yield from rng.sample(cycle, len(cycle))
 
 
-def _play(faults, chore, hold_s):
-    """A chore runs up to its `yield` under the faults, and on from there once they have ended."""
+def _inject(faults, admin_task, hold_s):
+    """An admin task runs up to its `yield` under the faults, and on from there once they have ended."""
     with contextlib.ExitStack() as in_force:
         # A full disk shows only while blocks are decided, so it comes before whatever may stop them.
         for fault in sorted(faults, key=lambda each: each.__name__ != "full_disk"):
             in_force.enter_context(fault())
         time.sleep(hold_s if faults else 0)
-        steps = chore() if chore else iter(())
+        steps = admin_task() if admin_task else iter(())
         next(steps, None)
     list(steps)
 
@@ -119,7 +121,7 @@ def _usage(node):
         f"{node.name} died with status {node.daemon.returncode}: see {node.log}"
     )
     process = psutil.Process(node.daemon.pid)
-    return process.memory_info().rss / _MIB, process.num_fds(), shutil.disk_usage(node.home).used / _MIB
+    return process.memory_info().rss / _MIB, process.num_fds(), shutil.disk_usage(node.disk).used / _MIB
 
 
 def show(report):

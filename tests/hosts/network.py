@@ -23,6 +23,8 @@ def unavailable():
 
 @dataclass
 class Host:
+    """A network namespace with one interface, on the bridge."""
+
     namespace: str
     # The bridge's end of its cable.
     port: str
@@ -34,6 +36,8 @@ class Host:
 
 
 class Network:
+    """The bridge and its hosts, which last for a `with`."""
+
     def __init__(self):
         self._prefix = f"edgenode-{secrets.token_hex(3)}"
         self._numbers = itertools.count(1)

@@ -2,7 +2,7 @@ import pytest
 
 from tests.hosts import faults
 from tests.hosts.audit import compare
-from tests.hosts.site import FAKETIME
+from tests.hosts.deployment import FAKETIME
 
 
 @pytest.mark.timeout(900)
@@ -33,21 +33,21 @@ def head(digest, evidence=()):
 
 
 ENTRY = {"request_id": "a", "height": 1, "label": "red"}
-SOUND = {"barn": [ENTRY], "gate": [ENTRY]}
+AGREEING = {"barn": [ENTRY], "gate": [ENTRY]}
 
 
 @pytest.mark.parametrize(
     ("records", "histories", "expected"),
     [
-        ([request(), request(), head("aa"), head("aa")], SOUND, set()),
+        ([request(), request(), head("aa"), head("aa")], AGREEING, set()),
         ([request()], {"barn": [], "gate": []}, {"lost:"}),
-        ([request(), request(height=2)], SOUND, {"lost:"}),
+        ([request(), request(height=2)], AGREEING, {"lost:"}),
         ([request()], {"barn": [ENTRY, ENTRY | {"height": 2}]}, {"doubled:"}),
         ([], {"barn": [ENTRY], "gate": [ENTRY | {"label": "blue"}]}, {"fork:"}),
-        ([head("aa"), head("bb")], SOUND, {"fork:"}),
-        ([head("aa", [{"node": "gate"}])], SOUND, {"double"}),
-        ([request(late_s=5)], SOUND, {"late"}),
-        ([request(label="blue")], SOUND, {"wrong:", "lost:"}),
+        ([head("aa"), head("bb")], AGREEING, {"fork:"}),
+        ([head("aa", [{"node": "gate"}])], AGREEING, {"double"}),
+        ([request(late_s=5)], AGREEING, {"late"}),
+        ([request(label="blue")], AGREEING, {"wrong:", "lost:"}),
     ],
 )
 def test_the_audit_names_each_kind_of_violation(records, histories, expected):

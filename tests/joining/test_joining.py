@@ -16,7 +16,9 @@ from edgenode.local.folders import free_address
 from tests.support import EDGENODE, colour_model, edgenode, eventually, flat, json_lines
 
 
-class Site:
+class Deployment:
+    """An admin's folder and the devices that it has invited, each daemon a real process."""
+
     def __init__(self, root):
         self.root, self.admin, self.daemons, self.addresses = root, root / "laptop", {}, {}
         edgenode("init", "valley", "--dir", self.admin)
@@ -57,39 +59,41 @@ class Site:
 
 
 @pytest.fixture
-def site(tmp_path):
-    site = Site(tmp_path)
+def deployment(tmp_path):
+    deployment = Deployment(tmp_path)
     try:
-        site.founding = site.invite("ridge")
-        edgenode("join", site.founding, "--dir", tmp_path / "ridge", "--model", site.model("ridge"))
-        site.run("ridge")
-        yield site
+        deployment.first_token = deployment.invite("ridge")
+        edgenode(
+            "join", deployment.first_token, "--dir", tmp_path / "ridge", "--model", deployment.model("ridge")
+        )
+        deployment.run("ridge")
+        yield deployment
     finally:
-        site.stop()
+        deployment.stop()
 
 
-def test_a_cluster_grows_and_shrinks_while_its_certificates_stay_good(site):
-    site.add("barn", "--model", site.model("barn", labels=("blue", "green", "red"), size=12))
-    site.add("gate")
-    phone = site.root / "phone"
-    edgenode("join", site.invite("phone", "--role", "client"), "--dir", phone)
-    photo = site.root / "green.png"
+def test_a_cluster_grows_and_shrinks_while_its_certificates_stay_good(deployment):
+    deployment.add("barn", "--model", deployment.model("barn", labels=("blue", "green", "red"), size=12))
+    deployment.add("gate")
+    phone = deployment.root / "phone"
+    edgenode("join", deployment.invite("phone", "--role", "client"), "--dir", phone)
+    photo = deployment.root / "green.png"
     Image.fromarray(flat((0, 255, 0))).save(photo)
     early = edgenode("classify", photo, "--mode", "consensus", "--json", "--dir", phone).stdout
 
     with Client(phone) as client:
-        site.add("mast", "--model", site.model("mast", sharpness=9))
+        deployment.add("mast", "--model", deployment.model("mast", sharpness=9))
         everyone = ["ridge", "barn", "gate", "mast"]
         eventually(lambda: client.classify(photo, mode="consensus").nodes == everyone)
 
-        edgenode("remove", "ridge", "--dir", site.admin)
-        assert site.daemons["ridge"].wait(60) == 0
-        assert "was removed" in edgenode("run", "--dir", site.root / "ridge", status=1).stderr
+        edgenode("remove", "ridge", "--dir", deployment.admin)
+        assert deployment.daemons["ridge"].wait(60) == 0
+        assert "was removed" in edgenode("run", "--dir", deployment.root / "ridge", status=1).stderr
         result = client.classify(photo, mode="consensus")
         assert result.label == "green"
         assert set(result.nodes + result.missing) == {"barn", "gate", "mast"}
 
-        edgenode("remove", "phone", "--dir", site.admin)
+        edgenode("remove", "phone", "--dir", deployment.admin)
 
         def is_shut_out():
             try:
@@ -99,137 +103,153 @@ def test_a_cluster_grows_and_shrinks_while_its_certificates_stay_good(site):
 
         eventually(is_shut_out)
 
-    edgenode("verify", "-", "--cluster", site.admin / "cluster.json", "--image", photo, input=early)
+    edgenode("verify", "-", "--cluster", deployment.admin / "cluster.json", "--image", photo, input=early)
 
     def heads():
         return {
             node["head"]
-            for node in json.loads(edgenode("status", "--dir", site.admin, "--json").stdout)["nodes"]
+            for node in json.loads(edgenode("status", "--dir", deployment.admin, "--json").stdout)["nodes"]
         }
 
     eventually(lambda: len(heads()) == 1)
-    history = json_lines(edgenode("history", "--node", "mast", "--dir", site.admin, "--json"))
+    history = json_lines(edgenode("history", "--node", "mast", "--dir", deployment.admin, "--json"))
     assert history[0]["request_id"] == json.loads(early)["request_id"]
-    keys = [*(site.root / "mast" / "keys").glob("*.key"), *(site.root / "mast" / "keys").glob("*.ed25519")]
+    keys = [
+        *(deployment.root / "mast" / "keys").glob("*.key"),
+        *(deployment.root / "mast" / "keys").glob("*.ed25519"),
+    ]
     assert [(key.name.split(".")[0], key.stat().st_mode & 0o777) for key in keys] == [("node", 0o600)] * 2
 
 
-def test_each_bad_invitation_has_its_own_message_and_leaves_nothing(site):
+def test_each_bad_invitation_has_its_own_message_and_leaves_nothing(deployment):
     def refused(token, *flags):
-        folder = site.root / "newcomer"
+        folder = deployment.root / "newcomer"
         message = edgenode("join", token, "--dir", folder, *flags, status=1).stderr
         assert not folder.exists()
         return message
 
-    used, spare = (site.invite("phone", "--role", "client") for _ in range(2))
-    edgenode("join", used, "--dir", site.root / "phone")
+    used, spare = (deployment.invite("phone", "--role", "client") for _ in range(2))
+    edgenode("join", used, "--dir", deployment.root / "phone")
     assert "has been used" in refused(used)
-    edgenode("remove", "phone", "--dir", site.admin)
+    edgenode("remove", "phone", "--dir", deployment.admin)
     assert "has been used" in refused(used)
     assert "was removed after" in refused(spare)
-    edgenode("join", site.invite("phone", "--role", "client"), "--dir", site.root / "new-phone")
+    edgenode("join", deployment.invite("phone", "--role", "client"), "--dir", deployment.root / "new-phone")
 
-    good = site.invite("barn")
+    good = deployment.invite("barn")
     assert "mistyped" in refused(good[:200] + ("A" if good[200] != "A" else "B") + good[201:])
     assert "cut short" in refused(good[:-30])
     assert "not an invitation" in refused("hello")
-    assert "the port is in use" in refused(good, "--listen", site.addresses["ridge"])
-    other_classes = site.model("other", labels=("cat", "dog"), channels=[0, 1])
+    assert "the port is in use" in refused(good, "--listen", deployment.addresses["ridge"])
+    other_classes = deployment.model("other", labels=("cat", "dog"), channels=[0, 1])
     assert "other classes" in refused(good, "--model", other_classes)
 
-    expired = site.invite("late", "--role", "client", "--hours", "0.0001")
+    expired = deployment.invite("late", "--role", "client", "--hours", "0.0001")
     time.sleep(1.5)
     assert "expired" in refused(expired)
 
-    elsewhere = site.root / "elsewhere"
+    elsewhere = deployment.root / "elsewhere"
     admin.init(elsewhere, "other")
-    admin.invite(elsewhere, "first", "node", site.addresses["ridge"], 1)
-    foreign = admin.invite(elsewhere, "second", "client", None, 1)
-    assert "another cluster" in refused(foreign)
-    assert "another cluster" in edgenode("join", foreign, "--dir", site.root / "ridge", status=1).stderr
+    admin.invite(elsewhere, "first", "node", deployment.addresses["ridge"], 1)
+    other_token = admin.invite(elsewhere, "second", "client", None, 1)
+    assert "another cluster" in refused(other_token)
+    assert (
+        "another cluster"
+        in edgenode("join", other_token, "--dir", deployment.root / "ridge", status=1).stderr
+    )
 
-    assert "already running" in edgenode("run", "--dir", site.root / "ridge", status=1).stderr
+    assert "already running" in edgenode("run", "--dir", deployment.root / "ridge", status=1).stderr
 
 
-def test_a_second_use_of_the_founders_invitation_gains_no_member(site):
+def test_a_second_use_of_the_founders_invitation_gains_no_member(deployment):
     def join(token, folder, *flags, status=1):
-        return edgenode("join", token, "--dir", site.root / folder, *flags, status=status).stderr
+        return edgenode("join", token, "--dir", deployment.root / folder, *flags, status=status).stderr
 
-    assert "has been used" in join(site.founding, "ridge-clone")
-    site.stop()
-    ahead = site.invite("phone", "--role", "client")
-    twin, model = free_address(site.addresses.values()), ("--model", site.model("ridge"))
-    join(site.founding, "ridge-clone", "--listen", twin, *model, status=0)
-    site.run("ridge-clone")
-    site.run("ridge")
-    assert "was used twice" in join(ahead, "phone", "--via", twin)
+    assert "has been used" in join(deployment.first_token, "ridge-clone")
+    deployment.stop()
+    ahead = deployment.invite("phone", "--role", "client")
+    clone, model = free_address(deployment.addresses.values()), ("--model", deployment.model("ridge"))
+    join(deployment.first_token, "ridge-clone", "--listen", clone, *model, status=0)
+    deployment.run("ridge-clone")
+    deployment.run("ridge")
+    assert "was used twice" in join(ahead, "phone", "--via", clone)
 
-    later = site.invite("tablet", "--role", "client", "--via", twin)
+    later = deployment.invite("tablet", "--role", "client", "--via", clone)
     assert "second use of the founder's invitation" in join(later, "tablet")
-    join(site.invite("watch", "--role", "client"), "watch", "--via", twin, status=0)
+    join(deployment.invite("watch", "--role", "client"), "watch", "--via", clone, status=0)
     epochs = [
-        json.loads((site.root / each / "cluster.json").read_text())["epochs"] for each in ("watch", "ridge")
+        json.loads((deployment.root / each / "cluster.json").read_text())["epochs"]
+        for each in ("watch", "ridge")
     ]
     assert epochs[0][0] == epochs[1][0]
 
-    site.stop()
-    assert "has been used" in join(site.founding, "laptop", *model)
+    deployment.stop()
+    assert "has been used" in join(deployment.first_token, "laptop", *model)
 
 
-def test_a_node_that_moves_is_found_again_and_its_clone_is_reported(site):
-    site.add("barn")
-    site.daemons["barn"].terminate()
-    site.daemons["barn"].wait(60)
-    moved = free_address(site.addresses.values())
-    site.run("barn", f"EDGENODE_LISTEN={moved}")
+def test_a_node_that_moves_is_found_again_and_its_clone_is_reported(deployment):
+    deployment.add("barn")
+    deployment.daemons["barn"].terminate()
+    deployment.daemons["barn"].wait(60)
+    moved = free_address(deployment.addresses.values())
+    deployment.run("barn", f"EDGENODE_LISTEN={moved}")
 
     def nodes():
-        with Client(site.admin) as client:
+        with Client(deployment.admin) as client:
             return {node.name: node for node in client.status().nodes}
 
     eventually(lambda: nodes()["ridge"].peers_up == ["barn"] and nodes()["barn"].address == moved)
     assert nodes()["ridge"].problems == []
 
-    shutil.copytree(site.root / "barn", site.root / "barn-clone")
-    site.run("barn-clone", f"EDGENODE_LISTEN={free_address([moved, *site.addresses.values()])}")
+    shutil.copytree(deployment.root / "barn", deployment.root / "barn-clone")
+    deployment.run("barn-clone", f"EDGENODE_LISTEN={free_address([moved, *deployment.addresses.values()])}")
     eventually(lambda: "Two devices are running as barn" in " ".join(nodes()["ridge"].problems))
 
 
-def test_a_mistake_in_the_settings_is_named(site):
-    settings = Path(site.root / "ridge" / "node.toml")
+def test_a_mistake_in_the_settings_is_named(deployment):
+    settings = Path(deployment.root / "ridge" / "node.toml")
     settings.write_text(settings.read_text() + "thraeds = 2\n")
-    assert "Did you mean threads?" in edgenode("run", "--dir", site.root / "ridge", status=1).stderr
+    assert "Did you mean threads?" in edgenode("run", "--dir", deployment.root / "ridge", status=1).stderr
 
 
-def test_a_removal_that_would_cost_the_quorum_is_refused(site):
-    site.add("barn")
-    site.add("gate")
-    site.daemons["gate"].terminate()
-    site.daemons["gate"].wait(60)
+def test_a_removal_that_would_cost_the_quorum_is_refused(deployment):
+    deployment.add("barn")
+    deployment.add("gate")
+    deployment.daemons["gate"].terminate()
+    deployment.daemons["gate"].wait(60)
 
     def peers_of_ridge():
-        with Client(site.admin) as client:
+        with Client(deployment.admin) as client:
             return client.status().nodes[0].peers_up
 
     eventually(lambda: peers_of_ridge() == ["barn"])
-    assert "bring back or remove gate" in edgenode("remove", "barn", "--dir", site.admin, status=1).stderr
-    edgenode("remove", "gate", "--dir", site.admin)
+    assert (
+        "bring back or remove gate" in edgenode("remove", "barn", "--dir", deployment.admin, status=1).stderr
+    )
+    edgenode("remove", "gate", "--dir", deployment.admin)
 
 
-def test_a_client_keeps_the_address_that_it_was_given(site):
-    by_name = site.addresses["ridge"].replace("127.0.0.1", "localhost")
-    edgenode("join", site.invite("phone", "--role", "client", "--via", by_name), "--dir", site.root / "phone")
-    with Client(site.root / "phone") as client:
+def test_a_client_keeps_the_address_that_it_was_given(deployment):
+    by_name = deployment.addresses["ridge"].replace("127.0.0.1", "localhost")
+    edgenode(
+        "join",
+        deployment.invite("phone", "--role", "client", "--via", by_name),
+        "--dir",
+        deployment.root / "phone",
+    )
+    with Client(deployment.root / "phone") as client:
         assert [(node.address, node.up) for node in client.status().nodes] == [(by_name, True)]
 
 
-def test_a_peer_on_another_protocol_is_named(site):
-    edgenode("join", site.invite("barn"), "--dir", site.root / "barn")
+def test_a_peer_on_another_protocol_is_named(deployment):
+    edgenode("join", deployment.invite("barn"), "--dir", deployment.root / "barn")
     later_release = "from edgenode.cluster import rpc; rpc.PROTOCOL += 1; import edgenode.node.__main__"
-    site.daemons["barn"] = subprocess.Popen([sys.executable, "-c", later_release, site.root / "barn"])
-    eventually(lambda: site.answers("barn"))
+    deployment.daemons["barn"] = subprocess.Popen(
+        [sys.executable, "-c", later_release, deployment.root / "barn"]
+    )
+    eventually(lambda: deployment.answers("barn"))
 
     def findings():
-        return edgenode("doctor", "--dir", site.admin, "--json", status=1).stdout
+        return edgenode("doctor", "--dir", deployment.admin, "--json", status=1).stdout
 
     eventually(lambda: "install the same release of edgenode on both" in findings())

@@ -75,9 +75,8 @@ class PageState:
             "photo_max_bytes": limits.IMAGE_MAX_BYTES,
         }
 
-    def _read_alerts(
-        self, status: ClusterStatus, history_node: str | None, notices: list[str]
-    ) -> list[Alert]:
+    def _read_alerts(self, status: ClusterStatus, node: str | None, notices: list[str]) -> list[Alert]:
+        """The newest alerts, each with its votes as `node`'s history has them."""
         found: list[tuple[Alert, Path]] = []
         pattern, root = f"{outbox.FOLDER}/*{outbox.SUFFIX}", self._folder.path
         for path in sorted([*root.glob(pattern), *root.glob(f"nodes/*/{pattern}")]):
@@ -94,9 +93,9 @@ class PageState:
         self._locations = {alert["id"]: (path, alert["number"]) for alert, path in shown}
         self._votes = {key: votes for key, votes in self._votes.items() if key in self._locations}
         for alert, _ in shown:
-            if alert.pop("certificate", None) and history_node and alert["id"] not in self._votes:
+            if alert.pop("certificate", None) and node and alert["id"] not in self._votes:
                 with contextlib.suppress(EdgenodeError):
-                    self._votes[alert["id"]] = self._look_up_votes(alert, history_node)
+                    self._votes[alert["id"]] = self._look_up_votes(alert, node)
             alert.update(votes=self._votes.get(alert["id"]), ended=ended.get(alert["event"]))
         return [alert for alert, _ in shown]
 

@@ -11,18 +11,20 @@ import signal
 import time
 from collections import Counter
 
-from tests.hosts.site import FAKETIME, PATIENCE_S
+from tests.hosts.deployment import FAKETIME, WAIT_TIMEOUT_S
 from tests.support import eventually
 
 _PAGE_BYTES = 4096
 _YEAR_S = 365 * 86_400
 
 
-class Mishaps:
-    def __init__(self, site, caller, nodes, spare, chance):
-        self.site, self.caller, self.chance = site, caller, chance
+class FaultInjector:
+    """Has a method for each kind of fault and of admin task, which picks its nodes with the seeded `rng`."""
+
+    def __init__(self, deployment, client, nodes, spare, rng):
+        self.deployment, self.client, self.rng = deployment, client, rng
         self.nodes, self.spare = list(nodes), spare
-        # Proof that the faults bit, such as the packets dropped.
+        # Proof that the faults took effect, such as the packets dropped.
         self.effects = Counter()
         self._busy = [nodes[0]]
 
@@ -30,34 +32,34 @@ class Mishaps:
     def names(self):
         return [node.name for node in self.nodes]
 
-    def passing(self):
+    def transient_faults(self):
         """The faults that end by themselves, and so may overlap."""
         faults = [self.partition, self.one_way_partition, self.packet_loss, self.kill, self.suspend]
         return [*faults, self.full_disk, *([self.clock_jump] if FAKETIME else [])]
 
-    def chores(self):
+    def admin_tasks(self):
         """What an admin has to do."""
         return [self.model_push, self.membership_change, self.damaged_database]
 
     def partition(self):
-        hosts = [each.host for each in self.chance.sample(self.nodes, len(self.nodes))]
-        size = self.chance.randint(1, len(hosts) // 2)
-        return self._counting_drops(self.site.network.cut(hosts[:size], hosts[size:]))
+        hosts = [each.host for each in self.rng.sample(self.nodes, len(self.nodes))]
+        size = self.rng.randint(1, len(hosts) // 2)
+        return self._counting_drops(self.deployment.network.cut(hosts[:size], hosts[size:]))
 
     def one_way_partition(self):
-        one = [self.chance.choice(self.nodes).host]
-        rest = [machine.host for machine in self.site.machines.values() if machine.host not in one]
-        return self._counting_drops(self.site.network.cut(*self.chance.sample([one, rest], 2), one_way=True))
+        one = [self.rng.choice(self.nodes).host]
+        rest = [machine.host for machine in self.deployment.machines.values() if machine.host not in one]
+        return self._counting_drops(
+            self.deployment.network.cut(*self.rng.sample([one, rest], 2), one_way=True)
+        )
 
     def packet_loss(self):
-        hosts = [
-            node.host for node in self.chance.sample(self.nodes, self.chance.randint(1, len(self.nodes)))
-        ]
-        return self._counting_drops(self.site.network.losing(hosts, self.chance.choice([3, 10, 25])))
+        hosts = [node.host for node in self.rng.sample(self.nodes, self.rng.randint(1, len(self.nodes)))]
+        return self._counting_drops(self.deployment.network.losing(hosts, self.rng.choice([3, 10, 25])))
 
     @contextlib.contextmanager
     def kill(self):
-        with self._victims(self.chance.choice([1, 1, 2, 3])) as victims:
+        with self._victims(self.rng.choice([1, 1, 2, 3])) as victims:
             for node in victims:
                 node.stop(signal.SIGKILL)
             self.effects["processes killed"] += len(victims)
@@ -67,7 +69,7 @@ class Mishaps:
 
     @contextlib.contextmanager
     def suspend(self):
-        with self._victims(self.chance.choice([1, 1, 2])) as victims:
+        with self._victims(self.rng.choice([1, 1, 2])) as victims:
             for node in victims:
                 node.daemon.send_signal(signal.SIGSTOP)
             self.effects["processes suspended"] += len(victims)
@@ -77,11 +79,11 @@ class Mishaps:
 
     @contextlib.contextmanager
     def clock_jump(self):
-        node = self.chance.choice(self.nodes)
-        node.set_clock(self.chance.choice([3600 - time.time(), -_YEAR_S, -600, 600, 5 * _YEAR_S]))
+        node = self.rng.choice(self.nodes)
+        node.set_clock(self.rng.choice([3600 - time.time(), -_YEAR_S, -600, 600, 5 * _YEAR_S]))
         yield
         # It may have been removed meanwhile.
-        skew_s = self.caller.nodes().get(node.name, {}).get("clock_skew_s")
+        skew_s = self.client.nodes().get(node.name, {}).get("clock_skew_s")
         self.effects["clock jumps that showed in status"] += abs(skew_s or 0) > 300
         node.set_clock(0)
 
@@ -91,23 +93,26 @@ class Mishaps:
             for node in victims:
                 # A restart empties the ledger's log, which would have had room for a hundred more blocks.
                 node.restart()
-                _fill(node.home / "filler")
-                eventually(lambda node=node: self._has_stopped_voting(node), PATIENCE_S)
+                _fill(node.disk / "filler")
+                eventually(lambda node=node: self._has_stopped_voting(node), WAIT_TIMEOUT_S)
                 self.effects["voters stopped by a full disk"] += 1
                 eventually(
-                    lambda node=node: self.caller.ask("classify", mode="local", node=node.name), PATIENCE_S
+                    lambda node=node: self.client.ask("classify", mode="local", node=node.name),
+                    WAIT_TIMEOUT_S,
                 )
-                if self.chance.random() < 0.5:
+                if self.rng.random() < 0.5:
                     node.restart()
             yield
             for node in victims:
-                (node.home / "filler").unlink()
+                (node.disk / "filler").unlink()
 
     def model_push(self):
-        node, model = self.chance.choice(self.nodes), self.site.new_model()
+        node, model = self.rng.choice(self.nodes), self.deployment.new_model()
         push = ("model", "push", model, "--node", node.name, "--json")
-        pushed = json.loads((yield from self._insist(self.site.laptop, *push)).stdout)["nodes"][0]
-        eventually(lambda: self.caller.nodes()[node.name]["model_digest"] == pushed["sha256"], PATIENCE_S)
+        pushed = json.loads((yield from self._run_and_retry(self.deployment.laptop, *push)).stdout)["nodes"][
+            0
+        ]
+        eventually(lambda: self.client.nodes()[node.name]["model_digest"] == pushed["sha256"], WAIT_TIMEOUT_S)
 
     def membership_change(self):
         if self.spare not in self.nodes:
@@ -116,43 +121,45 @@ class Mishaps:
             yield from self._remove(self.spare)
 
     def damaged_database(self):
-        node = self.chance.choice(self.nodes[1:])
+        node = self.rng.choice(self.nodes[1:])
         node.stop(signal.SIGKILL)
         for path in node.folder.glob("ledger.sqlite*"):
             with path.open("r+b") as file:
                 pages = range(path.stat().st_size // _PAGE_BYTES)
-                for page in self.chance.sample(pages, (len(pages) + 3) // 4):
+                for page in self.rng.sample(pages, (len(pages) + 3) // 4):
                     file.seek(page * _PAGE_BYTES)
-                    file.write(self.chance.randbytes(_PAGE_BYTES))
+                    file.write(self.rng.randbytes(_PAGE_BYTES))
         node.start()
-        self.caller.await_decisions(10)
+        self.client.await_decisions(10)
         self.effects["damaged ledgers refused"] += self._has_stopped_voting(node)
         yield from self._remove(node)
         yield from self._join(node)
 
     def _has_stopped_voting(self, node):
-        status = self.caller.nodes()[node.name]
+        status = self.client.nodes()[node.name]
         return status["up"] and not status["voting"]
 
     def _join(self, machine):
-        line = self.site.invite(machine)
-        yield from self._insist(machine, *line, "--model", self.site.new_model())
+        line = self.deployment.invite(machine)
+        yield from self._run_and_retry(machine, *line, "--model", self.deployment.new_model())
         machine.start()
         self.nodes.append(machine)
 
     def _remove(self, machine):
-        yield from self._insist(self.site.laptop, "remove", machine.name, done="There is no member")
+        yield from self._run_and_retry(
+            self.deployment.laptop, "remove", machine.name, done="There is no member"
+        )
         self.nodes.remove(machine)
         assert machine.stop() in (0, -signal.SIGTERM)
         machine.wipe()
 
-    def _insist(self, machine, *command, done=None):
+    def _run_and_retry(self, machine, *command, done=None):
         """Tries the command, yields so that the faults can end, and then repeats it if it had failed."""
         outcome = machine.edgenode(*command, status=None)
         yield
         if outcome.returncode:
             self.effects["commands repeated after a fault"] += 1
-            self.caller.await_decisions(5)
+            self.client.await_decisions(5)
             for _ in range(3):
                 outcome = machine.edgenode(*command, status=None)
                 if not outcome.returncode or (done and done in outcome.stderr):
@@ -163,7 +170,7 @@ class Mishaps:
     @contextlib.contextmanager
     def _victims(self, count):
         free = [node for node in self.nodes if node not in self._busy]
-        victims = self.chance.sample(free, min(count, len(free)))
+        victims = self.rng.sample(free, min(count, len(free)))
         self._busy += victims
         yield victims
         self._busy = [node for node in self._busy if node not in victims]

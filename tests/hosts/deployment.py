@@ -16,20 +16,22 @@ REPOSITORY = Path(__file__).parents[2]
 FAKETIME = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
 # These only end a hang.
 COMMAND_TIMEOUT_S = 240
-PATIENCE_S = 120
+WAIT_TIMEOUT_S = 120
 
 
 class Machine:
+    """A host with its own disk and clock, on which `edgenode` commands and at most one daemon run."""
+
     def __init__(self, name, host, root):
         self.name, self.host = name, host
-        self.home = root / name
-        self.folder = self.home / "edgenode"
+        self.disk = root / name
+        self.folder = self.disk / "edgenode"
         self.log = root / f"{name}.log"
         self.program = [EDGENODE]
         self.environment = {"EDGENODE_DIR": str(self.folder), "NO_COLOR": "1"}
         self.daemon = None
         self._clock = root / f"{name}.clock"
-        self.home.mkdir()
+        self.disk.mkdir()
 
     def edgenode(self, *arguments, status=0, **keywords):
         """`status=None` accepts any."""
@@ -50,7 +52,7 @@ class Machine:
             assert self.daemon.poll() is None, f"{self.name} did not start: {said}"
             return "is listening on" in said
 
-        eventually(listening, PATIENCE_S)
+        eventually(listening, WAIT_TIMEOUT_S)
 
     def stop(self, number=signal.SIGTERM):
         """Gives the exit status."""
@@ -58,7 +60,7 @@ class Machine:
         daemon.send_signal(number)
         daemon.send_signal(signal.SIGCONT)
         try:
-            return daemon.wait(PATIENCE_S)
+            return daemon.wait(WAIT_TIMEOUT_S)
         finally:
             daemon.kill()
             daemon.wait()
@@ -89,7 +91,9 @@ class Machine:
         return self.host.command("env", *settings, *self.program, *arguments)
 
 
-class Site:
+class Deployment:
+    """The machines of one cluster, starting with the laptop that ran `edgenode init`."""
+
     def __init__(self, root, network, cleanup):
         self.root, self.network, self._cleanup = root, network, cleanup
         self.machines = {}
@@ -100,9 +104,9 @@ class Site:
         machine = self.machines[name] = Machine(name, self.network.add_host(), self.root)
         if disk_mib:
             subprocess.run(
-                ["mount", "-t", "tmpfs", "-o", f"size={disk_mib}m", name, machine.home], check=True
+                ["mount", "-t", "tmpfs", "-o", f"size={disk_mib}m", name, machine.disk], check=True
             )
-            self._cleanup.callback(subprocess.run, ["umount", "--lazy", machine.home], check=True)
+            self._cleanup.callback(subprocess.run, ["umount", "--lazy", machine.disk], check=True)
         self._cleanup.callback(lambda: machine.daemon and machine.stop(signal.SIGKILL))
         return machine
 
@@ -124,10 +128,10 @@ class Site:
             self.root / f"model-{number}.onnx", size=8 + number % 5, sharpness=5 + number / 10
         )
 
-    def caller(self, machine):
-        caller = Caller(machine, self.root / f"{machine.name}.requests")
-        self._cleanup.callback(caller.kill)
-        return caller
+    def start_client(self, machine):
+        client = RemoteClient(machine, self.root / f"{machine.name}.requests")
+        self._cleanup.callback(client.kill)
+        return client
 
     def tracebacks(self):
         logs = [machine.log for machine in self.machines.values() if machine.log.exists()]
@@ -135,18 +139,20 @@ class Site:
 
 
 @contextlib.contextmanager
-def new_site(root):
+def new_deployment(root):
     with Network() as network, contextlib.ExitStack() as cleanup:
-        yield Site(root, network, cleanup)
+        yield Deployment(root, network, cleanup)
 
 
-class Caller:
-    """The near end of `tests.hosts.caller`, an SDK client that runs on `machine`."""
+class RemoteClient:
+    """The near end of `tests.hosts.recording_client`, an SDK client that runs on `machine`."""
 
     def __init__(self, machine, record):
         self._record = record
         self._process = subprocess.Popen(
-            machine.host.command(sys.executable, "-m", "tests.hosts.caller", machine.folder, record),
+            machine.host.command(
+                sys.executable, "-m", "tests.hosts.recording_client", machine.folder, record
+            ),
             cwd=REPOSITORY,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
             stdin=subprocess.PIPE,
@@ -175,7 +181,7 @@ class Caller:
             )
 
         try:
-            eventually(healthy, PATIENCE_S)
+            eventually(healthy, WAIT_TIMEOUT_S)
         except AssertionError:
             states = {name: (node["problems"], node["peers_down"]) for name, node in nodes.items()}
             raise AssertionError(f"{', '.join(names)} did not all come to vote: {states}") from None
@@ -183,7 +189,7 @@ class Caller:
     def await_decisions(self, count):
         """Until the load has had this many more acknowledged."""
         wanted = self.ask("decided") + count
-        eventually(lambda: self.ask("decided") >= wanted, PATIENCE_S)
+        eventually(lambda: self.ask("decided") >= wanted, WAIT_TIMEOUT_S)
 
     def records(self):
         return [json.loads(line) for line in self._record.read_text().splitlines()]

@@ -10,7 +10,7 @@ from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
 from edgenode.doctor import machine
 from edgenode.doctor.alive import check_alive
-from edgenode.doctor.examination import examine
+from edgenode.doctor.checks import run_checks
 from edgenode.errors import UnavailableError
 from edgenode.joining import admin
 from edgenode.local import folders
@@ -18,7 +18,7 @@ from tests.support import colour_model, edgenode
 
 
 def problems(folder):
-    found = [finding for finding in examine(Folder(folder)) if finding.verdict == "problem"]
+    found = [finding for finding in run_checks(Folder(folder)) if finding.verdict == "problem"]
     assert all(finding.remedy for finding in found)
     return {finding.subject: finding.detail for finding in found}
 
@@ -32,11 +32,11 @@ def stopped(tmp_path):
     return [folders.node_folder(folder, name) for name in ("node-0", "node-1")]
 
 
-def test_a_running_cluster_is_well_from_each_kind_of_folder(four_nodes):
+def test_a_running_cluster_passes_from_each_kind_of_folder(four_nodes):
     report = json.loads(edgenode("doctor", "--dir", four_nodes, "--json").stdout)
-    well = {check["subject"] for check in report["checks"] if check["verdict"] == "ok"}
+    passed = {check["subject"] for check in report["checks"] if check["verdict"] == "ok"}
     assert report["ok"]
-    assert well >= {"runtime", "clock", "admin key", "node-3 model", "node-3 daemon", "node-3", "quorum"}
+    assert passed >= {"runtime", "clock", "admin key", "node-3 model", "node-3 daemon", "node-3", "quorum"}
     assert problems(four_nodes / "nodes" / "node-1") == {}
     check_alive(Folder(four_nodes / "nodes" / "node-1"))
 
@@ -51,37 +51,37 @@ def test_a_folder_with_no_cluster_or_no_node_says_what_comes_next(tmp_path):
 
 
 def test_stopped_nodes_and_taken_ports_are_told_apart(stopped):
-    home = stopped[0]
-    own, other = (home.read_cluster().addresses[name] for name in ("node-0", "node-1"))
-    assert problems(home.path) == {
+    folder = stopped[0]
+    own, other = (folder.read_cluster().addresses[name] for name in ("node-0", "node-1"))
+    assert problems(folder.path) == {
         "node-0 daemon": "It is not running.",
         "node-1": f"Nothing listens at {other}.",
     }
     with pytest.raises(UnavailableError):
-        check_alive(home)
+        check_alive(folder)
     with socket.create_server(addresses.split(own)):
-        assert "is in use" in problems(home.path)["node-0 daemon"]
+        assert "is in use" in problems(folder.path)["node-0 daemon"]
 
 
 def test_each_damaged_part_is_named(stopped):
-    home, other = stopped
-    (home.path / "node.toml").write_text("thraeds = 2\n")
-    next((home.path / "models").glob("*.onnx")).write_bytes(b"rot")
-    (home.path / "ledger.sqlite").unlink()
-    home.key_file("node").chmod(0o644)
-    found = problems(home.path)
+    folder, other = stopped
+    (folder.path / "node.toml").write_text("thraeds = 2\n")
+    next((folder.path / "models").glob("*.onnx")).write_bytes(b"rot")
+    (folder.path / "ledger.sqlite").unlink()
+    folder.key_file("node").chmod(0o644)
+    found = problems(folder.path)
     assert "Did you mean threads?" in found["node-0 settings"]
     assert "is damaged" in found["node-0 model"]
     assert "is missing" in found["node-0 ledger"]
     assert "Other users may read" in found["node key"]
 
-    home.key_file("node").chmod(0o600)
-    shutil.copy(other.signing_key_file("node"), home.signing_key_file("node"))
-    assert "not on the list" in problems(home.path)["node key"]
-    shutil.copy(other.key_file("node"), home.key_file("node"))
-    assert "is damaged" in problems(home.path)["node key"]
-    home.cluster_file.write_text("{")
-    assert "is damaged" in problems(home.path)["folder"]
+    folder.key_file("node").chmod(0o600)
+    shutil.copy(other.signing_key_file("node"), folder.signing_key_file("node"))
+    assert "not on the list" in problems(folder.path)["node key"]
+    shutil.copy(other.key_file("node"), folder.key_file("node"))
+    assert "is damaged" in problems(folder.path)["node key"]
+    folder.cluster_file.write_text("{")
+    assert "is damaged" in problems(folder.path)["folder"]
 
 
 def test_heat_low_voltage_and_an_idle_gpu_are_warnings(tmp_path):

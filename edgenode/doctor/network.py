@@ -8,7 +8,7 @@ from edgenode import __version__
 from edgenode.client.session import Session
 from edgenode.client.status import ClusterStatus, NodeStatus, describe
 from edgenode.cluster import addresses, transport
-from edgenode.doctor.finding import Finding, fine, problem, warning
+from edgenode.doctor.finding import Finding, ok, problem, warning
 from edgenode.doctor.machine import SET_CLOCK
 from edgenode.errors import UnavailableError
 
@@ -16,7 +16,7 @@ _SKEW_MAX_S = 30
 _CONNECT_TIMEOUT_S = 3.0
 
 
-def check_reach(session: Session, known_stopped: Collection[str]) -> Iterator[Finding]:
+def check_network(session: Session, known_stopped: Collection[str]) -> Iterator[Finding]:
     report = describe(session)
     down = [node for node in report.nodes if not node.up and node.name not in known_stopped]
     with ThreadPoolExecutor() as pool:
@@ -31,35 +31,37 @@ def check_reach(session: Session, known_stopped: Collection[str]) -> Iterator[Fi
 
 def _check_up(node: NodeStatus, up: Collection[str]) -> Iterator[Finding]:
     name = node.name
-    yield fine(name, f"answers at {node.address}, at height {node.height}")
+    yield ok(name, f"answers at {node.address}, at height {node.height}")
     if node.version != __version__:
         detail = f"It runs edgenode {node.version}, and this machine has {__version__}."
         yield warning(name, detail, "Install one release everywhere, and restart the nodes.")
     if abs(skew_s := node.clock_skew_s or 0) > _SKEW_MAX_S:
-        detail = f"Its clock is {_span(abs(skew_s))} {'ahead of' if skew_s > 0 else 'behind'} this machine's."
+        detail = (
+            f"Its clock is {_duration(abs(skew_s))} {'ahead of' if skew_s > 0 else 'behind'} this machine's."
+        )
         yield warning(name, detail, SET_CLOCK)
-    for peer, trouble in node.peers_down.items():
+    for peer, cause in node.peers_down.items():
         if peer in up:
             remedy = (
-                f"If a firewall is between them, open {peer}'s port. Or give its address in {name}'s [peers]."
+                f"Open {peer}'s port in any firewall between them, or give its address in {name}'s [peers]."
             )
-            yield problem(name, f"It has no link to {peer}, which runs: {trouble.rstrip('.')}.", remedy)
-    for said in node.problems:
-        yield problem(name, said, f"See the log of {name}, and the recovery steps in docs/devices.md.")
+            yield problem(name, f"It has no link to {peer}, which runs: {cause.rstrip('.')}.", remedy)
+    # The node's own list, word for word, as `status` and the dashboard show it.
+    for reported in node.problems:
+        yield problem(name, reported, f"See the log of {name}, and the recovery steps in docs/devices.md.")
 
 
 def _why_down(session: Session, node: NodeStatus) -> Finding:
     name, address = node.name, node.address
     if not address:
-        return problem(
-            name, "No address is known for it.", f"Run `edgenode run` on {name}: it then tells its peers."
-        )
+        remedy = f"Run `edgenode run` on {name}: it then tells its peers."
+        return problem(name, "No address is known for it.", remedy)
     host, port = addresses.split(address)
     try:
         socket.create_connection((host, port), _CONNECT_TIMEOUT_S).close()
         shown = transport.peek_certificate(address)
     except (socket.gaierror, UnicodeError):
-        remedy = "Mend the name in DNS, or change it under `addresses` in cluster.json."
+        remedy = "Correct the name in DNS, or change it under `addresses` in cluster.json."
         return problem(name, f"The name {host} does not resolve.", remedy)
     except ConnectionRefusedError:
         return problem(name, f"Nothing listens at {address}.", f"Start the node on {name}.")
@@ -72,24 +74,21 @@ def _why_down(session: Session, node: NodeStatus) -> Finding:
     if shown != session.membership.by_name[name].certificate:
         remedy = f"Start {name}: once it reaches a peer, its new address is learned."
         return problem(name, f"Another machine or node has its address, {address}.", remedy)
-    return problem(
-        name,
-        f"It runs at {address}, but is too busy to answer or does not accept this folder's key.",
-        "If every node does so, this member was removed: ask the admin for a new invitation.",
-    )
+    detail = f"It runs at {address}, but is too busy to answer or does not accept this folder's key."
+    remedy = "If every node does so, this member was removed: ask the admin for a new invitation."
+    return problem(name, detail, remedy)
 
 
 def _check_quorum(report: ClusterStatus) -> Finding:
     voting = sum(node.voting for node in report.nodes)
     detail = f"{voting} of {len(report.nodes)} nodes vote, and a decision needs {report.quorum}"
     if voting < report.quorum:
-        return problem(
-            "quorum", f"{detail}.", "Bring nodes back. If they are lost for good, see docs/devices.md."
-        )
-    return fine("quorum", detail)
+        remedy = "Bring nodes back. If they are lost for good, see docs/devices.md."
+        return problem("quorum", f"{detail}.", remedy)
+    return ok("quorum", detail)
 
 
-def _span(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     for unit, size in (("years", 365.25 * 86_400), ("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"

@@ -1,6 +1,6 @@
-"""`python -m tests.hosts.caller FOLDER RECORD`: a client on another host, which notes all that it sees.
+"""`python -m tests.hosts.recording_client FOLDER RECORD`: a client on another host, which records all that it sees.
 
-It takes one JSON command a line, naming a method of `Witness`, and answers each with one line.
+It takes one JSON command a line, naming a method of `RecordingClient`, and answers each with one line.
 """
 
 import dataclasses
@@ -21,7 +21,9 @@ _HANG_S = 200
 _STREAMS = (("consensus",), ("consensus",), ("cascade", "ensemble", "imsp", "local"))
 
 
-class Witness:
+class RecordingClient:
+    """Puts load on a cluster, and writes each request, result and chain head to a file for the audit."""
+
     def __init__(self, client, record):
         self._client, self._record = client, record
         self._lock = threading.Lock()
@@ -52,7 +54,9 @@ class Witness:
         report = self._client.status()
         for node in report.nodes:
             if node.up:
-                self._note("head", node=node.name, height=node.height, head=node.head, evidence=node.evidence)
+                self._write_record(
+                    "head", node=node.name, height=node.height, head=node.head, evidence=node.evidence
+                )
         return report.to_json()
 
     def history(self, node):
@@ -70,10 +74,10 @@ class Witness:
         except EdgenodeError as refusal:
             error = f"{type(refusal).__name__}: {refusal}"
         except Exception as crash:
-            self._note("crash", error=repr(crash))
+            self._write_record("crash", error=repr(crash))
             return None
         late_s = time.monotonic() - started - timeout
-        self._note(
+        self._write_record(
             "request", id=request_id, expected=COLOURS[colour], late_s=late_s, result=result, error=error
         )
         return result
@@ -92,18 +96,18 @@ class Witness:
                     if attempt or turn % 10:
                         break
 
-    def _note(self, kind, **facts):
+    def _write_record(self, kind, **facts):
         with self._lock:
             print(json.dumps({"kind": kind, **facts}), file=self._record, flush=True)
 
 
 def main(folder, record_path):
     with Client(folder) as client, open(record_path, "a") as record:
-        witness = Witness(client, record)
+        recording = RecordingClient(client, record)
         for line in sys.stdin:
             verb, arguments = json.loads(line)
             faulthandler.dump_traceback_later(_HANG_S, exit=True)
-            print(json.dumps(getattr(witness, verb)(**arguments)), flush=True)
+            print(json.dumps(getattr(recording, verb)(**arguments)), flush=True)
             faulthandler.cancel_dump_traceback_later()
 
 

@@ -6,8 +6,10 @@ The models run in this process and no time is measured, so the figures repeat fr
 """
 
 import argparse
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ import numpy as np
 from edgenode.fusion import combine, imsp
 from edgenode.fusion.cascade import ParallelCascade
 from edgenode.fusion.fitting import weighting
-from edgenode.fusion.fitting.fit import DEFAULT_TOLERANCE, FitOptions, fit_calibration
+from edgenode.fusion.fitting.fit import DEFAULT_TOLERANCE, FitOptions, FitReport, fit_calibration
 from edgenode.fusion.fitting.outputs import NodeProfile, Outputs
 from edgenode.images.dataset import open_dataset
 from edgenode.serving.model import Model
@@ -23,6 +25,7 @@ from edgenode.tuning.held_out import HeldOutSet
 from edgenode.tuning.table import COLUMNS, EvaluationTable, TableRow, cells, fitted_policy, papers_policy
 
 SWEPT_THRESHOLDS = np.linspace(0, 1, 51)
+PAPERS_POLICY = partial(papers_policy, 4)
 
 
 def run_models(models: Sequence[Model], path: Path) -> Outputs:
@@ -42,27 +45,31 @@ def show(name: str, row: TableRow, baseline: TableRow) -> None:
     )
 
 
-def compare(fit: Outputs, held: Outputs) -> None:
-    origins = range(len(fit.nodes))
-    labelled = fit_calibration(fit, FitOptions())
-    unlabelled = fit_calibration(replace(fit, labels=None), FitOptions())
-    table = EvaluationTable(HeldOutSet(held, labelled.calibration), origins)
-    paper = table.cascade("", lambda calibration, origin: papers_policy(4, calibration, origin), origins)
-    swept = [table.cascade("", lambda *_, t=t: ParallelCascade(4, t), origins) for t in SWEPT_THRESHOLDS]
+def table_of(fitted: FitReport, held: Outputs, origins: Sequence[int] | None = None) -> EvaluationTable:
+    return EvaluationTable(HeldOutSet(held, fitted.calibration), origins or range(len(held.nodes)))
+
+
+def fit_both(outputs: Outputs) -> dict[str, FitReport]:
+    both = {"with labels": outputs, "without labels": replace(outputs, labels=None)}
+    return {name: fit_calibration(each, FitOptions()) for name, each in both.items()}
+
+
+def compare(fits: dict[str, FitReport], held: Outputs) -> None:
+    table = table_of(fits["with labels"], held)
+    paper = table.cascade("", PAPERS_POLICY)
+    swept = [table.cascade("", lambda *_, t=t: ParallelCascade(4, t)) for t in SWEPT_THRESHOLDS]
 
     print(
         f"Plain ensemble {np.mean(held.ensemble_labels == held.labels):.2%}; one node {held.accuracies.mean():.2%}"
     )
     print(f"  {'Mean over origins':<34}accuracy   gain  compute  models  stages  to m=4")
     show("m=4, threshold searched", paper, paper)
-    for name, fitted in (("with labels", labelled), ("without labels", unlabelled)):
-        row = EvaluationTable(HeldOutSet(held, fitted.calibration), origins).cascade(
-            "", fitted_policy, origins
-        )
+    for name, fitted in fits.items():
+        row = table_of(fitted, held).cascade("", fitted_policy)
         show(f"fitted {name}", row, paper)
         if as_good := [each for each in swept if each.accuracy >= row.accuracy]:
             show("  cheapest m=4 that is as accurate", as_good[0], paper)
-    for name, fitted in (("with labels", labelled), ("without labels", unlabelled)):
+    for name, fitted in fits.items():
         scores = (
             f"{method} {np.mean(weighting.predict(weights, held) == held.labels):.2%}"
             for method, weights in fitted.calibration.weightings.items()
@@ -76,38 +83,23 @@ def resplit(fit: Outputs, held: Outputs, count: int) -> None:
     pooled = replace(
         fit, answers=np.concatenate([fit.answers, held.answers], 1), labels=np.append(fit.labels, held.labels)
     )
-    origins = range(len(fit.nodes))
-    results: dict[str, list[list[TableRow]]] = {
-        "m=4": [],
-        "fitted with labels": [],
-        "fitted without labels": [],
-    }
+    results: dict[str, list[TableRow]] = defaultdict(list)
     for seed in range(count):
-        first, second = map(
-            pooled.select, np.array_split(np.random.default_rng(seed).permutation(pooled.image_count), 2)
-        )
-        for name, data in (("with", first), ("without", replace(first, labels=None))):
-            table = EvaluationTable(
-                HeldOutSet(second, fit_calibration(data, FitOptions()).calibration), origins
-            )
-            results[f"fitted {name} labels"].append(
-                [table.cascade("", fitted_policy, [at]) for at in origins]
-            )
-            if data is first:
-                results["m=4"].append(
-                    [table.cascade("", lambda c, origin: papers_policy(4, c, origin), [at]) for at in origins]
-                )
+        first, second = np.array_split(np.random.default_rng(seed).permutation(pooled.image_count), 2)
+        fits, unseen = fit_both(pooled.select(first)), pooled.select(second)
+        for origin in range(len(fit.nodes)):
+            tables = {name: table_of(fitted, unseen, [origin]) for name, fitted in fits.items()}
+            results["m=4"].append(tables["with labels"].cascade("", PAPERS_POLICY))
+            for name, table in tables.items():
+                results[f"fitted {name}"].append(table.cascade("", fitted_policy))
     print(f"Over {count} random splits: gain, compute, stages, and how often an origin kept the tolerance")
-    for name, splits in results.items():
-        gains, compute, stages = np.array([(r.gain, r.compute, r.stages) for rows in splits for r in rows]).T
+    for name, rows in results.items():
+        gains, compute, stages = np.array([(r.gain, r.compute, r.stages) for r in rows]).T
         kept = np.mean(gains >= -DEFAULT_TOLERANCE - 1e-6)
         print(f"  {name:<24}{gains.mean():+7.2f}{compute.mean():8.3f}{stages.mean():7.2f}{kept:7.0%}")
 
 
-def tabulate(fit: Outputs, held: Outputs) -> None:
-    table = EvaluationTable(
-        HeldOutSet(held, fit_calibration(fit, FitOptions()).calibration), range(len(fit.nodes))
-    )
+def tabulate(table: EvaluationTable, held: Outputs) -> None:
     print(" " * 36 + "".join(f"{title:>10}" for title in COLUMNS[:5]))
     for row in (row for section in table.sections() for row in section()):
         print(f"{row.mode + ' ' + row.name:<36}" + "".join(f"{cell:>10}" for cell in cells(row)[:5]))
@@ -128,11 +120,12 @@ def main() -> None:
     arguments = parser.parse_args()
     models = [Model.load(path) for path in arguments.models]
     fit, held = run_models(models, arguments.fit), run_models(models, arguments.held)
-    compare(fit, held)
+    fits = fit_both(fit)
+    compare(fits, held)
     if arguments.resplits:
         resplit(fit, held, arguments.resplits)
     if arguments.table:
-        tabulate(fit, held)
+        tabulate(table_of(fits["with labels"], held), held)
 
 
 if __name__ == "__main__":

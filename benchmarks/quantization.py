@@ -11,7 +11,6 @@ compares them with timm on test/, and quantizes them on train/. `trained` judges
 import argparse
 import statistics
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -35,13 +34,6 @@ SHRINK_MIN = 3.0
 SPEEDUP_MIN, RESNET_SPEEDUP_MIN = 1 / 1.1, 2.0
 
 
-@dataclass(frozen=True)
-class Validated:
-    float_answers: Probabilities
-    int8_answers: Probabilities
-    met: bool
-
-
 def check(description: str, met: bool) -> bool:
     print(f"  {'ok    ' if met else 'MISSED'} {description}", flush=True)
     return met
@@ -51,7 +43,7 @@ def answers(model: Model, photos: Dataset) -> Probabilities:
     return np.concatenate([model.run(pixels) for pixels, _ in photos.chunks(model.card.geometry, 64)])
 
 
-def check_accuracy(original: Model, quantized: Model, photos: Dataset) -> Validated:
+def check_accuracy(original: Model, quantized: Model, photos: Dataset) -> bool:
     before, after = answers(original, photos), answers(quantized, photos)
     comparison = compare(before, after, photos.labels_in(original.card.labels) if photos.classes else None)
     text = f"{comparison.images} images of {photos.path.name}: same answer {comparison.agreement:.1%}"
@@ -60,13 +52,12 @@ def check_accuracy(original: Model, quantized: Model, photos: Dataset) -> Valida
     if comparison.measured_loss is not None and comparison.accuracy is not None:
         loss = comparison.measured_loss
         text += f", accuracy {comparison.accuracy + loss / 100:.2%} to {comparison.accuracy:.2%}"
-    return Validated(before, after, check(text, loss <= LOSS_MAX_POINTS))
+    return check(text, loss <= LOSS_MAX_POINTS)
 
 
-def check_pair(float_file: Path, int8_file: Path, photos: Dataset, other: Dataset | None = None) -> Validated:
+def check_pair(float_file: Path, int8_file: Path, photos: Dataset, other: Dataset | None = None) -> bool:
     original, quantized = Model.load(float_file, threads=1), Model.load(int8_file, threads=1)
     print(f"{original.card.name}: {quantized.card.notes.get('quantization', 'not quantized')}")
-    validated = check_accuracy(original, quantized, photos)
     sizes = [path.stat().st_size / 1e6 for path in (float_file, int8_file)]
     shrink = sizes[0] / sizes[1]
     batch = photos.pixels(0, original.card.geometry)[None]
@@ -74,12 +65,12 @@ def check_pair(float_file: Path, int8_file: Path, photos: Dataset, other: Datase
     speedup = statistics.median(before / after for before, after in timings)
     speedup_min = RESNET_SPEEDUP_MIN if "resnet" in original.card.name else SPEEDUP_MIN
     results = [
-        validated.met,
+        check_accuracy(original, quantized, photos),
         other is None or check_accuracy(original, quantized, other).met,
         check(f"{sizes[0]:.1f} MB to {sizes[1]:.1f} MB, {shrink:.2f}x smaller", shrink >= SHRINK_MIN),
         check(f"{speedup:.2f}x the speed, from {timings[0][0]:.1f} ms of CPU time", speedup >= speedup_min),
     ]
-    return Validated(validated.float_answers, validated.int8_answers, all(results))
+    return all(results)
 
 
 def timm_top_classes(name: str, photos: Dataset) -> list[int]:
@@ -105,12 +96,9 @@ def imported(photos: Path, work: Path, other: Path | None) -> bool:
         float_file, int8_file = work / f"{stem}.onnx", work / f"{stem}-int8.onnx"
         import_hub(name, float_file, overwrite=True)
         quantize_file(float_file, train, int8_file, overwrite=True)
-        validated = check_pair(float_file, int8_file, test, unlike)
-        same = np.mean(validated.float_answers.argmax(axis=1) == timm_top_classes(name, test))
-        results += [
-            validated.met,
-            check(f"the float model gives timm's top class on {same:.2%}", same >= AGREEMENT_MIN),
-        ]
+        results.append(check_pair(float_file, int8_file, test, unlike))
+        same = accuracy(answers(Model.load(float_file), test), np.array(timm_top_classes(name, test)))
+        results.append(check(f"the float model gives timm's top class on {same:.2%}", same >= AGREEMENT_MIN))
     return all(results)
 
 
@@ -119,11 +107,11 @@ def trained(photos: Path, models: Path) -> bool:
     files = sorted(models.glob("*.onnx"))
     if not files:
         sys.exit(f"{models} holds no models.")
-    validated = [check_pair(models / "float" / file.name, file, test) for file in files]
+    results = [check_pair(models / "float" / file.name, file, test) for file in files]
     labels = test.labels_in(Model.load(files[0]).card.labels)
-    mean = np.mean([each.int8_answers for each in validated], axis=0)
+    mean = np.mean([answers(Model.load(file), test) for file in files], axis=0)
     print(f"The mean of the {len(files)} int8 models: {accuracy(mean, labels):.2%}")
-    return all(each.met for each in validated)
+    return all(results)
 
 
 if __name__ == "__main__":

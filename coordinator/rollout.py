@@ -138,7 +138,7 @@ def _judge(
 
 def _ask(client: Client, node: str, images: Dataset) -> FlatArray:
     answers = np.full((len(images), len(client.classes)), np.nan, np.float32)
-    sources = map(images.source, range(len(images)))
+    sources = iter(images.images)
     results = client.classify_many(
         sources, mode="local", node=node, probabilities=True, timeout=_ANSWER_TIMEOUT_S
     )

@@ -27,6 +27,7 @@ ModelFile = Annotated[Path, typer.Argument(metavar="F.onnx", help="An edgenode m
 OutFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The model file to write.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the file at --out if there is one.")]
 _DATA_HELP = "A folder of class folders, an .npz file, or a CSV of paths and labels."
+DatasetArgument = Annotated[Path, typer.Argument(metavar="DATA", help=_DATA_HELP, show_default=False)]
 _LABELS_SHOWN = 12
 _HUB_NAME = re.compile(r"(hf[-_]hub:)?(\w[\w.-]*/)?\w[\w.-]*")
 _FILE_SUFFIXES = (".onnx", ".ort", ".pt", ".pth", ".safetensors", ".h5", ".keras", ".tflite", ".pb")
@@ -142,7 +143,7 @@ def quantize(
 
 @app.command(epilog="Example: edgenode model train photos --out models --from timm/resnet18.a1_in1k")
 def train(
-    data: Annotated[Path, typer.Argument(metavar="DATA", help=_DATA_HELP, show_default=False)],
+    data: DatasetArgument,
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder for the models.")],
     count: Annotated[
         int | None,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edgenode.cli.common import AsJson, Directory, console, messages, new_table, print_json, progress_bar
+from edgenode.cli.model import DatasetArgument
 from edgenode.errors import UsageError
 from edgenode.files import write_atomically
 
@@ -15,12 +16,6 @@ if TYPE_CHECKING:
     from edgenode.fusion.fitting.fit import FitReport
     from edgenode.tuning.evaluate import Evaluation
 
-DatasetArgument = Annotated[
-    Path,
-    typer.Argument(
-        metavar="DATA", help="A folder of class folders, an .npz file, or a CSV of paths and labels."
-    ),
-]
 Uplink = Annotated[
     float | None,
     typer.Option(

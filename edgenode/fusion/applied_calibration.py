@@ -65,7 +65,7 @@ class AppliedCalibration:
     def observe(self, nodes: Sequence[str], answers: Probabilities) -> None:
         """Move each node's accuracy as its agreement with the plain mean has moved, relative to the rest.
 
-        The weighted mean is not the judge, because the heaviest node would then confirm itself.
+        The weighted mean is not the reference, because the heaviest node would then confirm itself.
         """
         if not self._adapt or self._weights is None or self._weights.temperature is None:
             return

@@ -22,7 +22,7 @@ from edgenode.images.augment import TRANSFORMS, Augmentation
 
 FORMAT = 1
 
-_Name = Annotated[str, Meta(min_length=1, max_length=limits.LABEL_MAX_CHARACTERS)]
+_Text = Annotated[str, Meta(min_length=1, max_length=limits.LABEL_MAX_CHARACTERS)]
 _NodeCount = Annotated[int, Meta(ge=1, le=limits.NODES_MAX)]
 
 
@@ -30,7 +30,7 @@ _NodeCount = Annotated[int, Meta(ge=1, le=limits.NODES_MAX)]
 class FittedNode:
     """What a calibration knows of one node. It holds only while the node runs this model."""
 
-    name: _Name
+    name: _Text
     # The SHA-256 of its model, in hex.
     model: Annotated[str, Meta(pattern=r"\A[0-9a-fA-F]{64}\Z")]
     # The share of images on which it gave the label; without labels, the ensemble's label.
@@ -44,12 +44,12 @@ class FittedNode:
 class Calibration:
     """The ensemble's weights and each origin's cascade, as fitted to one set of models and images."""
 
-    classes: Annotated[tuple[_Name, ...], Meta(min_length=2, max_length=limits.CLASSES_MAX)]
+    classes: Annotated[tuple[_Text, ...], Meta(min_length=2, max_length=limits.CLASSES_MAX)]
     nodes: Annotated[tuple[FittedNode, ...], Meta(min_length=1, max_length=limits.NODES_MAX)]
     images: Annotated[int, Meta(ge=1, le=2**53)]
     labelled: bool
     tolerance: Annotated[float, Meta(ge=0, le=100)]
-    weighting: _Name = "none"
+    weighting: _Text = "none"
     # One row for each of `nodes`. None is the plain mean.
     weights: EnsembleWeights | None = None
     adapt: bool = False

@@ -44,10 +44,6 @@ class Dataset:
     def name(self, index: int) -> str:
         return f"{self.path}[{index}]" if isinstance(self.images, np.ndarray) else str(self.images[index])
 
-    def source(self, index: int) -> Path | Pixels:
-        """The image as the SDK's `classify` takes it."""
-        return self.images[index]
-
     def subset(self, indices: Indices) -> Dataset:
         images = self.images
         chosen = images[indices] if isinstance(images, np.ndarray) else [images[index] for index in indices]
@@ -67,7 +63,7 @@ class Dataset:
         return mapped
 
     def pixels(self, index: int, geometry: Geometry) -> Pixels:
-        source = self.source(index)
+        source = self.images[index]
         if isinstance(source, Path):
             return geometry.load(read_file(source))
         return geometry.fit(Image.fromarray(source))

@@ -120,7 +120,7 @@ class Collector:
 
     def _encode(self, data: Dataset, index: int) -> bytes | None:
         """As the SDK would send it, but shrunk once for all nodes. None if it cannot be read."""
-        source = data.source(index)
+        source = data.images[index]
         try:
             if not isinstance(source, Path):
                 return shrink.shrink(shrink.as_ppm(source), self._needs)

@@ -1,13 +1,10 @@
 """Accuracy against the nodes that can be reached, and latency against the speed of the links."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
-from edgenode.fusion import combine
-from edgenode.fusion.fitting.outputs import Labels
-from edgenode.tuning.held_out import Fold, HeldOutSet
+from edgenode.tuning.held_out import HeldOutSet
 from edgenode.tuning.table import FITTED, PLAIN_MEAN, TableRow
 
 # For each series, its points.
@@ -20,23 +17,21 @@ def accuracy_by_nodes(held_out: HeldOutSet) -> Curves:
     """Means over as many subsets as there are nodes, in which every node appears equally often."""
     node_count = len(held_out.outputs.nodes)
     sizes = sorted({min(size, node_count) for size in (1, 2, 3, 4, 6, 8, 12, 16, 32, node_count)})
-    series = {PLAIN_MEAN: (False, False), "accuracy weights": (True, False)}
+    series = {PLAIN_MEAN: (None, False), "accuracy weights": ("accuracy", False)}
     if held_out.augmented:
-        series |= {"TTA": (False, True), "TTA + accuracy weights": (True, True)}
+        series |= {"TTA": (None, True), "TTA + accuracy weights": ("accuracy", True)}
     curves: Curves = {name: [] for name in series}
     for size in sizes:
         ring = np.random.default_rng(size).permutation(node_count)
         subsets = [np.roll(ring, start)[:size] for start in range(node_count if size < node_count else 1)]
-        for name, (weighted, tta) in series.items():
-            right = sum(_right(fold, rows, weighted, tta) for fold in held_out.folds for rows in subsets)
+        for name, (weighting, tta) in series.items():
+            right = sum(
+                int(np.sum(fold.predict(weighting, tta, rows) == fold.outputs.labels))
+                for fold in held_out.folds
+                for rows in subsets
+            )
             curves[name].append((size, right / len(subsets) / held_out.outputs.image_count))
     return curves
-
-
-def _right(fold: Fold, rows: Labels, weighted: bool, tta: bool) -> int:
-    outputs = fold.augmented if tta and fold.augmented else fold.outputs
-    rule = partial(fold.calibration.weightings["accuracy"].fuse, rows) if weighted else combine.mean
-    return int(np.sum(outputs.predict(rule, rows) == outputs.labels))
 
 
 def latency_by_link(held_out: HeldOutSet, rows: Sequence[TableRow], shared_uplink: bool) -> Curves:
@@ -47,13 +42,7 @@ def latency_by_link(held_out: HeldOutSet, rows: Sequence[TableRow], shared_uplin
     """
     outputs = held_out.outputs
     inference_ms = 1000 * float(np.mean([node.seconds_per_image for node in outputs.nodes]))
-    drawn = {
-        ("ensemble", PLAIN_MEAN),
-        ("ensemble", "TTA"),
-        ("cascade", "m=1"),
-        ("cascade", "m=4"),
-        ("cascade", FITTED),
-    }
+    drawn = {"ensemble": (PLAIN_MEAN, "TTA"), "cascade": ("m=1", "m=4", FITTED)}
 
     def latency_ms(row: TableRow, transfer_ms: float) -> float:
         if shared_uplink:
@@ -70,5 +59,5 @@ def latency_by_link(held_out: HeldOutSet, rows: Sequence[TableRow], shared_uplin
             (speed, latency_ms(row, 8 * outputs.image_bytes / speed)) for speed in _LINK_SPEEDS_KBIT_S
         ]
         for row in rows
-        if (row.mode, row.name) in drawn
+        if row.name in drawn.get(row.mode, ())
     }

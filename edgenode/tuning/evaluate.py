@@ -82,7 +82,9 @@ def evaluate_outputs(
         images=outputs.image_count,
         calibration=held_out.folds[0].calibration.summary if len(held_out.folds) == 1 else None,
         rows=tuple(rows),
-        origins=tuple(table.cascade(outputs.names[origin], fitted_policy, [origin]) for origin in origins),
+        origins=tuple(
+            EvaluationTable(held_out, [at]).cascade(outputs.names[at], fitted_policy) for at in origins
+        ),
         recall=_recall(held_out, origins),
         accuracy_by_nodes=curves.accuracy_by_nodes(held_out),
         latency_by_link=curves.latency_by_link(held_out, rows, shared_uplink=False),

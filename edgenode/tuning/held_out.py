@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,21 +10,30 @@ from numpy.typing import NDArray
 
 from edgenode.fusion.calibration import Calibration
 from edgenode.fusion.cascade import CascadePolicy
-from edgenode.fusion.combine import Probabilities
-from edgenode.fusion.fitting import weighting
+from edgenode.fusion.combine import Probabilities, mean
 from edgenode.fusion.fitting.fit import FitOptions, fit_calibration
 from edgenode.fusion.fitting.outputs import Labels, Outputs
 from edgenode.fusion.fitting.replay import ReplayResult, replay
 
+# Gives the cascade that the named origin follows under a calibration.
+PolicyFactory = Callable[[Calibration, str], CascadePolicy]
+
 
 @dataclass(frozen=True, eq=False)
-class Fold:
+class HeldOutFold:
     """Some images of a `HeldOutSet`, and a calibration that was not fitted to them."""
 
     calibration: Calibration
     images: Labels
     outputs: Outputs
     augmented: Outputs | None
+
+    def predict(self, weighting: str | None, tta: bool, rows: Labels | None = None) -> Labels:
+        """The labels when the nodes in `rows` answer, by default all. No weighting is the plain mean."""
+        outputs = self.augmented if tta and self.augmented else self.outputs
+        rows = np.arange(len(outputs.nodes)) if rows is None else rows
+        rule = partial(self.calibration.weightings[weighting].fuse, rows) if weighting else mean
+        return outputs.predict(rule, rows)
 
 
 class HeldOutSet:
@@ -45,27 +55,19 @@ class HeldOutSet:
         self.outputs, self.labels, self.views = outputs, outputs.labels, np.array(views)
         self.augmented = None if augmented is None else replace(outputs, answers=augmented)
         if calibration:
-            self.folds = [Fold(calibration, np.arange(outputs.image_count), outputs, self.augmented)]
+            self.folds = [HeldOutFold(calibration, np.arange(outputs.image_count), outputs, self.augmented)]
             return
-        self.folds = [
-            Fold(
-                fit_calibration(outputs.select(fit), FitOptions()).calibration,
-                held,
-                outputs.select(held),
-                self.augmented.select(held) if self.augmented else None,
-            )
-            for fit, held in outputs.folds(2)
-        ]
+        self.folds = []
+        for fit, held in outputs.folds(2):
+            fitted = fit_calibration(outputs.select(fit), FitOptions()).calibration
+            with_tta = self.augmented.select(held) if self.augmented else None
+            self.folds.append(HeldOutFold(fitted, held, outputs.select(held), with_tta))
 
     def weighted(self, name: str, tta: bool = False) -> Labels:
         """The labels under the weighting called `name`."""
-        pieces = []
-        for fold in self.folds:
-            outputs = fold.augmented if tta and fold.augmented else fold.outputs
-            pieces.append(weighting.predict(fold.calibration.weightings[name], outputs))
-        return self._in_order(pieces)
+        return self._in_order([fold.predict(name, tta) for fold in self.folds])
 
-    def replay(self, policy_of: Callable[[Calibration, str], CascadePolicy], origin: int) -> ReplayResult:
+    def replay(self, policy_of: PolicyFactory, origin: int) -> ReplayResult:
         name = self.outputs.names[origin]
         replays = [replay(policy_of(fold.calibration, name), fold.outputs, origin) for fold in self.folds]
         columns = ([getattr(replayed, field.name) for replayed in replays] for field in fields(ReplayResult))

@@ -12,12 +12,12 @@ from edgenode.fusion.calibration import Calibration
 from edgenode.fusion.cascade import DEFAULT_PARALLEL, DEFAULT_THRESHOLD, CascadePolicy, ParallelCascade
 from edgenode.fusion.combine import Probabilities
 from edgenode.fusion.fitting import thresholds
-from edgenode.fusion.fitting.outputs import Labels
+from edgenode.fusion.fitting.outputs import Labels, Outputs
 from edgenode.fusion.imsp import IMSP_RULES
 from edgenode.fusion.plan import FittedCascade
 from edgenode.fusion.weights import weighted_mean
 from edgenode.tuning import liars
-from edgenode.tuning.held_out import HeldOutSet
+from edgenode.tuning.held_out import HeldOutSet, PolicyFactory
 
 FITTED = "fitted"
 PLAIN_MEAN = next(name for name, rule in combine.ENSEMBLE_RULES.items() if rule is combine.mean)
@@ -99,10 +99,8 @@ class EvaluationTable:
     def sections(self) -> list[Callable[[], Iterator[TableRow]]]:
         return [self._nodes, self._ensembles, self._cascades, self._augmented, self._imsp, self._consensus]
 
-    def cascade(
-        self, name: str, policy_of: Callable[[Calibration, str], CascadePolicy], origins: Sequence[int]
-    ) -> TableRow:
-        replays = [self._held_out.replay(policy_of, origin) for origin in origins]
+    def cascade(self, name: str, policy_of: PolicyFactory) -> TableRow:
+        replays = [self._held_out.replay(policy_of, origin) for origin in self._origins]
 
         def mean(column: str) -> float:
             return float(np.mean([getattr(replayed, column) for replayed in replays]))
@@ -129,19 +127,19 @@ class EvaluationTable:
             compute=1.0,
             models=float(len(outputs.nodes)),
             stages=1.0,
-            latency_ms=1000 * float(np.mean([outputs.ensemble_seconds(origin) for origin in self._origins])),
+            latency_ms=self._ensemble_ms(outputs),
             bytes=(len(outputs.nodes) - 1) * outputs.image_bytes,
             images=labels.shape[-1],
         )
 
+    def _one_node(self, name: str, labels: Labels, compute: float, seconds: float) -> TableRow:
+        row = self._all_nodes("local", name, labels)
+        return replace(row, compute=float(compute), models=1.0, latency_ms=1000 * float(seconds), bytes=0.0)
+
     def _nodes(self) -> Iterator[TableRow]:
-        for node, labels, share in zip(
-            self._outputs.nodes, self._outputs.votes, self._outputs.compute_shares, strict=True
-        ):
-            row = self._all_nodes("local", node.name, labels)
-            yield replace(
-                row, compute=float(share), models=1.0, latency_ms=1000 * node.seconds_per_image, bytes=0.0
-            )
+        outputs = self._outputs
+        for node, labels, share in zip(outputs.nodes, outputs.votes, outputs.compute_shares, strict=True):
+            yield self._one_node(node.name, labels, share, node.seconds_per_image)
 
     def _ensembles(self) -> Iterator[TableRow]:
         for name, rule in combine.ENSEMBLE_RULES.items():
@@ -151,56 +149,45 @@ class EvaluationTable:
 
     def _cascades(self) -> Iterator[TableRow]:
         uncalibrated = f"m={DEFAULT_PARALLEL}, threshold {DEFAULT_THRESHOLD}"
-        row = self.cascade(uncalibrated, lambda calibration, origin: ParallelCascade(), self._origins)
+        row = self.cascade(uncalibrated, lambda calibration, origin: ParallelCascade())
         yield replace(row, threshold=DEFAULT_THRESHOLD)
         for parallel in thresholds.PARALLELS:
-            row = self.cascade(f"m={parallel}", partial(papers_policy, parallel), self._origins)
+            row = self.cascade(f"m={parallel}", partial(papers_policy, parallel))
             used = {
                 fold.calibration.thresholds[self._outputs.names[origin]][parallel]
                 for fold in self._held_out.folds
                 for origin in self._origins
             }
             yield replace(row, threshold=used.pop() if len(used) == 1 else None)
-        yield self.cascade("m=1 + accuracy weights", _weighted_policy, self._origins)
-        yield self.cascade(FITTED, fitted_policy, self._origins)
+        yield self.cascade("m=1 + accuracy weights", _weighted_policy)
+        yield self.cascade(FITTED, fitted_policy)
 
     def _augmented(self) -> Iterator[TableRow]:
         held_out, outputs = self._held_out, self._outputs
         if held_out.augmented is None:
             return
-        nodes = tuple(
-            replace(node, seconds_per_image=node.seconds_per_image * views)
-            for node, views in zip(outputs.nodes, held_out.views.tolist(), strict=True)
-        )
-        slowed, work = replace(outputs, nodes=nodes), outputs.compute_shares * held_out.views
-        yield replace(
-            self._all_nodes("local", TTA_ALONE, held_out.augmented.votes),
-            compute=float(work.mean()),
-            models=1.0,
-            latency_ms=1000 * float(np.mean([node.seconds_per_image for node in nodes])),
-            bytes=0.0,
-        )
-        latency_ms = 1000 * float(np.mean([slowed.ensemble_seconds(origin) for origin in self._origins]))
+        seconds = held_out.views * [node.seconds_per_image for node in outputs.nodes]
+        work = held_out.views * outputs.compute_shares
+        yield self._one_node(TTA_ALONE, held_out.augmented.votes, work.mean(), seconds.mean())
+        slowed = (replace(node, seconds_per_image=seconds[row]) for row, node in enumerate(outputs.nodes))
+        latency_ms = self._ensemble_ms(replace(outputs, nodes=tuple(slowed)))
         for name, labels in (
             ("TTA", held_out.augmented.ensemble_labels),
             ("TTA + accuracy weights", held_out.weighted("accuracy", tta=True)),
         ):
-            yield replace(
-                self._all_nodes("ensemble", name, labels), compute=float(work.sum()), latency_ms=latency_ms
-            )
+            row = self._all_nodes("ensemble", name, labels)
+            yield replace(row, compute=float(work.sum()), latency_ms=latency_ms)
 
     def _imsp(self) -> Iterator[TableRow]:
         for name, rule in IMSP_RULES.items():
-            yield self._all_nodes(
-                "imsp", name, np.array([self._fused(rule, origin) for origin in self._origins])
-            )
+            labels = np.array([self._fused(rule, origin) for origin in self._origins])
+            yield self._all_nodes("imsp", name, labels)
 
     def _consensus(self) -> Iterator[TableRow]:
         outputs, voters = self._outputs, len(self._outputs.nodes)
         # Shuffled, because standing builds up over time and a data set often comes sorted by class.
-        images = np.random.default_rng(0).permutation(outputs.image_count)[
-            : _CONSENSUS_MAX_VOTE_PAIRS // voters**2
-        ]
+        shuffled = np.random.default_rng(0).permutation(outputs.image_count)
+        images = shuffled[: _CONSENSUS_MAX_VOTE_PAIRS // voters**2]
         answers = outputs.answers[:, images]
         round_trips_s = [seconds for node in outputs.nodes for seconds in node.round_trips_s.values()]
         agreement_ms = 1000 * _AGREEMENT_ROUND_TRIPS * float(np.median(round_trips_s or [0.0]))
@@ -210,6 +197,9 @@ class EvaluationTable:
                 name = f"{rule}, {count} {'liar' if count == 1 else 'liars'}"
                 row = self._all_nodes("consensus", name, liars.decide(rule, votes), images)
                 yield replace(row, latency_ms=row.latency_ms + agreement_ms)
+
+    def _ensemble_ms(self, outputs: Outputs) -> float:
+        return 1000 * float(np.mean([outputs.ensemble_seconds(origin) for origin in self._origins]))
 
     def _fused(self, rule: combine.FusionRule, origin: int) -> Labels:
         order = [origin, *(row for row in range(len(self._outputs.nodes)) if row != origin)]

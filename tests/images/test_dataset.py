@@ -18,7 +18,7 @@ def photos(root, *names):
 
 def entries(dataset, root):
     return [
-        (dataset.source(index).relative_to(root).as_posix(), dataset.classes[dataset.labels[index]])
+        (dataset.images[index].relative_to(root).as_posix(), dataset.classes[dataset.labels[index]])
         for index in range(len(dataset))
     ]
 
@@ -128,7 +128,7 @@ def npz(folder, **changes):
 
 def test_grey_arrays_become_rgb_and_classes_match_by_name(tmp_path):
     dataset = open_dataset(npz(tmp_path))
-    assert dataset.source(1)[0, 0].tolist() == [6, 6, 6]
+    assert dataset.images[1][0, 0].tolist() == [6, 6, 6]
     assert dataset.labels_in(["a", "x", "b"]).tolist() == [0, 2, 0]
     with pytest.raises(DataError, match="no class 'b'"):
         dataset.labels_in(["a", "x"])

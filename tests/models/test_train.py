@@ -85,6 +85,28 @@ def test_an_interrupted_run_resumes_and_ends_as_an_unbroken_one(tmp_path, data, 
     assert resumed.read_bytes() == whole.read_bytes()
 
 
+def test_a_checkpoint_or_a_record_with_something_unknown_is_refused_by_name(tmp_path, data):
+    import safetensors.torch
+
+    arguments = (open_dataset(data), tmp_path / "out", TrainingOptions(count=1, width=0.5, epochs=4))
+
+    def interrupt(step, done, total):
+        if "Training" in step and done == 12:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_ensemble(*arguments, interrupt)
+    (checkpoint,) = (tmp_path / "out/checkpoints").iterdir()
+    tensors = safetensors.torch.load(checkpoint.read_bytes())
+    checkpoint.write_bytes(safetensors.torch.save(tensors | {"average.weight": torch.zeros(1)}))
+    with pytest.raises(ModelError, match=r"does not know 'average\.weight'"):
+        train_ensemble(*arguments)
+    record = tmp_path / "out/training.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"task": "detection"}))
+    with pytest.raises(ModelError, match="differs in task:"):
+        train_ensemble(*arguments)
+
+
 def test_a_folder_of_earlier_work_is_never_overwritten(tmp_path, data):
     out = tmp_path / "models"
     command = ("train", data, "--out", out, "--count", 1, *QUICK)

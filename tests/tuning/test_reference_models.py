@@ -46,9 +46,9 @@ def test_half_the_compute_of_the_papers_cascade_and_weights_that_pay(splits, lab
     fitted, held = splits
     origins, calibration = range(16), fitted[labelled].calibration
     paper = EvaluationTable(HeldOutSet(held, fitted[True].calibration), origins).cascade(
-        "", partial(papers_policy, 4), origins
+        "", partial(papers_policy, 4)
     )
-    ours = EvaluationTable(HeldOutSet(held, calibration), origins).cascade("", fitted_policy, origins)
+    ours = EvaluationTable(HeldOutSet(held, calibration), origins).cascade("", fitted_policy)
     assert ours.compute <= paper.compute / 2
     assert ours.stages <= paper.stages
     assert ours.gain >= max(paper.gain, -0.3)

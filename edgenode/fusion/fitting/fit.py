@@ -121,9 +121,8 @@ def fit_calibration(outputs: Outputs, options: FitOptions, progress: Progress = 
     bound = max(origin.loss_bound for origin in origins)
     promised = calibration.labelled and bound <= options.tolerance + 1e-6
     classes = _class_fits(estimator, list(fits.values()))
-    return FitReport(
-        calibration, choice.held_out, origins, classes, promised, _notes(estimator, options, bound)
-    )
+    notes = _notes(estimator, options.tolerance, bound)
+    return FitReport(calibration, choice.held_out, origins, classes, promised, notes)
 
 
 def _origin_fit(name: str, fitted: CheckedPlan) -> OriginFit:
@@ -147,16 +146,16 @@ def _class_fits(estimator: LossEstimator, fits: list[CheckedPlan]) -> tuple[Clas
     )
 
 
-def _notes(estimator: LossEstimator, options: FitOptions, bound: float) -> tuple[str, ...]:
+def _notes(estimator: LossEstimator, tolerance: float, bound: float) -> tuple[str, ...]:
     outputs, notes = estimator.outputs, []
     if len(outputs.nodes) == 1:
         return ("With one node there is nothing to weight and no peer to ask.",)
-    if bound > options.tolerance + 1e-6:
+    if bound > tolerance + 1e-6:
         # Near this many, the allowance for unseen images takes half of the tolerance.
-        wanted = 100 * math.ceil(6 / options.tolerance) if options.tolerance else 0
+        wanted = 100 * math.ceil(6 / tolerance) if tolerance else 0
         remedy = f"use about {wanted:,} or more" if wanted > outputs.image_count else "use more"
         notes.append(
-            f"{outputs.image_count:,} images are too few to promise {options.tolerance:g} points: the loss on "
+            f"{outputs.image_count:,} images are too few to promise {tolerance:g} points: the loss on "
             f"new images may reach {bound:.2f}. For a promise, {remedy}."
         )
     if outputs.labels is None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgenode.fusion.fitting.loss import LossEstimator
-from edgenode.fusion.fitting.outputs import Labels
+from edgenode.fusion.fitting.outputs import Labels, Outputs
 from edgenode.fusion.fitting.replay import ReplayResult, replay
 from edgenode.fusion.plan import CascadePlan, FittedCascade, Stage
 from edgenode.fusion.weights import Float32s, weighted_mean
@@ -35,7 +35,8 @@ def protect(
     origin = outputs.names.index(plan.nodes[0])
     guards = {}
     for label in scarce_classes(estimator):
-        levels = _levels(estimator, plan, label, _found(estimator, label))
+        found = np.flatnonzero((outputs.ensemble_labels == label) & (outputs.targets == label))
+        levels = _levels(outputs, plan, label, found)
         guards[outputs.classes[label]] = min(_CAUTIOUS_LEVEL, _CAUTIOUS_FACTOR * float(levels.min(initial=1)))
     for _ in range(_ROUNDS_MAX):
         guarded = _with_guards(plan, guards)
@@ -48,22 +49,16 @@ def protect(
             lost = np.flatnonzero((outputs.ensemble_labels == label) & (replayed.labels != label))
             # The images in which the class shows most are won back first.
             left_lost = _AIM * recall_tolerance / 100 / losses[label]
-            levels = _levels(estimator, plan, label, lost)
+            levels = _levels(outputs, plan, label, lost)
             level = np.quantile(levels, left_lost, method="lower") if len(lost) else 0.0
             guards[outputs.classes[label]] = 0.99 * float(level)
     return None
 
 
-def _found(estimator: LossEstimator, label: np.intp) -> Labels:
-    """The examples of a class that the whole ensemble finds."""
-    outputs = estimator.outputs
-    return np.flatnonzero((outputs.ensemble_labels == label) & (outputs.targets == label))
-
-
-def _levels(estimator: LossEstimator, plan: CascadePlan, label: np.intp, images: Labels) -> Float32s:
+def _levels(outputs: Outputs, plan: CascadePlan, label: np.intp, images: Labels) -> Float32s:
     """For each image, the highest guard that keeps it from stopping with another label."""
-    rows = np.array([estimator.outputs.names.index(name) for name in plan.nodes])
-    answers, weights = estimator.outputs.answers[rows[:, None], images], np.array(plan.weights, np.float32)
+    rows = np.array([outputs.names.index(name) for name in plan.nodes])
+    answers, weights = outputs.answers[rows[:, None], images], np.array(plan.weights, np.float32)
     levels, count = np.ones(len(images), np.float32), 0
     for stage in plan.stages:
         count += stage.size

@@ -3,12 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edgenode.fusion.fitting.outputs import Labels, chunks
+from edgenode.fusion.fitting.outputs import Float64s, Labels, chunks
 from edgenode.fusion.weights import Float32s, softmax
 
-Float64s = NDArray[np.float64]
 # Gives the scores of a range of images, shaped (terms, images, classes), so that few are held at once.
 ChunkScorer = Callable[[slice], Float32s]
 

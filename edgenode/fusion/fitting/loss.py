@@ -11,8 +11,7 @@ import numpy as np
 
 from edgenode.fusion import combine
 from edgenode.fusion.fitting import likelihood
-from edgenode.fusion.fitting.likelihood import Float64s
-from edgenode.fusion.fitting.outputs import Labels, Outputs, chunks
+from edgenode.fusion.fitting.outputs import Float64s, Labels, Outputs, chunks
 from edgenode.fusion.fitting.weighting import (
     UNLABELLED_TEMPERATURE,
     cautious_temperature,

@@ -12,6 +12,7 @@ from edgenode.fusion import combine
 from edgenode.fusion.combine import Probabilities
 
 Labels = NDArray[np.intp]
+Float64s = NDArray[np.float64]
 
 _CHUNK_IMAGES = 256
 
@@ -72,15 +73,15 @@ class Outputs:
         return self.ensemble_labels if self.labels is None else self.labels
 
     @cached_property
-    def accuracies(self) -> NDArray[np.float64]:
-        accuracies: NDArray[np.float64] = (self.votes == self.targets).mean(axis=1)
+    def accuracies(self) -> Float64s:
+        accuracies: Float64s = (self.votes == self.targets).mean(axis=1)
         return accuracies
 
     @cached_property
-    def compute_shares(self) -> NDArray[np.float64]:
+    def compute_shares(self) -> Float64s:
         """Each model's part of the whole ensemble's work."""
         macs = np.array([max(node.macs, 1) for node in self.nodes], np.float64)
-        shares: NDArray[np.float64] = macs / macs.sum()
+        shares: Float64s = macs / macs.sum()
         return shares
 
     @cached_property
@@ -99,7 +100,7 @@ class Outputs:
         return replace(self, answers=self.answers.take(images, axis=1), labels=labels)
 
     def folds(self, count: int) -> list[tuple[NDArray[np.intp], NDArray[np.intp]]]:
-        """The images to fit on and to judge on, `count` times over, with each class spread evenly."""
+        """The images to fit on and to score on, `count` times over, with each class spread evenly."""
         by_class = np.argsort(self.targets, kind="stable")
         fold = np.arange(len(by_class)) % count
         return [(by_class[fold != at], by_class[fold == at]) for at in range(count)]

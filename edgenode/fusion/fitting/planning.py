@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgenode.fusion.fitting import guards
-from edgenode.fusion.fitting.likelihood import Float64s
 from edgenode.fusion.fitting.loss import AccuracyLoss, LossEstimator
-from edgenode.fusion.fitting.outputs import Labels
+from edgenode.fusion.fitting.outputs import Float64s, Labels
 from edgenode.fusion.fitting.replay import ReplayResult, replay
 from edgenode.fusion.fitting.stopping import StoppingProblem, StoppingSolution, TopClasses
 from edgenode.fusion.fitting.weighting import are_unequal
@@ -49,9 +48,7 @@ class Planner:
         self._estimator, self._outputs, self._top = estimator, estimator.outputs, TopClasses(estimator)
         self._tolerance, self._recall_tolerance = tolerance / 100, recall_tolerance
         temperatures = _TEMPERATURES if are_unequal(estimator.accuracies) else _TEMPERATURES[-1:]
-        self._weightings = [
-            accuracy_weights(estimator.accuracies, temperature) for temperature in temperatures
-        ]
+        self._weightings = [accuracy_weights(estimator.accuracies, each) for each in temperatures]
         self._scarce = guards.scarce_classes(estimator)
 
     def fit(self, origin: int, paper_stage_count: float) -> CheckedPlan:
@@ -72,9 +69,7 @@ class Planner:
                 fits.append(CheckedPlan(*protected, self._estimator.loss(protected[1].labels)))
                 if len(protected[0].guards) == len(self._scarce):
                     break
-        return (
-            min(fits, key=lambda fit: fit.replayed.compute.mean()) if fits else self._whole_ensemble(origin)
-        )
+        return min(fits or [self._whole_ensemble(origin)], key=lambda fit: fit.replayed.compute.mean())
 
     def _keeps_accuracy(self, labels: Labels) -> bool:
         # On a small sample the allowance for unseen images alone can exceed the tolerance. A cascade is
@@ -109,7 +104,7 @@ class Planner:
         for weights in self._weightings:
             orders = {self._greedy_order(origin, weights, costs**power) for power in _COST_POWERS}
             for order in sorted(orders):
-                yield StoppingProblem(self._estimator, self._top, order, weights, latency_price)
+                yield StoppingProblem(outputs, self._top, order, weights, latency_price)
 
     def _greedy_order(self, origin: int, weights: Float32s, costs: Float64s) -> tuple[int, ...]:
         answers = self._top.answers

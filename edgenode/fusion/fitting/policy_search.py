@@ -26,11 +26,8 @@ def views_needed(candidate_count: int, image_count: int) -> int:
     total, start = 0, 0
     for images, kept in _ROUNDS:
         end = min(images, image_count)
-        total, start, candidate_count = (
-            total + candidate_count * (end - start),
-            end,
-            min(kept, candidate_count),
-        )
+        total += candidate_count * (end - start)
+        start, candidate_count = end, min(kept, candidate_count)
     return total
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgenode.fusion.cascade import CascadePolicy, CascadeRun
-from edgenode.fusion.fitting.outputs import Labels, Outputs
+from edgenode.fusion.fitting.outputs import Float64s, Labels, Outputs
 
 _BATCH_IMAGES = 512
 
@@ -19,8 +19,8 @@ class ReplayResult:
     node_counts: NDArray[np.intp]
     stage_counts: NDArray[np.intp]
     # As a share of the whole ensemble's.
-    compute: NDArray[np.float64]
-    seconds: NDArray[np.float64]
+    compute: Float64s
+    seconds: Float64s
 
 
 def replay(policy: CascadePolicy, outputs: Outputs, origin: int) -> ReplayResult:

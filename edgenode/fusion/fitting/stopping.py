@@ -11,9 +11,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from edgenode.fusion.fitting.likelihood import Float64s
 from edgenode.fusion.fitting.loss import LossEstimator
-from edgenode.fusion.fitting.outputs import Labels
+from edgenode.fusion.fitting.outputs import Float64s, Labels, Outputs
 from edgenode.fusion.plan import MEASURES, NEVER, Stage
 from edgenode.fusion.weights import Float32s
 
@@ -95,12 +94,7 @@ class StoppingProblem:
     """When to stop asking, given the origin and its peers in one order, with one weight for each."""
 
     def __init__(
-        self,
-        estimator: LossEstimator,
-        top: TopClasses,
-        order: Sequence[int],
-        weights: Float32s,
-        latency_price: float,
+        self, outputs: Outputs, top: TopClasses, order: Sequence[int], weights: Float32s, latency_price: float
     ) -> None:
         self.order, self.weights = list(order), weights[list(order)]
         counts = [count for count in _ENDS if count < len(order)] + [len(order)]
@@ -109,7 +103,6 @@ class StoppingProblem:
             _DecisionPoint(count, totals[count - 1] / self.weights[:count].sum(), top) for count in counts
         ]
         # What it costs to go from one stop to a later one.
-        outputs = estimator.outputs
         self._costs: Float64s = np.zeros((len(counts), len(counts)))
         for start, end in zip(*np.triu_indices(len(counts), 1), strict=True):
             peers = self.order[counts[start] : counts[end]]

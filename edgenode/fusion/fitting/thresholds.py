@@ -3,9 +3,8 @@
 import numpy as np
 
 from edgenode.fusion.cascade import ParallelCascade
-from edgenode.fusion.fitting.likelihood import Float64s
 from edgenode.fusion.fitting.loss import LossEstimator
-from edgenode.fusion.fitting.outputs import Labels
+from edgenode.fusion.fitting.outputs import Float64s, Labels
 from edgenode.fusion.plan import NEVER
 
 PARALLELS = (1, 2, 4, 8)

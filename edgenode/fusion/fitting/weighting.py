@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgenode.fusion.fitting import likelihood
-from edgenode.fusion.fitting.outputs import Labels, Outputs
+from edgenode.fusion.fitting.outputs import Float64s, Labels, Outputs
 from edgenode.fusion.weights import WEIGHT_MIN, EnsembleWeights, accuracy_weights, logits
 
 PLAIN = "none"
@@ -26,17 +26,17 @@ _STANDARD_ERRORS_MIN = 2.0
 _LOGIT_WEIGHT_MIN = 1e-3
 
 
-def predict(weights: EnsembleWeights, outputs: Outputs, rows: NDArray[np.intp] | None = None) -> Labels:
-    """The labels when the nodes in `rows` answer; by default, all."""
-    rows = np.arange(len(outputs.nodes)) if rows is None else rows
+def predict(weights: EnsembleWeights, outputs: Outputs) -> Labels:
+    """The labels when all nodes answer."""
+    rows = np.arange(len(outputs.nodes))
     return outputs.predict(partial(weights.fuse, rows), rows)
 
 
-def are_unequal(accuracies: NDArray[np.float64]) -> bool:
+def are_unequal(accuracies: Float64s) -> bool:
     return bool(np.ptp(accuracies) > _UNEQUAL_SPREAD)
 
 
-def cautious_temperature(accuracies: NDArray[np.float64]) -> float:
+def cautious_temperature(accuracies: Float64s) -> float:
     """The fixed temperature, raised if it would leave the answer to so few models that none checks them."""
     fewest = min(_EFFECTIVE_MODELS_MIN, _EFFECTIVE_SHARE_MIN * len(accuracies))
     temperature = UNLABELLED_TEMPERATURE
@@ -52,17 +52,17 @@ def by_accuracy(outputs: Outputs) -> EnsembleWeights:
         right = np.zeros(len(_TEMPERATURES))
         for fit, held in outputs.folds(2):
             accuracies = (outputs.votes[:, fit] == outputs.labels[fit]).mean(axis=1)
-            judged = outputs.select(held)
+            unseen = outputs.select(held)
             for at, candidate in enumerate(_TEMPERATURES):
                 weights = EnsembleWeights(accuracy_weights(accuracies, candidate))
-                right[at] += np.sum(predict(weights, judged) == judged.labels)
+                right[at] += np.sum(predict(weights, unseen) == unseen.labels)
         # The curve is smooth and its samples are noisy, so each one borrows from its neighbours.
         smoothed = np.convolve(np.pad(right, 1, "edge"), [1, 2, 1], "valid")
         temperature = _TEMPERATURES[int(smoothed.argmax())]
     return EnsembleWeights(accuracy_weights(outputs.accuracies, temperature), temperature=temperature)
 
 
-def _f1_scores(outputs: Outputs) -> NDArray[np.float64]:
+def _f1_scores(outputs: Outputs) -> Float64s:
     """Equation 3, for each node and class. A class with no example gets the node's mean."""
     targets, class_count = outputs.targets, len(outputs.classes)
     examples = np.bincount(targets, minlength=class_count)
@@ -118,9 +118,9 @@ def choose(outputs: Outputs) -> WeightingChoice:
     plain = outputs.ensemble_labels == outputs.labels
     right = {name: np.zeros_like(plain) for name in WEIGHTINGS}
     for fit, held in outputs.folds(2):
-        fitted, judged = outputs.select(fit), outputs.select(held)
+        fitted, unseen = outputs.select(fit), outputs.select(held)
         for name, method in WEIGHTINGS.items():
-            right[name][held] = predict(method(fitted), judged) == judged.labels
+            right[name][held] = predict(method(fitted), unseen) == unseen.labels
     best = PLAIN
     held_out = {PLAIN: float(plain.mean())} | {name: float(hits.mean()) for name, hits in right.items()}
     for name, hits in right.items():
@@ -130,18 +130,17 @@ def choose(outputs: Outputs) -> WeightingChoice:
     return WeightingChoice(best, held_out)
 
 
-def _shrunk(right: NDArray[np.bool_]) -> NDArray[np.float64]:
+def _shrunk(right: NDArray[np.bool_]) -> Float64s:
     """Each node's accuracy, drawn to the middle by as much of the spread as chance explains (James-Stein)."""
     accuracies = right.mean(axis=1)
     noise = float((right - right.mean(axis=0)).var(axis=1).mean()) / right.shape[1]
     middle, spread = accuracies.mean(), accuracies.var()
-    shrunk: NDArray[np.float64] = middle + (accuracies - middle) * (
-        1 - noise / spread if spread > noise else 0
-    )
+    kept = 1 - noise / spread if spread > noise else 0
+    shrunk: Float64s = middle + kept * (accuracies - middle)
     return shrunk
 
 
-def estimated_accuracies(outputs: Outputs) -> NDArray[np.float64]:
+def estimated_accuracies(outputs: Outputs) -> Float64s:
     """Without labels, each node is judged by the weighted mean of the others, so none confirms itself."""
     accuracies = _shrunk(outputs.votes == outputs.targets)
     if outputs.labels is not None or len(outputs.nodes) == 1:

@@ -44,10 +44,6 @@ def _with_shapes(image: Image.Image, random: np.random.Generator) -> Image.Image
         (left, right), (top, bottom) = np.sort(random.random((2, 2)) * np.array(image.size)[:, None])
         colour = tuple(random.choice([0, 128, 255], 3).tolist())
         shape = (draw.ellipse, draw.rectangle)[random.integers(2)]
-        shape(
-            (left, top, right, bottom),
-            colour if random.random() < 0.3 else None,
-            colour,
-            int(random.integers(1, 5)),
-        )
+        fill = colour if random.random() < 0.3 else None
+        shape((left, top, right, bottom), fill, colour, int(random.integers(1, 5)))
     return image

@@ -64,12 +64,9 @@ class _Rewriter:
         self._network, self._stats, self._recipe = network, network.stats, recipe
         self._builder = GraphBuilder("^")
         self._results = _int8_outputs(network, recipe.int8_layers)
-        self._depth = {
-            name: index / len(network.nodes)
-            for index, node in enumerate(network.nodes)
-            for name in node.output
-        }
-        self._writers = {node.output[0]: node.op_type for node in network.nodes}
+        nodes = network.nodes
+        self._depth = {name: at / len(nodes) for at, node in enumerate(nodes) for name in node.output}
+        self._writers = {node.output[0]: node.op_type for node in nodes}
         self._quantizations: dict[str, tuple[Array, Array]] = {}
         self._rounded: dict[str, str] = {}
         self._float16 = self._choose_float16()

@@ -45,7 +45,7 @@ class RecipeTrial:
 
     recipe: str
     speedup: float
-    # None if the recipe was too slow to be worth judging.
+    # None if the recipe was too slow to be worth validating.
     verdict: Comparison | None
 
 
@@ -79,7 +79,7 @@ def quantize_file(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> QuantizationReport:
-    """Calibrate on a few of `data`'s images, and judge on others. `budget` is in points of accuracy."""
+    """Calibrate on a few of `data`'s images, and validate on others. `budget` is in points of accuracy."""
     content = read_model_file(source)
     card = read_card(content, str(source))
     _check(card, budget)
@@ -103,7 +103,7 @@ def quantize_file(
 
 
 def images_wanted(card: Card) -> tuple[int, int]:
-    """How many images to calibrate on, and to judge on. A cheap model can afford more."""
+    """How many images to calibrate on, and to validate on. A cheap model can afford more."""
     affordable = 500_000_000_000 // max(card.macs, 1)
     return min(max(affordable // 64, 32), 128), min(max(affordable, 256), 1000)
 
@@ -157,11 +157,7 @@ def _check(card: Card, budget: float) -> None:
 
 
 def _recipes(
-    network: FloatGraph,
-    calibration: Pixels,
-    labelled: bool,
-    trials: list[RecipeTrial],
-    progress: Progress,
+    network: FloatGraph, calibration: Pixels, labelled: bool, trials: list[RecipeTrial], progress: Progress
 ) -> Iterator[QuantizationRecipe]:
     """From fastest to most faithful. The caller adds each one's outcome to `trials` before it asks again."""
     # The last layer is little work, and rounding its scores would make ties.
@@ -179,7 +175,6 @@ def _recipes(
             floats = frozenset().union(*(block for block, _ in ranked[:count]))
             if floats == layers or not trials[-1].verdict:
                 break
-            yield QuantizationRecipe(
-                f"int8, {len(floats)} of {len(layers)} layers in float", layers - floats, _HEADROOM
-            )
+            name = f"int8, {len(floats)} of {len(layers)} layers in float"
+            yield QuantizationRecipe(name, layers - floats, _HEADROOM)
     yield QuantizationRecipe("int8 weights only")

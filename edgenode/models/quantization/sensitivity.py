@@ -26,14 +26,10 @@ def rank_blocks(
 
 def _blocks(network: FloatGraph, layers: frozenset[str]) -> list[tuple[frozenset[str], float]]:
     """A block ends where one tensor carries everything, so that going from int8 to float there is cheap."""
-    macs = {name: network.layers[name].weights.size * network.stats[name].positions for name in layers}
+    stats = network.stats
+    macs = {name: network.layers[name].weights.size * stats[name].positions for name in layers}
     total = sum(macs.values())
-    last_read = {
-        name: index
-        for index, node in enumerate(network.nodes)
-        for name in node.input
-        if name in network.stats
-    }
+    last_read = {name: at for at, node in enumerate(network.nodes) for name in node.input if name in stats}
     blocks: list[list[str]] = [[]]
     live: set[str] = set()
     for index, node in enumerate(network.nodes):

@@ -19,7 +19,7 @@ from edgenode.models.normalization import Normalization
 from edgenode.models.quantization.search import BudgetError, images_wanted, quantize
 from edgenode.models.training import architectures
 from edgenode.models.training.loop import Schedule, Trainer
-from edgenode.models.training.options import ModelSpec, TrainingOptions, plan_models
+from edgenode.models.training.options import PlannedModel, TrainingOptions, plan_models
 from edgenode.models.training.training_set import TrainingSet, load_training_set
 from edgenode.models.training.workspace import Workspace, open_workspace
 from edgenode.progress import Progress, silent
@@ -115,7 +115,7 @@ class _EnsembleTrainer:
     workspace: Workspace
     progress: Progress
 
-    def start(self, spec: ModelSpec) -> tuple[nn.Module, Normalization]:
+    def start(self, spec: PlannedModel) -> tuple[nn.Module, Normalization]:
         """The model's network before any training."""
         classes, side = len(self.data.classes), self.data.geometry.width
         torch.manual_seed(spec.seed)
@@ -127,7 +127,7 @@ class _EnsembleTrainer:
         module = hub.load_for_tuning(spec.network, classes, side, _FROZEN_SHARE)
         return module, hub.normalization_of(module)
 
-    def train(self, spec: ModelSpec) -> None:
+    def train(self, spec: PlannedModel) -> None:
         data, options = self.data, self.options
         module, normalization = self.start(spec)
         indices, schedule = data.training, replace(self.schedule, seed=spec.seed)
@@ -151,7 +151,7 @@ class _EnsembleTrainer:
         save(content, self.workspace.float_file(spec.name), overwrite=False)
         self.workspace.drop_checkpoint(spec.name)
 
-    def quantize(self, spec: ModelSpec) -> None:
+    def quantize(self, spec: PlannedModel) -> None:
         data = self.data
         content = read_model_file(self.workspace.float_file(spec.name))
         calibrating, validating = images_wanted(read_card(content, spec.name))
@@ -168,7 +168,7 @@ class _EnsembleTrainer:
             _log.warning("%s loses too much accuracy in int8, so it stays in float.", spec.name)
         save(content, self.workspace.model_file(spec.name), overwrite=False)
 
-    def score(self, planned: list[ModelSpec]) -> TrainingReport:
+    def score(self, planned: list[PlannedModel]) -> TrainingReport:
         data = self.data
         pixels, labels = data.pixels[data.held_out], data.labels[data.held_out]
         trained, answers = [], []

@@ -42,11 +42,8 @@ class TrainingOptions:
             raise UsageError(f"--count must be from {len(self.networks)} to {limits.NODES_MAX}.")
         if self.size is not None and not 8 <= self.size <= limits.MODEL_MAX_SIDE_PIXELS:
             raise UsageError(f"--size must be from 8 to {limits.MODEL_MAX_SIDE_PIXELS}.")
-        for flag, value in (
-            ("width", self.width),
-            ("epochs", self.epochs),
-            ("learning-rate", self.learning_rate),
-        ):
+        positive = {"width": self.width, "epochs": self.epochs, "learning-rate": self.learning_rate}
+        for flag, value in positive.items():
             if value is not None and not 0 < value < math.inf:
                 raise UsageError(f"--{flag} must be above 0.")
         if not 0 <= self.seed < 2**32:
@@ -58,7 +55,7 @@ class TrainingOptions:
 
 
 @dataclass(frozen=True)
-class ModelSpec:
+class PlannedModel:
     """One model to train: its file name, its architecture or hub name, its width and its seed."""
 
     name: str
@@ -67,7 +64,7 @@ class ModelSpec:
     seed: int
 
 
-def plan_models(options: TrainingOptions) -> list[ModelSpec]:
+def plan_models(options: TrainingOptions) -> list[PlannedModel]:
     networks = options.networks
     count = options.count or (len(networks) if len(networks) > 1 else _DEFAULT_COUNT)
     planned = []
@@ -78,5 +75,5 @@ def plan_models(options: TrainingOptions) -> list[ModelSpec]:
             # Evenly spaced through the paper's list, from its narrowest model to its widest.
             width *= _HEE_WIDTHS[round(index * (len(_HEE_WIDTHS) - 1) / (count - 1)) if count > 1 else -1]
             name += f"-w{round(width * 100)}"
-        planned.append(ModelSpec(name, network, width, options.seed * limits.NODES_MAX + index))
+        planned.append(PlannedModel(name, network, width, options.seed * limits.NODES_MAX + index))
     return planned

@@ -51,8 +51,8 @@ class Training(flwr.client.NumPyClient):
         job, weights = self._job, self._weights(parameters)
         samples = self._samples.for_round(config["round"], job.rounds.images_per_round)
         seed = training_seed(job.seed, config["round"], self._name)
-        change = self._model.train(weights, samples, job.training, seed)
-        return list(weights.after(change).arrays.values()), len(samples), {}
+        update = self._model.train(weights, samples, job.training, seed)
+        return list(weights.after(update).arrays.values()), len(samples), {}
 
     def score(self, parameters):
         return self._model.accuracy(self._weights(parameters), self._samples)

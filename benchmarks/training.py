@@ -50,20 +50,20 @@ class Job:
         usual = {"scheme": "fl", "method": "fedavg", "compress": "false", "address": testbed.address}
         self._file.write_text(_JOB.format(**usual | keys))
 
-    def run(self, mishap: Callable[[subprocess.Popen[bytes]], None] | None = None) -> None:
-        """`mishap` strikes during the third round. If it ends the coordinator, that is started again."""
+    def run(self, fault: Callable[[subprocess.Popen[bytes]], None] | None = None) -> None:
+        """`fault` strikes during the third round. If it ends the coordinator, that is started again."""
         command = [_COORDINATOR, "run", str(self._file), "--dir", str(self._testbed.directory), "--json"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-            if mishap:
+            if fault:
                 while self._rounds_done() < 2 and process.poll() is None:
                     time.sleep(0.02)
-                mishap(process)
+                fault(process)
             output = process.communicate()[0]
-        outcome = json.loads(output or subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-        rounds = outcome["rounds"]
+        result = json.loads(output or subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        rounds = result["rounds"]
         print(
-            f"{self._name:20} {outcome['accuracy']:.2%}  {sum(each['bytes'] for each in rounds) / 1e6:7.1f} MB  "
-            f"replies {[each['learners'] for each in rounds]}  resumed after {outcome['resumed_after']}",
+            f"{self._name:20} {result['accuracy']:.2%}  {sum(each['bytes'] for each in rounds) / 1e6:7.1f} MB  "
+            f"replies {[each['learners'] for each in rounds]}  resumed after {result['resumed_after']}",
             flush=True,
         )
 
@@ -105,10 +105,10 @@ def main() -> None:
             return
         size = {"count": 5, "learners": 5, "images": 2000}
         with running_testbed(folder / "honest", [model] * 5, split_evenly(train, 5)) as testbed:
-            mishaps = (None, subprocess.Popen.kill, lambda _: _kill_two_nodes(testbed))
-            for name, mishap in zip(_HONEST, mishaps, strict=True):
+            faults = (None, subprocess.Popen.kill, lambda _: _kill_two_nodes(testbed))
+            for name, fault in zip(_HONEST, faults, strict=True):
                 if name in arguments.only:
-                    Job(testbed, name, **size).run(mishap)
+                    Job(testbed, name, **size).run(fault)
         with running_testbed(
             folder / "poisoned", [model] * 5, split_evenly(train, 5), liars=["node-4"]
         ) as testbed:

@@ -4,6 +4,7 @@ import enum
 import logging
 import signal
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,6 +34,8 @@ app = typer.Typer(
 
 
 class SchemeName(str, enum.Enum):
+    """The choices of --scheme."""
+
     fl = "fl"
     ael = "ael"
     rel = "rel"
@@ -57,7 +60,7 @@ def run(
     Folder(directory).read_cluster()
     from coordinator.run import run_job
 
-    _print_outcome(run_job(job, directory, _round_printer(as_json), restart=restart), as_json)
+    _print_result(run_job(job, directory, None if as_json else _print_round, restart=restart), as_json)
 
 
 @app.command(epilog="Example: edgenode-coordinator demo --scheme rel")
@@ -68,12 +71,10 @@ def demo(
     """Start a small cluster, train it on the built-in images, roll the result out, and clean up."""
     require_extra("train", "The coordinator")
     if not as_json:
-        console.print(
-            f"Starting nodes with untrained models, to learn Fashion-MNIST by {scheme.value.upper()}."
-        )
+        console.print(f"Starting nodes with untrained models, to learn Fashion-MNIST by {scheme.upper()}.")
     from coordinator.demo import run_demo
 
-    _print_outcome(run_demo(scheme.value, _round_printer(as_json)), as_json)
+    _print_result(run_demo(scheme.value, None if as_json else _print_round), as_json)
 
 
 @app.command(epilog="Example: edgenode-coordinator study examples/small-study.toml --report study.html")
@@ -92,9 +93,8 @@ def study(
     from edgenode.files import write_atomically
 
     scenario = read_scenario(scenario_file)
-    if report and (
-        report.is_dir() or not report.parent.is_dir() or report.suffix.lower() not in (".html", ".htm")
-    ):
+    is_html = report and report.suffix.lower() in (".html", ".htm")
+    if report and (report.is_dir() or not report.parent.is_dir() or not is_html):
         raise UsageError(f"--report is an .html file in a folder that exists, not {report}.")
     trace = trace_of(scenario.mobility)
     from coordinator.study.experiment import run_study
@@ -104,7 +104,7 @@ def study(
     if report:
         write_atomically(report, page.render(result).encode())
     if as_json:
-        print_json(result.to_json())
+        print_json(asdict(result))
         return
     table = new_table(*summary.COLUMNS, title=printable(result.name))
     for each in result.schemes:
@@ -114,33 +114,30 @@ def study(
         console.print(printable(line))
 
 
-def _round_printer(as_json: bool) -> Any:
-    def print_round(record: Any) -> None:
-        accuracy = "" if record.accuracy is None else f"{record.accuracy:.1%} right, "
-        energy = ", ".join(f"{name} {joules:,.1f}" for name, joules in record.energy_j.items())
-        console.print(
-            f"Round {record.round}: {accuracy}{record.learners} of {record.chosen} learners, "
-            f"{record.seconds:.1f} s, {record.bytes / 1e6:,.2f} MB. Estimated joules: {energy}.",
-            soft_wrap=True,
-        )
-        for name, problem in sorted(record.problems.items()):
-            messages.print(printable(f"  {name}: {problem}"), style="yellow")
-
-    return (lambda record: None) if as_json else print_round
+def _print_round(summary: Any) -> None:
+    accuracy = "" if summary.accuracy is None else f"{summary.accuracy:.1%} right, "
+    energy = ", ".join(f"{name} {joules:,.1f}" for name, joules in summary.energy_j.items())
+    console.print(
+        f"Round {summary.round}: {accuracy}{summary.learners} of {summary.chosen} learners, "
+        f"{summary.seconds:.1f} s, {summary.bytes / 1e6:,.2f} MB. Estimated joules: {energy}.",
+        soft_wrap=True,
+    )
+    for name, problem in sorted(summary.problems.items()):
+        messages.print(printable(f"  {name}: {problem}"), style="yellow")
 
 
-def _print_outcome(outcome: dict[str, Any], as_json: bool) -> None:
+def _print_result(progress: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        print_json(outcome)
+        print_json(progress)
         return
     lines = []
-    if outcome["resumed_after"]:
-        lines.append(f"The first {outcome['resumed_after']} rounds came from the checkpoint.")
-    if outcome["declined"]:
-        lines.append(f"These declined to share their images: {', '.join(outcome['declined'])}.")
-    if outcome["model"]:
-        lines.append(f"The model is {outcome['model']}.")
-    if rollout := outcome["rollout"]:
+    if progress["resumed_after"]:
+        lines.append(f"The first {progress['resumed_after']} rounds came from the checkpoint.")
+    if progress["declined"]:
+        lines.append(f"These declined to share their images: {', '.join(progress['declined'])}.")
+    if progress["model"]:
+        lines.append(f"The model is {progress['model']}.")
+    if rollout := progress["rollout"]:
         lines += [f"{name} keeps its model. {reason}" for name, reason in sorted(rollout["skipped"].items())]
         lines.append(_describe_rollout(rollout))
     for line in lines:

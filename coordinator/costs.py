@@ -10,6 +10,8 @@ PowerFigure = Annotated[float, between(0, 1e9)]
 
 
 class PowerSettings(SettingsTable, frozen=True):
+    """[power]: the watts and the energy per bit from which a round's energy is estimated."""
+
     device_send_w: PowerFigure = 2.2
     device_receive_w: PowerFigure = 1.5
     device_train_w: PowerFigure = 2.0
@@ -24,7 +26,7 @@ class PowerSettings(SettingsTable, frozen=True):
 
 @dataclass
 class ResourceUsage:
-    """Measured in a real round, and modelled in a study."""
+    """The bytes and seconds that a round used: measured in a real one, and modelled in a study."""
 
     # Between devices and edges, devices and the cloud, and edges and the cloud.
     device_edge_bytes: float = 0

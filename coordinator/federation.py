@@ -4,47 +4,36 @@ import logging
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import asdict
 
-from coordinator.job import TrainingJob, lesson_for
-from coordinator.rounds import TrainingRound
+from coordinator.job import TrainingJob
+from coordinator.rounds import Federation, TrainingRound
 from coordinator.server import TaskAssignment, TrainingServer
-from coordinator.versions import WeightVersions
 from edgenode import limits
 from edgenode.errors import DataError, UnavailableError
 from edgenode.learning.array_file import HEADER_MAX_BYTES
-from edgenode.learning.config import TrainingConfig
 from edgenode.learning.samples import Samples
 from edgenode.learning.torch_model import TorchModel
 from edgenode.learning.weights import ModelWeights, decode
 from edgenode.wire import training_pb2 as wire
 
-Task = wire.TrainingTask
+_LearnerTasks = dict[str, wire.TrainingTask]
 
 _RECIPIENTS = {"ael": "edge", "rel": "edge", "cl": "coordinator"}
 _EDGE_KEYS = {"ael": "access_edge", "rel": "regional_edge"}
 _log = logging.getLogger(__name__)
 
 
-class LiveFederation:
-    def __init__(
-        self,
-        job: TrainingJob,
-        model: TorchModel,
-        versions: WeightVersions,
-        server: TrainingServer,
-        nodes: int,
-    ) -> None:
-        self._nodes = nodes
+class LiveFederation(Federation):
+    """The cluster's real learners: it turns the job's scheme into their tasks, and their replies into updates."""
+
+    def __init__(self, job: TrainingJob, model: TorchModel, server: TrainingServer, nodes: int) -> None:
+        self.scheme, self._job, self._model, self._server, self._nodes = job.scheme, job, model, server, nodes
         # Those that would not share their images, and those left out for any reason.
         self.declined: set[str] = set()
         self.left_out: dict[str, str] = {}
-        self._job, self._model, self._versions, self._server = job, model, versions, server
-        self._config = lesson_for(job.training, job.aggregation)
         self._run = secrets.token_bytes(16)
         self._connected: dict[str, wire.LearnerInfo] = {}
         self._settled_at = time.monotonic() + job.rounds.grace_s
@@ -53,7 +42,7 @@ class LiveFederation:
         return time.monotonic()
 
     def online(self) -> Sequence[str]:
-        """At the start, every node has `grace_s` to enlist, so that the quickest are not favoured."""
+        """At the start, every node has `grace_s` to connect, so that the quickest are not favoured."""
         rounds, started, announced = self._job.rounds, self.now(), False
         while True:
             self._connected = self._server.connected()
@@ -72,29 +61,29 @@ class LiveFederation:
             self._server.wait_for_change()
 
     def run_round(self, current: TrainingRound) -> None:
-        if self._job.scheme == "fl":
-            self._train_on_devices(current)
-        elif self._job.scheme == "cl":
+        if self.scheme == "fl":
+            for done in self._exchange(current, _tasks("TRAIN_ON_OWN_IMAGES", current), current.has_minimum):
+                self._accept(current, done, devices=1)
+        elif self.scheme == "cl":
             self._train_here(current)
         else:
             self._train_on_edges(current)
 
     def apply_update(self, weights: ModelWeights, update: ModelWeights) -> ModelWeights:
-        return self._versions.advance(update)
+        return self._server.versions.advance(update)
 
-    def fine_tune(self, current: TrainingRound, config: TrainingConfig) -> Iterator[tuple[str, ModelWeights]]:
+    def fine_tune(self, current: TrainingRound) -> Iterator[tuple[str, ModelWeights]]:
         """Each chosen node's own version of the model. `current.problems` says why any has none."""
         while self.now() < self._settled_at and not set(current.chosen) <= self._server.connected().keys():
             self._server.wait_for_change()
         able = {name for name, info in self._server.connected().items() if info.has_images}
-        current.problems |= dict.fromkeys(
-            set(current.chosen) - able, "It is not an online learner with images."
-        )
-        names = [name for name in current.chosen if name in able]
-        tasks = {name: self._task(current, name, Task.TRAIN_ON_OWN_IMAGES, config) for name in names}
-        for done in self._exchange(current, tasks, current.deadline, lambda: True):
+        tasks = _tasks("TRAIN_ON_OWN_IMAGES", current)
+        for name in tasks.keys() - able:
+            current.problems[name] = "It is not an online learner with images."
+            del tasks[name]
+        for done in self._exchange(current, tasks, lambda: True):
             try:
-                yield done.learner, current.weights.after(current.aggregate.bounded(_update_in(done)))
+                yield done.learner, current.weights.after(current.aggregator.clipped(_update_in(done)))
             except DataError as error:
                 current.problems[done.learner] = f"Its update was rejected. {error}"
 
@@ -104,19 +93,15 @@ class LiveFederation:
         return f"{able} of the {self._job.rounds.min_replies} learners that a round needs can take part. {advice}"
 
     def _able(self) -> list[str]:
-        able = []
-        for name, info in self._connected.items():
-            if not info.has_images:
-                continue
-            if (reason := self._obstacle(name, info)) is None:
-                able.append(name)
-                self.left_out.pop(name, None)
-            else:
+        devices = {name: info for name, info in self._connected.items() if info.has_images}
+        for name, info in devices.items():
+            self.left_out.pop(name, None)
+            if reason := self._why_left_out(name, info):
                 self.left_out[name] = reason
-        return able
+        return [name for name in devices if name not in self.left_out]
 
-    def _obstacle(self, name: str, info: wire.LearnerInfo) -> str | None:
-        recipient, key = _RECIPIENTS.get(self._job.scheme), _EDGE_KEYS.get(self._job.scheme)
+    def _why_left_out(self, name: str, info: wire.LearnerInfo) -> str | None:
+        recipient, key = _RECIPIENTS.get(self.scheme), _EDGE_KEYS.get(self.scheme)
         if recipient and recipient not in info.share_images_with:
             self.declined.add(name)
             return f'It declined to share its images: its owner may add "{recipient}" to learner.share_images_with.'
@@ -128,107 +113,79 @@ class LiveFederation:
             return f"Its learner.{key}, {edge!r:.70}, is not an online learner with an edge_port."
         return None
 
-    def _train_on_devices(self, current: TrainingRound) -> None:
-        tasks = {name: self._task(current, name, Task.TRAIN_ON_OWN_IMAGES) for name in current.chosen}
-        for done in self._exchange(current, tasks, current.deadline, lambda: current.has_minimum):
-            self._accept(current, done, devices=1)
-
     def _train_here(self, current: TrainingRound) -> None:
-        tasks = {name: self._task(current, name, Task.UPLOAD_TO_COORDINATOR) for name in current.chosen}
-        parts: dict[str, Samples] = {}
-        minimum = self._job.rounds.min_replies
-        for done in self._exchange(current, tasks, current.deadline, lambda: len(parts) >= minimum):
+        tasks, parts = _tasks("UPLOAD_TO_COORDINATOR", current), dict[str, Samples]()
+        for done in self._exchange(current, tasks, lambda: len(parts) >= self._job.rounds.min_replies):
+            content, held_bytes = done.take_reply(), sum(part.pixels.nbytes for part in parts.values())
             try:
-                content = done.take_reply()
-                if (
-                    len(content) + sum(part.pixels.nbytes for part in parts.values())
-                    > limits.UPLOADS_MAX_BYTES
-                ):
-                    raise DataError(
-                        "The round holds all the images that it may: set rounds.images_per_round."
-                    )
+                if len(content) + held_bytes > limits.UPLOADS_MAX_BYTES:
+                    raise DataError("The round holds all the images it may: set rounds.images_per_round.")
                 parts[done.learner] = Samples.decode(content, self._model.spec)
             except DataError as error:
                 current.problems[done.learner] = f"Its images were rejected. {error}"
         if parts:
             devices, started = len(parts), self.now()
             samples = Samples.merged([parts.pop(name) for name in sorted(parts)])
-            update = self._model.train(current.weights, samples, self._config, current.seed_for(""))
+            update = self._model.train(current.weights, samples, current.config, current.seed_for(""))
             current.usage.cloud_train_s += self.now() - started
             current.accept("coordinator", lambda: update, len(samples), devices)
 
     def _train_on_edges(self, current: TrainingRound) -> None:
-        upload_id, tasks = secrets.token_bytes(16), {}
-        for name in current.chosen:
-            edge = getattr(self._connected[name], _EDGE_KEYS[self._job.scheme])
-            port = self._connected[edge].edge_port
-            tasks[name] = self._task(
-                current, name, Task.UPLOAD_TO_EDGE, id=upload_id, edge=edge, edge_port=port
-            )
-        served: dict[str, list[str]] = defaultdict(list)
-
-        def enough_uploaded() -> bool:
-            return sum(map(len, served.values())) >= self._job.rounds.min_replies
-
-        # Half of the time is kept for the edges, so that one slow upload cannot spoil the round.
-        for done in self._exchange(current, tasks, (current.started + current.deadline) / 2, enough_uploaded):
-            served[done.task.edge].append(done.learner)
-        tasks = {
-            edge: self._task(
-                current, edge, Task.TRAIN_ON_UPLOADS, upload_task=upload_id, devices=sorted(devices)
-            )
-            for edge, devices in served.items()
-        }
-        for done in self._exchange(current, tasks, current.deadline, lambda: current.has_minimum):
-            self._accept(current, done, min(done.report.devices, len(served[done.learner])))
+        uploads, arrived = _tasks("UPLOAD_TO_EDGE", current), list[str]()
+        for name, task in uploads.items():
+            task.edge = getattr(self._connected[name], _EDGE_KEYS[self.scheme])
+            task.edge_port = self._connected[task.edge].edge_port
+        for done in self._exchange(current, uploads, lambda: len(arrived) >= self._job.rounds.min_replies):
+            arrived.append(done.learner)
+        tasks: _LearnerTasks = defaultdict(lambda: wire.TrainingTask(kind="TRAIN_ON_UPLOADS"))
+        for name in sorted(arrived):
+            tasks[uploads[name].edge].upload_task = uploads[name].id
+            tasks[uploads[name].edge].devices.append(name)
+        for done in self._exchange(current, tasks, current.has_minimum):
+            self._accept(current, done, min(done.report.devices, len(done.task.devices)))
 
     def _accept(self, current: TrainingRound, done: TaskAssignment, devices: int) -> None:
         started = self.now()
-        current.accept(done.learner, partial(_update_in, done), done.report.examples, devices)
+        current.accept(done.learner, lambda: _update_in(done), done.report.examples, devices)
         current.usage.cloud_aggregate_s += self.now() - started
 
-    def _task(
-        self,
-        current: TrainingRound,
-        learner: str,
-        kind: Any,
-        config: TrainingConfig | None = None,
-        **more: Any,
-    ) -> Task:
-        return Task(
-            id=more.pop("id", secrets.token_bytes(16)),
-            kind=kind,
+    def _exchange(
+        self, current: TrainingRound, tasks: _LearnerTasks, has_minimum: Callable[[], bool]
+    ) -> Iterator[TaskAssignment]:
+        """Completes the tasks, hands them out, and yields those that were done. The rest go into `problems`."""
+        shared = wire.TrainingTask(
+            id=secrets.token_bytes(16),
             run=self._run,
             spec=asdict(self._model.spec),
-            config=asdict(config or self._config),
-            weights_version=self._versions.current,
+            config=asdict(current.config),
+            weights_version=self._server.versions.current,
             compress=self._job.rounds.compress,
-            seed=current.seed_for(learner),
             round=current.number,
             images_max=self._job.rounds.images_per_round,
-            **more,
         )
-
-    def _exchange(
-        self,
-        current: TrainingRound,
-        tasks: Mapping[str, Task],
-        deadline: float,
-        has_minimum: Callable[[], bool],
-    ) -> Iterator[TaskAssignment]:
-        """Yields the tasks that were done. The others go into `current.problems`, and all into its usage."""
-        allowances = {Task.UPLOAD_TO_EDGE: 0, Task.UPLOAD_TO_COORDINATOR: limits.UPLOAD_MAX_BYTES}
-        update_max_bytes = current.weights.nbytes + HEADER_MAX_BYTES
-        assignments = [
-            TaskAssignment(name, task, deadline, allowances.get(task.kind, update_max_bytes))
-            for name, task in tasks.items()
-        ]
+        for name, task in tasks.items():
+            task.MergeFrom(shared)
+            task.seed = current.seed_for(name)
+        assignments = [_assign(current, name, task) for name, task in tasks.items()]
         for done in self._server.exchange(assignments, self._job.rounds.grace_s, has_minimum):
             _charge(current, done, self.now() - current.started)
             if done.report.problem:
                 current.problems[done.learner] = done.report.problem
             else:
                 yield done
+
+
+def _tasks(kind: str, current: TrainingRound) -> _LearnerTasks:
+    return {name: wire.TrainingTask(kind=kind) for name in current.chosen}
+
+
+def _assign(current: TrainingRound, learner: str, task: wire.TrainingTask) -> TaskAssignment:
+    if task.kind == task.UPLOAD_TO_EDGE:
+        # Half of the time is kept for the edges, so that one slow upload cannot spoil the round.
+        return TaskAssignment(learner, task, (current.started + current.deadline) / 2, 0)
+    update_bytes = HEADER_MAX_BYTES + sum(array.nbytes for array in current.weights.arrays.values())
+    max_bytes = limits.UPLOAD_MAX_BYTES if task.kind == task.UPLOAD_TO_COORDINATOR else update_bytes
+    return TaskAssignment(learner, task, current.deadline, max_bytes)
 
 
 def _update_in(done: TaskAssignment) -> ModelWeights:
@@ -240,7 +197,7 @@ def _charge(current: TrainingRound, done: TaskAssignment, elapsed_s: float) -> N
         return min(seconds, elapsed_s) if seconds > 0 else 0.0
 
     usage, report = current.usage, done.report
-    if done.task.kind == Task.TRAIN_ON_UPLOADS:
+    if done.task.kind == wire.TrainingTask.TRAIN_ON_UPLOADS:
         usage.edge_cloud_bytes += done.carried_bytes
         usage.edge_train_s += believable(report.train_s)
         return

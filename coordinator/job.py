@@ -1,74 +1,87 @@
-"""A job file. docs/training.md describes every key."""
+"""A job file, and the tables that a study's scenario shares with it. docs/training.md describes every key."""
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from msgspec.structs import replace
+import msgspec
 
-from coordinator.aggregation import Aggregation
 from coordinator.costs import PowerSettings
+from coordinator.strategies import STRATEGIES, FedAvg, Strategy
 from edgenode import limits
 from edgenode.errors import SettingsError
-from edgenode.learning.config import TrainingConfig
+from edgenode.learning.config import InputSize, LearningRate, ModelWidth, TrainingConfig
 from edgenode.settings.learner import DEFAULT_COORDINATOR
 from edgenode.settings.toml import SettingsTable, between, build, checked_address, read_toml
 
+# Who trains: each device, its access edge, its regional edge, or the coordinator.
 Scheme = Literal["fl", "ael", "rel", "cl"]
-
-_FEDPROX_MU = 0.01
-
-
-def check_min_replies(min_replies: int, learners: int) -> None:
-    if min_replies > learners:
-        raise SettingsError(f"min_replies is from 1 to {learners} (the learners), not {min_replies}.")
+PlanT = TypeVar("PlanT", bound="FederatedPlan")
 
 
 class ModelSettings(SettingsTable, frozen=True):
-    # A built-in name, a hub name such as timm/resnet18.a1_in1k, or a key of `modules`.
+    """[model]: what is trained. It is a built-in architecture, a hub model, or a key of `modules`."""
+
     architecture: str = "cnn"
-    size: Annotated[int, between(8, limits.MODEL_MAX_SIDE_PIXELS)] = 32
-    width: Annotated[float, between(0.01, 16)] = 1.0
+    size: InputSize = 32
+    width: ModelWidth = 1.0
     modules: dict[str, Path] = {}
 
 
-class RoundSettings(SettingsTable, frozen=True):
-    count: Annotated[int, between(1, limits.ROUNDS_MAX)] = 10
-    # K. By default, all that are online.
+class RoundRules(SettingsTable, frozen=True):
+    """What the round loop reads of [rounds]: how many are asked (by default all), must reply, and by when."""
+
     learners: Annotated[int, between(1, limits.NODES_MAX)] | None = None
     min_replies: Annotated[int, between(1, limits.NODES_MAX)] = 1
+    deadline_s: Annotated[float, between(1e-6, 1e12)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.min_replies > (most := self.learners or limits.NODES_MAX):
+            raise SettingsError(f"min_replies is from 1 to {most} (the learners), not {self.min_replies}.")
+
+
+class RoundSettings(RoundRules, frozen=True):
+    """[rounds] of a job: how many there are, and what travels in each."""
+
+    count: Annotated[int, between(1, limits.ROUNDS_MAX)] = 10
     deadline_s: Annotated[float, between(0.1, limits.ROUND_DEADLINE_MAX_S)] = 1800.0
     # How long a learner that is not connected is waited for: at the start, and after it drops out.
     grace_s: Annotated[float, between(0, limits.ROUND_DEADLINE_MAX_S)] = 10.0
     images_per_round: Annotated[int, between(2, 10**9)] | None = None
     compress: bool = False
 
-    def __post_init__(self) -> None:
-        check_min_replies(self.min_replies, self.learners or limits.NODES_MAX)
-
 
 class RolloutSettings(SettingsTable, frozen=True):
-    # By default, every node.
+    """[rollout]: which nodes get the trained model (by default all), and in what form."""
+
     nodes: tuple[str, ...] = ()
     # On each node's own images, so that the nodes keep different models. With 0, all get the same one.
     fine_tune_epochs: Annotated[int, between(0, 1000)] = 1
     quantize: bool = True
     # By default, a quarter of training.learning_rate.
-    fine_tune_learning_rate: Annotated[float, between(1e-9, 10)] | None = None
+    fine_tune_learning_rate: LearningRate | None = None
 
 
-class TrainingJob(SettingsTable, frozen=True):
+class FederatedPlan(SettingsTable, frozen=True):
+    """What a job and a study's scenario have in common, which is all that the round loop knows of either."""
+
     name: str
+    seed: Annotated[int, between(0, 2**32 - 1)] = 0
+    model: ModelSettings = ModelSettings()
+    training: TrainingConfig = TrainingConfig()
+    rounds: RoundRules = RoundRules()
+    aggregation: Strategy = FedAvg()
+    power: PowerSettings = PowerSettings()
+
+
+class TrainingJob(FederatedPlan, frozen=True):
+    """A job file: training over a cluster's real learners."""
+
     scheme: Scheme = "fl"
     listen: str = DEFAULT_COORDINATOR
     # Labelled images that no learner trains on.
     held_out: Path | None = None
-    seed: Annotated[int, between(0, 2**32 - 1)] = 0
-    model: ModelSettings = ModelSettings()
-    training: TrainingConfig = TrainingConfig()
     rounds: RoundSettings = RoundSettings()
-    aggregation: Aggregation = Aggregation()
-    power: PowerSettings = PowerSettings()
     rollout: RolloutSettings | None = None
 
     def __post_init__(self) -> None:
@@ -81,13 +94,20 @@ class TrainingJob(SettingsTable, frozen=True):
 
 
 def read_job(path: Path) -> TrainingJob:
-    return build(
-        TrainingJob, {"name": re.sub(r"\W+", "-", path.stem).strip("-")[:63], **read_toml(path)}, path
-    )
+    name = re.sub(r"\W+", "-", path.stem).strip("-")[:63]
+    return build_plan(TrainingJob, {"name": name, **read_toml(path)}, path)
 
 
-def lesson_for(training: TrainingConfig, aggregation: Aggregation) -> TrainingConfig:
-    """FedProx is FedAvg on the server: the difference is in what the learners minimize."""
-    if aggregation.method == "fedprox" and not training.proximal_mu:
-        return replace(training, proximal_mu=_FEDPROX_MU)
-    return training
+def build_plan(kind: type[PlanT], table: dict[str, Any], path: Path) -> PlanT:
+    """[aggregation] is read as the strategy that its `method` names."""
+    given = table.pop("aggregation") if isinstance(table.get("aggregation"), dict) else {}
+    if (method := given.pop("method", "fedavg")) not in list(STRATEGIES):
+        raise SettingsError(f"{path}: aggregation.method is one of {', '.join(STRATEGIES)}, not {method!r}.")
+    known = {key for strategy in STRATEGIES.values() for key in strategy.__struct_fields__}
+    # Other strategies' keys are checked but allowed, so that trying another one is a change of one line.
+    built: list[Any] = []
+    for strategy in (STRATEGIES[method], *STRATEGIES.values()):
+        own = {key: given[key] for key in given if key in strategy.__struct_fields__ or key not in known}
+        section: Any = msgspec.defstruct("Section", [("aggregation", strategy)], bases=(SettingsTable,))
+        built.append(build(section, {"aggregation": own}, path).aggregation)
+    return msgspec.structs.replace(build(kind, table, path), aggregation=built[0])

@@ -9,31 +9,31 @@ from pathlib import Path
 import numpy as np
 
 from coordinator.job import RolloutSettings, TrainingJob
+from coordinator.store import JobStore
 from edgenode.client.admin import Admin
 from edgenode.client.session import Session
 from edgenode.client.sync_client import Client
 from edgenode.errors import ClusterError, ImageError, SettingsError, UnavailableError, UsageError
 from edgenode.files import write_atomically
 from edgenode.images.dataset import Dataset, open_dataset
-from edgenode.images.preprocess import Geometry
 from edgenode.learning.torch_model import TorchModel
-from edgenode.learning.weights import FlatArray, ModelWeights
+from edgenode.learning.weights import ModelWeights
 from edgenode.limits import QUANTIZE_MIN_IMAGES
 from edgenode.membership import ADMIN
-from edgenode.models.export import export_content
 from edgenode.models.quantization.search import BudgetError, quantize_file
-from edgenode.serving.card import Card
-from edgenode.serving.model import Model
+from edgenode.serving.model import Model, Probabilities
 
 # Quantization fits itself to these held-out images, so the ensemble is judged on the others.
 _QUANTIZING_SHARE, _QUANTIZING_MAX_IMAGES = 0.25, 1200
 _IMAGES_AT_ONCE = 256
-_ANSWER_TIMEOUT_S = 120.0
+_TIMEOUT_S = 120.0
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class RolloutResult:
+    """Whether the new models were pushed, and the accuracies that decided it."""
+
     pushed: bool
     # Of the mean of the probabilities of the nodes that are up. None if there was no model to judge.
     accuracy_before: float | None
@@ -58,45 +58,33 @@ def check_possible(settings: RolloutSettings, session: Session) -> None:
             raise SettingsError(f"rollout.nodes: {error}") from None
 
 
-def export(model: TorchModel, weights: ModelWeights, name: str) -> bytes:
-    spec = model.spec
-    model.load(weights)
-    geometry = Geometry(spec.size, spec.size)
-    draft = Card(name, spec.classes, geometry, 0, notes={"source": spec.architecture})
-    return export_content(model.module, draft, model.normalization)[0]
-
-
 def roll_out(
-    job: TrainingJob,
-    directory: Path,
-    folder: Path,
-    model: TorchModel,
-    versions: Iterable[tuple[str, ModelWeights]],
+    job: TrainingJob, store: JobStore, model: TorchModel, versions: Iterable[tuple[str, ModelWeights]]
 ) -> RolloutResult:
-    """`versions` gives each node's new weights. Their files are kept under `folder`."""
+    """`versions` gives each node's new weights. Their files are kept with the job's others."""
     assert job.rollout and job.held_out
     held_out = open_dataset(job.held_out)
     order = np.random.default_rng(0).permutation(len(held_out))
     spare = min(int(len(order) * _QUANTIZING_SHARE), _QUANTIZING_MAX_IMAGES) if job.rollout.quantize else 0
     if spare < QUANTIZE_MIN_IMAGES:
         spare = 0
-    files = {}
-    (folder / "rollout").mkdir(exist_ok=True)
+    files, folder = {}, store.folder / "rollout"
+    folder.mkdir(exist_ok=True)
     for node, weights in versions:
-        files[node] = folder / "rollout" / f"{node}.onnx"
+        files[node] = folder / f"{node}.onnx"
         name = f"{job.name}-{node}" if job.rollout.fine_tune_epochs else job.name
-        write_atomically(files[node], export(model, weights, name))
+        write_atomically(files[node], model.export(weights, name))
     if spare:
         _quantize(files.values(), held_out.subset(order[:spare]))
-    with Client(directory) as client:
+    with Client(store.directory) as client:
         up = [node.name for node in client.status().nodes if node.up and node.model]
         skipped = {node: "It is down." for node in files if node not in up}
         files = {node: file for node, file in files.items() if node in up}
         if not files:
             return RolloutResult(False, None, None, 0, {}, skipped)
-        before, after, images = _judge(client, up, files, held_out.subset(order[spare:]))
+        before, after, images = _score_ensemble(client, up, files, held_out.subset(order[spare:]))
     if after >= before:
-        with Admin(directory) as admin:
+        with Admin(store.directory) as admin:
             admin.push_models(files)
     models = {node: str(file) for node, file in sorted(files.items())}
     return RolloutResult(after >= before, before, after, images, models, skipped)
@@ -118,16 +106,16 @@ def _quantize(files: Iterable[Path], images: Dataset) -> None:
             _log.warning("%s may lose too much accuracy in int8, so it stays in float.", file.name)
 
 
-def _judge(
+def _score_ensemble(
     client: Client, up: list[str], files: dict[str, Path], images: Dataset
 ) -> tuple[float, float, int]:
     """The ensemble's accuracy as it is, and with these files in place, and the number of readable images."""
     classes = client.classes
     before, after = np.zeros((2, len(images), len(classes)), np.float32)
     for node in up:
-        answers = _ask(client, node, images)
+        answers = _ask_node(client, node, images)
         before += answers
-        after += _run(files[node], images, classes) if node in files else answers
+        after += _run_file(files[node], images, classes) if node in files else answers
     readable = np.isfinite(before + after).all(axis=1)
     if not readable.any():
         raise ImageError(f"No image in {images.path} can be read.")
@@ -136,12 +124,10 @@ def _judge(
     return old, new, len(labels)
 
 
-def _ask(client: Client, node: str, images: Dataset) -> FlatArray:
+def _ask_node(client: Client, node: str, images: Dataset) -> Probabilities:
     answers = np.full((len(images), len(client.classes)), np.nan, np.float32)
     sources = iter(images.images)
-    results = client.classify_many(
-        sources, mode="local", node=node, probabilities=True, timeout=_ANSWER_TIMEOUT_S
-    )
+    results = client.classify_many(sources, mode="local", node=node, probabilities=True, timeout=_TIMEOUT_S)
     for index, result in enumerate(results):
         if result.probabilities is not None:
             answers[index] = result.probabilities
@@ -150,7 +136,7 @@ def _ask(client: Client, node: str, images: Dataset) -> FlatArray:
     return answers
 
 
-def _run(file: Path, images: Dataset, classes: tuple[str, ...]) -> FlatArray:
+def _run_file(file: Path, images: Dataset, classes: tuple[str, ...]) -> Probabilities:
     model = Model.load(file)
     answers = np.full((len(images), len(classes)), np.nan, np.float32)
     order = [model.card.labels.index(name) for name in classes]

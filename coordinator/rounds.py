@@ -1,41 +1,35 @@
 """The round loop. Real jobs and placement studies both run it, and differ only in their `Federation`."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
-from coordinator.aggregation import Aggregate, Aggregation
-from coordinator.costs import PowerSettings, ResourceUsage
+from coordinator.aggregation import Aggregator
+from coordinator.costs import ResourceUsage
+from coordinator.job import FederatedPlan
 from edgenode.errors import DataError
 from edgenode.learning.array_file import Arrays
 from edgenode.learning.weights import ModelWeights
 
-
-@dataclass(frozen=True)
-class Policy:
-    scheme: str
-    # K, or None for all that are online.
-    learners: int | None
-    min_replies: int
-    deadline_s: float
-    aggregation: Aggregation
-    power: PowerSettings
-    seed: int
+DROPPED_OUT, TOO_LATE = "It dropped out.", "It missed the deadline."
 
 
 @dataclass(frozen=True)
 class GlobalState:
-    """All that the next round depends on."""
+    """The global model, and all else that the next round depends on."""
 
     weights: ModelWeights
-    moments: Arrays = field(default_factory=dict)
+    strategy_state: Arrays = field(default_factory=dict)
     rounds_done: int = 0
 
 
 @dataclass(frozen=True)
 class RoundSummary:
+    """What came of one round, as progress.json shows it. One that failed had too few replies to move the model."""
+
     round: int
     # On the held-out images, as a fraction.
     accuracy: float | None
@@ -47,7 +41,6 @@ class RoundSummary:
     energy_j: dict[str, float]
     # Why each of the others did not count.
     problems: dict[str, str]
-    # With too few replies, the model stays as it was.
     failed: bool
 
 
@@ -57,35 +50,35 @@ def training_seed(seed: int, number: int, trainer: str) -> int:
 
 
 class TrainingRound:
-    def __init__(self, state: GlobalState, chosen: Sequence[str], policy: Policy, started: float) -> None:
-        self.number, self.weights, self.chosen = state.rounds_done + 1, state.weights, chosen
-        self.started, self.deadline = started, started + policy.deadline_s
-        self.usage = ResourceUsage()
-        self.problems: dict[str, str] = {}
-        self.replies = 0
-        self.aggregate = Aggregate(state.weights, policy.aggregation)
-        self._policy = policy
+    """A round in progress: what the chosen devices are to do, and what has come back so far."""
 
-    @property
+    def __init__(self, state: GlobalState, chosen: Sequence[str], plan: FederatedPlan, now: float) -> None:
+        self.number, self.weights, self.chosen = state.rounds_done + 1, state.weights, chosen
+        self.started, self.deadline = now, now + (plan.rounds.deadline_s or math.inf)
+        self.config = plan.aggregation.configure_training(plan.training)
+        self.aggregator = Aggregator(state.weights, plan.aggregation)
+        self.usage, self.problems, self.replies, self._plan = ResourceUsage(), dict[str, str](), 0, plan
+
     def has_minimum(self) -> bool:
-        return self.replies >= self._policy.min_replies
+        return self.replies >= self._plan.rounds.min_replies
 
     def seed_for(self, trainer: str) -> int:
-        return training_seed(self._policy.seed, self.number, trainer)
+        return training_seed(self._plan.seed, self.number, trainer)
 
-    def accept(
-        self, trainer: str, update: Callable[[], ModelWeights], examples: int, devices: int = 1
-    ) -> None:
-        """Folds in what `trainer` learned from the examples of this many devices, unless it is malformed."""
+    def accept(self, trainer: str, update: Callable[[], ModelWeights], examples: int, devices: int) -> None:
+        """Takes what `trainer` learned from the examples of this many devices, unless it is malformed."""
         try:
-            self.aggregate.add(update(), examples, devices)
+            self.aggregator.add(update(), examples, devices)
+            self.replies += devices
         except DataError as error:
             self.problems[trainer] = f"Its update was rejected. {error}"
-        else:
-            self.replies += devices
 
 
 class Federation(Protocol):
+    """The devices that rounds are run over, whether real or simulated."""
+
+    scheme: str
+
     def now(self) -> float:
         """Seconds on the federation's own clock."""
 
@@ -97,32 +90,33 @@ class Federation(Protocol):
 
     def apply_update(self, weights: ModelWeights, update: ModelWeights) -> ModelWeights:
         """The model after `update`, exactly as learners will have it."""
+        return weights.after(update)
 
 
 def run_rounds(
-    federation: Federation, state: GlobalState, policy: Policy, score: Callable[[ModelWeights], float | None]
+    federation: Federation, state: GlobalState, plan: FederatedPlan, score: Callable[..., float | None]
 ) -> Iterator[tuple[GlobalState, RoundSummary]]:
-    """Plays a round for each item that is asked for."""
+    """Runs a round for each item that is asked for. `score` gives the accuracy of its weights."""
     while True:
         online = sorted(federation.online())
-        random = np.random.default_rng([policy.seed, state.rounds_done])
-        chosen = [online[index] for index in random.permutation(len(online))[: policy.learners]]
-        current = TrainingRound(state, chosen, policy, federation.now())
+        random = np.random.default_rng([plan.seed, state.rounds_done])
+        chosen = [online[index] for index in random.permutation(len(online))[: plan.rounds.learners]]
+        current = TrainingRound(state, chosen, plan, federation.now())
         federation.run_round(current)
-        weights, moments = state.weights, state.moments
-        if current.has_minimum:
-            update, moments = current.aggregate.result(moments)
+        weights, kept = state.weights, state.strategy_state
+        if current.has_minimum():
+            update, kept = current.aggregator.result(kept)
             weights = federation.apply_update(weights, update)
-        state, seconds = GlobalState(weights, moments, current.number), federation.now() - current.started
-        record = RoundSummary(
+        state, seconds = GlobalState(weights, kept, current.number), federation.now() - current.started
+        summary = RoundSummary(
             round=current.number,
             accuracy=score(weights),
             seconds=round(seconds, 4),
             bytes=current.usage.bytes,
             learners=current.replies,
             chosen=len(chosen),
-            energy_j=current.usage.energy_j(policy.power, policy.scheme),
+            energy_j=current.usage.energy_j(plan.power, federation.scheme),
             problems=current.problems,
-            failed=not current.has_minimum,
+            failed=not current.has_minimum(),
         )
-        yield state, record
+        yield state, summary

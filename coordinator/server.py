@@ -1,7 +1,5 @@
 """The coordinator's gRPC service. It runs on a thread of its own, so learners are heard while the model is busy."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import mmap
@@ -9,34 +7,54 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import uvloop
 
-from coordinator.turns import TransferLimiter
+from coordinator.rounds import DROPPED_OUT, TOO_LATE
 from coordinator.versions import WeightVersions
 from edgenode import limits
 from edgenode.cluster import rpc
 from edgenode.cluster.folder import TlsIdentity
-from edgenode.cluster.server import AuthorizingServer, Context, Handler
+from edgenode.cluster.server import AuthorizingServer, Context
 from edgenode.errors import DataError, DeadlineError, OverloadedError, UsageError
-from edgenode.learning import chunks
 from edgenode.learning.array_file import FileContent
+from edgenode.learning.chunks import ENLIST, FETCH_WEIGHTS, SUBMIT, receive
 from edgenode.membership import Member, Membership
 from edgenode.wire import training_pb2 as wire
 
 # A second attempt may begin before the first one's connection is known to be dead.
 _ATTEMPTS_AT_ONCE_MAX = 2
 _POLL_S = 0.2
+_CHUNKS_AT_ONCE = 4
+# A slow link goes on beside the others after this long, so that it cannot hold them up.
+_TURN_MAX_S = 0.1
 # What a learner may send before its turn. gRPC opens the window to a whole chunk once one is being read.
 _READ_AHEAD_BYTES = 128 * limits.KIB
 
 
+class TransferLimiter:
+    """Has learners take turns to move a chunk, so that the buffers do not grow with their number."""
+
+    def __init__(self) -> None:
+        self._free = asyncio.Semaphore(_CHUNKS_AT_ONCE)
+
+    @contextlib.asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        await self._free.acquire()
+        with contextlib.ExitStack() as turn:
+            turn.callback(self._free.release)
+            turn.callback(asyncio.get_running_loop().call_later(_TURN_MAX_S, turn.close).cancel)
+            yield
+
+
 @dataclass(eq=False)
 class TaskAssignment:
+    """A task that one learner has been given and, once it has ended, what came back."""
+
     learner: str
     task: wire.TrainingTask
     deadline: float
@@ -54,57 +72,50 @@ class TaskAssignment:
         return reply
 
 
-@dataclass(eq=False)
-class _TaskStream:
-    info: wire.LearnerInfo
-    wake: asyncio.Event
-
-
 class TrainingServer:
+    """Hands tasks and weights to the connected learners, and takes their replies."""
+
     def __init__(self, versions: WeightVersions, spool: Path) -> None:
-        self._versions, self._spool = versions, spool
+        self.versions, self._spool = versions, spool
         self._loop = uvloop.new_event_loop()
         self._limiter = TransferLimiter()
-        self._server: AuthorizingServer | None = None
         # Guards all that follows.
         self._changed = threading.Condition()
-        self._streams: dict[str, _TaskStream] = {}
+        # Each connected learner's description, and the event that wakes its stream of tasks.
+        self._streams: dict[str, tuple[wire.LearnerInfo, asyncio.Event]] = {}
         self._left_at: dict[str, float] = {}
         self._open: dict[str, TaskAssignment] = {}
         self._ended: deque[TaskAssignment] = deque()
 
     @contextlib.contextmanager
-    def serving(self, address: str, identity: TlsIdentity, membership: Membership) -> Iterator[None]:
+    def serving(
+        self, address: str, identity: TlsIdentity, membership: Membership
+    ) -> Iterator[Callable[[Membership], object]]:
+        """Gives a function that puts a newer membership list in force."""
+        handlers: dict[Any, Any] = {ENLIST: self._enlist, FETCH_WEIGHTS: self._fetch, SUBMIT: self._submit}
+        loop = self._loop
+
         async def start_server() -> AuthorizingServer:
-            handlers: dict[rpc.Rpc, Handler] = {
-                chunks.ENLIST: self._enlist,
-                chunks.FETCH_WEIGHTS: self._fetch_weights,
-                chunks.SUBMIT: self._submit,
-            }
             server = AuthorizingServer(address, identity, membership, handlers, _READ_AHEAD_BYTES)
             await server.start()
             return server
 
-        thread = threading.Thread(target=self._loop.run_forever, name="server", daemon=True)
+        thread = threading.Thread(target=loop.run_forever, name="server", daemon=True)
         thread.start()
         try:
-            server = self._server = self._on_loop(start_server())
+            server = asyncio.run_coroutine_threadsafe(start_server(), loop).result()
             try:
-                yield
+                yield lambda newer: loop.call_soon_threadsafe(server.set_membership, newer)
             finally:
-                self._on_loop(server.stop())
+                asyncio.run_coroutine_threadsafe(server.stop(), loop).result()
         finally:
-            self._loop.call_soon_threadsafe(self._loop.stop)
+            loop.call_soon_threadsafe(loop.stop)
             thread.join()
-            self._loop.close()
-
-    def admit(self, membership: Membership) -> None:
-        if self._server:
-            self._loop.call_soon_threadsafe(self._server.set_membership, membership)
+            loop.close()
 
     def connected(self) -> dict[str, wire.LearnerInfo]:
         with self._changed:
-            return {name: line.info for name, line in self._streams.items()}
+            return {name: info for name, (info, _) in self._streams.items()}
 
     def wait_for_change(self) -> None:
         with self._changed:
@@ -120,24 +131,19 @@ class TrainingServer:
         with self._changed:
             self._open = {each.learner: each for each in assignments}
             for name in self._open.keys() & self._streams.keys():
-                self._loop.call_soon_threadsafe(self._streams[name].wake.set)
+                self._loop.call_soon_threadsafe(self._streams[name][1].set)
         return (self._next_to_end(grace_s, has_minimum()) for _ in assignments)
 
-    def _next_to_end(self, grace_s: float, has_minimum: bool) -> TaskAssignment:
+    def _next_to_end(self, grace_s: float, enough: bool) -> TaskAssignment:
         with self._changed:
             while not self._ended:
-                self._give_up_on_absent(grace_s, has_minimum)
-                if not self._ended:
-                    self._changed.wait(_POLL_S)
+                now = time.monotonic()
+                for name, each in list(self._open.items()):
+                    gone = name not in self._streams and not each.attempts
+                    if now >= each.deadline or (gone and enough and now >= self._left_at[name] + grace_s):
+                        self._end(each, wire.TaskReport(problem=DROPPED_OUT if gone else TOO_LATE))
+                self._changed.wait_for(lambda: self._ended, _POLL_S)
             return self._ended.popleft()
-
-    def _give_up_on_absent(self, grace_s: float, has_minimum: bool) -> None:
-        now = time.monotonic()
-        for name, assignment in list(self._open.items()):
-            gone = name not in self._streams and not assignment.attempts
-            if now >= assignment.deadline or (gone and has_minimum and now >= self._left_at[name] + grace_s):
-                problem = "It dropped out." if gone else "It missed the deadline."
-                self._end(assignment, wire.TaskReport(problem=problem))
 
     def _end(self, assignment: TaskAssignment, report: wire.TaskReport, reply: FileContent = b"") -> None:
         with self._changed:
@@ -157,29 +163,29 @@ class TrainingServer:
             raise UsageError(
                 f"It speaks protocol {rpc.PROTOCOL} and this learner {info.protocol}: upgrade the older."
             )
-        name, line = caller.name, _TaskStream(info, asyncio.Event())
+        name, stream = caller.name, (info, wake := asyncio.Event())
         with self._changed:
             if name in self._streams:
-                self._streams[name].wake.set()
-            self._streams[name] = line
+                self._streams[name][1].set()
+            self._streams[name] = stream
             self._changed.notify_all()
         try:
-            while self._streams.get(name) is line:
-                line.wake.clear()
+            while self._streams.get(name) is stream:
+                wake.clear()
                 if assignment := self._open.get(name):
                     assignment.task.seconds_left = assignment.deadline - time.monotonic()
                     assignment.carried_bytes += assignment.task.ByteSize()
                     await context.write(assignment.task)
-                await line.wake.wait()
+                await wake.wait()
         finally:
             with self._changed:
-                if self._streams.get(name) is line:
+                if self._streams.get(name) is stream:
                     del self._streams[name]
                     self._left_at[name] = time.monotonic()
 
-    async def _fetch_weights(self, request: wire.WeightsRequest, context: Context, caller: Member) -> None:
+    async def _fetch(self, request: wire.WeightsRequest, context: Context, caller: Member) -> None:
         assignment = self._assignment_of(caller.name, request.task)
-        for message in self._versions.chunks_since(request.version_held):
+        for message in self.versions.chunks_since(request.version_held):
             async with self._limiter.take():
                 await context.write(message)
             assignment.carried_bytes += len(message)
@@ -202,7 +208,7 @@ class TrainingServer:
                 def write(content: bytes) -> None:
                     assignment.carried_bytes += file.write(content)
 
-                await chunks.receive(first, read, write, assignment.reply_max_bytes)
+                await receive(first, read, write, assignment.reply_max_bytes)
                 file.flush()
                 reply = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) if first.size else b""
             assignment.send_s = time.monotonic() - started
@@ -213,6 +219,3 @@ class TrainingServer:
         finally:
             assignment.attempts -= 1
         return wire.FileReceipt()
-
-    def _on_loop(self, work: Coroutine[Any, Any, Any]) -> Any:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()

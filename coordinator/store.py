@@ -1,16 +1,13 @@
 """What a job keeps under DIR/training: a checkpoint of its own, and the progress file that dashboards read."""
 
-from __future__ import annotations
-
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.numpy
-from msgspec.structs import asdict
+import msgspec
+import numpy as np
 
 from coordinator.job import TrainingJob
 from coordinator.rounds import GlobalState, RoundSummary
@@ -22,74 +19,64 @@ from edgenode.learning.weights import ModelWeights, from_arrays
 
 FORMAT = 1
 _METADATA_KEY = "edgenode"
-_MOMENT_PREFIX = "moment."
+# Of the arrays that hold the strategy's state.
+_STATE_PREFIX = "moment."
 
 
 class JobStore:
+    """One job's files, and the rounds and the rollout that its checkpoint holds."""
+
     def __init__(self, directory: Path, job: TrainingJob, spec: ModelSpec) -> None:
-        self._root = directory / "training"
-        self.folder = self._root / job.name
+        self._job, self.directory, self.folder = job, directory, directory / "training" / job.name
         self._checkpoint = self.folder / "checkpoint.safetensors"
-        self._job = job
         # What may not change between the runs of one job. Through JSON, to compare with what is read back.
-        self._identity = json.loads(json.dumps({"scheme": job.scheme, "model": asdict(spec)}))
+        self._identity = json.loads(msgspec.json.encode({"scheme": job.scheme, "model": spec}))
+        self.rounds: list[dict[str, Any]] = []
+        self.rollout: dict[str, Any] | None = None
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with locked(
-            self._root, ClusterError(f"A job is already running in {self._root}: wait for it, or stop it.")
-        ):
+        root = self.folder.parent
+        with locked(root, ClusterError(f"A job is already running in {root}: wait for it, or stop it.")):
             # A coordinator that is killed while it writes leaves a draft as large as the model.
             for draft in self.folder.glob(".*.draft"):
                 draft.unlink()
             yield
 
-    def load(self, fresh: ModelWeights) -> tuple[GlobalState, list[RoundSummary], dict[str, Any] | None]:
-        """The state, the rounds so far, and the rollout if it has been made."""
+    def load(self, fresh: ModelWeights) -> GlobalState:
         if not self._checkpoint.exists():
-            return GlobalState(fresh), [], None
+            return GlobalState(fresh)
         again = "Run it with --restart to begin again, or give it another name."
+        content = np.fromfile(self._checkpoint, np.uint8).data
         try:
-            with safetensors.safe_open(self._checkpoint, "np") as file:
-                text = file.metadata()[_METADATA_KEY]
+            text = array_file.read_metadata(content)[_METADATA_KEY]
             document = parse_versioned(text, str(self._checkpoint), FORMAT, ModelError)
-            arrays = safetensors.numpy.load_file(self._checkpoint)
             for key, value in self._identity.items():
                 if document[key] != value:
                     raise SettingsError(f"The job {self._job.name} was begun with another {key}. {again}")
-            weights, records = from_arrays(arrays), [RoundSummary(**each) for each in document["rounds"]]
+            arrays = array_file.read(content, from_peer=False)
+            stored = [key for key in arrays if key.startswith(_STATE_PREFIX)]
+            kept = {key.removeprefix(_STATE_PREFIX): arrays.pop(key) for key in stored}
+            weights = from_arrays(arrays)
             weights.check_like(fresh)
-            moments = {
-                key.removeprefix(_MOMENT_PREFIX): arrays[key] for key in arrays.keys() - weights.arrays.keys()
-            }
-            return GlobalState(weights, moments, len(records)), records, document["rollout"]
-        except (safetensors.SafetensorError, DataError, KeyError, TypeError):
+            self.rounds = [vars(RoundSummary(**each)) for each in document["rounds"]]
+            self.rollout = document["rollout"]
+        except (DataError, KeyError, TypeError):
             raise ModelError(f"{self._checkpoint} is damaged. {again}") from None
+        return GlobalState(weights, kept, len(self.rounds))
 
-    def save(
-        self, state: GlobalState, records: Sequence[RoundSummary], rollout: dict[str, Any] | None = None
-    ) -> None:
-        document = {
-            "format": FORMAT,
-            **self._identity,
-            "rounds": list(map(vars, records)),
-            "rollout": rollout,
-        }
-        arrays = state.weights.arrays | {_MOMENT_PREFIX + key: value for key, value in state.moments.items()}
-        parts = array_file.write(arrays, {_METADATA_KEY: json.dumps(document)})
+    def save(self, state: GlobalState, new_round: RoundSummary | None = None) -> None:
+        rounds = [*self.rounds, vars(new_round)] if new_round else self.rounds
+        document = {"format": FORMAT, **self._identity, "rounds": rounds, "rollout": self.rollout}
+        kept = {_STATE_PREFIX + key: value for key, value in state.strategy_state.items()}
+        parts = array_file.write(state.weights.arrays | kept, {_METADATA_KEY: json.dumps(document)})
         write_atomically(self._checkpoint, b"".join(parts))
+        self.rounds = rounds
 
-    def progress(self, state: str, records: Sequence[RoundSummary], **more: Any) -> dict[str, Any]:
+    def progress(self, state: str, **more: Any) -> dict[str, Any]:
         """Rewrites progress.json, and gives its content."""
-        document = {
-            "format": FORMAT,
-            "job": self._job.name,
-            "scheme": self._job.scheme,
-            "state": state,
-            "rounds_total": self._job.rounds.count,
-            "rounds": list(map(vars, records)),
-            **more,
-        }
-        write_atomically(self._root / "progress.json", json.dumps(document).encode() + b"\n")
+        document = {"format": FORMAT, "job": self._job.name, "scheme": self._job.scheme, "state": state}
+        document |= {"rounds_total": self._job.rounds.count, "rounds": self.rounds, **more}
+        write_atomically(self.folder.parent / "progress.json", json.dumps(document).encode() + b"\n")
         return document

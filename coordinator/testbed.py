@@ -10,7 +10,6 @@ import numpy as np
 
 from coordinator.initial_model import initial_model
 from coordinator.job import ModelSettings
-from coordinator.rollout import export
 from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
 from edgenode.images.dataset import Dataset
@@ -21,8 +20,9 @@ from edgenode.settings.node import FILE_NAME
 
 @dataclass(frozen=True)
 class Testbed:
+    """A running cluster of learners, and the address at which they look for the coordinator."""
+
     cluster: LocalCluster
-    # Where the learners look for the coordinator.
     address: str
 
     @property
@@ -59,9 +59,8 @@ def running_testbed(
         return taken[-1]
 
     testbed = Testbed(LocalCluster(directory), new_address())
-    for index, ((name, home), share) in enumerate(
-        zip(testbed.cluster.node_folders().items(), shares, strict=True)
-    ):
+    homes = testbed.cluster.node_folders().items()
+    for index, ((name, home), share) in enumerate(zip(homes, shares, strict=True)):
         table: dict[str, object] = {
             "data": save_dataset(share, home.path / "images.npz").name,
             "coordinator": testbed.address,
@@ -87,7 +86,7 @@ def split_evenly(dataset: Dataset, shares: int) -> list[Dataset]:
     return [dataset.subset(np.arange(start, len(dataset), shares)) for start in range(shares)]
 
 
-def untrained_model(choice: ModelSettings, classes: Sequence[str], path: Path) -> Path:
-    model = initial_model(choice, classes, seed=1)
-    path.write_bytes(export(model, model.weights(), path.stem))
+def untrained_model(settings: ModelSettings, classes: Sequence[str], path: Path) -> Path:
+    model = initial_model(settings, classes, seed=1)
+    path.write_bytes(model.export(model.weights(), path.stem))
     return path

@@ -12,6 +12,8 @@ _UPDATES_KEPT = 3
 
 
 class WeightVersions:
+    """The current weights and the last few updates, serialized once for all learners."""
+
     def __init__(self, weights: ModelWeights, compress: bool) -> None:
         self._compress = compress
         # Each with the version that it applies to.
@@ -45,5 +47,4 @@ class WeightVersions:
 
 
 def _serialized(content: FileParts) -> list[bytes]:
-    """Once, for all learners."""
     return [chunk.SerializeToString() for chunk in chunks.split(content)]

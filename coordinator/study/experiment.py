@@ -1,18 +1,15 @@
 """Runs every scheme of a scenario from the same first weights, on the same partitions."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from coordinator.costs import STAKEHOLDERS
 from coordinator.initial_model import initial_model
-from coordinator.job import lesson_for
-from coordinator.rounds import GlobalState, Policy, run_rounds
+from coordinator.rounds import GlobalState, TrainingRound, run_rounds
 from coordinator.study.scenario import Scenario
 from coordinator.study.simulation import SimulatedFederation
-from coordinator.study.summary import CurvePoint, SchemeRun, StudyResult, summarize
+from coordinator.study.summary import CurvePoint, SchemeRun, StudyResult, advise, mean_of
 from coordinator.study.trace import Trace
 from edgenode import builtin, limits
 from edgenode.errors import SettingsError
@@ -25,15 +22,15 @@ _BUILTIN_TEST_IMAGES = 150
 
 
 def run_study(scenario: Scenario, trace: Trace, progress: Progress = silent) -> StudyResult:
-    experiment = _StudyRunner(scenario, trace, progress)
-    runs = {
-        scheme: [experiment.run(scheme, hour * 3600) for hour in scenario.mobility.start_hours]
-        for scheme in scenario.schemes
-    }
-    return summarize(scenario, runs, experiment.notes())
+    runner, hours = _StudyRunner(scenario, trace, progress), scenario.mobility.start_hours
+    results = [mean_of(scheme, [runner.run(scheme, hour) for hour in hours]) for scheme in scenario.schemes]
+    ratio = round(scenario.data.partition_bytes / scenario.data.model_bytes, 2)
+    return StudyResult(scenario.name, ratio, results, *advise(results, scenario.goal), runner.notes())
 
 
 class _StudyRunner:
+    """Holds the model and the images that all of a study's runs share."""
+
     def __init__(self, scenario: Scenario, trace: Trace, progress: Progress) -> None:
         self._scenario, self._trace, self._progress = scenario, trace, progress
         data, source = scenario.data, scenario.data.train or builtin.SAMPLES
@@ -44,53 +41,32 @@ class _StudyRunner:
             )
         self._model = initial_model(scenario.model, open_dataset(source).classes, scenario.seed)
         self._first_weights = self._model.weights()
-        self._config = lesson_for(scenario.training, scenario.aggregation)
         if data.test:
             self._train = Samples.read(source, self._model.spec, data.partitions * data.trained_images)
             self._test = Samples.read(data.test, self._model.spec)
         else:
             samples = Samples.read(source, self._model.spec)
-            self._test, self._train = map(
-                samples.at, np.split(np.arange(len(samples)), [_BUILTIN_TEST_IMAGES])
-            )
+            split = np.split(np.arange(len(samples)), [_BUILTIN_TEST_IMAGES])
+            self._test, self._train = map(samples.at, split)
         self._order = np.random.default_rng(scenario.seed).permutation(len(self._train))
 
-    def run(self, scheme: str, start_s: float) -> SchemeRun:
-        scenario, rounds = self._scenario, self._scenario.rounds
-        federation = SimulatedFederation(scenario, scheme, self._trace, start_s, self._learn)
-        deadline_s = rounds.deadline_s or math.inf
-        policy = Policy(
-            scheme,
-            rounds.learners,
-            rounds.min_replies,
-            deadline_s,
-            scenario.aggregation,
-            scenario.power,
-            scenario.seed,
-        )
-        score = partial(self._model.accuracy, samples=self._test)
-        rounds_run = run_rounds(federation, GlobalState(self._first_weights), policy, score)
-        points, energy_j = (
-            [CurvePoint(0.0, score(self._first_weights), 0.0)],
-            dict.fromkeys(STAKEHOLDERS, 0.0),
-        )
+    def run(self, scheme: str, hour: float) -> SchemeRun:
+        scenario, data, title = self._scenario, self._scenario.data, f"{scheme.upper()} from hour {hour:g}"
+        federation = SimulatedFederation(scenario, scheme, self._trace, hour * 3600, self._train_on)
+        score, run = partial(self._model.accuracy, samples=self._test), federation.figures
+        rounds = run_rounds(federation, GlobalState(self._first_weights), scenario, score)
+        run.points.append(CurvePoint(0.0, score(self._first_weights), 0.0))
         while federation.can_go_on():
-            self._progress(
-                f"{scheme.upper()} from hour {start_s / 3600:g}",
-                federation.partitions_used,
-                scenario.data.partitions,
-            )
-            _, record = next(rounds_run)
-            traffic = points[-1].traffic + record.bytes / (scenario.data.gigabytes * 1e9)
-            points.append(CurvePoint(federation.now(), record.accuracy or 0.0, traffic))
-            energy_j = {name: joules + record.energy_j[name] for name, joules in energy_j.items()}
-        if len(points) == 1:
+            self._progress(title, federation.partitions_used, data.partitions)
+            _, summary = next(rounds)
+            traffic = run.points[-1].traffic + summary.bytes / (data.gigabytes * 1e9)
+            run.points.append(CurvePoint(federation.now(), summary.accuracy or 0.0, traffic))
+            run.energy_j = {name: joules + summary.energy_j[name] for name, joules in run.energy_j.items()}
+        if len(run.points) == 1:
             raise SettingsError(
-                f"Nobody is online within rounds.time_limit_s of hour {start_s / 3600:g}: change mobility.start_hours."
+                f"Nobody is online within rounds.time_limit_s of hour {hour:g}: change mobility.start_hours."
             )
-        return SchemeRun(
-            points, energy_j, federation.partitions_learned, federation.handovers, federation.dropouts
-        )
+        return run
 
     def notes(self) -> list[str]:
         data, trace = self._scenario.data, self._trace
@@ -105,10 +81,9 @@ class _StudyRunner:
             notes.append(f"{trace.rows_skipped:,} rows of the trace have no location, and count as offline.")
         return notes
 
-    def _learn(self, weights: ModelWeights, partitions: Sequence[int], seed: int) -> ModelWeights:
+    def _train_on(self, current: TrainingRound, partitions: Sequence[int], seed: int) -> ModelWeights:
         """A small data set is gone through again and again, as the paper replicates its own."""
         size = self._scenario.data.trained_images
         places = (np.array(partitions)[:, None] * size + np.arange(size)).ravel()
-        return self._model.train(
-            weights, self._train.at(self._order[places % len(self._order)]), self._config, seed
-        )
+        samples = self._train.at(self._order[places % len(self._order)])
+        return self._model.train(current.weights, samples, current.config, seed)

@@ -56,19 +56,15 @@ def render(study: StudyResult) -> str:
 
 
 def _curves(study: StudyResult) -> list[str]:
-    def series(place: Callable[[CurvePoint], tuple[float, float]]) -> dict[str, list[tuple[float, float]]]:
-        return {each.scheme.upper(): list(map(place, each.runs[0].points)) for each in study.schemes}
+    def plot(title: str, across: Axis, up: Axis, place: Callable[[CurvePoint], tuple[float, float]]) -> str:
+        series = {each.scheme.upper(): list(map(place, each.runs[0].points)) for each in study.schemes}
+        return chart(title, series, across, up)
 
     time, accuracy, traffic = Axis("Seconds"), Axis("Accuracy, %"), Axis("Traffic, % of the data's size")
     return [
-        chart("Accuracy over time", series(lambda at: (at.seconds, 100 * at.accuracy)), time, accuracy),
-        chart("Traffic over time", series(lambda at: (at.seconds, 100 * at.traffic)), time, traffic),
-        chart(
-            "Accuracy for the traffic",
-            series(lambda at: (100 * at.traffic, 100 * at.accuracy)),
-            traffic,
-            accuracy,
-        ),
+        plot("Accuracy over time", time, accuracy, lambda at: (at.seconds, 100 * at.accuracy)),
+        plot("Traffic over time", time, traffic, lambda at: (at.seconds, 100 * at.traffic)),
+        plot("Accuracy for the traffic", traffic, accuracy, lambda at: (100 * at.traffic, 100 * at.accuracy)),
     ]
 
 

@@ -3,19 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
-from coordinator.aggregation import Aggregation
-from coordinator.costs import PowerSettings
-from coordinator.job import ModelSettings, Scheme, check_min_replies
+from coordinator.job import FederatedPlan, RoundRules, Scheme, build_plan
 from edgenode import limits
 from edgenode.errors import SettingsError
-from edgenode.learning.config import TrainingConfig
-from edgenode.settings.toml import SettingsTable, between, build, read_toml
+from edgenode.settings.toml import SettingsTable, between, read_toml
 
 PositiveNumber = Annotated[float, between(1e-6, 1e12)]
 
 
 class DataSettings(SettingsTable, frozen=True):
-    # What is really trained on and scored on. By default, a split of the built-in samples.
+    """[data]: what is really trained and scored on (by default the built-in samples), and the sizes charged for."""
+
     train: Path | None = None
     test: Path | None = None
     # The share of each partition's images that is really trained on.
@@ -53,6 +51,8 @@ class DataSettings(SettingsTable, frozen=True):
 
 
 class MobilitySettings(SettingsTable, frozen=True):
+    """[mobility]: where the devices are, and when."""
+
     trace: Path | None = None
     # For a trace whose dates could be read either way, such as 01/02/2024.
     day_first: bool | None = None
@@ -71,21 +71,18 @@ class MobilitySettings(SettingsTable, frozen=True):
             )
 
 
-class StudyRoundSettings(SettingsTable, frozen=True):
+class StudyRoundSettings(RoundRules, frozen=True):
+    """[rounds] of a scenario. By default, a round waits for its slowest device."""
+
     learners: Annotated[int, between(1, limits.STUDY_MAX_PARTITIONS)] = 50
     min_replies: Annotated[int, between(1, limits.STUDY_MAX_PARTITIONS)] = 1
-    # By default, a round waits for its slowest device.
-    deadline_s: PositiveNumber | None = None
     time_limit_s: Annotated[float, between(1, 366 * 86_400)] = 7200.0
     # The wait when nobody is online.
     idle_s: Annotated[float, between(1, 86_400)] = 60.0
 
-    def __post_init__(self) -> None:
-        check_min_replies(self.min_replies, self.learners)
-
 
 class NetworkSettings(SettingsTable, frozen=True):
-    """Rates are in megabytes a second."""
+    """[network]: the radio and the wired links. Rates are in megabytes a second."""
 
     cell_up: PositiveNumber = 5.9
     cell_down: PositiveNumber = 7.73
@@ -101,6 +98,8 @@ class NetworkSettings(SettingsTable, frozen=True):
 
 
 class CapacitySettings(SettingsTable, frozen=True):
+    """[capacity]: how fast each kind of machine works."""
+
     device_images_per_s: PositiveNumber = 125.0
     edge_images_per_s: PositiveNumber = 6000.0
     cloud_images_per_s: PositiveNumber = 40_000.0
@@ -108,25 +107,22 @@ class CapacitySettings(SettingsTable, frozen=True):
 
 
 class GoalSettings(SettingsTable, frozen=True):
-    # Of the schemes within `tolerance` points of the best accuracy, the one with the least of this is advised.
+    """[goal]: of the schemes within `tolerance` points of the best accuracy, the least in `minimize` is advised."""
+
     minimize: Literal["energy", "device-energy", "traffic", "time"] = "energy"
     tolerance: Annotated[float, between(0, 100)] = 1.0
     images_may_leave: bool = True
 
 
-class Scenario(SettingsTable, frozen=True):
-    name: str
+class Scenario(FederatedPlan, frozen=True):
+    """A scenario file: the deployment for which a study compares the schemes."""
+
     schemes: tuple[Scheme, ...] = get_args(Scheme)
-    seed: Annotated[int, between(0, 2**32 - 1)] = 0
     data: DataSettings = DataSettings()
     mobility: MobilitySettings = MobilitySettings()
     rounds: StudyRoundSettings = StudyRoundSettings()
     network: NetworkSettings = NetworkSettings()
     capacity: CapacitySettings = CapacitySettings()
-    power: PowerSettings = PowerSettings()
-    model: ModelSettings = ModelSettings()
-    training: TrainingConfig = TrainingConfig()
-    aggregation: Aggregation = Aggregation()
     goal: GoalSettings = GoalSettings()
 
     def __post_init__(self) -> None:
@@ -144,4 +140,4 @@ def read_scenario(path: Path) -> Scenario:
     for key, defaults in _PAPERS_OWN.items():
         if isinstance(table.setdefault(key, {}), dict):
             table[key] = defaults | table[key]
-    return build(Scenario, table, path)
+    return build_plan(Scenario, table, path)

@@ -1,12 +1,11 @@
 """A study's figures, and the scheme that they favour."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
 
 from coordinator.costs import STAKEHOLDERS
-from coordinator.study.scenario import GoalSettings, Scenario
+from coordinator.study.scenario import GoalSettings
 
 COLUMNS = ("Scheme", "Accuracy", "At 200 s", "Time", "Traffic", "Energy", "On devices", "Dropouts")
 # The moment at which the paper compares speeds of convergence.
@@ -15,26 +14,27 @@ _EARLY_S = 200.0
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """The end of a round."""
+    """Where a run stands at the end of a round. Traffic is that so far, as a share of the data set's size."""
 
     seconds: float
     accuracy: float
-    # So far, as a share of the data set's size.
     traffic: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class SchemeRun:
-    points: list[CurvePoint]
-    energy_j: dict[str, float]
-    partitions_learned: int
-    handovers: int
-    dropouts: int
+    """The figures of one scheme from one start hour, added up as its rounds are run."""
+
+    points: list[CurvePoint] = field(default_factory=list)
+    energy_j: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAKEHOLDERS, 0.0))
+    partitions_learned: int = 0
+    handovers: int = 0
+    dropouts: int = 0
 
 
 @dataclass(frozen=True)
 class SchemeResult:
-    """Means over the runs."""
+    """One scheme's figures, as means over its runs."""
 
     scheme: str
     accuracy: float
@@ -55,6 +55,8 @@ class SchemeResult:
 
 @dataclass(frozen=True)
 class StudyResult:
+    """All that a study found, as `study --json` prints it."""
+
     name: str
     # The paper's r: a partition's size over the model's.
     data_to_model_ratio: float
@@ -63,26 +65,17 @@ class StudyResult:
     advice: str
     notes: list[str]
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+
+def kilojoules(joules: float) -> str:
+    return f"{joules / 1000:,.1f} kJ"
 
 
 _GOALS: dict[str, tuple[str, Callable[[SchemeResult], float], Callable[[float], str]]] = {
-    "energy": ("energy", lambda each: each.total_energy_j, lambda joules: kilojoules(joules)),
-    "device-energy": (
-        "energy on devices",
-        lambda each: each.energy_j["devices"],
-        lambda joules: kilojoules(joules),
-    ),
+    "energy": ("energy", lambda each: each.total_energy_j, kilojoules),
+    "device-energy": ("energy on devices", lambda each: each.energy_j["devices"], kilojoules),
     "traffic": ("traffic", lambda each: each.traffic, "{:.0%} of the data's size".format),
     "time": ("time", lambda each: each.seconds, "{:,.0f} s".format),
 }
-
-
-def summarize(scenario: Scenario, runs: Mapping[Any, Sequence[SchemeRun]], notes: list[str]) -> StudyResult:
-    results = [_mean_of(scheme, each) for scheme, each in runs.items()]
-    ratio = round(scenario.data.partition_bytes / scenario.data.model_bytes, 2)
-    return StudyResult(scenario.name, ratio, results, *advise(results, scenario.goal), notes)
 
 
 def advise(results: Sequence[SchemeResult], goal: GoalSettings) -> tuple[str, str]:
@@ -94,9 +87,8 @@ def advise(results: Sequence[SchemeResult], goal: GoalSettings) -> tuple[str, st
         cost = f" That costs {price:.1f} points of accuracy against {best.scheme.upper()}." if price else ""
         return "fl", f"FL suits this scenario, because images may not leave the devices.{cost}"
     wording, measure, show = _GOALS[goal.minimize]
-    close = sorted(
-        (each for each in results if each.accuracy >= best.accuracy - goal.tolerance / 100), key=measure
-    )
+    least_accuracy = best.accuracy - goal.tolerance / 100
+    close = sorted((each for each in results if each.accuracy >= least_accuracy), key=measure)
     opening = f"{close[0].scheme.upper()} suits this scenario:"
     near = f"within {goal.tolerance:g} {'point' if goal.tolerance == 1 else 'points'} of"
     if len(close) == 1:
@@ -121,11 +113,7 @@ def cells(result: SchemeResult) -> tuple[str, ...]:
     )
 
 
-def kilojoules(joules: float) -> str:
-    return f"{joules / 1000:,.1f} kJ"
-
-
-def _mean_of(scheme: str, runs: Sequence[SchemeRun]) -> SchemeResult:
+def mean_of(scheme: str, runs: Sequence[SchemeRun]) -> SchemeResult:
     early = [[point for point in run.points if point.seconds <= _EARLY_S][-1] for run in runs]
     return SchemeResult(
         scheme=scheme,

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,26 +25,21 @@ class CellVisit:
 
 
 class Trace:
-    def __init__(
-        self, connections: Sequence[TraceRow], handover_gap_s: float = 0, rows_skipped: int = 0
-    ) -> None:
+    """Each device's visits to cells, which never overlap, in seconds since the first one."""
+
+    def __init__(self, rows: Sequence[TraceRow], handover_gap_s: float = 0, rows_skipped: int = 0) -> None:
         self.rows_skipped = rows_skipped
-        cells = {place: index for index, place in enumerate(sorted({each.cell for each in connections}))}
-        origin = min(each.start_s for each in connections)
+        cells = {place: index for index, place in enumerate(sorted({each.cell for each in rows}))}
+        origin = min(each.start_s for each in rows)
         self._visits: dict[str, list[CellVisit]] = defaultdict(list)
-        for each in sorted(connections, key=lambda each: (each.start_s, each.end_s, each.cell)):
-            visits, visit = (
-                self._visits[each.user],
-                CellVisit(cells[each.cell], each.start_s - origin, each.end_s - origin),
-            )
+        for each in sorted(rows, key=lambda each: (each.start_s, each.end_s, each.cell)):
+            visits = self._visits[each.user]
+            visit = CellVisit(cells[each.cell], each.start_s - origin, each.end_s - origin)
             if visits and visit.start_s <= visits[-1].end_s + handover_gap_s:
                 # Where two rows overlap, the later one's cell serves until both have ended.
                 visit = replace(visit, end_s=max(visit.end_s, visits[-1].end_s))
                 visits[-1] = replace(visits[-1], end_s=visit.start_s)
             visits.append(visit)
-        self._starts = {
-            device: [visit.start_s for visit in visits] for device, visits in self._visits.items()
-        }
         by_cell = defaultdict(list)
         for visits in self._visits.values():
             for visit in visits:
@@ -58,10 +54,9 @@ class Trace:
 
     def visit(self, device: str, at_s: float) -> CellVisit | None:
         """None if the device is offline."""
-        index = bisect_right(self._starts[device], at_s) - 1
-        return (
-            self._visits[device][index] if index >= 0 and at_s < self._visits[device][index].end_s else None
-        )
+        visits = self._visits[device]
+        index = bisect_right(visits, at_s, key=attrgetter("start_s")) - 1
+        return visits[index] if index >= 0 and at_s < visits[index].end_s else None
 
     def online(self, at_s: float) -> list[str]:
         return [device for device in self._visits if self.visit(device, at_s)]
@@ -76,8 +71,8 @@ def trace_of(mobility: MobilitySettings) -> Trace:
     if mobility.trace is None:
         places = ((str(device), (device % mobility.cells, 0)) for device in range(mobility.devices))
         return Trace([TraceRow(device, place, 0, math.inf) for device, place in places])
-    connections, skipped = read_trace_rows(mobility.trace, mobility.day_first)
-    trace = Trace(connections, mobility.handover_gap_s, skipped)
+    rows, skipped = read_trace_rows(mobility.trace, mobility.day_first)
+    trace = Trace(rows, mobility.handover_gap_s, skipped)
     if max(mobility.start_hours) * 3600 >= trace.length_s:
         raise SettingsError(
             f"mobility.start_hours holds {max(mobility.start_hours):g}, and the trace is "

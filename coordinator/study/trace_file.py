@@ -39,6 +39,8 @@ _SERIAL_DAYS, _SERIAL_EPOCH = (20_000, 80_000), datetime.date(1899, 12, 30).toor
 
 @dataclass(frozen=True)
 class TraceRow:
+    """One row of a trace: a device's time in the cell at this latitude and longitude."""
+
     user: str
     cell: tuple[float, float]
     start_s: float
@@ -46,11 +48,11 @@ class TraceRow:
 
 
 class _BadCellError(Exception):
-    pass
+    """Says what is wrong with a row, in words that follow its number."""
 
 
 def read_trace_rows(path: Path, day_first: bool | None = None) -> tuple[list[TraceRow], int]:
-    """The connections, and the number of rows left out for having no location, as some of the original's do."""
+    """The rows, and the number of those left out for having no location, as some of the original's do."""
     if not path.is_file():
         raise DataError(f"The trace {path} is not a file: correct mobility.trace.")
     if path.stat().st_size > limits.TRACE_MAX_BYTES:
@@ -68,19 +70,19 @@ def read_trace_rows(path: Path, day_first: bool | None = None) -> tuple[list[Tra
         )
     columns = _columns(header)
     day_first = _date_order(path, body, columns) if day_first is None else day_first
-    connections = []
+    parsed = []
     for number, cells in body:
         try:
             if any(cells[len(header) :]):
                 raise _BadCellError("has more cells than the header: quote any that holds the separator")
             named = {key: cells[column] if column < len(cells) else "" for key, column in columns.items()}
-            connections.append(_connection(named, day_first))
+            parsed.append(_trace_row(named, day_first))
         except _BadCellError as error:
             raise DataError(f"Row {number} of {path} {error}.") from None
-    located = [each for each in connections if each]
+    located = [each for each in parsed if each]
     if not located:
         raise DataError(f"{path} holds no connection that has a location.")
-    return located, len(connections) - len(located)
+    return located, len(parsed) - len(located)
 
 
 def _csv_rows(path: Path) -> Iterator[CsvRow]:
@@ -149,7 +151,7 @@ def _date_order(path: Path, body: list[CsvRow], columns: dict[str, int]) -> bool
     return False
 
 
-def _connection(cells: dict[str, str], day_first: bool) -> TraceRow | None:
+def _trace_row(cells: dict[str, str], day_first: bool) -> TraceRow | None:
     start_s, end_s = (_seconds(cells[key], key, day_first) for key in ("start", "end"))
     if end_s < start_s:
         raise _BadCellError("ends before it starts: correct it, or remove it")

@@ -8,6 +8,7 @@ import uvloop
 
 from edgenode.errors import EdgenodeError
 from edgenode.learning.learner import Learner
+from edgenode.models.extras import require_extra
 from edgenode.node.subprocess_start import start_as_subprocess
 
 
@@ -16,6 +17,7 @@ def main() -> None:
         folder, settings = start_as_subprocess()
         if settings.learner is None:
             return
+        require_extra("train", "A learner")
         os.nice(max(0, settings.learner.niceness - os.nice(0)))
         uvloop.run(Learner(folder, settings.learner, settings.listen, settings.drill == "lie").run())
     except (EdgenodeError, OSError) as error:

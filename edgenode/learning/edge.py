@@ -1,4 +1,4 @@
-"""The edge's side of AEL and REL: devices' images, held in memory until they have been trained on."""
+"""The edge's side of edge learning (AEL and REL): devices' images, held in memory until they have been trained on."""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,9 +11,10 @@ from edgenode.membership import Member
 from edgenode.wire import training_pb2 as wire
 
 
-class Uploads:
+class EdgeUploads:
+    """Each device's newest upload, with the task that it was for. It is kept for one round at most."""
+
     def __init__(self) -> None:
-        # For each device, its newest upload and the task that it was for.
         self._held: dict[str, tuple[bytes, memoryview]] = {}
         self._arriving_bytes = 0
         self._expiries: dict[str, asyncio.TimerHandle] = {}
@@ -33,9 +34,8 @@ class Uploads:
         keep_s = min(first.report.keep_s, limits.ROUND_DEADLINE_MAX_S) if first.report.keep_s > 0 else 0
         if caller.name in self._expiries:
             self._expiries[caller.name].cancel()
-        self._expiries[caller.name] = asyncio.get_running_loop().call_later(
-            keep_s, lambda: self._held.pop(caller.name, None)
-        )
+        loop = asyncio.get_running_loop()
+        self._expiries[caller.name] = loop.call_later(keep_s, lambda: self._held.pop(caller.name, None))
         return wire.FileReceipt()
 
     def take(self, task: bytes, devices: Sequence[str]) -> list[memoryview]:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -16,9 +15,8 @@ from edgenode.cluster.folder import Folder
 from edgenode.cluster.server import AuthorizingServer
 from edgenode.errors import ClusterError, UnavailableError
 from edgenode.learning import chunks
-from edgenode.learning.edge import Uploads
+from edgenode.learning.edge import EdgeUploads
 from edgenode.membership import COORDINATOR, NODE, Member
-from edgenode.models.extras import require_extra
 from edgenode.settings.learner import LearnerSettings
 from edgenode.wire import training_pb2 as wire
 
@@ -27,36 +25,35 @@ if TYPE_CHECKING:
 
 _POLL_S = 1.0
 _REFUSED_RETRY_S = 30.0
-_RETIRE_AFTER_S = 300.0
+_RESTART_WHEN_IDLE_S = 300.0
 _log = logging.getLogger(__name__)
 
 
 class Learner:
+    """A node's part in training: it dials the coordinator and runs its tasks, one at a time."""
+
     def __init__(self, folder: Folder, settings: LearnerSettings, listen: str | None, poison: bool) -> None:
-        require_extra("train", "A learner")
         self._folder, self._settings, self._listen, self._poison = folder, settings, listen, poison
         self._identity = folder.identity(NODE)
         self._read_at = folder.cluster_file.stat().st_mtime_ns
         self._cluster = folder.read_cluster()
-        self._uploads = Uploads()
-        self._worker = ThreadPoolExecutor(1, "training")
+        self._uploads = EdgeUploads()
         self._trainer: LocalTrainer | None = None
         self._task_id = b""
-        self._errand: asyncio.Task[None] | None = None
+        self._running: asyncio.Task[None] | None = None
         self._needed_at = time.monotonic()
 
     async def run(self) -> None:
         """Returns once the work has been over for a while, so that a fresh process can give torch's memory back."""
         async with contextlib.AsyncExitStack() as running:
-            server = self._edge_server()
-            if server:
+            if server := self._edge_server():
                 await server.start()
                 running.push_async_callback(server.stop)
-            while not self._is_retired():
+            while not self._should_restart():
                 coordinators = self._coordinators()
                 following = asyncio.create_task(self._follow_coordinator(coordinators))
                 try:
-                    while coordinators == self._coordinators() and not self._is_retired():
+                    while coordinators == self._coordinators() and not self._should_restart():
                         await asyncio.wait([following], timeout=_POLL_S)
                         if following.done():
                             following.result()
@@ -66,8 +63,8 @@ class Learner:
                     following.cancel()
                     await asyncio.wait([following])
 
-    def _is_retired(self) -> bool:
-        return self._trainer is not None and time.monotonic() > self._needed_at + _RETIRE_AFTER_S
+    def _should_restart(self) -> bool:
+        return self._trainer is not None and time.monotonic() > self._needed_at + _RESTART_WHEN_IDLE_S
 
     def _coordinators(self) -> list[Member]:
         return [member for member in self._cluster.membership.members if member.role == COORDINATOR]
@@ -88,10 +85,8 @@ class Learner:
         if not own:
             raise ClusterError("This node is not on the cluster's membership list.")
         host = addresses.split(self._listen or self._cluster.addresses[own[0]])[0]
-        handlers = {chunks.UPLOAD: self._uploads.receive}
-        return AuthorizingServer(
-            addresses.join(host, self._settings.edge_port or 0), self._identity, membership, handlers
-        )
+        address = addresses.join(host, self._settings.edge_port)
+        return AuthorizingServer(address, self._identity, membership, {chunks.UPLOAD: self._uploads.receive})
 
     async def _follow_coordinator(self, coordinators: list[Member]) -> None:
         if not coordinators:
@@ -101,14 +96,13 @@ class Learner:
             await asyncio.Future()
         # Whichever of the listed coordinators answers at that address is trusted, and no other member.
         trusted = replace(coordinators[0], certificate=b"".join(each.certificate for each in coordinators))
-        async with transport.open_async_channel(
-            self._settings.coordinator, trusted, self._identity
-        ) as channel:
+        address = self._settings.coordinator
+        async with transport.open_async_channel(address, trusted, self._identity) as channel:
             try:
                 while True:
                     await asyncio.sleep(await self._take_tasks(channel))
             finally:
-                self._abandon_errand()
+                self._abandon_task()
 
     async def _take_tasks(self, channel: grpc.aio.Channel) -> float:
         """Follows one stream to its end, and gives the time to wait before opening the next."""
@@ -124,7 +118,7 @@ class Learner:
         try:
             async for task in chunks.ENLIST.on(channel)(info, wait_for_ready=True):
                 if task.id != self._task_id:
-                    self._start_errand(task, channel)
+                    self._start_task(task, channel)
         except grpc.aio.AioRpcError as error:
             failure = rpc.translate(error, "The coordinator")
             if not isinstance(failure, UnavailableError):
@@ -132,34 +126,25 @@ class Learner:
                 return _REFUSED_RETRY_S
         return _POLL_S / 10
 
-    def _start_errand(self, task: wire.TrainingTask, channel: grpc.aio.Channel) -> None:
+    def _start_task(self, task: wire.TrainingTask, channel: grpc.aio.Channel) -> None:
         from edgenode.learning.local_trainer import LocalTrainer
         from edgenode.learning.task_runner import TaskRunner
 
-        self._abandon_errand()
+        self._abandon_task()
         if self._trainer is None or self._trainer.run != task.run:
             self._trainer = LocalTrainer(self._settings, task.run, self._poison)
-        errand = TaskRunner(
-            task,
-            channel,
-            self._settings,
-            self._cluster,
-            self._identity,
-            self._uploads,
-            self._trainer,
-            self._worker,
-        )
-        self._task_id, self._errand = task.id, asyncio.create_task(errand.run())
+        runner = TaskRunner(task, channel, self._cluster, self._identity, self._uploads, self._trainer)
+        self._task_id, self._running = task.id, asyncio.create_task(runner.run())
         self._needed_at = time.monotonic() + limits.ROUND_DEADLINE_MAX_S
-        self._errand.add_done_callback(self._note_end)
+        self._running.add_done_callback(self._note_end)
 
-    def _note_end(self, errand: asyncio.Task[None]) -> None:
-        if errand is self._errand:
+    def _note_end(self, ended: asyncio.Task[None]) -> None:
+        if ended is self._running:
             self._needed_at = time.monotonic()
-        if not errand.cancelled() and errand.exception():
-            _log.error("A training task failed.", exc_info=errand.exception())
+        if not ended.cancelled() and ended.exception():
+            _log.error("A training task failed.", exc_info=ended.exception())
 
-    def _abandon_errand(self) -> None:
-        if self._errand:
-            self._errand.cancel()
+    def _abandon_task(self) -> None:
+        if self._running:
+            self._running.cancel()
         self._task_id = b""

@@ -1,6 +1,6 @@
-"""The blocking half of a learner: its images, its copy of the model, and training. Used from one thread."""
+"""The blocking half of a learner, which runs on one thread beside the event loop."""
 
-import contextlib
+import logging
 import os
 import threading
 from collections.abc import Sequence
@@ -14,7 +14,6 @@ from edgenode.learning.array_file import FileContent, FileParts
 from edgenode.learning.config import ModelSpec, TrainingConfig, from_wire
 from edgenode.learning.samples import Samples
 from edgenode.learning.weights import ModelWeights, decode, encode
-from edgenode.models.extras import require_extra
 from edgenode.settings.learner import LearnerSettings
 from edgenode.wire import training_pb2 as wire
 
@@ -26,10 +25,10 @@ _POISON_FACTOR = np.float32(-10)
 
 
 class LocalTrainer:
+    """Holds a learner's images and its copy of the model for one run of the coordinator, and trains."""
+
     def __init__(self, settings: LearnerSettings, run: bytes, poison: bool) -> None:
-        self.run = run
-        self.version = b""
-        self._settings, self._poison = settings, poison
+        self.settings, self.run, self.version, self._poison = settings, run, b"", poison
         self._weights: ModelWeights | None = None
         self._samples: Samples | None = None
         self._model: TorchModel | None = None
@@ -39,61 +38,59 @@ class LocalTrainer:
         weights = self._weights
         for content in files:
             received, is_update = decode(content)
+            if is_update and weights is None:
+                raise DataError("The coordinator sent an update to weights that this learner does not hold.")
             weights = weights.after(received) if is_update and weights else received
         self._weights, self.version = weights, version
-
-    def pack_images(self, task: wire.TrainingTask) -> tuple[FileParts, int]:
-        samples = self._own_images(task)
-        return samples.encode(), len(samples)
 
     def train(
         self, task: wire.TrainingTask, uploads: Sequence[FileContent], abandoned: threading.Event
     ) -> tuple[FileParts, int, int]:
         """The encoded update, and how many examples and devices are behind it. With no uploads, on its own."""
 
-        def check_wanted(step: int) -> None:
+        def stop_if_abandoned(step: int) -> None:
             if abandoned.is_set():
                 raise DeadlineError("The round has ended.")
 
         spec, config = from_wire(ModelSpec, task.spec), from_wire(TrainingConfig, task.config)
         if self._weights is None:
             raise DataError("The coordinator sent no weights.")
-        parts = _usable(uploads, spec) if uploads else [self._own_images(task)]
+        parts = _usable(uploads, spec) if uploads else [self.own_images(task)]
         samples = Samples.merged(parts)
         if config.epochs:
-            update = self._model_for(spec).train(self._weights, samples, config, task.seed, check_wanted)
+            update = self._model_for(spec).train(self._weights, samples, config, task.seed, stop_if_abandoned)
         else:
             update = self._weights.update_to(self._weights)
         if self._poison:
             update = replace(update, parameters=update.parameters * _POISON_FACTOR)
         return encode(update, task.compress), len(samples), len(parts)
 
-    def _own_images(self, task: wire.TrainingTask) -> Samples:
-        if self._settings.data is None:
+    def own_images(self, task: wire.TrainingTask) -> Samples:
+        if self.settings.data is None:
             raise DataError("This learner has no images: set learner.data in its node.toml.")
         if self._samples is None:
-            self._samples = Samples.read(self._settings.data, from_wire(ModelSpec, task.spec), is_share=True)
+            self._samples = Samples.read(self.settings.data, from_wire(ModelSpec, task.spec), is_share=True)
         return self._samples.for_round(task.round, task.images_max)
 
     def _model_for(self, spec: ModelSpec) -> "TorchModel":
         if self._model is None:
-            require_extra("train", "A learner")
             import torch
 
-            from edgenode.learning import torch_modules
-            from edgenode.learning.torch_model import TorchModel
+            from edgenode.learning.torch_model import TorchModel, build_module
 
-            torch.set_num_threads(self._settings.threads or max(1, (os.cpu_count() or 1) - 1))
-            self._model = TorchModel(torch_modules.build(spec, self._settings.modules), spec)
+            torch.set_num_threads(self.settings.threads or max(1, (os.cpu_count() or 1) - 1))
+            self._model = TorchModel(build_module(spec, self.settings.modules), spec)
         return self._model
 
 
 def _usable(uploads: Sequence[FileContent], spec: ModelSpec) -> list[Samples]:
     """One device's malformed upload must not cost the others their round."""
-    parts = []
+    parts, refusal = [], ""
     for content in uploads:
-        with contextlib.suppress(DataError):
+        try:
             parts.append(Samples.decode(content, spec))
+        except DataError as error:
+            logging.getLogger(__name__).warning("An upload was rejected. %s", refusal := str(error))
     if not parts:
-        raise DataError("Every upload to this edge was malformed.")
+        raise DataError(f"Every upload to this edge was rejected. {refusal}")
     return parts

@@ -1,4 +1,4 @@
-"""Labelled images, fitted to a network: as they are trained on, and as they are uploaded."""
+"""Labelled images, fitted to a model: as they are trained on, and as they are uploaded."""
 
 from __future__ import annotations
 
@@ -12,15 +12,16 @@ from edgenode.errors import DataError
 from edgenode.images.dataset import Indices, open_dataset
 from edgenode.images.preprocess import Geometry, Pixels
 from edgenode.learning import array_file
-from edgenode.learning.array_file import FileContent, FileParts, take
+from edgenode.learning.array_file import FileContent, FileParts
 from edgenode.learning.config import ModelSpec
 from edgenode.limits import MIB, TRAINING_MAX_PIXEL_BYTES
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
+    """Images in memory, at the model's input size, with labels that are indices into its classes."""
+
     pixels: Pixels
-    # Indices into the network's classes.
     labels: Indices
 
     def __len__(self) -> int:
@@ -42,7 +43,8 @@ class Samples:
     @classmethod
     def decode(cls, content: FileContent, spec: ModelSpec) -> Samples:
         arrays = array_file.read(content)
-        pixels, labels = take(arrays, "pixels", np.uint8, ndim=4), take(arrays, "labels", np.int16)
+        array_file.check(arrays, pixels=(np.uint8, 4), labels=(np.int16, 1))
+        pixels, labels = arrays["pixels"], arrays["labels"]
         if not len(labels) or pixels.shape != (len(labels), spec.size, spec.size, 3):
             raise DataError(f"Its images have the shape {pixels.shape}, which the model does not take.")
         if not 0 <= labels.min() <= labels.max() < len(spec.classes):

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,27 +18,29 @@ from edgenode.cluster.folder import TlsIdentity
 from edgenode.errors import ClusterError, DataError, EdgenodeError, UnavailableError
 from edgenode.learning import chunks
 from edgenode.learning.array_file import FileParts
-from edgenode.learning.edge import Uploads
+from edgenode.learning.config import check_fields_known, unknown
+from edgenode.learning.edge import EdgeUploads
 from edgenode.learning.local_trainer import LocalTrainer
-from edgenode.settings.learner import LearnerSettings
 from edgenode.wire import training_pb2 as wire
 
-Value = TypeVar("Value")
+_Returned = TypeVar("_Returned")
 
 _RETRY_S = 0.5
+# One thread, so that an abandoned task has stopped before the next one starts.
+_WORKER = ThreadPoolExecutor(1, "training")
 _log = logging.getLogger(__name__)
 
 
 @dataclass
 class TaskRunner:
+    """Does one task and reports on it to the coordinator, even if only to say why it was not done."""
+
     task: wire.TrainingTask
     coordinator: grpc.aio.Channel
-    settings: LearnerSettings
     cluster: ClusterFile
     identity: TlsIdentity
-    uploads: Uploads
+    uploads: EdgeUploads
     trainer: LocalTrainer
-    worker: Executor
 
     async def run(self) -> None:
         try:
@@ -49,14 +51,19 @@ class TaskRunner:
             _log.warning("Round %d: %s", self.task.round, error)
 
     async def _do_and_report(self) -> None:
-        report, content = wire.TaskReport(task=self.task.id), FileParts()
+        task, report, content = self.task, wire.TaskReport(task=self.task.id), FileParts()
         try:
-            if self.task.kind == wire.TrainingTask.UPLOAD_TO_COORDINATOR:
+            check_fields_known(task, task.spec, task.config)
+            if task.kind == task.TRAIN_ON_OWN_IMAGES:
+                content = await self._train([], report)
+            elif task.kind == task.TRAIN_ON_UPLOADS:
+                content = await self._train(self.uploads.take(task.upload_task, task.devices), report)
+            elif task.kind == task.UPLOAD_TO_COORDINATOR:
                 content = await self._pack_images("coordinator", report)
-            elif self.task.kind == wire.TrainingTask.UPLOAD_TO_EDGE:
+            elif task.kind == task.UPLOAD_TO_EDGE:
                 await self._upload_to_edge(report)
             else:
-                content = await self._train(report)
+                raise unknown(f"task kind {task.kind}")
         except EdgenodeError as error:
             report.problem = str(error)[: limits.PROBLEM_MAX_CHARACTERS]
             _log.warning("Round %d: %s", self.task.round, error)
@@ -65,24 +72,21 @@ class TaskRunner:
             _log.exception("Round %d failed.", self.task.round)
         await _with_retries(lambda: chunks.SUBMIT.on(self.coordinator)(chunks.split(content, report)))
 
-    async def _train(self, report: wire.TaskReport) -> FileParts:
+    async def _train(self, uploads: list[memoryview], report: wire.TaskReport) -> FileParts:
         task = self.task
-        on_uploads = task.kind == wire.TrainingTask.TRAIN_ON_UPLOADS
-        uploads = self.uploads.take(task.upload_task, task.devices) if on_uploads else []
         # Asked of the worker, which may still be applying the files of an abandoned task.
-        held = await self._off_loop(lambda: self.trainer.version)
+        held = await _off_loop(lambda: self.trainer.version)
         if held != task.weights_version:
             started = time.monotonic()
             files = await _with_retries(lambda: self._fetch(held))
             report.receive_s = time.monotonic() - started
-            await self._off_loop(lambda: self.trainer.catch_up(files, task.weights_version))
+            await _off_loop(lambda: self.trainer.catch_up(files, task.weights_version))
         started, abandoned = time.monotonic(), threading.Event()
         try:
-            content, report.examples, report.devices = await self._off_loop(
-                lambda: self.trainer.train(task, uploads, abandoned)
-            )
+            trained = await _off_loop(lambda: self.trainer.train(task, uploads, abandoned))
         finally:
             abandoned.set()
+        content, report.examples, report.devices = trained
         report.train_s = time.monotonic() - started
         return content
 
@@ -99,9 +103,10 @@ class TaskRunner:
 
     async def _pack_images(self, recipient: str, report: wire.TaskReport) -> FileParts:
         """The only place where images are made ready to leave, and so the one that checks consent."""
-        if recipient not in self.settings.share_images_with:
+        if recipient not in self.trainer.settings.share_images_with:
             raise DataError(f'This device declines: learner.share_images_with does not hold "{recipient}".')
-        content, report.examples = await self._off_loop(lambda: self.trainer.pack_images(self.task))
+        samples = await _off_loop(lambda: self.trainer.own_images(self.task))
+        content, report.examples = samples.encode(), len(samples)
         if chunks.size_of(content) > limits.UPLOAD_MAX_BYTES:
             raise DataError(
                 f"The images are past the limit of {limits.UPLOAD_MAX_BYTES // limits.MIB} MiB for one upload: "
@@ -111,7 +116,7 @@ class TaskRunner:
 
     async def _upload_to_edge(self, report: wire.TaskReport) -> None:
         name = self.task.edge
-        if name not in (self.settings.access_edge, self.settings.regional_edge):
+        if name not in (self.trainer.settings.access_edge, self.trainer.settings.regional_edge):
             raise DataError(f"This device declines: {name!r} is not one of its edges.")
         edge, address = self.cluster.membership.by_name.get(name), self.cluster.addresses.get(name)
         if edge is None or address is None:
@@ -127,8 +132,9 @@ class TaskRunner:
                 raise rpc.translate(error, name) from None
         report.send_s, report.sent_bytes = time.monotonic() - started, chunks.size_of(content)
 
-    async def _off_loop(self, work: Callable[[], Value]) -> Value:
-        return await asyncio.get_running_loop().run_in_executor(self.worker, work)
+
+async def _off_loop(work: Callable[[], _Returned]) -> _Returned:
+    return await asyncio.get_running_loop().run_in_executor(_WORKER, work)
 
 
 async def _with_retries(call: Callable[[], Awaitable[Any]]) -> Any:

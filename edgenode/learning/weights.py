@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edgenode.errors import DataError
 from edgenode.learning import array_file
-from edgenode.learning.array_file import Arrays, FileContent, FileParts, take
+from edgenode.learning.array_file import Arrays, FileContent, FileParts
 
 FlatArray = NDArray[np.float32]
 
@@ -18,11 +18,13 @@ FlatArray = NDArray[np.float32]
 _BLOCK = 1024
 # Blocks that are worked on at once: few enough to stay in the processor's cache.
 _BLOCKS_AT_ONCE = 64
+_FLAT = (np.float32, 1)
+_NEVER_COMPRESSED = {"statistics": _FLAT, "variances": _FLAT, "counters": (np.int64, 1)}
 
 
 @dataclass(frozen=True, eq=False)
 class ModelWeights:
-    """Also stands for an update: `parameters` is then a difference, and the rest are the new values."""
+    """A model's state, or an update to it: in an update `parameters` is a difference, and the rest are new values."""
 
     parameters: FlatArray
     # Batch normalization's running means and any other float buffers, its variances, and its counters.
@@ -35,8 +37,8 @@ class ModelWeights:
         return dict(vars(self))
 
     @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values())
+    def floats(self) -> tuple[FlatArray, FlatArray, FlatArray]:
+        return self.parameters, self.statistics, self.variances
 
     def update_to(self, later: ModelWeights) -> ModelWeights:
         return replace(later, parameters=later.parameters - self.parameters)
@@ -61,15 +63,15 @@ def encode(weights: ModelWeights, compress: bool = False) -> FileParts:
 def decode(content: FileContent) -> tuple[ModelWeights, bool]:
     """The weights, and whether they were compressed."""
     arrays = array_file.read(content)
-    compressed = "codes" in arrays
-    if compressed:
-        arrays["parameters"] = _restored(take(arrays, "codes", np.int8), take(arrays, "scales", np.float32))
+    if compressed := "codes" in arrays:
+        array_file.check(arrays, codes=(np.int8, 1), scales=_FLAT, **_NEVER_COMPRESSED)
+        arrays["parameters"] = _restored(arrays.pop("codes"), arrays.pop("scales"))
     return from_arrays(arrays), compressed
 
 
 def from_arrays(arrays: Arrays) -> ModelWeights:
-    floats = [take(arrays, name, np.float32) for name in ("parameters", "statistics", "variances")]
-    return ModelWeights(floats[0], floats[1], floats[2], take(arrays, "counters", np.int64))
+    array_file.check(arrays, parameters=_FLAT, **_NEVER_COMPRESSED)
+    return ModelWeights(**arrays)
 
 
 def _quantized(values: FlatArray) -> Arrays:
@@ -90,8 +92,7 @@ def _restored(codes: NDArray[np.int8], scales: FlatArray) -> FlatArray:
     if len(scales) != -(-len(codes) // _BLOCK):
         raise DataError("Its scales do not fit its codes.")
     with np.errstate(invalid="ignore", over="ignore"):
-        restored: FlatArray = (_as_blocks(codes) * scales[:, None]).ravel()[: len(codes)]
-    return restored
+        return np.ravel(_as_blocks(codes) * scales[:, None])[: len(codes)]
 
 
 def _as_blocks(values: NDArray[Any]) -> NDArray[Any]:

@@ -1,29 +1,24 @@
 import numpy as np
 import pytest
-import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coordinator.aggregation import Aggregate, Aggregation
+from coordinator.aggregation import Aggregator
+from coordinator.strategies import STRATEGIES, FedAvg
 from coordinator.versions import WeightVersions
 from edgenode.errors import DataError
-from edgenode.learning.weights import ModelWeights, decode, encode
+from edgenode.learning.weights import decode
 from edgenode.wire import training_pb2 as wire
-
-
-def weights(parameters, mean=0.0, variance=1.0, counter=5):
-    floats = (np.array(each, np.float32) for each in (parameters, [mean], [variance]))
-    return ModelWeights(*floats, np.array([counter], np.int64))
-
+from tests.learning.support import weights
 
 START = weights([60, 80])
 
 
-def combined(updates, moments=None, **settings):
-    aggregate = Aggregate(START, Aggregation(**settings))
+def combined(updates, moments=None, method="fedavg", **settings):
+    aggregator = Aggregator(START, STRATEGIES[method](**settings))
     for update, examples in updates:
-        aggregate.add(update, examples)
-    return aggregate.result(moments or {})
+        aggregator.add(update, examples)
+    return aggregator.result(moments or {})
 
 
 def test_fedavg_weighs_by_examples_and_keeps_counters_whole():
@@ -76,11 +71,11 @@ def test_fedadam_moves_parameters_by_its_moments_and_only_averages_statistics():
     ],
 )
 def test_a_malformed_update_is_rejected_and_leaves_no_trace(update, examples, reason):
-    aggregate = Aggregate(START, Aggregation())
-    aggregate.add(weights([3, 4]), 1)
+    aggregator = Aggregator(START, FedAvg())
+    aggregator.add(weights([3, 4]), 1)
     with pytest.raises(DataError, match=reason):
-        aggregate.add(update, examples)
-    assert aggregate.result({})[0].parameters.tolist() == [3, 4]
+        aggregator.add(update, examples)
+    assert aggregator.result({})[0].parameters.tolist() == [3, 4]
 
 
 def test_norms_and_claims_are_bounded():
@@ -88,27 +83,6 @@ def test_norms_and_claims_are_bounded():
     assert combined([(weights([30, 40]), 1)], max_norm=5)[0].parameters == pytest.approx([3, 4])
     boastful = [(weights([10, 0]), 10**9), (weights([0, 0]), 100)]
     assert combined(boastful, max_examples=100)[0].parameters.tolist() == [5, 0]
-
-
-@pytest.mark.parametrize("size", [1, 1024, 70_001])
-def test_int8_is_within_half_a_step_of_each_block(size):
-    update = weights(np.random.default_rng(0).normal(size=size) * np.where(np.arange(size) < 1024, 100, 1))
-    content = b"".join(encode(update, compress=True))
-    restored, compressed = decode(content)
-    error = np.abs(restored.parameters - update.parameters)
-    for block in (slice(1024), slice(1024, None)):
-        assert error[block].max(initial=0) <= np.abs(update.parameters[block]).max(initial=0) / 253
-    assert compressed and len(content) < size * 1.01 + 500
-
-
-@pytest.mark.parametrize(
-    "spoil",
-    [{"parameters": np.zeros(2)}, {"counters": np.zeros((1, 1), np.int64)}, {"codes": np.zeros(2, np.int8)}],
-)
-def test_files_of_the_wrong_form_are_refused(spoil):
-    for content in (safetensors.numpy.save(START.arrays | spoil), b"", b"".join(encode(START))[:-1]):
-        with pytest.raises(DataError):
-            decode(content)
 
 
 def test_a_learner_that_missed_rounds_catches_up_to_the_same_bits():

@@ -9,9 +9,6 @@ import grpc
 import numpy as np
 import pytest
 
-pytest.importorskip("torch")
-
-from coordinator.testbed import running_testbed
 from edgenode.cluster import keys, rpc, transport
 from edgenode.cluster.addresses import is_listening
 from edgenode.cluster.folder import Folder
@@ -19,8 +16,14 @@ from edgenode.images.dataset import Dataset
 from edgenode.learning import chunks
 from edgenode.local.folders import free_address, node_folder
 from edgenode.wire import training_pb2 as wire
+from tests.learning.support import HAS_TORCH, needs_torch
 from tests.node.test_guards import gets_in
 from tests.support import COLOURS, colour_model, edgenode, eventually, flat
+
+if HAS_TORCH:
+    from coordinator.testbed import running_testbed
+
+pytestmark = needs_torch
 
 # Written out apart from the product's own table. Each is for nodes alone.
 SERVED = {"coordinator": {"Enlist", "FetchWeights", "Submit"}, "node-0": {"Upload"}}

@@ -9,23 +9,25 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import safetensors.numpy
 from msgspec.structs import replace
 
-pytest.importorskip("torch")
-
-import safetensors.numpy
-
-from coordinator.aggregation import Aggregation
-from coordinator.federation import LiveFederation
-from coordinator.initial_model import initial_model
 from coordinator.job import ModelSettings, RolloutSettings, RoundSettings, TrainingJob
-from coordinator.run import run_job
-from coordinator.testbed import running_testbed, save_dataset, untrained_model
+from coordinator.strategies import FedAvg, Median, TrimmedMean
 from edgenode import Client, builtin
 from edgenode.errors import ModelError, SettingsError, UnavailableError
 from edgenode.images.dataset import open_dataset
 from edgenode.learning.config import TrainingConfig
+from tests.learning.support import HAS_TORCH, needs_torch
 from tests.support import eventually
+
+if HAS_TORCH:
+    from coordinator.federation import LiveFederation
+    from coordinator.initial_model import initial_model
+    from coordinator.run import run_job
+    from coordinator.testbed import running_testbed, save_dataset, untrained_model
+
+pytestmark = needs_torch
 
 MODEL = ModelSettings("cnn", size=28, width=0.5)
 # node-3 has no wish to share its images. node-4 sends poison when it trains on its own.
@@ -61,7 +63,7 @@ def job(testbed, request):
         model=MODEL,
         training=TrainingConfig(epochs=2, batch_size=16, learning_rate=0.01),
         rounds=RoundSettings(count=5, learners=5, min_replies=5, grace_s=60),
-        aggregation=Aggregation("median"),
+        aggregation=Median(),
     )
 
 
@@ -80,7 +82,7 @@ def progress(testbed):
 def test_fedavg_over_processes_equals_a_calculation_in_numpy(testbed, job, data):
     """One full-batch SGD step on each device, with the gradient worked out here from its definition."""
     model, rate = ModelSettings("mlp", size=28, width=1 / 32), 0.05
-    job = replace(job, model=model, training=TrainingConfig(1, 128, "sgd", rate), aggregation=Aggregation())
+    job = replace(job, model=model, training=TrainingConfig(1, 128, "sgd", rate), aggregation=FedAvg())
     run_job(with_rounds(job, count=1), testbed.directory)
     module = initial_model(model, data[1].classes, job.seed).module
     first, first_bias, second, second_bias = start = [
@@ -103,15 +105,13 @@ def test_fedavg_over_processes_equals_a_calculation_in_numpy(testbed, job, data)
 
 @pytest.mark.parametrize(("scheme", "trainer"), [("ael", "edge"), ("rel", "edge"), ("cl", "cloud")])
 def test_uploading_schemes_learn_and_name_the_device_that_declined(testbed, job, scheme, trainer):
-    job = replace(
-        with_rounds(job, count=3, learners=4, min_replies=4), scheme=scheme, aggregation=Aggregation()
-    )
-    outcome = run_job(job, testbed.directory)
-    assert outcome["accuracy"] > GOOD_ACCURACY and outcome == progress(testbed)
-    assert outcome["declined"] == ["node-3"]
-    for record in outcome["rounds"]:
-        assert record["learners"] == 4 and record["bytes"] > (sum(SHARES) - SHARES[3]) * 28 * 28 * 3
-        assert record["energy_j"][trainer] > 0 and (record["energy_j"]["edge"] > 0) == (trainer == "edge")
+    job = replace(with_rounds(job, count=3, learners=4, min_replies=4), scheme=scheme, aggregation=FedAvg())
+    result = run_job(job, testbed.directory)
+    assert result["accuracy"] > GOOD_ACCURACY and result == progress(testbed)
+    assert result["declined"] == ["node-3"]
+    for summary in result["rounds"]:
+        assert summary["learners"] == 4 and summary["bytes"] > (sum(SHARES) - SHARES[3]) * 28 * 28 * 3
+        assert summary["energy_j"][trainer] > 0 and (summary["energy_j"]["edge"] > 0) == (trainer == "edge")
 
 
 def test_a_job_that_needs_a_decliner_fails_and_says_who(testbed, job):
@@ -126,8 +126,8 @@ def test_the_device_itself_refuses_a_coordinator_that_asks_anyway(testbed, job, 
         asking = replace(
             with_rounds(job, count=1, min_replies=1), scheme=scheme, training=TrainingConfig(epochs=0)
         )
-        (record,) = run_job(asking, testbed.directory, restart=True)["rounds"]
-        assert record["learners"] == 4 and "declines" in record["problems"]["node-3"]
+        (summary,) = run_job(asking, testbed.directory, restart=True)["rounds"]
+        assert summary["learners"] == 4 and "declines" in summary["problems"]["node-3"]
 
 
 def test_poison_spoils_fedavg_and_the_spoiled_model_is_not_pushed(testbed, job):
@@ -137,8 +137,8 @@ def test_poison_spoils_fedavg_and_the_spoiled_model_is_not_pushed(testbed, job):
         )
         assert run_job(good, testbed.directory)["accuracy"] > GOOD_ACCURACY
         serving = [node.model_digest for node in client.status().nodes]
-        outcome = run_job(replace(good, aggregation=Aggregation()), testbed.directory, restart=True)
-        assert outcome["accuracy"] < 0.3 and not outcome["rollout"]["pushed"]
+        result = run_job(replace(good, aggregation=FedAvg()), testbed.directory, restart=True)
+        assert result["accuracy"] < 0.3 and not result["rollout"]["pushed"]
         assert [node.model_digest for node in client.status().nodes] == serving
 
 
@@ -165,11 +165,11 @@ def test_a_trained_model_reaches_a_cluster_under_load_and_its_answers_improve(te
         before, loader = accuracy(), threading.Thread(target=load)
         loader.start()
         try:
-            outcome = run_job(replace(job, rollout=RolloutSettings(honest)), testbed.directory)
+            result = run_job(replace(job, rollout=RolloutSettings(honest)), testbed.directory)
         finally:
             stop.set()
             loader.join()
-        assert outcome["rollout"]["pushed"] and client.status().distinct_models == 5
+        assert result["rollout"]["pushed"] and client.status().distinct_models == 5
         assert before < 0.3 and accuracy() > GOOD_ACCURACY
         assert set(errors) == {None}
 
@@ -193,20 +193,19 @@ def test_a_killed_coordinator_resumes_from_its_checkpoint(testbed, job, tmp_path
         process.kill()
     assert lines[-1].startswith("Round 3:")
     saved = progress(testbed)["rounds"]
-    job = replace(
-        with_rounds(job, count=len(saved) + 3), name="killed", aggregation=Aggregation("trimmed-mean")
-    )
-    outcome = run_job(job, testbed.directory)
-    assert outcome["resumed_after"] >= 3 and outcome["rounds"][: len(saved)] == saved
-    assert outcome["accuracy"] > GOOD_ACCURACY
+    job = replace(with_rounds(job, count=len(saved) + 3), name="killed", aggregation=TrimmedMean())
+    result = run_job(job, testbed.directory)
+    assert result["resumed_after"] >= 3 and result["rounds"][: len(saved)] == saved
+    assert result["accuracy"] > GOOD_ACCURACY
 
     with pytest.raises(SettingsError, match="begun with another model"):
         run_job(replace(job, model=replace(MODEL, width=1)), testbed.directory)
     path = checkpoint(testbed, "killed")
-    path.write_bytes(path.read_bytes().replace(b'format\\": 1', b'format\\": 2'))
+    whole = path.read_bytes()
+    path.write_bytes(whole.replace(b'format\\": 1', b'format\\": 2'))
     with pytest.raises(ModelError, match="has format 2"):
         run_job(job, testbed.directory)
-    path.write_bytes(path.read_bytes()[:-1])
+    path.write_bytes(whole[:-1])
     with pytest.raises(ModelError, match="is damaged"):
         run_job(job, testbed.directory)
 
@@ -218,7 +217,7 @@ def test_learners_killed_mid_round_are_left_behind_and_with_none_the_round_fails
         LiveFederation.run_round,
     )
 
-    def play_and_kill(federation, current):
+    def run_and_kill(federation, current):
         """The victims are frozen before their task comes, so they cannot finish it before they die."""
         doomed = [
             each
@@ -234,12 +233,12 @@ def test_learners_killed_mid_round_are_left_behind_and_with_none_the_round_fails
         eventually(lambda: len(federation._server.connected()) == len(testbed.cluster.pids()))
         return online(federation)
 
-    monkeypatch.setattr(LiveFederation, "run_round", play_and_kill)
+    monkeypatch.setattr(LiveFederation, "run_round", run_and_kill)
     monkeypatch.setattr(LiveFederation, "online", all_who_live)
-    outcome = run_job(with_rounds(job, count=6, min_replies=3, grace_s=0), testbed.directory)
-    assert [record["learners"] for record in outcome["rounds"]] == [5, 3, 3, 3, 3, 3]
-    assert outcome["rounds"][1]["problems"] == dict.fromkeys(victims[2], "It dropped out.")
-    assert outcome["accuracy"] > GOOD_ACCURACY
+    result = run_job(with_rounds(job, count=6, min_replies=3, grace_s=0), testbed.directory)
+    assert [summary["learners"] for summary in result["rounds"]] == [5, 3, 3, 3, 3, 3]
+    assert result["rounds"][1]["problems"] == dict.fromkeys(victims[2], "It dropped out.")
+    assert result["accuracy"] > GOOD_ACCURACY
 
     last_good = checkpoint(testbed, job.name).read_bytes()
     with pytest.raises(UnavailableError, match="Round 7 had 0 replies"):

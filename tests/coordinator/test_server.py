@@ -1,5 +1,6 @@
 """The coordinator's service against a learner that the test plays by hand."""
 
+import asyncio
 import time
 from contextlib import contextmanager
 
@@ -7,7 +8,7 @@ import grpc
 import numpy as np
 import pytest
 
-from coordinator.server import TaskAssignment, TrainingServer
+from coordinator.server import TaskAssignment, TrainingServer, TransferLimiter
 from coordinator.versions import WeightVersions
 from edgenode.cluster import transport
 from edgenode.cluster.folder import Folder
@@ -15,6 +16,7 @@ from edgenode.learning import chunks
 from edgenode.learning.weights import ModelWeights
 from edgenode.local import folders
 from edgenode.wire import training_pb2 as wire
+from tests.learning.support import UNKNOWN_FIELD
 from tests.support import colour_model, eventually
 
 
@@ -49,7 +51,9 @@ class Rig:
 def rig(tmp_path):
     """node-0 has been given a task, and has then lost its connection."""
     rig = Rig(tmp_path)
-    with rig.server.serving(rig.address, rig.folder.identity("coordinator"), rig.membership):
+    with rig.server.serving(
+        rig.address, rig.folder.identity("coordinator"), rig.membership
+    ) as rig.set_membership:
         with rig.dial() as channel:
             tasks = chunks.ENLIST.on(channel)(wire.LearnerInfo(protocol=1), timeout=60)
             eventually(rig.server.connected)
@@ -86,10 +90,51 @@ def test_a_reply_that_is_too_long_ends_the_task(rig, messages, problem):
     assert problem in next(rig.ended).report.problem
 
 
+def test_a_newer_learners_report_may_say_more_but_its_file_may_not_be_encoded_in_a_new_way(rig):
+    first, content = reply(b"update")
+    content.MergeFromString(UNKNOWN_FIELD)
+    assert "field 99 of FileChunk" in rig.submit([first, content])
+    assert "field 99 of FileChunk" in next(rig.ended).report.problem
+    ended = rig.server.exchange([rig.assignment], 0, lambda: False)
+    first.report.MergeFromString(UNKNOWN_FIELD)
+    assert rig.submit([first, reply(b"update")[1]]) is None
+    assert not next(ended).report.problem
+
+
 def test_removal_from_the_cluster_ends_a_learners_stream(rig):
     with rig.dial("node-1") as channel:
         tasks = chunks.ENLIST.on(channel)(wire.LearnerInfo(protocol=1), timeout=60)
         eventually(rig.server.connected)
         others = [member for member in rig.membership.members if member.name != "node-1"]
-        rig.server.admit(rig.membership.amend(rig.folder.signing_key("admin"), members=others))
+        rig.set_membership(rig.membership.amend(rig.folder.signing_key("admin"), members=others))
         assert tasks.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+@pytest.mark.parametrize(("turn_max_s", "moving_at_once"), [(1000, 4), (0, 30)])
+def test_few_learners_move_a_chunk_at_once_unless_their_links_stall(monkeypatch, turn_max_s, moving_at_once):
+    monkeypatch.setattr("coordinator.server._TURN_MAX_S", turn_max_s)
+
+    async def scenario(shared):
+        moving, arrived = [], asyncio.Event()
+
+        async def move():
+            async with shared.take():
+                moving.append(None)
+                await arrived.wait()
+
+        tasks = [asyncio.create_task(move()) for _ in range(30)]
+        for _ in range(200):
+            await asyncio.sleep(0)
+        count = len(moving)
+        arrived.set()
+        await asyncio.gather(*tasks)
+        return count
+
+    async def twice():
+        """A turn that has run out is not given back a second time."""
+        shared = TransferLimiter()
+        first = await scenario(shared)
+        monkeypatch.setattr("coordinator.server._TURN_MAX_S", 1000)
+        return first, await scenario(shared)
+
+    assert asyncio.run(twice()) == (moving_at_once, 4)

@@ -1,14 +1,10 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from coordinator.job import lesson_for, read_job
+from coordinator.job import read_job
 from coordinator.study.scenario import read_scenario
 from edgenode.errors import SettingsError
-from edgenode.settings.learner import LearnerSettings
-from edgenode.settings.toml import build
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -20,6 +16,12 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
         (read_job, "rounds.cuont = 3", "Did you mean rounds.count?"),
         (read_job, "rounds = {learners = 2, min_replies = 3}", "rounds.min_replies is from 1 to 2"),
         (read_job, 'aggregation.method = "krum"', "aggregation.method is one of fedavg"),
+        (read_job, "aggregation.method = [1]", "aggregation.method is one of fedavg"),
+        (read_job, "aggregation = 3", "aggregation is a table"),
+        (read_job, "aggregation = {method = 'trimmed-mean', trm = 0.1}", "Did you mean aggregation.trim?"),
+        (read_job, "aggregation.trim = 0.9", "aggregation.trim is from 0 to 0.5"),
+        (read_scenario, "aggregation.max_examples = 0", "aggregation.max_examples is from 1"),
+        (read_scenario, "rounds.min_replies = 51", "rounds.min_replies is from 1 to 50"),
         (read_job, "training.learning_rate = 0", "training.learning_rate is from"),
         (read_job, 'name = "../other"', "name is up to 63"),
         (read_job, 'listen = "7461"', "listen: '7461' is not an address: write HOST:PORT"),
@@ -50,16 +52,4 @@ def test_the_examples_are_valid_and_the_papers_have_its_ratios():
 def test_fedprox_switches_the_proximal_term_on(tmp_path):
     (tmp_path / "job.toml").write_text('aggregation.method = "fedprox"')
     job = read_job(tmp_path / "job.toml")
-    assert job.training.proximal_mu == 0 < lesson_for(job.training, job.aggregation).proximal_mu
-
-
-def test_a_device_shares_no_images_unless_it_says_so(tmp_path):
-    assert build(LearnerSettings, {"data": "photos"}, tmp_path / "node.toml").share_images_with == ()
-    with pytest.raises(SettingsError, match="name it as access_edge"):
-        build(LearnerSettings, {"data": "photos", "share_images_with": ["edge"]}, tmp_path / "node.toml")
-
-
-def test_an_idle_learner_imports_nothing_heavy():
-    code = "import sys, edgenode.learning.learner, edgenode.node.subprocess_start; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"torch", "numpy", "onnxruntime"} & set(loaded.split())
+    assert job.training.proximal_mu == 0 < job.aggregation.configure_training(job.training).proximal_mu

@@ -1,11 +1,11 @@
 import json
+from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from coordinator.rounds import GlobalState, Policy, run_rounds
+from coordinator.rounds import GlobalState, run_rounds
 from coordinator.study import page
 from coordinator.study.scenario import (
     DataSettings,
@@ -20,7 +20,7 @@ from coordinator.study.simulation import SimulatedFederation
 from coordinator.study.summary import SchemeResult, advise
 from coordinator.study.trace import Trace, trace_of
 from coordinator.study.trace_file import TraceRow
-from edgenode.learning.weights import ModelWeights
+from tests.learning.support import needs_torch, weights
 
 # Six devices, each alone in its cell. A partition is 10 MB and 6,000 images, and the model is 2 MB.
 SIMPLE = Scenario(
@@ -31,26 +31,20 @@ SIMPLE = Scenario(
 )
 
 
-def run_round(scheme, scenario=SIMPLE, trace=None):
-    """The rounds' records, the partitions of each training, and the federation."""
+def simulate(scheme, scenario=SIMPLE, trace=None):
+    """The rounds' summaries, the partitions of each training, and the federation."""
     trainings = []
 
-    def learn(weights, partitions, seed):
+    def train_on(current, partitions, seed):
         trainings.append(list(partitions))
-        return weights
+        return current.weights
 
-    rounds, zero = scenario.rounds, np.zeros(1, np.float32)
-    federation = SimulatedFederation(scenario, scheme, trace or trace_of(scenario.mobility), 0, learn)
-    policy = Policy(
-        scheme, rounds.learners, 1, rounds.deadline_s or np.inf, scenario.aggregation, scenario.power, 0
-    )
-    rounds_run = run_rounds(
-        federation, GlobalState(ModelWeights(zero, zero, zero, np.zeros(1, np.int64))), policy, lambda _: None
-    )
-    records = []
+    federation = SimulatedFederation(scenario, scheme, trace or trace_of(scenario.mobility), 0, train_on)
+    rounds_run = run_rounds(federation, GlobalState(weights([0])), scenario, lambda _: None)
+    summaries = []
     while federation.can_go_on():
-        records.append(next(rounds_run)[1])
-    return records, trainings, federation
+        summaries.append(next(rounds_run)[1])
+    return summaries, trainings, federation
 
 
 @pytest.mark.parametrize(
@@ -63,35 +57,35 @@ def run_round(scheme, scenario=SIMPLE, trace=None):
     ],
 )
 def test_a_rounds_costs_match_a_calculation_by_hand(scheme, sizes, megabytes, seconds, joules):
-    (record,), trainings, _ = run_round(scheme)
+    (summary,), trainings, _ = simulate(scheme)
     assert list(map(len, trainings)) == sizes
-    assert (record.bytes, record.seconds, record.learners) == (megabytes * 1e6, pytest.approx(seconds), 6)
-    assert list(record.energy_j.values()) == pytest.approx(joules)
+    assert (summary.bytes, summary.seconds, summary.learners) == (megabytes * 1e6, pytest.approx(seconds), 6)
+    assert list(summary.energy_j.values()) == pytest.approx(joules)
 
 
 def test_each_partition_is_used_once():
-    records, trainings, _ = run_round("fl", replace(SIMPLE, rounds=StudyRoundSettings(learners=4)))
-    assert [record.chosen for record in records] == [4, 2]
+    summaries, trainings, _ = simulate("fl", replace(SIMPLE, rounds=StudyRoundSettings(learners=4)))
+    assert [summary.chosen for summary in summaries] == [4, 2]
     assert sorted(trainings) == [[partition] for partition in range(6)]
 
 
 def test_a_dropout_costs_its_partition_and_an_empty_network_is_waited_out():
     trace = Trace([TraceRow("early", (0, 0), 0, 3), TraceRow("late", (0, 0), 100, 999)])
-    records, trainings, federation = run_round("cl", trace=trace)
-    assert (records[0].failed, records[0].bytes, records[0].problems) == (
+    summaries, trainings, federation = simulate("cl", trace=trace)
+    assert (summaries[0].failed, summaries[0].bytes, summaries[0].problems) == (
         True,
         10e6,
         {"early": "It dropped out."},
     )
     assert trainings == [[1], [2], [3], [4], [5]]
-    assert (federation.dropouts, federation.now()) == (1, pytest.approx(5 + 120 + 5 * 5.15))
+    assert (federation.figures.dropouts, federation.now()) == (1, pytest.approx(5 + 120 + 5 * 5.15))
 
 
 def test_the_deadline_and_the_time_limit_end_the_wait():
-    records, trainings, _ = run_round(
+    summaries, trainings, _ = simulate(
         "fl", replace(SIMPLE, rounds=StudyRoundSettings(1, deadline_s=10, time_limit_s=25))
     )
-    assert [(record.seconds, record.failed) for record in records] == [(10, True)] * 3
+    assert [(summary.seconds, summary.failed) for summary in summaries] == [(10, True)] * 3
     assert not trainings
 
 
@@ -117,8 +111,8 @@ def test_the_advice_follows_the_goal(goal, expected):
     assert scheme == expected and sentence.startswith(expected.upper())
 
 
+@needs_torch
 def test_a_small_study_really_learns_and_its_page_keeps_text_as_text():
-    pytest.importorskip("torch")
     from coordinator.study.experiment import run_study
 
     scenario = read_scenario(Path(__file__).parents[2] / "examples/small-study.toml")
@@ -128,6 +122,6 @@ def test_a_small_study_really_learns_and_its_page_keeps_text_as_text():
     study = run_study(scenario, trace_of(scenario.mobility))
     for result in study.schemes:
         assert result.runs[0].points[0].accuracy < 0.3 and result.accuracy > 0.55
-    assert json.loads(json.dumps(study.to_json()))["recommended"] in scenario.schemes
+    assert json.loads(json.dumps(asdict(study)))["recommended"] in scenario.schemes
     html = page.render(study)
     assert "&lt;b&gt;$x" in html and "<b>" not in html and ".legend" in html and html.count("<figure>") == 4

@@ -3,8 +3,8 @@ import datetime
 import numpy as np
 import pytest
 
-from coordinator.study.radio import Radio
 from coordinator.study.scenario import MobilitySettings, NetworkSettings
+from coordinator.study.simulation import Radio
 from coordinator.study.trace import Trace, trace_of
 from coordinator.study.trace_file import TraceRow, read_trace_rows
 from edgenode.errors import DataError

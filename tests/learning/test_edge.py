@@ -9,9 +9,9 @@ from PIL import Image
 
 from edgenode import limits
 from edgenode.errors import DataError
-from edgenode.learning import chunks
+from edgenode.learning import array_file, chunks
 from edgenode.learning.config import ModelSpec
-from edgenode.learning.edge import Uploads
+from edgenode.learning.edge import EdgeUploads
 from edgenode.learning.local_trainer import LocalTrainer
 from edgenode.learning.samples import Samples
 from edgenode.learning.weights import ModelWeights, encode
@@ -31,7 +31,7 @@ async def upload(uploads, device, content, task=b"now", keep_s=1000):
 
 def test_an_edge_keeps_images_only_for_their_round():
     async def scenario():
-        uploads = Uploads()
+        uploads = EdgeUploads()
         await upload(uploads, "chosen", b"1")
         await upload(uploads, "stale", b"2", task=b"earlier")
         await upload(uploads, "unasked", b"3")
@@ -48,7 +48,7 @@ def test_an_edge_holds_a_bounded_amount(monkeypatch):
     monkeypatch.setattr(limits, "UPLOADS_MAX_BYTES", 10)
 
     async def scenario():
-        uploads = Uploads()
+        uploads = EdgeUploads()
         await upload(uploads, "first", bytes(6))
         with pytest.raises(DataError, match="past the limit"):
             await upload(uploads, "second", bytes(6))
@@ -60,10 +60,13 @@ def test_a_malformed_upload_does_not_cost_the_others_their_round():
     trainer, zero = LocalTrainer(LearnerSettings(edge_port=1), b"run", poison=False), np.zeros(1, np.float32)
     trainer.catch_up([b"".join(encode(ModelWeights(zero, zero, zero, np.zeros(1, np.int64))))], b"version")
     config = {"epochs": 0, "batch_size": 8, "optimizer": "sgd", "learning_rate": 0.1}
-    task = wire.TrainingTask(spec={"classes": ["a", "b"], "size": 8}, config=config)
+    task = wire.TrainingTask(spec=asdict(ModelSpec("mlp", ("a", "b"), 8)), config=config)
     good = b"".join(Samples(np.zeros((3, 8, 8, 3), np.uint8), np.array([0, 1, 1])).encode())
     _, examples, devices = trainer.train(task, [good, b"rubbish", good], threading.Event())
     assert (examples, devices) == (6, 2)
+    newer = b"".join(array_file.write(array_file.read(good) | {"boxes": zero}))
+    with pytest.raises(DataError, match="does not know the array 'boxes'"):
+        trainer.train(task, [newer], threading.Event())
 
 
 def test_a_device_that_has_seen_just_one_class_takes_part(tmp_path):
@@ -72,5 +75,5 @@ def test_a_device_that_has_seen_just_one_class_takes_part(tmp_path):
     Image.new("RGB", (8, 8)).save(tmp_path / "forest" / "one.png")
     trainer = LocalTrainer(LearnerSettings(tmp_path), b"run", poison=False)
     spec = ModelSpec("cnn", ("fire", "forest"), 8)
-    parts, _ = trainer.pack_images(wire.TrainingTask(spec=asdict(spec)))
+    parts = trainer.own_images(wire.TrainingTask(spec=asdict(spec))).encode()
     assert Samples.decode(b"".join(parts), spec).labels.tolist() == [1]

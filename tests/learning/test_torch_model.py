@@ -2,17 +2,19 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-pytest.importorskip("torch")
-
-import torch
-
-from coordinator.initial_model import initial_model
 from coordinator.job import ModelSettings
-from edgenode.errors import DataError, ModelError, SettingsError
-from edgenode.learning import torch_modules
+from edgenode.errors import ModelError, SettingsError
 from edgenode.learning.config import ModelSpec, TrainingConfig
 from edgenode.learning.samples import Samples
-from edgenode.learning.torch_model import TorchModel
+from tests.learning.support import HAS_TORCH, needs_torch
+
+if HAS_TORCH:
+    import torch
+
+    from coordinator.initial_model import initial_model
+    from edgenode.learning.torch_model import TorchModel, build_module
+
+pytestmark = needs_torch
 
 CLASSES = ("a", "b")
 RANDOM = np.random.default_rng(0)
@@ -51,46 +53,25 @@ def test_an_own_module_is_built_from_the_local_file_and_must_match(tmp_path):
     (tmp_path / "other.py").write_text(source.format(", bias=False"))
     spec = model("mine", modules={"mine": tmp_path / "mine.py"}).spec
     assert (
-        len(TorchModel(torch_modules.build(spec, {"mine": tmp_path / "mine.py"}), spec).weights().parameters)
-        == 386
+        len(TorchModel(build_module(spec, {"mine": tmp_path / "mine.py"}), spec).weights().parameters) == 386
     )
     with pytest.raises(ModelError, match="other layers here"):
-        TorchModel(torch_modules.build(spec, {"mine": tmp_path / "other.py"}), spec)
+        TorchModel(build_module(spec, {"mine": tmp_path / "other.py"}), spec)
     # A task that names a file gets no further than one that names nothing known.
     with pytest.raises(ModelError, match="no architecture"):
-        torch_modules.build(replace(spec, architecture=str(tmp_path / "mine.py")), {})
+        build_module(replace(spec, architecture=str(tmp_path / "mine.py")), {})
 
 
 def test_a_learner_builds_a_timm_architecture_without_the_hub():
     pytest.importorskip("timm")
-    assert torch_modules.build(ModelSpec("timm:resnet10t", CLASSES, 32), {})(
-        torch.zeros(2, 3, 32, 32)
-    ).shape == (
+    assert build_module(ModelSpec("timm:resnet10t", CLASSES, 32), {})(torch.zeros(2, 3, 32, 32)).shape == (
         2,
         2,
     )
     with pytest.raises(ModelError, match="no architecture"):
-        torch_modules.build(ModelSpec("timm:hf-hub:timm/resnet18", CLASSES, 32), {})
+        build_module(ModelSpec("timm:hf-hub:timm/resnet18", CLASSES, 32), {})
 
 
 def test_a_huge_model_is_refused_before_it_is_built():
     with pytest.raises(SettingsError, match="past the limit"):
         initial_model(ModelSettings("mlp", 4096), CLASSES, 0)
-
-
-def test_uploads_are_checked_against_the_network():
-    spec = ModelSpec("cnn", CLASSES, 8)
-    assert np.array_equal(Samples.decode(b"".join(SAMPLES.encode()), spec).pixels, SAMPLES.pixels)
-    for content, other in (
-        (SAMPLES, replace(spec, size=9)),
-        (Samples(SAMPLES.pixels, SAMPLES.labels + 1), spec),
-    ):
-        with pytest.raises(DataError):
-            Samples.decode(b"".join(content.encode()), other)
-
-
-def test_successive_rounds_go_through_all_of_a_devices_images():
-    numbered = Samples(SAMPLES.pixels, np.arange(32))
-    assert sorted(np.concatenate([numbered.for_round(number, 8).labels for number in (1, 2, 3, 4)])) == list(
-        range(32)
-    )

@@ -1,4 +1,4 @@
-"""Files of arrays, their chunks, and the turns that learners take to move them."""
+"""Files of arrays, and the chunks that they travel in."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as st_numpy
 
-from coordinator import turns
 from edgenode import limits
 from edgenode.errors import DataError
 from edgenode.learning import array_file, chunks
@@ -56,7 +55,7 @@ def test_arrays_are_neither_copied_to_be_written_nor_to_be_read():
 
 
 @given(st.lists(st.binary(max_size=20), max_size=5))
-def test_pieces_of_any_sizes_travel_in_full_parcels(parts):
+def test_parts_of_any_sizes_travel_in_full_chunks(parts):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "TRAINING_CHUNK_BYTES", 7)
         first, *rest = chunks.split(parts)
@@ -66,33 +65,3 @@ def test_pieces_of_any_sizes_travel_in_full_parcels(parts):
         return rest.pop(0)
 
     assert asyncio.run(chunks.receive_whole(first, read, 100)) == b"".join(parts)
-
-
-@pytest.mark.parametrize(("turn_max_s", "moving_at_once"), [(1000, 4), (0, 30)])
-def test_few_learners_move_a_parcel_at_once_unless_their_links_stall(monkeypatch, turn_max_s, moving_at_once):
-    monkeypatch.setattr(turns, "_TURN_MAX_S", turn_max_s)
-
-    async def scenario(shared):
-        moving, arrived = [], asyncio.Event()
-
-        async def move():
-            async with shared.take():
-                moving.append(None)
-                await arrived.wait()
-
-        tasks = [asyncio.create_task(move()) for _ in range(30)]
-        for _ in range(200):
-            await asyncio.sleep(0)
-        count = len(moving)
-        arrived.set()
-        await asyncio.gather(*tasks)
-        return count
-
-    async def twice():
-        """A turn that has run out is not given back a second time."""
-        shared = turns.TransferLimiter()
-        first = await scenario(shared)
-        monkeypatch.setattr(turns, "_TURN_MAX_S", 1000)
-        return first, await scenario(shared)
-
-    assert asyncio.run(twice()) == (moving_at_once, 4)

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from coordinator.aggregation import Aggregate
-from coordinator.job import Aggregation
+from coordinator.aggregation import Aggregator
+from coordinator.strategies import Median
 from edgenode import AsyncClient, EdgenodeError, OverloadedError, limits
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.send_queue import SendQueue as SendQueue
@@ -126,7 +126,7 @@ def test_the_updates_that_a_median_holds(monkeypatch):
     monkeypatch.setattr(limits, "HELD_UPDATES_MAX_BYTES", 2 * limits.MIB)
     one = np.zeros(1, np.float32)
     change = ModelWeights(np.zeros(limits.MIB // 4, np.float32), one, one, np.zeros(1, np.int64))
-    aggregate = Aggregate(change, Aggregation(method="median"))
+    aggregate = Aggregator(change, Median())
     aggregate.add(change, 1)
     aggregate.add(change, 1)
     with pytest.raises(EdgenodeError, match="limit of 2 MiB"):

@@ -43,13 +43,19 @@ def running(command, log, port=None, **keywords):
             process.kill()
 
 
-def certificate(folder, host):
-    """The files of a self-signed certificate for an IP address, and of its key."""
-    files = folder / f"{host}.crt", folder / f"{host}.key"
-    request = ["req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-subj"]
-    names = [f"/CN={host}", "-addext", f"subjectAltName=IP:{host}"]
-    command = [program("openssl"), *request, *names, "-out", files[0], "-keyout", files[1]]
-    subprocess.run(command, check=True, capture_output=True)
+def certificate(folder, name, *, host=None, issuer=None, days=30):
+    """The files of a certificate and of its key, made as a user would: with no key usage.
+
+    It is self-signed, unless `issuer` is another such pair. `host` is an IP address for it to name.
+    """
+    files, openssl = (folder / f"{name}.crt", folder / f"{name}.key"), program("openssl")
+    key = ["-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-keyout", files[1]]
+    request = subprocess.run([openssl, "req", *key, "-subj", f"/CN={name}"], check=True, capture_output=True)
+    extensions, names = folder / f"{name}.ext", f"subjectAltName=IP:{host}" if host else ""
+    extensions.write_text(f"basicConstraints=CA:{'FALSE' if issuer else 'TRUE'}\n{names}")
+    signer = ["-CA", issuer[0], "-CAkey", issuer[1]] if issuer else ["-signkey", files[1]]
+    command = [openssl, "x509", "-req", *signer, "-days", str(days), "-extfile", extensions, "-out", files[0]]
+    subprocess.run(command, input=request.stdout, check=True, capture_output=True)
     return files
 
 

@@ -1,8 +1,10 @@
-"""`watch`."""
+"""`edgenode watch`: one watcher in the foreground, with its settings given as flags."""
 
 import os
 import sys
-from typing import Annotated
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -11,88 +13,45 @@ from edgenode.errors import SettingsError, UsageError
 from edgenode.settings.toml import build
 from edgenode.settings.watch import WatchSettings
 
-_EVENTS, _CAMERA = "What makes an event", "The camera"
 _DEFAULTS = WatchSettings(source="-", alert_on=("-",))
+_SOURCES = "An rtsp:// stream, an http:// snapshot, a video file, /dev/videoN, or a folder of photos."
+
+
+def _flag(key: str) -> str:
+    return "SOURCE" if key == "source" else "--" + key.removesuffix("_s").replace("_", "-")
+
+
+def _option(group: str | None, key: str, metavar: str, help: str, envvar: str | None = None) -> Any:
+    """The flag for a key of WatchSettings, with that key's default."""
+    default = getattr(_DEFAULTS, key)
+    return typer.Option(default, _flag(key), metavar=metavar, help=help, envvar=envvar, rich_help_panel=group)
+
+
+_main, _event = partial(_option, None), partial(_option, "What makes an event")
+_camera, _pin = partial(_option, "The camera"), partial(_option, "Servers with their own certificates")
 
 
 def watch(
-    source: Annotated[
-        str,
-        typer.Argument(
-            metavar="SOURCE",
-            envvar="EDGENODE_SOURCE",
-            help="An rtsp:// stream, an http:// snapshot, a video file, /dev/videoN, or a folder of photos.",
-        ),
-    ],
-    alert_on: Annotated[
-        list[str], typer.Option(metavar="LABEL", help="The class to watch for. May be repeated.")
-    ],
-    webhook: Annotated[
-        str | None,
-        typer.Option(metavar="URL", envvar="EDGENODE_WEBHOOK", help="POST each alert here, as JSON."),
-    ] = None,
-    mqtt: Annotated[
-        str | None,
-        typer.Option(metavar="URL", envvar="EDGENODE_MQTT", help="Publish to mqtt:// or mqtts://."),
-    ] = None,
-    home_assistant: Annotated[bool, typer.Option(help="Announce the MQTT topics to Home Assistant.")] = True,
-    name: Annotated[
-        str | None,
-        typer.Option("--name", metavar="NAME", help="In alerts and topics. By default, from the source."),
-    ] = None,
-    hits: Annotated[
-        int,
-        typer.Option(metavar="K", help="Frames of the window that start an event.", rich_help_panel=_EVENTS),
-    ] = _DEFAULTS.hits,
-    window: Annotated[
-        int,
-        typer.Option(
-            metavar="N", help="Recent frames counted; as many calm ones end it.", rich_help_panel=_EVENTS
-        ),
-    ] = _DEFAULTS.window,
-    threshold: Annotated[
-        float,
-        typer.Option(metavar="P", help="The probability that makes a frame a hit.", rich_help_panel=_EVENTS),
-    ] = _DEFAULTS.threshold,
-    release: Annotated[
-        float | None,
-        typer.Option(
-            metavar="P",
-            help="Below it a frame is calm. By default 0.6 of the threshold.",
-            rich_help_panel=_EVENTS,
-        ),
-    ] = None,
-    cooldown: Annotated[
-        float,
-        typer.Option(
-            metavar="SECONDS", help="From an end to the earliest next start.", rich_help_panel=_EVENTS
-        ),
-    ] = _DEFAULTS.cooldown_s,
-    timeout: Annotated[
-        float,
-        typer.Option(metavar="SECONDS", help="For the cascade, and for consensus.", rich_help_panel=_EVENTS),
-    ] = _DEFAULTS.timeout_s,
-    every: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Between sampled frames.", rich_help_panel=_CAMERA)
-    ] = _DEFAULTS.every_s,
-    tiles: Annotated[
-        int,
-        typer.Option(
-            metavar="ROWS", help="Also look at rows of tiles, for small things.", rich_help_panel=_CAMERA
-        ),
-    ] = _DEFAULTS.tiles,
-    stall: Annotated[
-        float,
-        typer.Option(
-            metavar="SECONDS", help="Reconnect after this long with no frame.", rich_help_panel=_CAMERA
-        ),
-    ] = _DEFAULTS.stall_s,
-    frozen: Annotated[
-        float,
-        typer.Option(
-            metavar="SECONDS", help="Reconnect after this long with no change.", rich_help_panel=_CAMERA
-        ),
-    ] = _DEFAULTS.frozen_s,
+    context: typer.Context,
+    source: str = typer.Argument(metavar="SOURCE", envvar="EDGENODE_SOURCE", help=_SOURCES),
+    alert_on: list[str] = typer.Option(metavar="LABEL", help="The class to watch for. May be repeated."),
+    webhook: str | None = _main("webhook", "URL", "POST each alert here, as JSON.", "EDGENODE_WEBHOOK"),
+    mqtt: str | None = _main("mqtt", "URL", "Publish to mqtt:// or mqtts://.", "EDGENODE_MQTT"),
+    home_assistant: bool = typer.Option(True, help="Announce the MQTT topics to Home Assistant."),
+    name: str | None = _main("name", "NAME", "In alerts and topics. By default, from the source."),
+    hits: int = _event("hits", "K", "Frames of the window that start an event."),
+    window: int = _event("window", "N", "Recent frames counted; as many calm ones end it."),
+    threshold: float = _event("threshold", "P", "The probability that makes a frame a hit."),
+    release: float | None = _event("release", "P", "Below it a frame is calm. By default 0.6 x threshold."),
+    cooldown_s: float = _event("cooldown_s", "SECONDS", "From an end to the earliest next start."),
+    timeout_s: float = _event("timeout_s", "SECONDS", "For the cascade, and for consensus."),
+    every_s: float = _camera("every_s", "SECONDS", "Between sampled frames."),
+    tiles: int = _camera("tiles", "ROWS", "Also look at rows of tiles, for small things."),
+    stall_s: float = _camera("stall_s", "SECONDS", "Reconnect after this long with no frame."),
+    frozen_s: float = _camera("frozen_s", "SECONDS", "Reconnect after this long with no change."),
+    pin_source: Path | None = _pin("pin_source", "FILE", "Accept only this PEM certificate from the camera."),
+    pin_webhook: Path | None = _pin("pin_webhook", "FILE", "The same for the webhook."),
+    pin_mqtt: Path | None = _pin("pin_mqtt", "FILE", "The same for the broker."),
     directory: Directory = None,
     as_json: AsJson = False,
 ) -> None:
@@ -102,37 +61,18 @@ def watch(
     """
     from edgenode.cluster.folder import Folder
     from edgenode.logs import configure_logging
-    from edgenode.watch.alerts import Alert
     from edgenode.watch.process import watch_one
 
-    def announce(alert: Alert) -> None:
+    def announce(alert: dict[str, Any]) -> None:
         if as_json:
             print_json(alert)
             sys.stdout.flush()
 
     try:
-        flags = dict(  # noqa: C408
-            source=source,
-            alert_on=tuple(alert_on),
-            name=name,
-            webhook=webhook,
-            mqtt=mqtt,
-            home_assistant=home_assistant,
-            every_s=every,
-            hits=hits,
-            window=window,
-            threshold=threshold,
-            release=release,
-            cooldown_s=cooldown,
-            tiles=tiles,
-            timeout_s=timeout,
-            stall_s=stall,
-            frozen_s=frozen,
-        )
-        settings = build(WatchSettings, flags)
+        # Each parameter is named after its key.
+        settings = build(WatchSettings, {key: context.params[key] for key in WatchSettings.__struct_fields__})
     except SettingsError as error:
         key, _, rest = str(error).partition(" ")
-        flag = "SOURCE" if key == "source" else "--" + key.removesuffix("_s").replace("_", "-")
-        raise UsageError(f"{flag} {rest}") from None
+        raise UsageError(f"{_flag(key)} {rest}") from None
     configure_logging(os.environ.get("EDGENODE_LOG_FORMAT", "text"))
     watch_one(Folder(directory), settings, announce)

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import pi_heif
+import pillow_heif
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from edgenode import limits
 from edgenode.errors import ImageError
 
-pi_heif.register_heif_opener()
+pillow_heif.register_heif_opener()
 
 # Pillow reads more, but some of its other readers start programs (EPS runs Ghostscript).
 _FORMATS = ("JPEG", "PNG", "PPM", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF")

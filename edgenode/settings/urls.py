@@ -2,15 +2,18 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from edgenode.errors import SettingsError
+from edgenode.errors import EdgenodeError, SettingsError
 
 
 @dataclass(frozen=True)
 class Url:
     """A checked URL, in parts, so that its secrets stay out of logs and messages."""
 
+    # The setting that it came from.
+    key: str
     scheme: str
     host: str
     port: int | None
@@ -20,13 +23,16 @@ class Url:
     bare: str = field(repr=False)
     user: str | None = field(repr=False)
     password: str = field(repr=False)
+    # A PEM file with the only certificate that the server may show.
+    pin: Path | None
 
 
-def is_url(text: str) -> bool:
-    return "://" in text
+def safe_sentence(error: Exception, action: str) -> str:
+    """Only the type of another library's error is told, since its text may quote a URL."""
+    return str(error) if isinstance(error, EdgenodeError) else f"{action} failed ({type(error).__name__})."
 
 
-def parse_url(text: str, key: str, schemes: tuple[str, ...]) -> Url:
+def parse_url(text: str, key: str, schemes: tuple[str, ...], pin: Path | None) -> Url:
     """A mistake is described without quoting the URL."""
     invalid = SettingsError(
         f"{key} is not a valid URL: check its host and port, and percent-encode any special "
@@ -39,14 +45,13 @@ def parse_url(text: str, key: str, schemes: tuple[str, ...]) -> Url:
     except ValueError:
         raise invalid from None
     if parts.scheme not in schemes:
-        raise SettingsError(
-            f"{key} is a URL that starts with {' or '.join(f'{each}://' for each in schemes)}."
-        )
+        raise SettingsError(f"{key} is a URL that starts with {':// or '.join(schemes)}://.")
     # An "@" after the host means that a "/", "?" or "#" in the password cut the URL in the wrong place.
     if not host or "@" in parts.path + parts.query + parts.fragment or not re.fullmatch("[!-~]+", text):
         raise invalid
     place = parts.netloc.rpartition("@")[2]
     return Url(
+        key=key,
         scheme=parts.scheme,
         host=host,
         port=port,
@@ -54,4 +59,5 @@ def parse_url(text: str, key: str, schemes: tuple[str, ...]) -> Url:
         bare=parts._replace(netloc=place, fragment="").geturl(),
         user=None if parts.username is None else unquote(parts.username),
         password=unquote(parts.password or ""),
+        pin=pin,
     )

@@ -1,11 +1,12 @@
 """What to watch and whom to tell: one [[watch]] table of node.toml, or the flags of `edgenode watch`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from edgenode import limits
 from edgenode.errors import SettingsError
 from edgenode.settings.toml import SettingsTable, between
-from edgenode.settings.urls import Url, is_url, parse_url
+from edgenode.settings.urls import Url, parse_url
 
 
 class WatchSettings(SettingsTable, frozen=True):
@@ -32,11 +33,18 @@ class WatchSettings(SettingsTable, frozen=True):
     timeout_s: Annotated[float, between(0.1, 600)] = 5.0
     stall_s: Annotated[float, between(1, 600)] = 10.0
     frozen_s: Annotated[float, between(1, limits.WATCH_PERIOD_MAX_S)] = 60.0
+    # PEM files, each with the only certificate that its server may show.
+    pin_source: Path | None = None
+    pin_webhook: Path | None = None
+    pin_mqtt: Path | None = None
 
     def __post_init__(self) -> None:
         if not self.source:
             raise SettingsError("source is empty: give a URL, a video file, a camera device or a folder.")
-        self.source_url(), self.webhook_url(), self.mqtt_url()
+        encrypted = [url.key for url in self.urls() if url.scheme in ("https", "rtsps", "mqtts")]
+        for key in ("source", "webhook", "mqtt"):
+            if getattr(self, f"pin_{key}") and key not in encrypted:
+                raise SettingsError(f"pin_{key} is only for an https://, rtsps:// or mqtts:// URL.")
         if not 1 <= len(self.alert_on) <= limits.WATCH_LABELS_MAX:
             raise SettingsError(f"alert_on names 1 to {limits.WATCH_LABELS_MAX} classes.")
         if self.name is not None and not (
@@ -55,10 +63,14 @@ class WatchSettings(SettingsTable, frozen=True):
 
     def source_url(self) -> Url | None:
         schemes = ("rtsp", "rtsps", "http", "https")
-        return parse_url(self.source, "source", schemes) if is_url(self.source) else None
+        return parse_url(self.source, "source", schemes, self.pin_source) if "://" in self.source else None
 
     def webhook_url(self) -> Url | None:
-        return None if self.webhook is None else parse_url(self.webhook, "webhook", ("http", "https"))
+        text = self.webhook
+        return None if text is None else parse_url(text, "webhook", ("http", "https"), self.pin_webhook)
 
     def mqtt_url(self) -> Url | None:
-        return None if self.mqtt is None else parse_url(self.mqtt, "mqtt", ("mqtt", "mqtts"))
+        return None if self.mqtt is None else parse_url(self.mqtt, "mqtt", ("mqtt", "mqtts"), self.pin_mqtt)
+
+    def urls(self) -> list[Url]:
+        return [url for url in (self.source_url(), self.webhook_url(), self.mqtt_url()) if url]

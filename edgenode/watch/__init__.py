@@ -1,1 +1,1 @@
-"""Cameras to alerts."""
+"""Cameras to alerts. A frame goes one way: sources, regions, classifier, events, delivery. See watcher.py."""

@@ -26,9 +26,8 @@ def new_alert(kind: str, event: str, facts: Alert) -> Alert:
 
 def ending(start: Alert, cause: str) -> Alert:
     """It repeats the start's certificate, for a receiver that sees only this one."""
-    return new_alert(
-        END, start["event"], without_pictures(start) | {"started": start["time"], "cause": cause}
-    )
+    facts = without_pictures(start) | {"started": start["time"], "cause": cause}
+    return new_alert(END, start["event"], facts)
 
 
 def without_pictures(alert: Alert) -> Alert:

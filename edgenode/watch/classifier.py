@@ -1,4 +1,4 @@
-"""Asking the cluster about a frame: the cascade for every one, and consensus for a suspect."""
+"""Asking the cluster about a frame: the cascade for every one, and consensus for one that may start an event."""
 
 import math
 import time
@@ -16,16 +16,16 @@ from edgenode.watch.regions import Region, regions
 from edgenode.watch.sources.frames import Frame
 
 # How soon a pushed model that crops is noticed.
-_SURVEY_EVERY_S = 30.0
+_REFRESH_EVERY_S = 30.0
 
 
 @dataclass(frozen=True)
 class ClassScore:
-    """The view of a frame in which one class is likeliest."""
+    """One class's highest probability in a frame, with the region and the cascade's result that gave it."""
 
     label: str
     probability: float
-    view: Region
+    region: Region
     result: Result
 
 
@@ -37,15 +37,17 @@ def check_labels(labels: Sequence[str], classes: Sequence[str]) -> None:
 
 
 class FrameClassifier:
+    """Sends a watcher's frames to the cluster, cut into regions that suit the nodes' present models."""
+
     def __init__(self, client: Client, settings: WatchSettings) -> None:
         self._client, self._settings = client, settings
-        # A node that is down keeps its place, because it may be back before the next survey.
+        # A node that is down keeps its place, because it may be back before the next refresh.
         self._geometries: dict[str, Geometry] = {}
-        self._surveyed_s = -math.inf
+        self._refreshed_s = -math.inf
 
-    def look(self, frame: Frame) -> list[ClassScore]:
+    def score(self, frame: Frame) -> list[ClassScore]:
         """One for each class that is watched for."""
-        settings, geometries = self._settings, self._survey()
+        settings, geometries = self._settings, self._input_geometries()
         parts = regions(frame.picture, geometries, settings.tiles)
         images = [part.picture for part in parts]
         results = list(
@@ -58,37 +60,35 @@ class FrameClassifier:
             if result.probabilities is None or len(result.probabilities) != len(classes):
                 raise result.exception or UnavailableError("The cluster's classes are changing.")
             rows.append(result.probabilities)
-        sightings = []
+        scores = []
         for label in dict.fromkeys(settings.alert_on):
             column = [float(row[classes.index(label)]) for row in rows]
             best = column.index(max(column))
-            sightings.append(ClassScore(label, column[best], parts[best], results[best]))
-        return sightings
+            scores.append(ClassScore(label, column[best], parts[best], results[best]))
+        return scores
 
-    def put_to_vote(self, frame: Frame, sighting: ClassScore, request_id: str) -> Alert:
+    def confirm(self, frame: Frame, score: ClassScore, request_id: str) -> Alert:
         """What the alert says of the frame. If consensus gives no answer, it says what the cascade saw."""
-        jpeg = as_jpeg(sighting.view.picture)
+        jpeg = as_jpeg(score.region.picture)
         try:
             result = self._client.classify(
                 jpeg, mode=CONSENSUS, request_id=request_id, timeout=self._settings.timeout_s
             )
-            facts = {"confirmed": result.label == sighting.label, **result.to_json()}
+            facts = {"confirmed": result.label == score.label, **result.to_json()}
         except EdgenodeError as error:
-            seen = {"label": sighting.label, "confidence": round(sighting.probability, 6)}
-            facts = {"confirmed": False, "reason": str(error), **sighting.result.to_json(), **seen}
-        facts |= {"file": frame.file, "region": sighting.view.region, "frame": as_text(jpeg)}
-        if sighting.view.region:
+            seen = {"label": score.label, "confidence": round(score.probability, 6)}
+            facts = {"confirmed": False, "reason": str(error), **score.result.to_json(), **seen}
+        facts |= {"file": frame.file, "region": score.region.box, "frame": as_text(jpeg)}
+        if score.region.box:
             facts["whole_frame"] = as_text(as_jpeg(frame.picture))
         return facts
 
-    def _survey(self) -> list[Geometry]:
-        if time.monotonic() - self._surveyed_s > _SURVEY_EVERY_S or not self._geometries:
-            known = {
-                node.name: node.geometry or self._geometries.get(node.name)
-                for node in self._client.status().nodes
-            }
+    def _input_geometries(self) -> list[Geometry]:
+        if time.monotonic() - self._refreshed_s > _REFRESH_EVERY_S or not self._geometries:
+            nodes = self._client.status().nodes
+            known = {node.name: node.geometry or self._geometries.get(node.name) for node in nodes}
             self._geometries = {name: geometry for name, geometry in known.items() if geometry}
-            self._surveyed_s = time.monotonic()
+            self._refreshed_s = time.monotonic()
         if not self._geometries:
             raise UnavailableError("No node is up with a model: see `edgenode status`.")
         return list(self._geometries.values())

@@ -22,28 +22,26 @@ _log = logging.getLogger(__name__)
 
 
 def watch_one(folder: Folder, settings: WatchSettings, announce: Callable[[Alert], None]) -> None:
-    _hide_proxy_from_ffmpeg()
-    watch(folder, settings, Path.cwd(), _set_by_signals(), Problems("watch"), announce)
+    watch(folder, settings, Path.cwd(), _prepare_process(), Problems("watch"), announce)
 
 
-def watch_all(folder: Folder, tables: Sequence[WatchSettings], tell: Callable[[list[str]], None]) -> None:
+def watch_all(folder: Folder, tables: Sequence[WatchSettings], report: Callable[[list[str]], None]) -> None:
     """A source that cannot start, such as a folder not yet mounted, is tried again and stops no other."""
-    _hide_proxy_from_ffmpeg()
-    stopping = _set_by_signals()
-    troubles = [Problems(settings.name or f"watch[{index}]") for index, settings in enumerate(tables)]
+    stopping = _prepare_process()
+    registries = [Problems(settings.name or f"watch[{index}]") for index, settings in enumerate(tables)]
     threads = [
         threading.Thread(target=_keep_watching, args=(folder, settings, problems, stopping), daemon=True)
-        for settings, problems in zip(tables, troubles, strict=True)
+        for settings, problems in zip(tables, registries, strict=True)
     ]
     for thread in threads:
         thread.start()
-    told: list[str] = []
+    reported: list[str] = []
     # Even after a video file has ended: the daemon would start this process, and the file, again.
     while not stopping.is_set():
         time.sleep(0.25)
-        current = [f"{problems.name}: {sentence}" for problems in troubles for sentence in problems.current()]
-        if current != told:
-            tell(told := current)
+        current = [f"{each.name}: {sentence}" for each in registries for sentence in each.current()]
+        if current != reported:
+            report(reported := current)
     for thread in threads:
         thread.join()
 
@@ -66,13 +64,11 @@ def _keep_watching(
         stopping.wait(limits.DELIVERY_RETRY_MAX_S)
 
 
-def _hide_proxy_from_ffmpeg() -> None:
-    """It dials an rtsps camera through $http_proxy, and no option stops it. Webhooks read either spelling."""
+def _prepare_process() -> threading.Event:
+    """Gives the event that SIGINT and SIGTERM set."""
+    # FFmpeg dials an rtsps camera through $http_proxy, and no option stops it. Webhooks read either spelling.
     if "http_proxy" in os.environ:
         os.environ["HTTP_PROXY"] = os.environ.pop("http_proxy")
-
-
-def _set_by_signals() -> threading.Event:
     stopping = threading.Event()
 
     def stop(*_: object) -> None:

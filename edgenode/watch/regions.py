@@ -1,4 +1,4 @@
-"""Cutting a frame so that every part of it reaches every model."""
+"""Choosing the pictures to classify in a frame: the whole of it, or tiles, so that all of it reaches every model."""
 
 import math
 from collections.abc import Iterable
@@ -17,9 +17,11 @@ Box = tuple[int, int, int, int]
 
 @dataclass(frozen=True)
 class Region:
+    """One picture to classify, which is a whole frame or a tile of it."""
+
     picture: Image.Image
     # The part of the frame that the models see in it; None for the whole frame.
-    region: Box | None = None
+    box: Box | None = None
 
 
 def regions(frame: Image.Image, geometries: Iterable[Geometry], rows: int = 1) -> list[Region]:

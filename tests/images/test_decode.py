@@ -49,6 +49,13 @@ def test_an_image_is_read_as_a_person_sees_it(content, seen):
     assert decode(content).getpixel((1, 1)) == pytest.approx(seen, abs=2)
 
 
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF"])
+def test_heic_and_avif_each_have_their_own_reader(kind):
+    content = encoded(Image.new("RGB", (64, 48), "red"), kind)
+    assert Image.open(io.BytesIO(content)).format == kind
+    assert decode(content).getpixel((9, 9)) == pytest.approx((255, 0, 0), abs=4)
+
+
 def test_exif_rotation_survives_shrinking():
     upright = np.asarray(noise(1200, 900)) // 4
     upright[:450, :, 0] += 190

@@ -12,7 +12,7 @@ from tests.conftest import running_cluster
 from tests.programs import free_port, mediamtx, mosquitto
 from tests.support import edgenode, eventually, json_lines
 from tests.watch.fire_model import LABELS, fire_models
-from tests.watch.rig import rtsp_camera, subscriber, watching, webhook, write_video
+from tests.watch.support import rtsp_camera, subscriber, watching, webhook, write_video
 
 pytest.importorskip("av")
 

@@ -17,7 +17,7 @@ from edgenode import Client
 from edgenode.watch.delivery.outbox import read_outbox
 from tests.programs import free_port, mosquitto
 from tests.support import colour_model, edgenode, eventually, flat
-from tests.watch.rig import (
+from tests.watch.support import (
     GREEN,
     RED,
     jpeg,

@@ -12,7 +12,7 @@ from PIL import Image
 from edgenode import Client
 from tests.programs import program, running
 from tests.support import EDGENODE, colour_model, edgenode, eventually, flat
-from tests.watch.rig import watching, web_server
+from tests.watch.support import watching, web_server
 
 FLAGS = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
 FLAGS += " --disable-component-update --disable-sync --no-proxy-server"

@@ -1,10 +1,10 @@
 """Alerts to an MQTT 5 broker. Version 5 lets a broker say that it refuses a message, and why."""
 
 import base64
-import contextlib
 import json
+import queue
 import threading
-from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from edgenode import limits
@@ -12,24 +12,26 @@ from edgenode.errors import MissingExtraError
 from edgenode.problems import Problems
 from edgenode.settings.urls import Url
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch import network
 from edgenode.watch.alerts import START, Alert, without_pictures
-from edgenode.watch.delivery.sender import AlertRefusedError, DeliveryError
-from edgenode.watch.delivery.topics import Topics
+from edgenode.watch.delivery.outbox import EVENTS, Outbox
+from edgenode.watch.delivery.sender import AlertRefusedError, DeliveryError, Destination
+from edgenode.watch.delivery.topics import MqttTopics
+from edgenode.watch.tls import tls_context, why_unreachable
 
 try:
     from paho.mqtt.client import Client, MQTTv5
     from paho.mqtt.enums import CallbackAPIVersion
+    from paho.mqtt.reasoncodes import ReasonCode
 except ImportError:
     raise MissingExtraError("camera", "Sending alerts to MQTT") from None
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _KEEPALIVE_S = 30
-_FAREWELL_S = 1.0
+_CLOSE_TIMEOUT_S = 1.0
 # More than a PUBLISH packet adds to its topic and payload.
 _PACKET_OVERHEAD_BYTES = 16
 # The reason codes of a PUBACK that do not speak of the message itself: unspecified, not authorized, quota exceeded.
-_PASSING = (0x80, 0x87, 0x97)
+_TEMPORARY = (0x80, 0x87, 0x97)
 _RETAIN_NOT_SUPPORTED = 0x9A
 
 
@@ -38,38 +40,34 @@ class _PublishDeniedError(DeliveryError):
 
 
 class _RetainUnsupportedError(DeliveryError):
-    """Such a broker turns away a client whose will is retained."""
+    """The broker retains no messages, so it turns away a client whose will is retained."""
 
 
 class _BrokerConnection:
-    """It never reconnects, so that paho's own retries cannot repeat those of the outbox."""
+    """One MQTT session, with one request at a time. It never reconnects, so that only the outbox retries."""
 
-    def __init__(self, url: Url, topics: Topics, retains: bool) -> None:
-        self._subject, self._retains = f"The broker at {url.shown}", retains
-        self._changed = threading.Condition()
-        self._welcome: tuple[Any, Any] | None = None
-        self._receipts: dict[int, Any] = {}
-        self.lost = False
+    def __init__(self, url: Url, topics: MqttTopics, retains: bool) -> None:
+        self._subject, self._retains, self.lost = f"The broker at {url.shown}", retains, False
+        # The reason code and the properties of each reply, and then None when the connection has ended.
+        self._replies: queue.SimpleQueue[tuple[ReasonCode, Any] | None] = queue.SimpleQueue()
         client = self._client = Client(
             CallbackAPIVersion.VERSION2, topics.device_id, protocol=MQTTv5, reconnect_on_failure=False
         )
-        client.on_connect, client.on_publish, client.on_disconnect = (
-            self._on_connect,
-            self._on_publish,
-            self._on_end,
-        )
+        client.on_connect = client.on_publish = self._on_reply
         client.will_set(topics.of("availability"), "offline", qos=1, retain=retains)
         if url.user is not None:
             client.username_pw_set(url.user, url.password)
         if url.scheme == "mqtts":
-            client.tls_set()
+            client.tls_set_context(tls_context(url))
         try:
             client.connect(url.host, url.port or _PORTS[url.scheme], _KEEPALIVE_S, clean_start=True)
         except OSError as error:
-            raise DeliveryError(f"{self._subject} cannot be reached: {network.reason(error)}.") from None
+            raise DeliveryError(
+                f"{self._subject} cannot be reached: {why_unreachable(url, error)}."
+            ) from None
         self._network = threading.Thread(target=self._serve, name="mqtt", daemon=True)
         self._network.start()
-        code, properties = self._await(lambda: self._welcome, limits.DELIVERY_TIMEOUT_S)
+        code, properties = self._next_reply(limits.DELIVERY_TIMEOUT_S)
         if code.is_failure:
             self.close()
             failure = _RetainUnsupportedError if code.value == _RETAIN_NOT_SUPPORTED else DeliveryError
@@ -83,10 +81,9 @@ class _BrokerConnection:
         """Returns once the broker has it."""
         if self._max_bytes and len(topic) + len(payload) + _PACKET_OVERHEAD_BYTES > self._max_bytes:
             raise AlertRefusedError("Packet too large")
-        number = self._client.publish(topic, payload, qos=1, retain=retain and self._retains).mid
-        self._await(lambda: number in self._receipts, timeout_s)
-        code = self._receipts.pop(number)
-        if code.value in _PASSING:
+        self._client.publish(topic, payload, qos=1, retain=retain and self._retains)
+        code, _ = self._next_reply(timeout_s)
+        if code.value in _TEMPORARY:
             raise _PublishDeniedError(f"{self._subject} takes no message on {topic}: {code}.")
         if code.is_failure:
             raise AlertRefusedError(str(code))
@@ -94,72 +91,55 @@ class _BrokerConnection:
     def close(self) -> None:
         self.lost = True
         self._client.disconnect()
-        self._network.join(_FAREWELL_S)
+        self._network.join(_CLOSE_TIMEOUT_S)
 
-    def _await(self, answer: Callable[[], Any], timeout_s: float) -> Any:
-        with self._changed:
-            self._changed.wait_for(lambda: answer() or self.lost, timeout_s)
-        if not answer():
-            self.close()
-            raise DeliveryError(f"{self._subject} closed the connection, or does not answer.")
-        return answer()
+    def _on_reply(self, _client: Client, _user: Any, _about: Any, code: ReasonCode, properties: Any) -> None:
+        self._replies.put((code, properties))
+
+    def _next_reply(self, timeout_s: float) -> tuple[ReasonCode, Any]:
+        with suppress(queue.Empty):
+            if reply := self._replies.get(timeout=timeout_s):
+                return reply
+        self.close()
+        raise DeliveryError(f"{self._subject} closed the connection, or does not answer.")
 
     def _serve(self) -> None:
         # paho raises on a reason code that it does not expect, such as Mosquitto's for message_size_limit.
-        with contextlib.suppress(Exception):
+        with suppress(Exception):
             self._client.loop_forever()
         if connection := self._client.socket():
             connection.close()
-        self._on_end()
-
-    def _on_connect(self, _client: Any, _user: Any, _flags: Any, code: Any, properties: Any) -> None:
-        with self._changed:
-            self._welcome = code, properties
-            self._changed.notify_all()
-
-    def _on_publish(self, _client: Any, _user: Any, number: int, code: Any, _properties: Any) -> None:
-        with self._changed:
-            self._receipts[number] = code
-            self._changed.notify_all()
-
-    def _on_end(self, *_: Any) -> None:
-        with self._changed:
-            self.lost = True
-            self._changed.notify_all()
+        self.lost = True
+        self._replies.put(None)
 
 
-class MqttDestination:
+class MqttDestination(Destination):
+    """Publishes each alert, and keeps the watcher's retained topics up to date."""
+
     kind = "broker"
 
     def __init__(
-        self,
-        url: Url,
-        topics: Topics,
-        settings: WatchSettings,
-        problems: Problems,
-        open_events: Callable[[], Mapping[str, Alert]],
+        self, url: Url, topics: MqttTopics, settings: WatchSettings, outbox: Outbox, problems: Problems
     ) -> None:
         self._url, self._topics, self._settings = url, topics, settings
-        self._problems, self._open_events = problems, open_events
+        self._outbox, self._problems = outbox, problems
         self._connection: _BrokerConnection | None = None
-        self._told: list[str] | None = None
+        self._published_problems: list[str] | None = None
+        # How often the broker has hung up on the present alert, by its id.
         self._hangups: dict[str, int] = {}
 
-    def tend(self) -> None:
+    def keep_connected(self) -> None:
         if self._connection is None or self._connection.lost:
             try:
                 self._connection = _BrokerConnection(self._url, self._topics, retains=True)
             except _RetainUnsupportedError:
                 self._connection = _BrokerConnection(self._url, self._topics, retains=False)
-            self._told = None
+            self._published_problems = None
             self._problems.clear(self.kind)
-        if self._told is None:
-            self._introduce()
-        if self._told != (problems := self._problems.current()):
-            self._retain(
-                self._topics.of("problems"), json.dumps({"state": _switch(problems), "problems": problems})
-            )
-            self._told = problems
+            self._publish_state()
+        if self._published_problems != (problems := self._problems.current()):
+            self._retain(self._topics.of("problems"), _sensor(problems, problems=problems))
+            self._published_problems = problems
 
     def deliver(self, alert: Alert) -> None:
         hangups = self._hangups.get(alert["id"], 0)
@@ -169,35 +149,32 @@ class MqttDestination:
             self._hangups = {alert["id"]: hangups + (not isinstance(failure, _PublishDeniedError))}
             raise
 
-    def _send(self, alert: Alert) -> None:
-        assert self._connection is not None
-        # These may be repeated harmlessly. The alert goes last, so that a failure here does not repeat it.
-        if "frame" in alert:
-            self._retain(
-                self._topics.of("frame"), base64.b64decode(alert.get("whole_frame") or alert["frame"])
-            )
-        self._retain(self._topics.state(alert["label"]), _state(alert if alert["type"] == START else None))
-        try:
-            self._connection.publish(self._topics.of("alert"), json.dumps(alert), retain=False)
-        except AlertRefusedError:
-            if "frame" not in alert:
-                raise
-            self._connection.publish(
-                self._topics.of("alert"), json.dumps(without_pictures(alert)), retain=False
-            )
-
     def close(self) -> None:
         if self._connection and not self._connection.lost:
             # A broker sends the will only for a connection that broke.
-            with contextlib.suppress(DeliveryError, AlertRefusedError):
-                self._connection.publish(self._topics.of("availability"), "offline", True, _FAREWELL_S)
+            with suppress(DeliveryError, AlertRefusedError):
+                self._connection.publish(self._topics.of("availability"), "offline", True, _CLOSE_TIMEOUT_S)
             self._connection.close()
 
-    def _introduce(self) -> None:
+    def _send(self, alert: Alert) -> None:
+        assert self._connection is not None
+        topics = self._topics
+        # These may be repeated harmlessly. The alert goes last, so that a failure here does not repeat it.
+        if "frame" in alert:
+            self._retain(topics.of("frame"), base64.b64decode(alert.get("whole_frame") or alert["frame"]))
+        self._retain(topics.state(alert["label"]), _class_sensor(alert if alert["type"] == START else None))
+        try:
+            self._connection.publish(topics.of("alert"), json.dumps(alert), retain=False)
+        except AlertRefusedError:
+            if "frame" not in alert:
+                raise
+            self._connection.publish(topics.of("alert"), json.dumps(without_pictures(alert)), retain=False)
+
+    def _publish_state(self) -> None:
         """At each connection, since a broker that restarted may have forgotten everything."""
-        labels, events = self._settings.alert_on, self._open_events()
+        labels, events = self._settings.alert_on, self._outbox.note(EVENTS, {})
         messages = self._topics.discovery(labels) if self._settings.home_assistant else {}
-        messages |= {self._topics.state(label): _state(events.get(label)) for label in labels}
+        messages |= {self._topics.state(label): _class_sensor(events.get(label)) for label in labels}
         messages[self._topics.of("availability")] = "online"
         for topic, payload in messages.items():
             self._retain(topic, payload)
@@ -205,14 +182,14 @@ class MqttDestination:
     def _retain(self, topic: str, payload: str | bytes) -> None:
         """A broker whose rules allow only the alert topic still gets the alerts."""
         assert self._connection is not None
-        with contextlib.suppress(AlertRefusedError, _PublishDeniedError):
+        with suppress(AlertRefusedError, _PublishDeniedError):
             self._connection.publish(topic, payload, retain=True)
 
 
-def _switch(on: object) -> str:
-    return "ON" if on else "OFF"
+def _sensor(on: object, **attributes: Any) -> str:
+    return json.dumps({"state": "ON" if on else "OFF", **attributes})
 
 
-def _state(start: Alert | None) -> str:
-    facts = {key: start[key] for key in ("event", "time", "confirmed", "confidence")} if start else {}
-    return json.dumps({"state": _switch(start), **facts})
+def _class_sensor(start: Alert | None) -> str:
+    keys = ("event", "time", "confirmed", "confidence")
+    return _sensor(start, **{key: start[key] for key in keys if start})

@@ -1,4 +1,4 @@
-"""A watcher's file: the alerts that each destination is owed, and what a restart has to know."""
+"""A watcher's file: the alerts that wait for each destination, and what a restart has to know."""
 
 import json
 import logging
@@ -18,8 +18,8 @@ from edgenode.watch.alerts import Alert, without_pictures
 
 FORMAT = 1
 FOLDER, SUFFIX = "watch", ".sqlite"
-# The note in which a watcher describes itself and its problems.
-STATUS = "status"
+# The keys of the notes: the watcher's name, source and problems, and the start of each open event, by class.
+STATUS, EVENTS = "status", "events"
 _DISK = "disk"
 # An alert's head is the alert without its pictures. Its delivery is a JSON object of PENDING, DELIVERED or a
 # refusal, by destination. It has a table of its own, so that a change does not write the pictures again.
@@ -33,6 +33,7 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 _PHOTOS_SCHEMA = "CREATE TABLE IF NOT EXISTS photos (key INTEGER PRIMARY KEY)"
+_BODY_QUERY = "SELECT body FROM alerts WHERE number = ?"
 _KEYS = {"alerts": "number", "deliveries": "number", "notes": "key", "photos": "key"}
 PENDING, DELIVERED = "pending", "delivered"
 
@@ -41,17 +42,19 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class _StoredAlert:
+    """What is kept in memory of an alert: its size in bytes, and how its delivery stands at each destination."""
+
     size: int
     delivery: dict[str, str]
 
 
 class Outbox:
-    """Threads may share it. Only one process at a time can have it open.
+    """One watcher's alerts and notes, in SQLite. Threads may share it, but only one process can have it open.
 
-    A fire does not wait for a disk: what the disk refuses stays in memory, and is written when it can be.
+    An alert does not wait for the disk: what the disk refuses stays in memory, and is written when it can be.
     """
 
-    # The keys of the photos of a folder that have been examined.
+    # The keys of the photos of a folder that have been classified.
     photos: set[int]
 
     def __init__(self, path: Path, problems: Problems) -> None:
@@ -83,21 +86,18 @@ class Outbox:
             self._unsaved["deliveries", self._last] = (json.dumps(delivery),)
             self._changed.notify_all()
             self._trim()
-            self._note(notes)
+            self._save_notes(notes)
 
     def oldest(self, destination: str, wait_s: float) -> tuple[int, Alert] | None:
-        """The next alert that `destination` is owed, with its number."""
+        """The next alert that waits for `destination`, with its number."""
         with self._changed:
-            owed = self._changed.wait_for(lambda: self._owed([destination]), wait_s)
-            if not owed:
+            pending = self._changed.wait_for(lambda: self._pending([destination]), wait_s)
+            if not pending:
                 return None
-            number = owed[0]
+            number = pending[0]
             try:
-                query = "SELECT body FROM alerts WHERE number = ?"
-                row = (
-                    self._unsaved.get(("alerts", number))
-                    or self._database.execute(query, (number,)).fetchone()
-                )
+                unsaved = self._unsaved.get(("alerts", number))
+                row = unsaved or self._database.execute(_BODY_QUERY, (number,)).fetchone()
                 return number, json.loads(row[-1])
             except (sqlite3.Error, TypeError, ValueError) as cause:
                 _log.error("An alert in %s is damaged, and cannot be sent: %s.", self._path, cause)
@@ -113,22 +113,22 @@ class Outbox:
                 self.save()
 
     def flush(self, destinations: Collection[str], wait_s: float) -> int:
-        """Waits until they are owed nothing, and gives how many alerts are left."""
+        """Waits until nothing waits for them, and gives how many alerts are left."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._owed(destinations), wait_s)
-            return len(self._owed(destinations))
+            self._changed.wait_for(lambda: not self._pending(destinations), wait_s)
+            return len(self._pending(destinations))
 
-    def recall(self, key: str, default: Any) -> Any:
+    def note(self, key: str, default: Any) -> Any:
         return self._notes.get(key, default)
 
-    def remember(self, key: str, value: Any) -> None:
+    def set_note(self, key: str, value: Any) -> None:
         with self._changed:
             if self._notes.get(key) != value:
-                self._note({key: value})
+                self._save_notes({key: value})
 
-    def note_photos(self, examined: Iterable[int], forgotten: Iterable[int] = ()) -> None:
+    def note_photos(self, classified: Iterable[int], forgotten: Iterable[int] = ()) -> None:
         with self._changed:
-            for key in examined:
+            for key in classified:
                 self.photos.add(key)
                 self._unsaved["photos", key] = ()
             for key in forgotten:
@@ -151,15 +151,13 @@ class Outbox:
                                 f"REPLACE INTO {table} VALUES (?{', ?' * len(rest)})", (key, *rest)
                             )
             except sqlite3.Error as cause:
-                self._problems.report(
-                    _DISK,
-                    f"{self._path} cannot be written ({cause}). Alerts still go out, but a restart loses them.",
-                )
+                effect = "Alerts still go out, but a restart loses them."
+                self._problems.report(_DISK, f"{self._path} cannot be written ({cause}). {effect}")
             else:
                 self._unsaved.clear()
                 self._problems.clear(_DISK)
 
-    def _note(self, notes: Mapping[str, Any]) -> None:
+    def _save_notes(self, notes: Mapping[str, Any]) -> None:
         self._notes |= notes
         self._unsaved |= {("notes", key): (json.dumps(value),) for key, value in notes.items()}
         self.save()
@@ -194,12 +192,9 @@ class Outbox:
         }
         self._last = max(self._entries, default=0)
 
-    def _owed(self, destinations: Collection[str]) -> list[int]:
-        return [
-            number
-            for number, entry in self._entries.items()
-            if any(entry.delivery.get(each) == PENDING for each in destinations)
-        ]
+    def _pending(self, destinations: Collection[str]) -> list[int]:
+        entries = self._entries.items()
+        return [number for number, entry in entries if PENDING in map(entry.delivery.get, destinations)]
 
     def _trim(self) -> None:
         """Forgets what is past a limit: finished alerts first, then the oldest."""
@@ -223,7 +218,7 @@ class Outbox:
 
 @dataclass(frozen=True)
 class OutboxContents:
-    """What a reader sees of a watcher that may be running."""
+    """The notes and the latest alerts of an outbox, as another process reads them while the watcher runs."""
 
     notes: dict[str, Any]
     # Newest first, without pictures. Each has its "number" and "delivery" added.
@@ -242,7 +237,7 @@ def read_outbox(path: Path, count: int) -> OutboxContents:
 
 def read_alert(path: Path, number: int) -> Alert | None:
     with _reading(path) as database:
-        row = database.execute("SELECT body FROM alerts WHERE number = ?", (number,)).fetchone()
+        row = database.execute(_BODY_QUERY, (number,)).fetchone()
         return json.loads(row[0]) if row else None
 
 

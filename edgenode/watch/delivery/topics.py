@@ -3,14 +3,15 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from edgenode import __version__
 from edgenode.watch.slug import slug
 
 
 @dataclass(frozen=True)
-class Topics:
+class MqttTopics:
+    """The topic names of one watcher, which no other in its cluster shares."""
+
     cluster_id: bytes
     member: str
     watch: str
@@ -26,42 +27,33 @@ class Topics:
         return self.of(f"state/{slug(label)}")
 
     def discovery(self, labels: Sequence[str]) -> dict[str, str]:
-        """By topic: a sensor for each class, one for the watcher's own trouble, and the last alert's picture."""
-        entities: dict[tuple[str, str], dict[str, Any]] = {
-            ("binary_sensor", f"class_{slug(label)}"): {
-                "name": label,
-                "device_class": "safety",
-                "state_topic": self.state(label),
-                "json_attributes_topic": self.state(label),
-                "value_template": "{{ value_json.state }}",
-            }
+        """By topic: a sensor for each class, one for the watcher's own problems, and the last alert's picture."""
+        entities = {
+            ("binary_sensor", f"class_{slug(label)}"): _binary_sensor(label, "safety", self.state(label))
             for label in labels
         }
-        entities["binary_sensor", "problems"] = {
-            "name": "Problem",
-            "device_class": "problem",
-            "entity_category": "diagnostic",
-            "state_topic": self.of("problems"),
-            "json_attributes_topic": self.of("problems"),
-            "value_template": "{{ value_json.state }}",
-        }
+        problem = _binary_sensor("Problem", "problem", self.of("problems"))
+        entities["binary_sensor", "problems"] = problem | {"entity_category": "diagnostic"}
         entities["image", "frame"] = {
             "name": "Last alert",
             "image_topic": self.of("frame"),
             "content_type": "image/jpeg",
         }
-        shared = {
-            "availability_topic": self.of("availability"),
-            "device": {
-                "identifiers": [self.device_id],
-                "name": self.watch,
-                "model": "edgenode",
-                "sw_version": __version__,
-            },
+        device = {
+            "identifiers": [self.device_id],
+            "name": self.watch,
+            "model": "edgenode",
+            "sw_version": __version__,
         }
+        shared = {"availability_topic": self.of("availability"), "device": device}
         return {
             f"homeassistant/{component}/{self.device_id}/{name}/config": json.dumps(
                 {"unique_id": f"{self.device_id}_{name}", **entity, **shared}
             )
             for (component, name), entity in entities.items()
         }
+
+
+def _binary_sensor(name: str, device_class: str, topic: str) -> dict[str, str]:
+    topics = {"state_topic": topic, "json_attributes_topic": topic}
+    return {"name": name, "device_class": device_class, **topics, "value_template": "{{ value_json.state }}"}

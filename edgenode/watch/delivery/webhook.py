@@ -1,32 +1,26 @@
 """Alerts as HTTP POSTs of JSON."""
 
 import json
-import urllib.error
-import urllib.request
 
 from edgenode import limits
 from edgenode.settings.urls import Url
-from edgenode.watch import network
 from edgenode.watch.alerts import Alert, without_pictures
-from edgenode.watch.delivery.sender import AlertRefusedError, DeliveryError
+from edgenode.watch.delivery.sender import AlertRefusedError, DeliveryError, Destination
+from edgenode.watch.http_client import HTTP_ERRORS, http_client, proxy_for
+from edgenode.watch.tls import tls_context, why_unreachable
 
 _TOO_LARGE = 413
 # These speak of the alert itself. Any other, such as 401 or 404, can be put right while the alert waits.
 _FINAL = (400, 409, _TOO_LARGE, 422)
 
 
-class WebhookDestination:
+class WebhookDestination(Destination):
+    """Posts each alert on a new connection, and reads only the answer's status."""
+
     kind = "webhook"
 
     def __init__(self, url: Url) -> None:
-        self._url = url
-        self._opener = network.new_opener(url, proxied=True)
-
-    def tend(self) -> None:
-        """There is no connection to keep up."""
-
-    def close(self) -> None:
-        self._opener.close()
+        self._url, self._subject = url, f"The webhook at {url.shown}"
 
     def deliver(self, alert: Alert) -> None:
         status = self._post(alert)
@@ -35,20 +29,18 @@ class WebhookDestination:
         if status in _FINAL:
             raise AlertRefusedError(f"HTTP status {status}")
         if status >= 300:
-            raise DeliveryError(f"The webhook at {self._url.shown} answers with HTTP status {status}.")
+            raise DeliveryError(f"{self._subject} answers with HTTP status {status}.")
 
     def _post(self, alert: Alert) -> int:
-        headers = {"Content-Type": "application/json", "Idempotency-Key": alert["id"]}
-        request = urllib.request.Request(
-            self._url.bare, json.dumps(alert).encode(), headers | network.basic_authorization(self._url)
-        )
+        url, headers = self._url, {"Content-Type": "application/json", "Idempotency-Key": alert["id"]}
+        body, auth = json.dumps(alert), None if url.user is None else (url.user, url.password)
         try:
-            with self._opener.open(request, timeout=limits.DELIVERY_TIMEOUT_S) as response:
-                return int(response.status)
-        except urllib.error.HTTPError as answer:
-            answer.close()
-            return answer.code
-        except network.FAILURES as error:
+            with (
+                http_client(tls_context(url), limits.DELIVERY_TIMEOUT_S, proxy_for(url)) as client,
+                client.stream("POST", url.bare, content=body, headers=headers, auth=auth) as answer,
+            ):
+                return answer.status_code
+        except HTTP_ERRORS as error:
             raise DeliveryError(
-                f"The webhook at {self._url.shown} cannot be reached: {network.reason(error)}."
+                f"{self._subject} cannot be reached: {why_unreachable(url, error)}."
             ) from None

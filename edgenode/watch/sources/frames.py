@@ -12,9 +12,10 @@ from PIL import Image
 from edgenode import limits
 from edgenode.errors import EdgenodeError
 from edgenode.problems import Problems
+from edgenode.settings.urls import safe_sentence
 from edgenode.settings.watch import WatchSettings
 
-CAMERA, PICTURE = "camera", "picture"
+_CAMERA, _PICTURE = "camera", "picture"
 _POLL_S = 0.25
 
 
@@ -24,6 +25,8 @@ class SourceError(EdgenodeError):
 
 @dataclass(frozen=True)
 class Frame:
+    """One upright RGB picture from a source."""
+
     picture: Image.Image
     # On the source's own clock, which never runs backwards.
     time_s: float
@@ -49,8 +52,8 @@ class LiveCamera:
         self._changed = threading.Condition()
         self._delay_s = limits.DELIVERY_RETRY_MIN_S
         # When the reader last showed that it was not stuck; None while it waits to reconnect.
-        self._heard_s: float | None = None
-        self._checksum, self._moved_s = -1, 0.0
+        self._alive_s: float | None = None
+        self._checksum, self._changed_s = -1, 0.0
 
     def frames(self) -> Iterator[Frame]:
         reader = threading.Thread(target=self._keep_reading, name="camera", daemon=True)
@@ -63,22 +66,18 @@ class LiveCamera:
                 frame, self._newest = self._newest, None
             if frame:
                 yield frame
-            elif time.monotonic() - (self._heard_s or time.monotonic()) > patience_s:
-                self._problems.report(CAMERA, "The camera has stalled, and its driver does not return.")
+            elif time.monotonic() - (self._alive_s or time.monotonic()) > patience_s:
+                self._problems.report(_CAMERA, "The camera has stalled, and its driver does not return.")
         reader.join(_POLL_S)
 
     def _keep_reading(self) -> None:
         while not self._stopping.is_set():
-            self._heard_s = time.monotonic()
+            self._alive_s = time.monotonic()
             try:
                 self._read()
-            except EdgenodeError as error:
-                self._problems.report(CAMERA, f"{error} Reconnecting.")
-            except Exception as error:  # Only its type is told, since its text may quote the URL.
-                self._problems.report(
-                    CAMERA, f"Reading the camera failed ({type(error).__name__}). Reconnecting."
-                )
-            self._heard_s = None
+            except Exception as error:
+                self._problems.report(_CAMERA, f"{safe_sentence(error, 'Reading the camera')} Reconnecting.")
+            self._alive_s = None
             self._stopping.wait(self._delay_s)
             self._delay_s = min(2 * self._delay_s, limits.DELIVERY_RETRY_MAX_S)
 
@@ -86,9 +85,9 @@ class LiveCamera:
         connected_s = time.monotonic()
         with closing(self._connect()) as pictures:
             for picture in pictures:
-                now = self._heard_s = time.monotonic()
+                now = self._alive_s = time.monotonic()
                 self._delay_s = limits.DELIVERY_RETRY_MIN_S
-                self._problems.clear(CAMERA)
+                self._problems.clear(_CAMERA)
                 with self._changed:
                     self._newest = Frame(picture, now)
                     self._changed.notify()
@@ -102,12 +101,9 @@ class LiveCamera:
         """A sensor's noise changes some pixel in any real scene."""
         checksum = zlib.crc32(picture.tobytes())
         if checksum != self._checksum:
-            self._checksum, self._moved_s = checksum, now
-            self._problems.clear(PICTURE)
-        frozen = now - self._moved_s > self._settings.frozen_s
-        if frozen:
-            self._problems.report(
-                PICTURE,
-                f"The picture is frozen: no pixel has changed for {self._settings.frozen_s:g} s. Reconnecting.",
-            )
+            self._checksum, self._changed_s = checksum, now
+            self._problems.clear(_PICTURE)
+        if frozen := now - self._changed_s > self._settings.frozen_s:
+            sentence = f"The picture is frozen: no pixel has changed for {self._settings.frozen_s:g} s."
+            self._problems.report(_PICTURE, f"{sentence} Reconnecting.")
         return frozen

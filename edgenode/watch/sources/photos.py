@@ -20,6 +20,8 @@ _FOLDER, _PHOTO, _BACKLOG = "folder", "latest photo", "backlog"
 
 
 class _FileVersion(NamedTuple):
+    """What tells one state of a photo's file from the next. It sorts in the order of arrival."""
+
     # When the file last changed here. Unlike the time of modification, a copy or a move renews it.
     arrived_ns: int
     modified_ns: int
@@ -35,32 +37,31 @@ def folder_frames(
     """
     before = _scan(folder, problems) or {}
     seen: dict[str, _FileVersion] = {}
-    scan_s = 0.0
+    scan_s, most = 0.0, limits.FOLDER_BACKLOG_MAX_PHOTOS
     while not stopping.wait(max(every_s, scan_s / limits.FOLDER_SCAN_MAX_SHARE)):
         started_s = time.thread_time()
         now = _scan(folder, problems)
         scan_s = time.thread_time() - started_s
         if now is None:
             continue
-        seen = {name: stamp for name, stamp in seen.items() if name in now}
+        seen = {name: version for name, version in seen.items() if name in now}
         settled = sorted(
-            (stamp, name) for name, stamp in now.items() if before.get(name) == stamp != seen.get(name)
+            (version, name) for name, version in now.items() if before.get(name) == version != seen.get(name)
         )
         before = now
-        seen |= {name: stamp for stamp, name in settled}
-        fresh = [(name, key) for stamp, name in settled if (key := _key(name, stamp)) not in outbox.photos]
+        seen |= {name: version for version, name in settled}
+        fresh = [
+            (name, key) for version, name in settled if (key := _key(name, version)) not in outbox.photos
+        ]
         # Not as soon as they are gone: a folder that is unmounted for a while looks empty.
         if len(outbox.photos) > 2 * limits.FOLDER_MAX_FILES:
-            outbox.note_photos((), outbox.photos - {_key(name, stamp) for name, stamp in now.items()})
-        if len(fresh) > limits.FOLDER_BACKLOG_MAX_PHOTOS:
-            problems.report(
-                _BACKLOG,
-                f"{len(fresh):,} photos wait: only the newest {limits.FOLDER_BACKLOG_MAX_PHOTOS:,} are used.",
-            )
-            outbox.note_photos([key for _, key in fresh[: -limits.FOLDER_BACKLOG_MAX_PHOTOS]])
+            outbox.note_photos((), outbox.photos - {_key(name, version) for name, version in now.items()})
+        if len(fresh) > most:
+            problems.report(_BACKLOG, f"{len(fresh):,} photos wait: only the newest {most:,} are used.")
+            outbox.note_photos([key for _, key in fresh[:-most]])
         elif fresh:
             problems.clear(_BACKLOG)
-        for name, key in fresh[-limits.FOLDER_BACKLOG_MAX_PHOTOS :]:
+        for name, key in fresh[-most:]:
             if stopping.is_set():
                 return
             try:
@@ -74,8 +75,8 @@ def folder_frames(
                 outbox.note_photos([key])
 
 
-def _key(name: str, stamp: _FileVersion) -> int:
-    digest = hashlib.sha256(os.fsencode(f"{stamp.modified_ns} {stamp.size} {name}")).digest()
+def _key(name: str, version: _FileVersion) -> int:
+    digest = hashlib.sha256(os.fsencode(f"{version.modified_ns} {version.size} {name}")).digest()
     return int.from_bytes(digest[:8], "big", signed=True)
 
 
@@ -93,17 +94,15 @@ def _scan(folder: Path, problems: Problems) -> dict[str, _FileVersion] | None:
             if name.startswith(".") or os.path.splitext(name)[1].lower() not in SUFFIXES:
                 continue
             if len(found) == limits.FOLDER_MAX_FILES:
-                problems.report(
-                    _FOLDER,
-                    f"{folder} holds over {limits.FOLDER_MAX_FILES:,} photos, so some are missed: move old ones.",
-                )
+                sentence = f"{folder} holds over {len(found):,} photos, so some are missed: move old ones."
+                problems.report(_FOLDER, sentence)
                 return found
             try:
                 facts = os.stat(os.path.join(parent, name))
             except OSError:
                 continue
             if stat.S_ISREG(facts.st_mode):
-                stamp = _FileVersion(facts.st_ctime_ns, facts.st_mtime_ns, facts.st_size)
-                found[name if prefix == "." else os.path.join(prefix, name)] = stamp
+                version = _FileVersion(facts.st_ctime_ns, facts.st_mtime_ns, facts.st_size)
+                found[name if prefix == "." else os.path.join(prefix, name)] = version
     problems.clear(_FOLDER)
     return found

@@ -2,55 +2,92 @@
 
 import threading
 import time
-import urllib.error
-import urllib.request
-from http.client import HTTPResponse
+from collections.abc import Iterator
+from contextlib import closing
+
+import httpx
 
 from edgenode.errors import ImageError
 from edgenode.images.decode import check_size, decode
 from edgenode.settings.urls import Url
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch import network
+from edgenode.watch.http_client import HTTP_ERRORS, http_client
 from edgenode.watch.sources.frames import Pictures, SourceError
-
-_CHUNK_BYTES = 65_536
+from edgenode.watch.tls import tls_context, why_unreachable
 
 
 def snapshot_pictures(url: Url, settings: WatchSettings, stopping: threading.Event) -> Pictures:
-    passwords = urllib.request.HTTPPasswordMgrWithDefaultRealm()
-    if url.user is not None:
-        passwords.add_password(None, url.shown, url.user, url.password)
-    opener = network.new_opener(
-        url,
-        urllib.request.HTTPDigestAuthHandler(passwords),
-        urllib.request.HTTPBasicAuthHandler(passwords),
-        proxied=False,
-    )
+    context = tls_context(url)
     while not stopping.is_set():
         asked_s = time.monotonic()
         try:
-            with opener.open(url.bare, timeout=settings.stall_s) as response:
-                if response.headers.get_content_maintype() == "multipart":
-                    from edgenode.watch.sources.video import motion_jpeg_pictures
+            with (
+                http_client(context, settings.stall_s) as client,
+                closing(_get(client, url)) as response,
+                closing(_BoundedReader(response.iter_raw(), settings.stall_s)) as reader,
+            ):
+                if not response.is_success:
+                    raise SourceError(f"The camera gives no picture: HTTP status {response.status_code}.")
+                if response.headers.get("Content-Type", "").lower().startswith("multipart/"):
+                    from edgenode.watch.sources.video import live_pictures
 
-                    yield from motion_jpeg_pictures(response.read1, settings)
+                    # FFmpeg gets only the bytes: its own client follows redirects and trusts any certificate.
+                    # Without this option it studies dozens of frames first, which looks like a stall.
+                    yield from live_pictures(
+                        reader, "mpjpeg", {"probesize": "32"}, settings, reader.next_frame
+                    )
                     return
-                picture = decode(_read(response, asked_s + settings.stall_s))
+                picture = decode(b"".join(iter(reader.read, b"")))
         except ImageError as error:
             raise SourceError(f"The camera's picture cannot be used. {error}") from None
-        except network.FAILURES as error:
-            if isinstance(error, urllib.error.HTTPError):
-                error.close()
-            raise SourceError(f"The camera gives no picture: {network.reason(error)}.") from None
+        except HTTP_ERRORS as error:
+            raise SourceError(f"The camera gives no picture: {why_unreachable(url, error)}.") from None
         yield picture
         stopping.wait(asked_s + settings.every_s - time.monotonic())
 
 
-def _read(response: HTTPResponse, deadline_s: float) -> bytes:
-    content = bytearray()
-    while chunk := response.read1(_CHUNK_BYTES):
-        content += chunk
-        check_size(len(content))
-        if time.monotonic() > deadline_s:
-            raise TimeoutError
-    return bytes(content)
+def _get(client: httpx.Client, url: Url) -> httpx.Response:
+    """Logs in as the camera asks. Left to itself, httpx would read the body of a 401, however long."""
+    response = client.send(client.build_request("GET", url.bare), stream=True)
+    if response.status_code != httpx.codes.UNAUTHORIZED or url.user is None:
+        return response
+    response.close()
+    challenges = [each.lower() for each in response.headers.get_list("WWW-Authenticate")]
+    if any(each.startswith("digest ") for each in challenges):
+        flow = httpx.DigestAuth(url.user, url.password).auth_flow(response.request)
+        next(flow)
+        return client.send(flow.send(response), stream=True)
+    if any("basic " in each for each in challenges):
+        return client.send(response.request, auth=(url.user, url.password), stream=True)
+    return response
+
+
+class _BoundedReader:
+    """An answer's body as a file, in which each frame is limited in bytes and in time.
+
+    A failure reads as the end, and `close` raises it: FFmpeg reads on after an error, and PyAV prints each.
+    """
+
+    def __init__(self, chunks: Iterator[bytes], stall_s: float) -> None:
+        self._chunks, self._stall_s, self._unread = chunks, stall_s, b""
+        self._failure: Exception | None = None
+        self.next_frame()
+
+    def next_frame(self) -> None:
+        self._bytes, self._deadline_s = 0, time.monotonic() + self._stall_s
+
+    def read(self, size: int | None = None) -> bytes:
+        try:
+            check_size(self._bytes)
+            if time.monotonic() > self._deadline_s:
+                raise TimeoutError
+            unread = self._unread or next(self._chunks, b"")
+        except Exception as error:
+            self._failure, unread = self._failure or error, b""
+        part = unread[:size]
+        self._unread, self._bytes = unread[len(part) :], self._bytes + len(part)
+        return part
+
+    def close(self) -> None:
+        if self._failure:
+            raise self._failure

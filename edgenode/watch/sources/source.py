@@ -1,4 +1,4 @@
-"""Telling from a source what kind it is."""
+"""Telling from the `source` setting which kind of source to read."""
 
 import hashlib
 import hmac
@@ -13,14 +13,13 @@ from edgenode.watch.delivery.outbox import Outbox
 from edgenode.watch.slug import slug
 from edgenode.watch.sources.frames import Frame, LiveCamera, SourceError
 from edgenode.watch.sources.photos import folder_frames
-from edgenode.watch.sources.snapshots import snapshot_pictures
 
 
 class FrameSource:
+    """A watcher's camera, video file or folder. A relative path counts from `base`."""
+
     def __init__(self, settings: WatchSettings, base: Path) -> None:
-        """A relative path counts from `base`."""
-        self._settings = settings
-        self._url = settings.source_url()
+        self._settings, self._url = settings, settings.source_url()
         self._path = base / Path(settings.source).expanduser()
         # A camera may be plugged in later.
         self.is_live = bool(self._url) or str(self._path).startswith(("/dev/video", "/dev/v4l/"))
@@ -41,16 +40,18 @@ class FrameSource:
     def frames(self, outbox: Outbox, problems: Problems, stopping: threading.Event) -> Iterator[Frame]:
         """Ends when `stopping` is set, or with a video file."""
         settings, url, path = self._settings, self._url, self._path
-        if url and url.scheme in ("http", "https"):
-            connect = partial(snapshot_pictures, url, settings, stopping)
-        elif not url and path.is_dir():
+        if not url and path.is_dir():
             return folder_frames(path, settings.every_s, outbox, problems, stopping)
+        # httpx and PyAV load only for a source that needs them.
+        if url and url.scheme in ("http", "https"):
+            from edgenode.watch.sources.snapshots import snapshot_pictures
+
+            connect = partial(snapshot_pictures, url, settings, stopping)
         else:
-            from edgenode.watch.sources.video import device_pictures, file_frames, rtsp_pictures
+            from edgenode.watch.sources.video import file_frames, live_pictures, rtsp_pictures
 
             if not self.is_live:
                 return file_frames(path, settings.every_s, stopping)
-            connect = (
-                partial(rtsp_pictures, url, settings) if url else partial(device_pictures, path, settings)
-            )
+            device = partial(live_pictures, str(path), "v4l2", {}, settings)
+            connect = partial(rtsp_pictures, url, settings) if url else device
         return LiveCamera(connect, settings, problems, stopping).frames()

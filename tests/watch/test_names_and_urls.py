@@ -1,0 +1,27 @@
+import pytest
+
+from edgenode.errors import SettingsError
+from edgenode.settings.watch import WatchSettings
+from edgenode.watch.slug import slug
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "rtsp://a:hunter/2@camera/x",
+        "rtsp://a:12/hunter@camera",
+        "rtsp://a:hunter2",
+        "ftp://a:hunter2@h",
+        "http://h/hunter 2",
+    ],
+)
+def test_a_bad_url_is_not_quoted(url):
+    with pytest.raises(SettingsError, match=r"^source ") as refusal:
+        WatchSettings(url, ("fire",))
+    assert "hunter" not in str(refusal.value)
+
+
+def test_slugs_are_plain_and_distinct():
+    slugs = [slug(name) for name in ("a-b", "a/b", "a+b", "#", "../..", "火", "x" * 99, "x" * 98)]
+    assert slugs[0] == "a-b" and len(set(slugs)) == len(slugs)
+    assert all(each.isascii() and each.replace("-", "").isalnum() for each in slugs)

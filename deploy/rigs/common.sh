@@ -16,7 +16,7 @@ fail() {
 require() {
     [ "$(id -u)" = 0 ] || fail "The rig makes network namespaces: run it as root."
     for program; do
-        command -v "$program" >/dev/null || fail "$program is missing: docs/deploy.md lists what the rigs need."
+        command -v "$program" >/dev/null || fail "$program is missing: docs/deploy.md lists what these scripts need."
     done
 }
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from edgenode.consensus import RULES, liars_tolerated
-from edgenode.consensus.votes import read_prediction
+from edgenode.consensus import liars_tolerated
 from edgenode.fusion import decision_rules
-from edgenode.voting.scoring import to_predictions
+from edgenode.fusion.decision_rules import RULES, read_prediction
+from edgenode.tasks.classification import Classification
 
 MODELS = ("m02", "m05", "m07", "m09", "m11", "m13", "m15")
 LIARS = [2, 4]
@@ -76,7 +76,7 @@ def by_rule(rule, votes):
     voters, _, classes = votes.shape
     standing = decision_rules.Standing([RULES[rule].first_score] * voters)
     decided = []
-    for predictions in zip(*map(to_predictions, votes), strict=True):
+    for predictions in zip(*map(Classification().to_votes, votes), strict=True):
         cast = {voter: read_prediction(each, classes) for voter, each in enumerate(predictions)}
         decided.append(decision_rules.decide(rule, cast, liars_tolerated(voters), standing)[0][0])
     return np.array(decided)

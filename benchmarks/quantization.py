@@ -16,11 +16,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from edgenode.fusion.combine import Probabilities
 from edgenode.images.dataset import Dataset, open_dataset
 from edgenode.models.inspection import accuracy
 from edgenode.models.quantization.search import quantize_file
 from edgenode.models.quantization.validation import compare, time_both_ms
-from edgenode.serving.model import Model, Probabilities
+from edgenode.serving.model import Model
 
 HUB_NAMES = (
     "timm/resnet18.a1_in1k",

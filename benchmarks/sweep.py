@@ -24,7 +24,7 @@ from benchmarks.ratios import figure, print_table
 from benchmarks.stress import running, wait_for
 from benchmarks.systems import triton_clients_of
 from edgenode import AsyncClient, builtin
-from edgenode.options import MODES
+from edgenode.inference.modes import MODES
 
 
 def command(*arguments, output=os.devnull, program="edgenode"):

@@ -15,13 +15,14 @@ from edgenode.client.session import Session
 from edgenode.client.sync_client import Client
 from edgenode.errors import ClusterError, ImageError, SettingsError, UnavailableError, UsageError
 from edgenode.files import write_atomically
+from edgenode.fusion.combine import Probabilities
 from edgenode.images.dataset import Dataset, open_dataset
 from edgenode.learning.torch_model import TorchModel
 from edgenode.learning.weights import ModelWeights
 from edgenode.limits import QUANTIZE_MIN_IMAGES
 from edgenode.membership import ADMIN
 from edgenode.models.quantization.search import BudgetError, quantize_file
-from edgenode.serving.model import Model, Probabilities
+from edgenode.serving.model import Model
 
 # Quantization fits itself to these held-out images, so the ensemble is judged on the others.
 _QUANTIZING_SHARE, _QUANTIZING_MAX_IMAGES = 0.25, 1200

@@ -18,8 +18,8 @@ from edgenode.errors import (
 
 if TYPE_CHECKING:
     from edgenode.client.async_client import AsyncClient
-    from edgenode.client.result import Result
     from edgenode.client.sync_client import Client
+    from edgenode.inference.request import Result
 
 # ONNX Runtime reports to its vendor unless this is set before its first import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -45,10 +45,10 @@ __all__ = [
 ]
 
 # Imported on first use, so that the daemon and `--help` do not pay for the SDK.
-_HOMES = {"AsyncClient": "async_client", "Client": "sync_client", "Result": "result"}
+_HOMES = {"AsyncClient": "client.async_client", "Client": "client.sync_client", "Result": "inference.request"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'edgenode' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"edgenode.client.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"edgenode.{_HOMES[name]}"), name)

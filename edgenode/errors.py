@@ -1,7 +1,9 @@
-"""Every error that edgenode raises on purpose. A message names the cause and, if there is one, the remedy."""
+"""The errors. A message names the cause and, if there is one, the remedy."""
 
 
 class EdgenodeError(Exception):
+    """The base of every error that edgenode raises on purpose."""
+
     # Set on a failed consensus request: a retry with the same id is decided at most once.
     request_id: str | None = None
 
@@ -55,6 +57,8 @@ class CertificateError(EdgenodeError):
 
 
 class MissingExtraError(EdgenodeError):
+    """A feature whose optional packages are not installed."""
+
     def __init__(self, extra: str, purpose: str) -> None:
         super().__init__(
             f"{purpose} needs the '{extra}' extra: run pip install '.[{extra}]' in the edgenode checkout."

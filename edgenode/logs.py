@@ -12,12 +12,14 @@ _SYSLOG_CRITICAL = 2
 
 def configure_logging(log_format: str) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(as_json=log_format == "json", journal=_writes_to_journal()))
+    handler.setFormatter(_LogFormatter(as_json=log_format == "json", journal=_writes_to_journal()))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
     logging.captureWarnings(True)
 
 
-class _Formatter(logging.Formatter):
+class _LogFormatter(logging.Formatter):
+    """Writes a record as JSON or as text, with nothing in it that could pass for another record."""
+
     def __init__(self, as_json: bool, journal: bool) -> None:
         super().__init__()
         self._as_json, self._journal = as_json, journal

@@ -20,6 +20,7 @@ NODE, CLIENT, COORDINATOR, ADMIN = ROLES = ("node", "client", "coordinator", "ad
 # Not a member: a caller whose certificate came with an invitation.
 GUEST = "guest"
 CLUSTER_ID_BYTES = 16
+DEFAULT_TASK = "classify"
 SECOND_FOUNDING = "not of the admin's cluster: a second use of the founder's invitation made it"
 
 _INVITATION_DOMAIN = b"edgenode/v1/invitation\0"
@@ -34,6 +35,8 @@ _NAME_RULE = (
 
 @dataclass(frozen=True)
 class Member:
+    """A node, client, coordinator or admin on the list, with the public halves of its keys."""
+
     name: str
     role: str
     certificate: bytes
@@ -49,13 +52,15 @@ class Member:
 
 @dataclass(frozen=True)
 class Membership:
-    """One epoch. Get one from `found`, `first` or `successor`, which check it."""
+    """The signed list of members and classes for one epoch. `found`, `first` and `successor` check it."""
 
     cluster_id: bytes
     cluster_name: str
     epoch: int
     admin_key: bytes
     members: tuple[Member, ...]
+    # The name of a task, which a later release may have added.
+    task: str
     classes: tuple[str, ...]
     used_invitations: tuple[bytes, ...]
     digest: bytes
@@ -85,9 +90,10 @@ class Membership:
         cluster_name: str,
         members: Sequence[Member],
         classes: Sequence[str],
+        task: str = DEFAULT_TASK,
     ) -> Membership:
         admin_key = admin.public_key().public_bytes_raw()
-        return cls.first(_sign(admin, _founding(cluster_id, cluster_name, admin_key, members, classes)))
+        return cls.first(_sign(admin, _founding(cluster_id, cluster_name, admin_key, members, classes, task)))
 
     @classmethod
     def found_by_invitation(
@@ -97,8 +103,9 @@ class Membership:
         one_time_key: Ed25519PrivateKey,
         founder: Member,
         classes: Sequence[str],
+        task: str = DEFAULT_TASK,
     ) -> Membership:
-        body = _invited(None, signed, admin_key, founder, classes)
+        body = _invited(None, signed, admin_key, founder, classes, task)
         return cls.first(_sign(one_time_key, body))
 
     @classmethod
@@ -126,7 +133,7 @@ class Membership:
         self, signed: wire.SignedInvitation, one_time_key: Ed25519PrivateKey, member: Member
     ) -> Membership:
         """Like `amend`, for the one change that an invitation allows."""
-        body = _invited(self, signed, self.admin_key, member, self.classes)
+        body = _invited(self, signed, self.admin_key, member, self.classes, self.task)
         return self.successor(_sign(one_time_key, body))
 
     def check_unused(self, invitation: wire.Invitation) -> None:
@@ -165,26 +172,42 @@ def open_invitation(signed: wire.SignedInvitation, admin_key: bytes) -> wire.Inv
 
 def invitation_in(signed_configuration: bytes) -> wire.SignedInvitation:
     try:
-        return wire.Configuration.FromString(
-            wire.SignedConfiguration.FromString(signed_configuration).body
-        ).invitation
+        return _body(signed_configuration).invitation
     except DecodeError:
         raise InvitationError("The membership change is malformed.") from None
 
 
+def _body(signed: bytes) -> wire.Configuration:
+    return wire.Configuration.FromString(wire.SignedConfiguration.FromString(signed).body)
+
+
 def _founding(
-    cluster_id: bytes, name: str, admin_key: bytes, members: Sequence[Member], classes: Sequence[str]
+    cluster_id: bytes,
+    name: str,
+    admin_key: bytes,
+    members: Sequence[Member],
+    classes: Sequence[str],
+    task: str,
 ) -> wire.Configuration:
     listed = [member.to_wire() for member in members]
     return wire.Configuration(
-        cluster_id=cluster_id, cluster_name=name, admin_key=admin_key, members=listed, classes=classes
+        cluster_id=cluster_id,
+        cluster_name=name,
+        admin_key=admin_key,
+        members=listed,
+        classes=classes,
+        task=None if task == DEFAULT_TASK else task,
     )
 
 
 def _following(previous: Membership, members: Sequence[Member], classes: Sequence[str]) -> wire.Configuration:
-    body = _founding(previous.cluster_id, previous.cluster_name, previous.admin_key, members, classes)
-    body.epoch, body.previous = previous.epoch + 1, previous.digest
-    body.used_invitations.extend(previous.used_invitations)
+    """An edit of the previous list's own bytes, so that whatever a later release put in it stays."""
+    body = _body(previous.signed)
+    listed = {Member.from_wire(each): each for each in _body(previous.signed).members}
+    body.ClearField("invitation")
+    del body.members[:]
+    body.members.extend(listed.get(member) or member.to_wire() for member in members)
+    body.epoch, body.previous, body.classes[:] = previous.epoch + 1, previous.digest, classes
     return body
 
 
@@ -194,6 +217,7 @@ def _invited(
     admin_key: bytes,
     member: Member,
     classes: Sequence[str],
+    task: str,
 ) -> wire.Configuration:
     """The only configuration that this invitation may sign, given the newcomer's keys and a founder's classes."""
     invitation = open_invitation(signed, admin_key)
@@ -203,7 +227,7 @@ def _invited(
         body = _following(previous, (*previous.members, member), previous.classes)
     elif invitation.HasField("admin"):
         members = (member, Member.from_wire(invitation.admin))
-        body = _founding(invitation.cluster_id, invitation.cluster_name, admin_key, members, classes)
+        body = _founding(invitation.cluster_id, invitation.cluster_name, admin_key, members, classes, task)
     else:
         raise InvitationError("The invitation is not the one that founds the cluster.")
     body.used_invitations.append(invitation.key[:_INVITATION_ID_BYTES])
@@ -236,7 +260,7 @@ def _open(signed: bytes, previous: Membership | None) -> Membership:
     if invitation:
         newcomer = members[-1 if previous else 0]
         try:
-            allowed = _invited(previous, body.invitation, admin_key, newcomer, body.classes)
+            allowed = _invited(previous, body.invitation, admin_key, newcomer, body.classes, body.task)
         except InvitationError as error:
             raise ClusterError(str(error)) from None
         if body != allowed:
@@ -249,6 +273,7 @@ def _open(signed: bytes, previous: Membership | None) -> Membership:
         epoch=body.epoch,
         admin_key=body.admin_key,
         members=members,
+        task=body.task or DEFAULT_TASK,
         classes=tuple(body.classes),
         used_invitations=tuple(body.used_invitations),
         digest=digest,
@@ -266,8 +291,12 @@ def _check_members(members: Sequence[Member]) -> None:
     for member in members:
         if not _NAME.fullmatch(member.name):
             raise ClusterError(f"{member.name!r} cannot name a member: {_NAME_RULE}")
-        if member.role not in ROLES or (member.role == NODE and len(member.signing_key) != 32):
-            raise ClusterError(f"The member {member.name} has an unknown role or a malformed key.")
+        if member.role not in ROLES:
+            raise ClusterError(
+                f"{member.name}'s role {member.role!r:.80} is new to this release: upgrade it."
+            )
+        if member.role == NODE and len(member.signing_key) != 32:
+            raise ClusterError(f"The member {member.name} has a malformed key.")
     for values in (keys, [member.name for member in members], [member.certificate for member in members]):
         if len(set(values)) != len(values):
             raise ClusterError("Two members share a name, a certificate or a key.")

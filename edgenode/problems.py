@@ -1,22 +1,31 @@
-"""What is wrong just now, by subject, so that each is said once and clears when its cause does."""
+"""What is wrong just now. `status`, `doctor`, the dashboard and the metrics all show a node's one list."""
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 _log = logging.getLogger(__name__)
 
 
 class Problems:
+    """The faults that need a person, a sentence each. Each is logged once, and clears when its cause does."""
+
     def __init__(self, name: str) -> None:
+        # The node or the watcher that has them.
         self.name = name
-        self._sentences: dict[str, str] = {}
-        self._lock = threading.RLock()
         self.on_change: Callable[[], None] = lambda: None
+        self._sentences: dict[str, str] = {}
+        self._sources: list[Callable[[], Iterable[str]]] = []
+        self._lock = threading.RLock()
 
     def current(self) -> list[str]:
         with self._lock:
-            return list(self._sentences.values())
+            reported = list(self._sentences.values())
+        return reported + [sentence for source in self._sources for sentence in source()]
+
+    def include(self, source: Callable[[], Iterable[str]]) -> None:
+        """For faults that can be read off some part's state, so that nobody has to clear them."""
+        self._sources.append(source)
 
     def report(self, subject: str, sentence: str) -> None:
         with self._lock:

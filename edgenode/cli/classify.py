@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.text import Text
+from typer.core import TyperCommand, TyperOption
 
 from edgenode import limits
 from edgenode.cli.common import (
@@ -20,14 +21,27 @@ from edgenode.cli.common import (
     progress_bar,
 )
 from edgenode.errors import DataError, UsageError
-from edgenode.options import CASCADE, DEFAULT_TIMEOUT_S, DEFAULT_TOP, MODES, RULES
+from edgenode.inference import DEFAULT_MODE, DEFAULT_TIMEOUT_S, DEFAULT_TOP
 
 if TYPE_CHECKING:
     from edgenode import Result
 
 _STANDARD_INPUT = "-"
-_RULE_HELP = "; ".join(f"{mode}: {', '.join(rules)}" for mode, rules in RULES.items())
 _NAME_COLUMN_MAX = 48
+
+
+class ClassifyCommand(TyperCommand):
+    """Lists the modes and rules only when help is asked for, so that other commands need not import them."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        from edgenode.inference.modes import MODES
+        from edgenode.inference.options import rules_by_mode
+
+        rules = "; ".join(f"{mode}: {', '.join(names)}" for mode, names in rules_by_mode().items())
+        for option in self.params:
+            if isinstance(option, TyperOption) and option.name in ("mode", "rule"):
+                option.help = (option.help or "").format(modes=", ".join(MODES), rules=rules)
+        super().format_help(ctx, formatter)
 
 
 def classify(
@@ -35,7 +49,7 @@ def classify(
         list[str], typer.Argument(metavar="PATH...", help="Images, folders, or - for standard input.")
     ],
     directory: Directory = None,
-    mode: Annotated[str, typer.Option(help=f"One of {', '.join(MODES)}.")] = CASCADE,
+    mode: Annotated[str, typer.Option(help="One of {modes}.")] = DEFAULT_MODE,
     node: Annotated[
         str | None, typer.Option(metavar="NAME", help="The origin. Switches failover off.")
     ] = None,
@@ -47,7 +61,7 @@ def classify(
     threshold: Annotated[
         float | None, typer.Option(metavar="T", help="Cascade: stop at this probability.")
     ] = None,
-    rule: Annotated[str | None, typer.Option(help=f"{_RULE_HELP}.")] = None,
+    rule: Annotated[str | None, typer.Option(help="{rules}.")] = None,
     tta: Annotated[
         bool, typer.Option("--tta", help="Each model also looks at altered views of the image.")
     ] = False,
@@ -61,7 +75,7 @@ def classify(
     Example: edgenode classify photos/ --mode consensus --json
     """
     from edgenode import Client
-    from edgenode.client.request import Keywords, resolve
+    from edgenode.inference.options import Keywords, resolve
 
     keywords = Keywords(
         mode=mode,
@@ -120,9 +134,9 @@ def _show(names: list[str], results: Iterable["Result"], as_json: bool) -> bool:
 
 def _line(result: "Result", width: int) -> Text:
     name = printable(result.file or "").ljust(width) + "  "
-    if result.error is not None:
-        return Text.assemble(name, (printable(result.error.removeprefix(f"{result.file}: ")), "red"))
-    others = ", ".join(f"{printable(label)} {value:.1%}" for label, value in result.top[1:])
+    if result.task is None:
+        return Text.assemble(name, (printable(str(result.error).removeprefix(f"{result.file}: ")), "red"))
+    answer, others = map(printable, result.task.to_text(result.top))
     facts = [counted(len(result.nodes), "node"), f"{result.latency_ms:.1f} ms"]
     if result.stages > 1:
         facts.insert(1, counted(result.stages, "stage"))
@@ -130,7 +144,7 @@ def _line(result: "Result", width: int) -> Text:
         facts.append(f"certified at height {result.height}")
     return Text.assemble(
         name,
-        (f"{printable(result.label)} {result.confidence:.1%}", "bold green"),
+        (answer, "bold green"),
         f"  ({others})" if others else "",
         (f"  {', '.join(facts)}", "dim"),
         ("  contested" if result.contested else "", "yellow"),

@@ -39,22 +39,20 @@ def verify(
 
     content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
     text = content.decode("utf-8-sig", errors="replace")
-    verdicts = verify_results(
+    checks = verify_results(
         text, cluster or Folder(directory).cluster_file, image.read_bytes() if image else None
     )
-    for number, verdict in enumerate(verdicts, 1):
-        name = printable(verdict.file or f"result {number}")
+    for number, check in enumerate(checks, 1):
+        name = printable(check.file or f"result {number}")
         if as_json:
-            print_json({"valid": verdict.error is None, **vars(verdict)})
-        elif verdict.error:
-            print_line(Text.assemble(("INVALID", "bold red"), f"  {name}: {printable(verdict.error)}"))
+            print_json({"valid": check.error is None, **vars(check)})
+        elif check.error:
+            print_line(Text.assemble(("INVALID", "bold red"), f"  {name}: {printable(check.error)}"))
         else:
-            about = (
-                "  It is about another image." if image and not verdict.image else _IMAGE_FORMS[verdict.image]
-            )
-            facts = f"  {name}: {printable(verdict.label or '')}, decided at height {verdict.height}.{about}"
+            about = "  It is about another image." if image and not check.image else _IMAGE_FORMS[check.image]
+            facts = f"  {name}: {printable(check.label or '')}, decided at height {check.height}.{about}"
             print_line(Text.assemble(("valid", "bold green"), facts))
-    if any(verdict.error for verdict in verdicts):
+    if any(check.error for check in checks):
         raise typer.Exit(1)
 
 

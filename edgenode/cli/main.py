@@ -40,7 +40,8 @@ app = typer.Typer(
 )
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        kind = classify.ClassifyCommand if command is classify.classify else None
+        app.command(cls=kind, rich_help_panel=panel)(command)
 model.app.command()(push.push)
 model.app.command()(push.rollback)
 app.add_typer(model.app, name="model", rich_help_panel="Models")

@@ -1,4 +1,4 @@
-"""Changing a running cluster. These calls need the admin's keys."""
+"""The admin's calls."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from edgenode.errors import DeadlineError, EdgenodeError, ModelError, UsageError
 from edgenode.membership import ADMIN, Member
 from edgenode.progress import Progress
 from edgenode.serving.model import read_model_file
-from edgenode.serving.model_files import find_models, shared_classes
+from edgenode.serving.model_files import find_models, shared_card
 from edgenode.wire import admin_pb2 as wire
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ _CHANGE_TIMEOUT_S = 30.0
 
 
 class Admin:
+    """Changes a running cluster's models, calibration and members. It needs the admin's keys."""
+
     def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
         self.session = Session(directory, roles=(ADMIN,))
 
@@ -59,9 +61,11 @@ class Admin:
             raise UsageError(
                 "Classes change for all nodes at once: push a folder with one model for each, or use --all."
             )
-        classes = shared_classes(list(models.values()))
+        card = shared_card(list(models.values()))
+        if card.task != self.session.membership.task:
+            raise ModelError(f"A cluster keeps its task: start a new one for {card.task} models.")
         digests = self._stage_models(models, progress, new_classes=True)
-        self._switch_classes(classes, digests)
+        self._switch_classes(card.labels, digests)
         return {node: digest.sha256.hex() for node, digest in digests.items()}
 
     def roll_back(self, nodes: Sequence[str] | None = None) -> dict[str, str]:

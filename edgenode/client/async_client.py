@@ -13,17 +13,16 @@ from typing import TYPE_CHECKING
 from edgenode.client import status
 from edgenode.client.dispatcher import Dispatcher
 from edgenode.client.history import HistoryEntry, pages
-from edgenode.client.pipeline import PipelineWindow
-from edgenode.client.preparing import ImageSource, check_many
-from edgenode.client.request import Keywords, Options, Request, resolve
-from edgenode.client.result import Result
+from edgenode.client.pipeline import PipelineWindow, check_many
+from edgenode.inference.options import Keywords, resolve
+from edgenode.inference.request import ImageSource, Options, Request, Result
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 
 class AsyncClient:
-    """`Client`, with `async with`, `await` and `async for`."""
+    """Calls a cluster from asyncio: `Client`, with `async with`, `await` and `async for`."""
 
     def __init__(self, directory: str | os.PathLike[str] | None = None) -> None:
         self._dispatcher = Dispatcher(directory, _resolve_from_thread)

@@ -1,12 +1,10 @@
-"""A queue of requests, and a thread that keeps a stream open for them: it connects, fails over and ends late waits."""
+"""A client's connection to the cluster."""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from edgenode.client.request import Request
-from edgenode.client.result import Result
 from edgenode.client.search import HEAD_START_S, NodeSearch
 from edgenode.client.session import Session
 from edgenode.client.stream import Stream
@@ -15,9 +13,8 @@ from edgenode.errors import (
     DeadlineError,
     EdgenodeError,
     UnavailableError,
-    rebuild,
 )
-from edgenode.options import CONSENSUS
+from edgenode.inference.request import Request, Result, read_failure
 from edgenode.wire import node_pb2 as wire
 
 Finish = Callable[[Sequence[Request], Sequence[Result]], None]
@@ -26,13 +23,25 @@ ReadReply = Callable[[str, wire.Reply, Sequence[Request]], list[Result] | None]
 
 _TICK_S = 0.025
 # After this share of the timeout without a word, the origin is asked whether it is alive, and then the others are.
-_PATIENCE_SHARE = 0.15
-_PATIENCE_MAX_S = 0.5
+_SILENCE_SHARE = 0.15
+_SILENCE_MAX_S = 0.5
 
 
 class Connection:
-    def __init__(self, session: Session, pinned: str | None, read_reply: ReadReply, finish: Finish) -> None:
-        self._session = session
+    """A queue of requests, and a thread that keeps a stream open for them to one node.
+
+    It fails over to another node unless one is `pinned`, and fails each request at its deadline.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        pinned: str | None,
+        read_reply: ReadReply,
+        finish: Finish,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._session, self._clock = session, clock
         self._pinned = pinned
         self._read_reply = read_reply
         self._finish = finish
@@ -45,7 +54,7 @@ class Connection:
         self._search: NodeSearch | None = None
         self._woken = threading.Event()
         self._used = self._closed = False
-        self._thread = threading.Thread(target=self._keep, name="edgenode-connection", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="edgenode-connection", daemon=True)
         self._thread.start()
 
     def submit(self, request: Request) -> None:
@@ -66,13 +75,13 @@ class Connection:
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
-    def _keep(self) -> None:
-        used_at = time.monotonic()
+    def _run(self) -> None:
+        used_at = self._clock()
         while not self._closed:
             if self._step():
-                used_at = time.monotonic()
+                used_at = self._clock()
             with self._changed:
-                self._used = bool(self._queued) or time.monotonic() - used_at < 1 or self._in_flight()
+                self._used = bool(self._queued) or self._clock() - used_at < 1 or self._in_flight()
             self._woken.wait(_TICK_S if self._used else None)
             self._woken.clear()
         closed = EdgenodeError("The client was closed before the answer came.")
@@ -92,13 +101,17 @@ class Connection:
         if timeout_s is None:
             self._search = None
             return False
-        patience_s = min(_PATIENCE_MAX_S, _PATIENCE_SHARE * timeout_s)
+        silence_s = min(_SILENCE_MAX_S, _SILENCE_SHARE * timeout_s)
         stream = self._stream
-        silent = stream is not None and not self._pinned and time.monotonic() - stream.heard_at > patience_s
+        silent = stream is not None and not self._pinned and self._clock() - stream.heard_at > silence_s
         try:
             if self._search is None and (stream is None or silent):
                 self._search = NodeSearch(
-                    self._session, self._candidates(), min(HEAD_START_S, patience_s), self._woken.set
+                    self._session,
+                    self._candidates(),
+                    min(HEAD_START_S, silence_s),
+                    self._woken.set,
+                    self._clock,
                 )
             if self._search and (node := self._search.poll()):
                 self._search = None
@@ -109,7 +122,7 @@ class Connection:
             if stream is None:
                 self._fail_queued(error)
             else:
-                stream.heard_at = time.monotonic()
+                stream.heard_at = self._clock()
         return True
 
     def _candidates(self) -> list[str]:
@@ -121,12 +134,12 @@ class Connection:
 
     def _use(self, node: str) -> None:
         if self._stream and self._stream.node == node:
-            self._stream.heard_at = time.monotonic()
+            self._stream.heard_at = self._clock()
             return
         self._drop_stream(UnavailableError(f"{self.origin} went silent."))
         self.origin = node
         self._stream = Stream(
-            self._session, node, self._queued, self._changed, self._on_reply, self._woken.set
+            self._session, node, self._queued, self._changed, self._on_reply, self._woken.set, self._clock
         )
 
     def _drop_stream(self, error: EdgenodeError) -> None:
@@ -150,7 +163,7 @@ class Connection:
 
     def _expire(self) -> float | None:
         """Fail what is past its deadline, and give the shortest timeout among the rest."""
-        now, stream = time.monotonic(), self._stream
+        now, stream = self._clock(), self._stream
         with self._changed:
             late = [request for request in self._queued if request.deadline <= now]
             if late:
@@ -165,14 +178,14 @@ class Connection:
                 else:
                     live.append(requests[0])
         self._finish(late, [request.failure(_lateness(request)) for request in late])
-        if stream and any(request.options.mode == CONSENSUS for request in late):
-            self._distrust(stream)
+        if stream and any(request.options.mode.is_certified for request in late):
+            self._avoid(stream)
         return min((request.options.timeout_s for request in live), default=None)
 
     def _on_reply(self, stream: Stream, reply: wire.Reply, requests: list[Request]) -> None:
         try:
             if reply.HasField("failure"):
-                raise rebuild(reply.failure.kind, reply.failure.message)
+                raise read_failure(reply.failure)
             results = self._read_reply(stream.node, reply, requests)
         except EdgenodeError as error:
             if type(error) in (UnavailableError, CertificateError) and not self._pinned:
@@ -185,12 +198,12 @@ class Connection:
         if results is None:
             return
         self._finish(requests, results)
-        if requests[0].options.mode == CONSENSUS and isinstance(results[0].exception, DeadlineError):
-            self._distrust(stream)
+        if requests[0].options.mode.is_certified and isinstance(results[0].exception, DeadlineError):
+            self._avoid(stream)
         else:
             self._avoided.clear()
 
-    def _distrust(self, stream: Stream) -> None:
+    def _avoid(self, stream: Stream) -> None:
         """An origin that gets no decision may be cut off or withholding it, so the next request tries another."""
         if not self._pinned and stream.node not in self._avoided:
             self._avoided.add(stream.node)
@@ -208,7 +221,7 @@ class Connection:
 
 def _lateness(request: Request) -> DeadlineError:
     message = f"No answer came within {request.options.timeout_s:g} s"
-    if request.options.mode == CONSENSUS:
+    if request.request_id:
         return DeadlineError(
             f"{message}, so the outcome is unknown: retry with the request id {request.request_id}."
         )

@@ -1,27 +1,34 @@
-"""What the sync and the async client share: turning an image into a request, and sending it down a connection."""
+"""What the blocking and the async client share: admitting an image, and getting it to a connection."""
 
+import math
 import os
-import secrets
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from edgenode.client import certified, preparing, replies
-from edgenode.client.backlog import Backlog
+from edgenode import limits
 from edgenode.client.connection import Connection
-from edgenode.client.request import Options, Photo, Request
-from edgenode.client.result import Result
 from edgenode.client.search import find_node
 from edgenode.client.session import Session, check_not_forked
-from edgenode.errors import DeadlineError, EdgenodeError, ImageError, UsageError
-from edgenode.options import CONSENSUS, check_request_id
+from edgenode.errors import DeadlineError, EdgenodeError, ImageError, OverloadedError, UsageError
+from edgenode.inference.request import ImageSource, Options, Request, Result
 from edgenode.wire import node_pb2 as wire
 
 SHRINK_THREADS = min(8, os.cpu_count() or 1)
+# Below this many, a refusal is left to the node, which knows its model's speed.
+_REFUSABLE_MIN = 32
+# Shares of a request's timeout. The wait is shorter than a node allows, so that what is let in is not refused later.
+_WAIT_SHARE = 0.4
+_QUEUEING_SHARE = 0.05
+# The pace looks back over about this much busy time, so a short stall, such as a failover, hardly moves it.
+_MEMORY_S = 4.0
 
 
 class Dispatcher:
+    """Turns each image into a request, has a large photo shrunk, and queues it on the connection to its origin."""
+
     def __init__(
         self, directory: str | os.PathLike[str] | None, notify: Callable[[Sequence[Request]], None]
     ) -> None:
@@ -36,7 +43,7 @@ class Dispatcher:
 
     def start(
         self,
-        source: preparing.ImageSource,
+        source: ImageSource,
         options: Options,
         waiter: object,
         request_id: str | None,
@@ -45,20 +52,14 @@ class Dispatcher:
         """Raises for wrong usage only. Any other failure becomes the request's result."""
         check_not_forked()
         connection = self._connections.get(options.node) or self._open_connection(options.node)
-        request = Request(options, waiter)
-        if request_id is not None:
-            if options.mode != CONSENSUS:
-                raise UsageError(f"A request id belongs to the consensus mode, not to {options.mode}.")
-            check_request_id(request_id)
-        if options.mode == CONSENSUS:
-            request.request_id = request_id or secrets.token_hex(12)
+        request = Request(options, time.monotonic(), request_id, waiter)
         try:
             self._backlog.admit(request, is_paced)
-            preparing.take(source, request, self.session.spec)
+            request.read(source, self.session.spec)
             if request.photo is None:
                 connection.submit(request)
             else:
-                self._shrinkers.submit(self._shrink_and_send, connection, request, request.photo)
+                self._shrinkers.submit(self._shrink_and_send, connection, request)
         except EdgenodeError as error:
             self._finish([request], [request.failure(error)])
         except BaseException:
@@ -85,7 +86,7 @@ class Dispatcher:
                 self._connections[node] = Connection(self.session, node, self._read_reply, self._finish)
             return self._connections[node]
 
-    def _shrink_and_send(self, connection: Connection, request: Request, photo: Photo) -> None:
+    def _shrink_and_send(self, connection: Connection, request: Request) -> None:
         try:
             session = self.session
             if time.monotonic() >= request.deadline:
@@ -94,7 +95,7 @@ class Dispatcher:
                 )
             if not session.spec.short_side:
                 find_node(session, request.options.node, deadline=request.deadline)
-            preparing.shrink_photo(request, photo, session.spec, session.is_on_this_device(connection.origin))
+            request.shrink_photo(session.spec, session.is_on_this_device(connection.origin))
             connection.submit(request)
         except EdgenodeError as error:
             self._finish([request], [request.failure(error)])
@@ -104,8 +105,7 @@ class Dispatcher:
     def _shrink_again(self, requests: Sequence[Request]) -> None:
         connection = self._open_connection(requests[0].options.node)
         for request in requests:
-            assert request.photo is not None
-            self._shrinkers.submit(self._shrink_and_send, connection, request, request.photo)
+            self._shrinkers.submit(self._shrink_and_send, connection, request)
 
     def _read_reply(self, node: str, reply: wire.Reply, requests: Sequence[Request]) -> list[Result] | None:
         if reply.HasField("hints"):
@@ -113,13 +113,57 @@ class Dispatcher:
         if reply.outdated and requests[0].reduced_for:
             self._shrink_again(requests)
             return None
-        if requests[0].options.mode == CONSENSUS:
-            return certified.read_certified(self.session, reply, requests)
-        return replies.read_fused(reply, requests)
+        return requests[0].options.mode.read_reply(reply, requests, self.session.verifier)
 
     def _finish(self, requests: Sequence[Request], results: Sequence[Result]) -> None:
+        now = time.monotonic()
         for request, result in zip(requests, results, strict=True):
+            result.file, result.latency_ms = request.file, (now - request.started) * 1000
             request.result = result
         if requests:
             self._backlog.release(requests, 0 if results[0].exception else len(results))
             self._notify(requests)
+
+
+class Backlog:
+    """A client's unanswered requests and the pace of answers, so that an excess is refused before it costs anything."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: OrderedDict[Request, None] = OrderedDict()
+        self._answers = self._busy_s = self._counted_at = 0.0
+
+    def admit(self, request: Request, is_paced: bool) -> None:
+        """A paced request comes from a window that slows down by itself."""
+        with self._lock:
+            count = len(self._waiting)
+            if count >= limits.CLIENT_QUEUE_MAX_IMAGES:
+                raise OverloadedError(
+                    f"The client's queue is full, at {limits.CLIENT_QUEUE_MAX_IMAGES:,} images: use classify_many."
+                )
+            if count >= _REFUSABLE_MIN and not is_paced and self._is_too_long(request, count):
+                raise OverloadedError(
+                    "Images are being sent faster than the node answers: send fewer at a time."
+                )
+            if not count:
+                self._counted_at = request.started
+            self._waiting[request] = None
+
+    def release(self, requests: Sequence[Request], answers: int) -> None:
+        with self._lock:
+            if self._waiting:
+                now = time.monotonic()
+                elapsed_s, self._counted_at = now - self._counted_at, now
+                kept = math.exp(-elapsed_s / _MEMORY_S)
+                self._answers = kept * self._answers + answers
+                self._busy_s = kept * self._busy_s + elapsed_s
+            for request in requests:
+                self._waiting.pop(request, None)
+
+    def _is_too_long(self, request: Request, count: int) -> bool:
+        now, timeout_s = request.started, request.options.timeout_s
+        # A burst is answered in batches, at a far better pace than the single requests before it.
+        if now - next(iter(self._waiting)).started < _QUEUEING_SHARE * timeout_s:
+            return False
+        pace_s = (self._busy_s + now - self._counted_at) / (self._answers + 1)
+        return count * pace_s > _WAIT_SHARE * timeout_s

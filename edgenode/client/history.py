@@ -11,6 +11,8 @@ from edgenode.wire import node_pb2 as wire
 
 @dataclass(frozen=True)
 class HistoryEntry:
+    """One decided request, as `edgenode history` prints it."""
+
     height: int
     request_id: str
     # None if too many voters abstained.

@@ -1,10 +1,13 @@
-"""How far `classify_many` runs ahead of the results that it has given."""
+"""What `classify_many` shares between the two clients."""
 
+import os
 from collections import deque
 
+from PIL import Image
+
 from edgenode.client.dispatcher import SHRINK_THREADS
-from edgenode.client.request import Request
-from edgenode.client.result import Result
+from edgenode.errors import UsageError
+from edgenode.inference.request import Request, Result
 
 _START, _LEAST, _MOST = 4, 2, 256
 # Large photos take memory, and their timeout runs while they wait to be shrunk.
@@ -14,6 +17,8 @@ _TIMEOUT_SHARE = 1 / 8
 
 
 class PipelineWindow:
+    """The requests that `classify_many` has started ahead of its results. It narrows when answers are slow."""
+
     def __init__(self) -> None:
         self.requests: deque[Request] = deque()
         self._size = _START
@@ -44,3 +49,8 @@ class PipelineWindow:
         elif result.exception is None:
             self._size = min(_MOST, self._size + 1)
         return result
+
+
+def check_many(images: object) -> None:
+    if isinstance(images, str | bytes | os.PathLike | Image.Image):
+        raise UsageError("classify_many takes several images: put this one in a list, or call classify.")

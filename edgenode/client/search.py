@@ -17,16 +17,21 @@ _GREET_TIMEOUT_S = 5.0
 
 
 class NodeSearch:
-    """Greets the first candidate, and all the others once it has failed or used up its head start."""
+    """Finds a node that answers. It greets the first candidate, and the others once that one fails or is slow."""
 
     def __init__(
-        self, session: Session, candidates: Sequence[str], head_start_s: float, wake: Callable[[], None]
+        self,
+        session: Session,
+        candidates: Sequence[str],
+        head_start_s: float,
+        wake: Callable[[], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._session = session
+        self._session, self._clock = session, clock
         self._candidates = list(candidates)
         self._unasked = list(candidates)
         self._relocation: Future[list[str]] | None = None
-        self._others_at = time.monotonic() + head_start_s
+        self._others_at = clock() + head_start_s
         self._wake = wake
         self._calls: dict[str, Any] = {}
         self._errors: list[EdgenodeError] = []
@@ -43,7 +48,7 @@ class NodeSearch:
                 other.cancel()
             self._session.note_greeting(node, call.result())
             return node
-        if not self._calls or time.monotonic() >= self._others_at:
+        if not self._calls or self._clock() >= self._others_at:
             self._greet(len(self._unasked))
         if self._calls or self._relocating():
             return None

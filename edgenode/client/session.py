@@ -1,4 +1,4 @@
-"""A client's view of its cluster: who the nodes are, where they are, and a channel to each."""
+"""A client's view of its cluster."""
 
 import contextlib
 import os
@@ -9,15 +9,14 @@ from typing import Any
 
 import grpc
 
-from edgenode.client.bootstrap import load_cluster
-from edgenode.client.relocation import find_moved
+from edgenode.client.bootstrap import find_moved, load_cluster
 from edgenode.cluster import addresses, rpc, transport
 from edgenode.cluster.folder import Folder
 from edgenode.consensus import Verifier
 from edgenode.errors import EdgenodeError, UnavailableError, UsageError
-from edgenode.images.preprocess import Geometry
 from edgenode.images.shrink import InputSpec
 from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE, Membership
+from edgenode.tasks import find_task
 from edgenode.wire import node_pb2 as wire
 
 CALL_TIMEOUT_S = 10.0
@@ -35,14 +34,13 @@ def check_not_forked() -> None:
         )
 
 
-def read_geometry(sent: wire.Geometry) -> Geometry:
-    return Geometry(sent.width, sent.height, sent.resize, sent.crop_fraction, sent.interpolation)
-
-
 class Session:
+    """What a client knows of its cluster: who the nodes are, where they are, and a channel to each."""
+
     def __init__(self, directory: str | os.PathLike[str] | None, roles: Sequence[str] = _ANY_ROLE) -> None:
         self.folder = Folder(directory)
         self.cluster = load_cluster(self.folder)
+        find_task(self.membership.task)
         self.identity = self.folder.identity(*roles)
         self.set_hints(wire.ClientHints())
         self.verifier = Verifier(self.cluster.epochs)
@@ -92,9 +90,7 @@ class Session:
         return rpc.translate(error, node)
 
     def set_hints(self, hints: wire.ClientHints) -> None:
-        spec = hints.spec
-        self.spec = InputSpec(spec.short_side, read_geometry(spec.geometry) if spec.geometry.width else None)
-        self.hints = hints
+        self.spec, self.hints = InputSpec.read(hints.spec), hints
 
     def is_on_this_device(self, node: str) -> bool:
         return addresses.is_loopback(self.cluster.addresses.get(node, ""))

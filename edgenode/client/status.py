@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from edgenode.client.session import Session, read_geometry
+from edgenode.client.session import Session
 from edgenode.cluster import rpc
 from edgenode.consensus import crashes_tolerated, liars_tolerated, quorum_size
 from edgenode.errors import EdgenodeError
@@ -20,6 +20,8 @@ _MEASURING_TIMEOUT_S = 10.0
 
 @dataclass
 class NodeStatus:
+    """One node's part of `edgenode status`. Most fields stay empty for a node that is down."""
+
     name: str
     address: str | None
     up: bool = False
@@ -61,6 +63,8 @@ class NodeStatus:
 
 @dataclass
 class ClusterStatus:
+    """What `edgenode status` prints: every node, and what the cluster can survive."""
+
     name: str
     epoch: int
     nodes: list[NodeStatus]
@@ -130,7 +134,7 @@ def _describe_node(session: Session, name: str, measure_links: bool) -> NodeStat
         model = said.model
         status.model, status.model_digest, status.macs = model.name, model.digest.hex(), model.macs
         status.provider, status.seconds_per_image = model.provider, model.seconds_per_image
-        status.geometry = read_geometry(model.geometry)
+        status.geometry = Geometry.read(model.geometry)
     return status
 
 
@@ -141,9 +145,3 @@ def _add_voter(status: NodeStatus, voter: wire.VoterDescription) -> None:
     status.evidence = [
         {key.name: getattr(each, key.name) for key in each.DESCRIPTOR.fields} for each in voter.evidence
     ]
-    if not voter.voting:
-        status.problems.append(f"It does not vote, because {voter.reason}.")
-    for each in voter.evidence:
-        status.problems.append(
-            f"It has proof that {each.node} signed two conflicting messages at height {each.height}."
-        )

@@ -1,20 +1,17 @@
-"""One open Classify call: it sends whatever is queued as one message, and hands back each reply."""
+"""One open Classify call."""
 
 import itertools
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 
 import grpc
 
 from edgenode import limits
-from edgenode.client.request import Request
 from edgenode.client.session import Session
 from edgenode.cluster import rpc
 from edgenode.errors import EdgenodeError, UnavailableError
-from edgenode.options import CONSENSUS
+from edgenode.inference.request import Request, describe_requests
 from edgenode.wire import node_pb2 as wire
 
 # Well inside a node's quota for one caller, so that a client's own backlog waits here and is not refused there.
@@ -24,7 +21,10 @@ _MESSAGE_BYTES = limits.MIB
 
 
 class Stream:
-    """`queued` and `changed` belong to the connection that opened it. `changed` guards `sent` too."""
+    """Sends whatever is queued to one node as one message, and hands back each reply.
+
+    `queued` and `changed` belong to the connection that opened it. `changed` guards `sent` too.
+    """
 
     def __init__(
         self,
@@ -34,11 +34,12 @@ class Stream:
         changed: threading.Condition,
         on_reply: Callable[["Stream", wire.Reply, list[Request]], None],
         on_end: Callable[[], None],
+        clock: Callable[[], float],
     ) -> None:
-        self.node = node
+        self.node, self._clock = node, clock
         self.sent: dict[int, list[Request]] = {}
         # When the node last spoke, or was given work while it had none.
-        self.heard_at = time.monotonic()
+        self.heard_at = self._clock()
         self.error: EdgenodeError | None = None
         self._session = session
         self._queued = queued
@@ -78,7 +79,7 @@ class Stream:
                     self._changed.wait()
                 if self.error:
                     return
-                message, now, until = wire.Queries(), time.monotonic(), self._bytes + _MESSAGE_BYTES
+                message, now, until = wire.Queries(), self._clock(), self._bytes + _MESSAGE_BYTES
                 if not self.sent:
                     self.heard_at = now
                 # A message ends with a full query, so that the node starts on it while the next is on its way.
@@ -109,18 +110,14 @@ class Stream:
             timeout_ms=max(1, int((first.deadline - now) * 1000)),
             images=[request.image for request in requests],
         )
-        if first.reduced_for:
-            query.reduced_for.MergeFrom(wire.InputSpec(**asdict(first.reduced_for)))
-        if options.mode == CONSENSUS:
-            query.request_ids.extend([request.request_id for request in requests])
-            query.original_digests.extend([request.original_digest for request in requests])
+        describe_requests(query, requests)
         return len(requests)
 
     def _read(self) -> None:
         ending: EdgenodeError = UnavailableError(f"{self.node} closed the connection.")
         try:
             for message in self._call:
-                self.heard_at = time.monotonic()
+                self.heard_at = self._clock()
                 for reply in message.replies:
                     if reply.HasField("hints"):
                         self._session.set_hints(reply.hints)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from edgenode.client.certified import as_result
 from edgenode.cluster.cluster_file import ClusterFile
 from edgenode.consensus import Verifier
 from edgenode.errors import CertificateError, EdgenodeError
+from edgenode.inference.modes.consensus import as_result
 
 # Nobody signs where the image was kept, or how long the answer took.
 _UNSIGNED = ("file", "latency_ms")
@@ -21,6 +21,8 @@ _NOT_SPACE = re.compile(r"\S")
 
 @dataclass(frozen=True)
 class Verification:
+    """Whether one saved result's certificate holds, as `edgenode verify` prints it."""
+
     file: str | None
     # Why the result does not hold; None if it does.
     error: str | None = None
@@ -32,30 +34,30 @@ class Verification:
 
 
 def verify_results(text: str, cluster_file: Path, image: bytes | None = None) -> list[Verification]:
-    """A verdict for each JSON object in `text`, as `classify --json` prints them.
+    """A check for each JSON object in `text`, as `classify --json` prints them.
 
     Given an image, at least one result must be about it.
     """
     verifier = Verifier(ClusterFile.read(cluster_file).epochs)
     digest = None if image is None else hashlib.sha256(image).digest()
-    verdicts = []
+    checks = []
     for printed in _objects(text):
         name = printed.get("file") if isinstance(printed.get("file"), str) else None
         try:
-            verdicts.append(_verdict(verifier, printed, name, digest))
+            checks.append(_check(verifier, printed, name, digest))
         except EdgenodeError as error:
-            verdicts.append(Verification(name, str(error)))
-    if not verdicts:
+            checks.append(Verification(name, str(error)))
+    if not checks:
         raise CertificateError(
             "There is no result to verify: give the output of `classify --mode consensus --json`."
         )
-    if digest and not any(verdict.image for verdict in verdicts):
+    if digest and not any(check.image for check in checks):
         other_image = "The certificate is about another image than the one given."
-        return [Verification(verdict.file, verdict.error or other_image) for verdict in verdicts]
-    return verdicts
+        return [Verification(check.file, check.error or other_image) for check in checks]
+    return checks
 
 
-def _verdict(
+def _check(
     verifier: Verifier, printed: dict[str, Any], name: str | None, digest: bytes | None
 ) -> Verification:
     if not isinstance(printed.get("certificate"), str):
@@ -66,7 +68,7 @@ def _verdict(
         raise CertificateError("The certificate is not valid base64.") from None
     decision = verifier.verify(certificate)
     shown = len(printed["top"]) if isinstance(printed.get("top"), list) else 0
-    for key, signed in as_result(decision, certificate, max(1, shown)).to_json().items():
+    for key, signed in as_result(decision, certificate, verifier, max(1, shown)).to_json().items():
         if key not in _UNSIGNED and printed.get(key) != signed:
             raise CertificateError(
                 f"{key} is {printed.get(key)!r:.200} here, but {signed!r:.200} was signed."

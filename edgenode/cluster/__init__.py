@@ -1,1 +1,1 @@
-"""Keys, the cluster folder and channels. The only place with TLS and gRPC options."""
+"""Keys, the cluster folder, channels and links to peers. The only place with TLS and gRPC options."""

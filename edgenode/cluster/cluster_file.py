@@ -1,4 +1,4 @@
-"""`cluster.json`, a cluster's public file: every membership list so far, and where the nodes were last seen."""
+"""`cluster.json`, a cluster's public file."""
 
 from __future__ import annotations
 
@@ -24,8 +24,12 @@ def read_document(path: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class ClusterFile:
+    """Every membership list so far, each checked against the one before, and where the nodes were last seen."""
+
     epochs: tuple[Membership, ...]
     addresses: dict[str, str]
+    # Written back under the rest, so that keys that a later release added stay.
+    as_read: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def membership(self) -> Membership:
@@ -49,7 +53,8 @@ class ClusterFile:
             epochs = [Membership.first(first)]
             for signed in later:
                 epochs.append(epochs[-1].successor(signed))
-            return cls(tuple(epochs), {name: str(address) for name, address in document["addresses"].items()})
+            known = {name: str(address) for name, address in document["addresses"].items()}
+            return cls(tuple(epochs), known, document)
         except (AttributeError, KeyError, TypeError, ValueError, ClusterError) as cause:
             raise ClusterError(f"{path} is damaged ({cause}): copy it again from another member.") from None
 
@@ -57,7 +62,7 @@ class ClusterFile:
         removed = {
             node.name for epoch in self.epochs for node in epoch.nodes
         } - self.membership.by_name.keys()
-        document = {
+        document = self.as_read | {
             "format": FORMAT,
             "addresses": {name: address for name, address in self.addresses.items() if name not in removed},
             "epochs": [base64.b64encode(epoch.signed).decode() for epoch in self.epochs],
@@ -67,6 +72,8 @@ class ClusterFile:
 
 @dataclass(frozen=True)
 class PendingCluster:
+    """What the admin's cluster.json holds, under "charter", from `init` until the first node is found."""
+
     # In hexadecimal.
     cluster_id: str
     name: str

@@ -23,6 +23,8 @@ class TlsIdentity:
 
 
 class Folder:
+    """The paths in one machine's cluster folder, and access to its public file and its keys."""
+
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         data_home = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
         self.path = (
@@ -55,7 +57,7 @@ class Folder:
         stored = self.read_cluster()
         names = {node: address for node, address in stored.addresses.items() if addresses.is_name(address)}
         epochs = max(stored.epochs, known.epochs, key=len)
-        merged = ClusterFile(epochs, known.addresses | stored.addresses | dict(moved) | names)
+        merged = ClusterFile(epochs, known.addresses | stored.addresses | dict(moved) | names, stored.as_read)
         if merged != stored:
             merged.write(self.cluster_file)
 

@@ -16,7 +16,9 @@ def chunks(content: bytes, new_classes: bool = False) -> Iterator[ModelChunk]:
         yield ModelChunk(content=content[start : start + _CHUNK_BYTES])
 
 
-class Receiver:
+class ModelReceiver:
+    """Puts a model file together from its chunks, and checks its size and digest."""
+
     def __init__(self) -> None:
         self.first: ModelChunk | None = None
         self._content = bytearray()

@@ -1,4 +1,4 @@
-"""This node's connection to one peer: dialled for ever, and judged by its heartbeats."""
+"""This node's connection to one peer."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ TICK_S = 0.5
 # Counted in ticks and not by the clock, so that a node that was itself frozen does not blame its peers.
 _SILENT_TICKS, _IDLE_SILENT_TICKS = 5, 12
 # An ask with no image, which crosses a slow link ahead of the real one and quickens the heartbeat.
-_ROUSE = wire.Asks(asks=[wire.Ask()]).SerializeToString()
+_WAKE = wire.Asks(asks=[wire.Ask()]).SerializeToString()
 _DIAL_TICKS = 10
 _REDIAL_S = 1.0
 _HINTS_MAX = 4
@@ -32,6 +32,8 @@ _log = logging.getLogger(__name__)
 
 
 class PeerLink:
+    """The connection to one peer. It is dialled again for ever, and counts as up while heartbeats arrive."""
+
     def __init__(
         self,
         peer: Member,
@@ -40,7 +42,9 @@ class PeerLink:
         introduction: wire.Introduction,
         on_change: Callable[["PeerLink"], None],
         on_addresses: Callable[[Mapping[str, str]], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self._clock = clock
         self.peer = peer
         self.name = peer.name
         self.address = address
@@ -57,7 +61,7 @@ class PeerLink:
         self._on_change = on_change
         self._given_address = address
         self._hints: list[str] = []
-        self._hearsay: str | None = None
+        self._reported: str | None = None
         self._on_addresses = on_addresses
         self._next_address: str | None = None
         self._waiting: dict[int, tuple[OnAnswer, float, float]] = {}
@@ -65,23 +69,23 @@ class PeerLink:
         self._call: Any = None
         self._quiet_ticks = 0
         self._active_until = 0.0
-        self._nudged = asyncio.Event()
+        self._redial = asyncio.Event()
         self._task = asyncio.create_task(self._keep_dialling())
 
     def ask(self, ask_id: int, serialized: bytes, deadline: float, on_answer: OnAnswer) -> bool:
         """False, at once, if the peer is known to be down or too far behind."""
         if not self.up:
             return False
-        now = time.monotonic()
+        now = self._clock()
         if now > self._active_until - _SILENT_TICKS * TICK_S and not self._waiting:
-            self._asks.put(_ROUSE)
+            self._asks.put(_WAKE)
             self._active_until, self._quiet_ticks = now + ACTIVE_S - HEARTBEAT_S, 0
         if not self._asks.put(serialized, deadline):
             return False
         self._waiting[ask_id] = (on_answer, now, deadline)
         return True
 
-    def tell(self, envelopes: bytes) -> None:
+    def send_consensus(self, envelopes: bytes) -> None:
         """Consensus sends again whatever is lost, so nothing is kept for a peer that is down."""
         if self.up:
             self._envelopes.put(envelopes)
@@ -93,18 +97,18 @@ class PeerLink:
         self._hints = [address, *(hint for hint in self._hints if hint != address)][:_HINTS_MAX]
         if not self.up:
             self._next_address = address
-            self._nudged.set()
+            self._redial.set()
             if self._call is not None and self._quiet_ticks > 1:
                 self._call.cancel()
 
-    def note_hearsay(self, address: str) -> None:
+    def note_reported(self, address: str) -> None:
         """Another peer's word. It interrupts and displaces nothing, so a liar cannot keep a link down with it."""
         if not self.is_fixed and address != self.address:
-            self._hearsay = address
+            self._reported = address
 
     def tick(self) -> None:
         self._quiet_ticks += 1
-        now = time.monotonic()
+        now = self._clock()
         silent_ticks = _SILENT_TICKS if now < self._active_until else _IDLE_SILENT_TICKS
         if self._call is not None and self._quiet_ticks > (silent_ticks if self.up else _DIAL_TICKS):
             self.trouble = "it went silent"
@@ -120,12 +124,12 @@ class PeerLink:
     async def _keep_dialling(self) -> None:
         attempt = 0
         while True:
-            started = time.monotonic()
-            self._nudged.clear()
+            started = self._clock()
+            self._redial.clear()
             # The address that last worked gets every other turn.
             others = [
                 each
-                for each in dict.fromkeys((self._given_address, *self._hints, self._hearsay))
+                for each in dict.fromkeys((self._given_address, *self._hints, self._reported))
                 if each and each != self.address
             ]
             turn = (
@@ -144,9 +148,9 @@ class PeerLink:
                     await asyncio.wait([connection])
             if not self._next_address:
                 # Not wait_for, which before Python 3.12 can swallow the cancellation that ends this loop.
-                pause_s = max(0.05, started + _REDIAL_S - time.monotonic())
-                timer = asyncio.get_running_loop().call_later(pause_s, self._nudged.set)
-                await self._nudged.wait()
+                pause_s = max(0.05, started + _REDIAL_S - self._clock())
+                timer = asyncio.get_running_loop().call_later(pause_s, self._redial.set)
+                await self._redial.wait()
                 timer.cancel()
 
     async def _connect(self, address: str) -> None:
@@ -197,7 +201,7 @@ class PeerLink:
         for answer in message.answers:
             if waiting := self._waiting.pop(answer.id, None):
                 on_answer, asked_at, _ = waiting
-                now = time.monotonic()
+                now = self._clock()
                 self.latency_s += (now - asked_at - self.latency_s) / 4
                 self._active_until = now + ACTIVE_S - 2 * HEARTBEAT_S
                 on_answer(answer)

@@ -1,4 +1,4 @@
-"""The links to all other nodes, kept in step with the membership list."""
+"""A node's links to its peers."""
 
 import asyncio
 import contextlib
@@ -19,9 +19,10 @@ _PROBE_TIMEOUT_S = 1.0
 
 
 class Peers:
-    def __init__(
-        self, own_name: str, port: int, identity: TlsIdentity, on_change: Callable[[PeerLink], None]
-    ) -> None:
+    """One link to each of the other nodes, kept in step with the membership list."""
+
+    def __init__(self, own_name: str, port: int, identity: TlsIdentity, fixed: Mapping[str, str]) -> None:
+        """A peer with a `fixed` address is dialled there and nowhere else, since its owner has chosen the route."""
         # In the order of the membership list.
         self.links: dict[str, PeerLink] = {}
         self.ask_ids = itertools.count(1)
@@ -30,20 +31,19 @@ class Peers:
         self._introduction = wire.Introduction(
             protocol=rpc.PROTOCOL, port=port, instance=secrets.token_bytes(8)
         )
-        self._on_change = on_change
+        # Called when a link goes up or down, or its peer changes its model.
+        self.watchers: list[Callable[[PeerLink], None]] = []
+        self._fixed = fixed
         self._ticker = asyncio.create_task(self._keep_ticking())
 
-    async def follow(
-        self, membership: Membership, known: Mapping[str, str], fixed: Mapping[str, str]
-    ) -> None:
-        """A peer with a `fixed` address is dialled there and nowhere else, since its owner has chosen the route."""
+    async def follow(self, membership: Membership, known: Mapping[str, str]) -> None:
         old = {link.peer: link for link in self.links.values()}
         self.links = {
             node.name: old.pop(node)
             if node in old
             else PeerLink(
                 node,
-                fixed.get(node.name) or known.get(node.name),
+                self._fixed.get(node.name) or known.get(node.name),
                 self._identity,
                 self._introduction,
                 self._on_change,
@@ -53,17 +53,17 @@ class Peers:
             if node.name != self._own_name
         }
         for name, link in self.links.items():
-            link.is_fixed = name in fixed
+            link.is_fixed = name in self._fixed
         await asyncio.gather(*(link.close() for link in old.values()))
 
     def addresses(self) -> dict[str, str]:
         return {name: link.address for name, link in self.links.items() if link.address}
 
-    def tell(self, names: Sequence[str], message: bytes) -> None:
+    def send_consensus(self, names: Sequence[str], message: bytes) -> None:
         envelopes = wire.Envelopes(messages=[message]).SerializeToString()
         for name in names:
             if link := self.links.get(name):
-                link.tell(envelopes)
+                link.send_consensus(envelopes)
 
     async def round_trip_s(self, link: PeerLink) -> float | None:
         """The quickest of a few asks with no image; None if the peer does not answer."""
@@ -84,12 +84,20 @@ class Peers:
         self._ticker.cancel()
         await asyncio.gather(*(link.close() for link in self.links.values()))
 
+    def problems(self) -> list[str]:
+        spoiled = [link for link in self.links.values() if link.discarded]
+        return [f"{link.discarded} malformed answers from {link.name} were discarded." for link in spoiled]
+
+    def _on_change(self, link: PeerLink) -> None:
+        for watcher in self.watchers:
+            watcher(link)
+
     def _on_addresses(self, told: Mapping[str, str]) -> None:
         for name, link in self.links.items():
             with contextlib.suppress(UsageError):
                 address = addresses.normalized(told.get(name, ""))
                 if not addresses.is_loopback(address) or addresses.is_loopback(link.address or ""):
-                    link.note_hearsay(address)
+                    link.note_reported(address)
 
     async def _keep_ticking(self) -> None:
         while True:

@@ -18,6 +18,8 @@ ERROR_KIND_KEY = "edgenode-error"
 
 @dataclass(frozen=True)
 class Rpc:
+    """One gRPC method, and the roles that may call it."""
+
     method: MethodDescriptor
     roles: tuple[str, ...]
     # The service's name on the wire, where a standard fixes one that differs from the proto file's.

@@ -14,7 +14,7 @@ _MESSAGE_BYTES = limits.MIB
 
 
 class SendQueue:
-    """Sends whatever is queued as one message, and never waits for more.
+    """The messages that wait for one stream. It sends all that are queued as one, and never waits for more.
 
     Its parts are serialized messages of one type. Protobuf reads such parts, joined, as one message
     with all their repeated fields, so a part can be serialized once and shared among streams.

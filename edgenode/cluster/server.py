@@ -1,4 +1,4 @@
-"""The one door to a server: each call is checked against the membership list in force."""
+"""The gRPC server of nodes, edges and the coordinator."""
 
 import asyncio
 from collections import defaultdict
@@ -32,6 +32,8 @@ _CODES = {
 
 
 class AuthorizingServer:
+    """A gRPC server that checks each call's certificate and role against the membership list in force."""
+
     def __init__(
         self,
         address: str,

@@ -5,11 +5,8 @@ A client needs only what is exported here. A node runs `replica.Replica`.
 
 from edgenode.consensus.certificates import Decision, UnknownEpochError, Verifier, follow_epoch
 from edgenode.consensus.committee import crashes_tolerated, liars_tolerated, quorum_size
-from edgenode.fusion.decision_rules import DEFAULT_RULE, RULES
 
 __all__ = [
-    "DEFAULT_RULE",
-    "RULES",
     "Decision",
     "UnknownEpochError",
     "Verifier",

@@ -27,6 +27,8 @@ _DIRECT_VOTERS_MAX = 5
 
 @dataclass(frozen=True)
 class Prepared:
+    """A block with a quorum of prepares. Later views must propose it again."""
+
     candidate: Candidate
     prepares: wire.Quorum
 
@@ -45,6 +47,8 @@ def last_position(saved: RoundState | None) -> Position:
 
 
 class Agreement:
+    """One voter's progress through the views of one height: propose, prepare, commit and view change."""
+
     def __init__(self, chain: Chain, signer: Signer, buffer: EffectBuffer) -> None:
         self.height = chain.height
         self.view = 0

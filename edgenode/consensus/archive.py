@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from edgenode.consensus import merkle
-from edgenode.consensus.blocks import DecisionLeaf, Header
+from edgenode.consensus.blocks import DecisionLeaf, Header, MerkleTree
 from edgenode.consensus.certificates import Decision, Verifier, describe, issue
 from edgenode.consensus.votes import SignedBatch, count_votes, key_of
 from edgenode.fusion.decision_rules import ONE
@@ -13,6 +12,8 @@ from edgenode.wire import consensus_pb2 as wire
 
 
 class Archive(Protocol):
+    """Read access to decided blocks: a node's ledger, or the simulator's disk."""
+
     @property
     def height(self) -> int:
         """Of the last decided block; 0 before the first."""
@@ -26,6 +27,8 @@ class Archive(Protocol):
 
 @dataclass(frozen=True)
 class DecisionRecord:
+    """A decision in the history, with each voter's own vote."""
+
     decision: Decision
     # By node: its label and probability, or None for an abstention. An omitted node is absent.
     votes: dict[str, tuple[str, float] | None]
@@ -52,7 +55,7 @@ def recall(archive: Archive, height: int, key: bytes) -> bytes | None:
         if key_of(DecisionLeaf.decode(decision).subject) == key:
             block = stored.certified
             certified = wire.CertifiedHeader(header=block.block.header, commits=block.commits)
-            return issue(certified.SerializeToString(), decisions, merkle.Tree(decisions), index)
+            return issue(certified.SerializeToString(), decisions, MerkleTree(decisions), index)
     return None
 
 

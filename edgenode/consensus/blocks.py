@@ -1,11 +1,12 @@
-"""The fixed layouts of a block's header and of a decision, which every voter must build byte for byte."""
+"""What every voter must build byte for byte: a block's header, its decisions and their Merkle tree."""
 
 import struct
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
 from edgenode.consensus.committee import COMMIT, Committee, Rejected
-from edgenode.consensus.votes import pack_pairs, unpack_pairs
+from edgenode.fusion.decision_rules import pack_pairs, unpack_pairs
 from edgenode.wire import consensus_pb2 as wire
 
 NOTHING = bytes(32)
@@ -19,6 +20,8 @@ def digest_of(content: bytes) -> bytes:
 
 
 class Header(NamedTuple):
+    """What a quorum signs of a block: its place in the chain, and digests of all that it holds and changes."""
+
     epoch: int
     height: int
     proposer: int
@@ -74,3 +77,45 @@ class DecisionLeaf(NamedTuple):
         end = _OUTCOME.size + top_size
         top = list(unpack_pairs(leaf[_OUTCOME.size : end]).items())
         return cls(leaf[end:], top, counted, backers, abstained)
+
+
+class MerkleTree:
+    """Proves one decision of a block. Leaves and branches hash apart, and a lone node moves up unchanged."""
+
+    def __init__(self, leaves: Sequence[bytes]) -> None:
+        level = [_leaf(leaf) for leaf in leaves]
+        self._levels = []
+        while len(level) > 1:
+            self._levels.append(level)
+            paired = [_branch(level[left], level[left + 1]) for left in range(0, len(level) - 1, 2)]
+            level = paired + level[2 * len(paired) :]
+        self.root = level[0] if level else NOTHING
+
+    def path(self, index: int) -> bytes:
+        siblings = []
+        for level in self._levels:
+            if index ^ 1 < len(level):
+                siblings.append(level[index ^ 1])
+            index //= 2
+        return b"".join(siblings)
+
+
+def merkle_proves(root: bytes, count: int, index: int, leaf: bytes, path: bytes) -> bool:
+    if index >= count:
+        return False
+    node, used = _leaf(leaf), 0
+    while count > 1:
+        if index ^ 1 < count:
+            sibling = path[used : used + 32]
+            node = _branch(sibling, node) if index & 1 else _branch(node, sibling)
+            used += 32
+        index, count = index // 2, (count + 1) // 2
+    return node == root and used == len(path)
+
+
+def _leaf(content: bytes) -> bytes:
+    return sha256(b"\0" + content).digest()
+
+
+def _branch(left: bytes, right: bytes) -> bytes:
+    return sha256(b"\1" + left + right).digest()

@@ -31,22 +31,24 @@ def read_snapshot(content: bytes, window_keys: int) -> wire.StateSnapshot:
     return snapshot
 
 
-class _Early(NamedTuple):
+class _EarlyMessage(NamedTuple):
+    """A message about a later height."""
+
     height: int
     message: bytes
 
 
 class EarlyMessages:
-    """Each peer's latest few messages for heights that this replica has yet to reach."""
+    """Holds a few of each peer's messages about later heights, until this replica gets there."""
 
     def __init__(self) -> None:
-        self._queues: dict[str, deque[_Early]] = {}
+        self._queues: dict[str, deque[_EarlyMessage]] = {}
 
     def keep(self, peer: str, height: int, message: bytes) -> None:
         if peer not in self._queues and len(self._queues) >= MEMBERS_MAX:
             return
         queue = self._queues.setdefault(peer, deque(maxlen=EARLY_MESSAGES_MAX))
-        queue.append(_Early(height, message))
+        queue.append(_EarlyMessage(height, message))
         while sum(len(each.message) for each in queue) > EARLY_MESSAGES_MAX_BYTES:
             queue.popleft()
 
@@ -62,20 +64,22 @@ class EarlyMessages:
         return due
 
 
-class _Query(NamedTuple):
+class _OpenFetch(NamedTuple):
+    """A request for blocks that a peer has not finished answering."""
+
     asked_at: int
     patience_ms: int
 
 
 class Fetcher:
-    """Asks the peers that are ahead in turn, so a liar that claims to be wastes only its own turn."""
+    """Tracks which peers are ahead, chooses whom to ask for blocks, and assembles a snapshot from its chunks."""
 
     def __init__(self) -> None:
         self.fetch_at: int | None = None
         self._ahead: dict[str, int] = {}
         self._asked_at = 0
         # An answer may be on its way over a slow link, so the same peer is asked ever more rarely.
-        self._unanswered: dict[str, _Query] = {}
+        self._unanswered: dict[str, _OpenFetch] = {}
         # The snapshot being put together: its sender, height and number of chunks.
         self._source = ("", 0, 0)
         self._chunks: dict[int, bytes] = {}
@@ -108,10 +112,10 @@ class Fetcher:
             return None
         self.fetch_at = now + FETCH_TIMEOUT_MS if self._ahead else None
         for peer in self._ahead:
-            query = self._unanswered.get(peer, _Query(0, 0))
+            query = self._unanswered.get(peer, _OpenFetch(0, 0))
             if now >= query.asked_at + query.patience_ms:
                 patience_ms = min(max(2 * query.patience_ms, FETCH_TIMEOUT_MS), SNAPSHOT_TIMEOUT_MS)
-                self._unanswered[peer], self._asked_at = _Query(now, patience_ms), now
+                self._unanswered[peer], self._asked_at = _OpenFetch(now, patience_ms), now
                 del self._ahead[peer]
                 return peer
         return None

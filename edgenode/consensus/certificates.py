@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
-from edgenode.consensus import merkle
-from edgenode.consensus.blocks import DecisionLeaf, Header, check_certified
-from edgenode.consensus.committee import Committee, Rejected, Verify, verify_ed25519
+from edgenode.consensus.blocks import DecisionLeaf, Header, MerkleTree, check_certified, merkle_proves
+from edgenode.consensus.committee import Committee, Rejected, VerifySignature, verify_ed25519
 from edgenode.consensus.votes import Subject
 from edgenode.errors import CertificateError, ClusterError
 from edgenode.fusion.decision_rules import ONE
@@ -18,6 +17,8 @@ from edgenode.wire import consensus_pb2 as wire
 
 @dataclass(frozen=True)
 class Decision:
+    """What a certificate proves: the request, its label, and which voters backed it."""
+
     request_id: str
     image_digest: bytes
     original_digest: bytes
@@ -68,13 +69,15 @@ def describe(committee: Committee, height: int, leaf: bytes) -> Decision:
     )
 
 
-def issue(certified: bytes, decisions: Sequence[bytes], tree: merkle.Tree, index: int) -> bytes:
+def issue(certified: bytes, decisions: Sequence[bytes], tree: MerkleTree, index: int) -> bytes:
     return wire.DecisionCertificate(
         certified=certified, decision=decisions[index], index=index, path=tree.path(index)
     ).SerializeToString()
 
 
-def follow_epoch(membership: Membership, proof: bytes, verify: Verify = verify_ed25519) -> Membership:
+def follow_epoch(
+    membership: Membership, proof: bytes, verify: VerifySignature = verify_ed25519
+) -> Membership:
     """The next epoch, if the admin signed it and a quorum of this one ordered it."""
     try:
         parsed = wire.EpochProof.FromString(proof)
@@ -91,7 +94,7 @@ def follow_epoch(membership: Membership, proof: bytes, verify: Verify = verify_e
 class Verifier:
     """Checks certificates offline. A block's signatures are checked once for all of its decisions."""
 
-    def __init__(self, memberships: Iterable[Membership], verify: Verify = verify_ed25519) -> None:
+    def __init__(self, memberships: Iterable[Membership], verify: VerifySignature = verify_ed25519) -> None:
         self._verify = verify
         self._committees = {each.epoch: Committee(each, verify) for each in memberships}
         self._checked: dict[bytes, Header] = {}
@@ -125,7 +128,7 @@ class Verifier:
             parsed = wire.DecisionCertificate.FromString(certificate)
             header = self._header(parsed.certified)
             leaf = parsed.decision
-            if not merkle.proves(header.decisions, header.decision_count, parsed.index, leaf, parsed.path):
+            if not merkle_proves(header.decisions, header.decision_count, parsed.index, leaf, parsed.path):
                 raise Rejected("the decision is not in the signed block")
             return describe(self.committee(header.epoch), header.height, leaf)
         except DecodeError:

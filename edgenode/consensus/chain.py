@@ -5,10 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
-from edgenode.consensus import merkle
-from edgenode.consensus.blocks import NOTHING, DecisionLeaf, Header, check_certified, digest_of
+from edgenode.consensus.blocks import (
+    NOTHING,
+    DecisionLeaf,
+    Header,
+    MerkleTree,
+    check_certified,
+    digest_of,
+)
 from edgenode.consensus.certificates import follow_epoch
-from edgenode.consensus.committee import Committee, Rejected, Verify, verify_ed25519
+from edgenode.consensus.committee import Committee, Rejected, VerifySignature, verify_ed25519
 from edgenode.consensus.effects import Decided
 from edgenode.consensus.votes import SignedBatch, Subject, count_votes, key_of
 from edgenode.consensus.window import DecidedWindow, entries, extend_chain
@@ -36,7 +42,7 @@ class ProtocolParameters:
     window_keys: int = DECIDED_KEYS_MAX
     block_requests: int = BLOCK_MAX_REQUESTS
     term_heights: int = LEADER_TERM_HEIGHTS
-    verify: Verify = verify_ed25519
+    verify: VerifySignature = verify_ed25519
 
 
 @dataclass(frozen=True)
@@ -49,13 +55,15 @@ class Candidate:
     batches: Sequence[SignedBatch]
     keys: list[bytes]
     decisions: list[bytes]
-    tree: merkle.Tree
+    tree: MerkleTree
     standings: dict[str, Standing]
     window_head: bytes
     following: Membership | None
 
 
 class Chain:
+    """The state that all voters share after the last decided block. It builds, checks and applies blocks."""
+
     def __init__(self, founding: Membership, parameters: ProtocolParameters) -> None:
         self.parameters = parameters
         self.committee = Committee(founding, parameters.verify)
@@ -204,7 +212,7 @@ class Chain:
         following = self.successor(change) if change else None
         if following:
             standings = {rule: self._carry_over(rule, each, following) for rule, each in standings.items()}
-        tree = merkle.Tree(decisions)
+        tree = MerkleTree(decisions)
         window_head = extend_chain(self.window.head, entries(self.height, keys))
         header = Header(
             epoch=membership.epoch,

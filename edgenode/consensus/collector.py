@@ -1,4 +1,4 @@
-"""Gets images to the voters and votes to the leader, and says which requests a block may hold.
+"""Collecting votes.
 
 Votes go to the leader alone, and to everyone only when a request stays undecided. That saves messages,
 and keeps a liar from shaping its vote to the others'.
@@ -17,7 +17,7 @@ from edgenode.consensus.signer import Signer
 from edgenode.consensus.votes import SignedBatch, Subject, key_of, split_votes
 from edgenode.errors import OverloadedError
 from edgenode.limits import (
-    ABSENT_VOTER_EXCUSED_MS,
+    ABSENT_VOTER_SKIPPED_MS,
     BLOCK_MAX_BATCHES,
     BLOCK_MAX_REQUESTS,
     IMAGE_MAX_BYTES,
@@ -38,13 +38,15 @@ _RESENDS_BEFORE_IMAGES = 2
 
 
 class VoteCollector:
+    """Gets images to the voters and their votes to the leader, and says which requests a block may hold."""
+
     def __init__(self, chain: Chain, signer: Signer, buffer: EffectBuffer) -> None:
         self.chain = chain
         self.pool = Pool()
         self._signer, self._buffer = signer, buffer
         self._name = signer.identity.name
         self._leaders: tuple[str, ...] = ()
-        self._excused_until: dict[int, int] = {}
+        self._skipped_until: dict[int, int] = {}
 
     def submit(self, now: int, subject: bytes, key: bytes, image: bytes, expires_at: int) -> None:
         pool = self.pool
@@ -112,7 +114,7 @@ class VoteCollector:
     def on_votes(self, now: int, peer: str, batches: Sequence[SignedBatch]) -> None:
         pool, decided = self.pool, self.chain.window.heights
         sender = self.chain.committee.index[peer]
-        self._excused_until.pop(sender, None)
+        self._skipped_until.pop(sender, None)
         for batch in batches:
             self.chain.check_batch(batch)
         # A vote that comes after its decision is not worth checking a signature for.
@@ -147,7 +149,7 @@ class VoteCollector:
 
     def proposable(self, now: int, expected: Collection[int]) -> list[PendingRequest]:
         """Those with a quorum of votes, and either every expected voter's or no time left to wait."""
-        awaited = {voter for voter in expected if self._excused_until.get(voter, 0) <= now}
+        awaited = {voter for voter in expected if self._skipped_until.get(voter, 0) <= now}
         chosen = []
         for entry in list(self.pool.ready.values()):
             self._drop_expired_votes(entry)
@@ -158,7 +160,7 @@ class VoteCollector:
                     continue
                 # A hung voter then delays one request in a while, and not every one.
                 for voter in awaited - entry.votes.keys():
-                    self._excused_until[voter] = now + ABSENT_VOTER_EXCUSED_MS
+                    self._skipped_until[voter] = now + ABSENT_VOTER_SKIPPED_MS
             chosen.append(entry)
         return chosen
 
@@ -170,7 +172,7 @@ class VoteCollector:
             self._send_votes(new, self._own_batches(self.pool.entries.values()))
             self._forward(new, self.pool.ready.values())
 
-    def greet(self, peer: str) -> None:
+    def resend_to(self, peer: str) -> None:
         """Send what a peer missed while its link was down."""
         self._send_missing_images(peer, self.pool.entries.values())
         if peer in self._leaders:
@@ -209,7 +211,7 @@ class VoteCollector:
         """Votes die with their epoch, and predictions with their classes."""
         pool = self.pool
         pool.ready.clear()
-        self._excused_until.clear()
+        self._skipped_until.clear()
         for entry in pool.entries.values():
             entry.votes.clear()
             entry.resend_at, entry.resends = now + RESEND_MS, _RESENDS_BEFORE_IMAGES

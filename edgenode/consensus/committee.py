@@ -22,7 +22,9 @@ class Rejected(Exception):
     """A peer's message is wrong. The reason is one of a fixed few, so it can key a counter."""
 
 
-class Verify(Protocol):
+class VerifySignature(Protocol):
+    """Checks one signature. The simulator passes a cheaper one than Ed25519."""
+
     def __call__(self, key: bytes, signature: bytes, content: bytes, /) -> bool: ...
 
 
@@ -51,6 +53,8 @@ def verify_ed25519(key: bytes, signature: bytes, content: bytes) -> bool:
 
 
 class Statement(NamedTuple):
+    """A voter's signed prepare, commit or view change."""
+
     voter: int
     phase: int
     height: int
@@ -74,7 +78,9 @@ class Statement(NamedTuple):
 
 
 class Committee:
-    def __init__(self, membership: Membership, verify: Verify = verify_ed25519) -> None:
+    """The voters of one epoch: their keys, how many make a quorum, and the bytes that they sign."""
+
+    def __init__(self, membership: Membership, verify: VerifySignature = verify_ed25519) -> None:
         self.membership = membership
         self.verify = verify
         self.names = tuple(node.name for node in membership.nodes)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from edgenode.consensus import merkle
+from edgenode.consensus.blocks import MerkleTree
 from edgenode.consensus.committee import Statement
 from edgenode.wire import consensus_pb2 as wire
 
-Send = tuple[Sequence[str], bytes]
+Outgoing = tuple[Sequence[str], bytes]
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class RoundState:
 
 @dataclass(frozen=True)
 class Decided:
+    """A block that has just been decided, in the forms that are stored and certified."""
+
     height: int
     # A StoredBlock, a CertifiedHeader and a Checkpoint.
     stored: bytes
@@ -32,7 +34,7 @@ class Decided:
     checkpoint: bytes
     keys: list[bytes]
     decisions: list[bytes]
-    tree: merkle.Tree
+    tree: MerkleTree
     # Keys from below this height have left the window.
     oldest_key_height: int
     # The EpochProof, if the block ends its epoch.
@@ -69,12 +71,14 @@ Write = RoundState | Decided | Installed | Evidence | Retired
 
 @dataclass
 class Effects:
+    """What one step of a replica asks for: writes to disk, and messages to send before or after them."""
+
     # In order and atomically. A decided block may wait for a later write; nothing else may.
     writes: list[Write] = field(default_factory=list)
     # These carry this voter's promises. They, and the certificates of decided blocks, may leave
     # only once every RoundState so far is on disk.
-    after_store: list[Send] = field(default_factory=list)
-    sends: list[Send] = field(default_factory=list)
+    after_store: list[Outgoing] = field(default_factory=list)
+    sends: list[Outgoing] = field(default_factory=list)
     # To be answered with `archive.answer`, after every write so far.
     queries: list[tuple[str, wire.BlockQuery | wire.DecisionQuery]] = field(default_factory=list)
     recalled: list[wire.RecalledDecision] = field(default_factory=list)

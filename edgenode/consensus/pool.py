@@ -1,18 +1,30 @@
-"""Requests that wait for a block, with the votes on them. Each is charged to the peer that brought it."""
+"""What waits for a block: requests with the votes on them, and membership changes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 
+from edgenode.consensus.chain import Chain
+from edgenode.consensus.committee import Rejected
+from edgenode.consensus.effects import EffectBuffer
 from edgenode.consensus.votes import SignedBatch
-from edgenode.limits import BLOCK_MAX_BATCHES, BLOCK_MAX_BYTES, RESEND_MS
+from edgenode.limits import (
+    BLOCK_MAX_BATCHES,
+    BLOCK_MAX_BYTES,
+    CHANGE_MAX_BYTES,
+    PENDING_CHANGES_MAX,
+    RESEND_MS,
+)
+from edgenode.wire import consensus_pb2 as wire
 
 _FRAMING_BYTES = 16
 
 
 @dataclass(eq=False, slots=True)
 class PendingRequest:
+    """An undecided request as one voter holds it, with the votes seen so far."""
+
     subject: bytes
     key: bytes
     owner: str
@@ -29,6 +41,8 @@ class PendingRequest:
 
 
 class Pool:
+    """The undecided requests at one voter. Each is charged to the peer that brought it."""
+
     def __init__(self) -> None:
         self.entries: dict[bytes, PendingRequest] = {}
         # Both oldest first: those with a quorum of votes, and those that wait for the model.
@@ -60,9 +74,9 @@ class Pool:
             entry.image = None
 
     def remove(self, entry: PendingRequest) -> None:
-        rivals = self._by_key[entry.key]
-        rivals.remove(entry)
-        if not rivals:
+        same_key = self._by_key[entry.key]
+        same_key.remove(entry)
+        if not same_key:
             del self._by_key[entry.key]
         self._release(entry)
 
@@ -105,3 +119,43 @@ def fill_block(
         for batch in new:
             batches[batch.content] = batch
     return list(chosen.values()), list(batches.values())
+
+
+@dataclass
+class _PendingChange:
+    """A signed membership list, and how long it may wait."""
+
+    signed: bytes
+    expires_at: int
+    is_own: bool
+
+
+class PendingChanges:
+    """Membership changes that wait for a block. The first to be ordered makes the others void."""
+
+    def __init__(self, buffer: EffectBuffer) -> None:
+        self._buffer = buffer
+        self._waiting: dict[bytes, _PendingChange] = {}
+
+    @property
+    def oldest(self) -> bytes:
+        return next((each.signed for each in self._waiting.values()), b"")
+
+    def add(self, chain: Chain, signed: bytes, expires_at: int, *, is_own: bool) -> None:
+        if len(signed) > CHANGE_MAX_BYTES:
+            raise Rejected("oversized")
+        known = (digest for digest, each in self._waiting.items() if each.signed == signed)
+        digest = next(known, None) or chain.successor(signed).digest
+        if digest not in self._waiting and len(self._waiting) >= PENDING_CHANGES_MAX:
+            raise Rejected("over quota")
+        waiting = self._waiting.setdefault(digest, _PendingChange(signed, expires_at, is_own))
+        if is_own:
+            waiting.expires_at, waiting.is_own = max(waiting.expires_at, expires_at), True
+
+    def resend(self, now: int, voters: Sequence[str], leaders: Sequence[str]) -> None:
+        self._waiting = {digest: each for digest, each in self._waiting.items() if now < each.expires_at}
+        for each in self._waiting.values():
+            self._buffer.send(voters if each.is_own else leaders, wire.ConsensusMessage(change=each.signed))
+
+    def clear(self) -> None:
+        self._waiting.clear()

@@ -14,13 +14,11 @@ from edgenode.consensus.agreement import Agreement, last_position
 from edgenode.consensus.blocks import Header, digest_of
 from edgenode.consensus.catchup import EarlyMessages, Fetcher, read_snapshot
 from edgenode.consensus.chain import Candidate, Chain, ProtocolParameters
-from edgenode.consensus.changes import Changes
 from edgenode.consensus.collector import VoteCollector
 from edgenode.consensus.committee import COMMIT, Committee, Rejected, Statement
 from edgenode.consensus.effects import EffectBuffer, Effects, Installed, RoundState
-from edgenode.consensus.pacemaker import Pacemaker
-from edgenode.consensus.peers import HeartbeatTimer, VoterPresence
-from edgenode.consensus.pool import fill_block
+from edgenode.consensus.liveness import HeartbeatTimer, Pacemaker, VoterPresence
+from edgenode.consensus.pool import PendingChanges, fill_block
 from edgenode.consensus.signer import Signer, SigningIdentity
 from edgenode.consensus.votes import KEY_BYTES, SignedBatch
 from edgenode.limits import (
@@ -45,6 +43,8 @@ class SavedState:
 
 
 class Replica:
+    """One node's state machine for consensus. It does no I/O, so the daemon and the simulator run the same code."""
+
     def __init__(
         self,
         founding: Membership,
@@ -67,7 +67,7 @@ class Replica:
         self.peers = VoterPresence(self.signer, self._buffer)
         # When `step` must next be called, if no event comes first.
         self.wake_at = 0
-        self._changes = Changes(self._buffer)
+        self._changes = PendingChanges(self._buffer)
         self._pacemaker = Pacemaker()
         self._fetcher = Fetcher()
         self._early = EarlyMessages()
@@ -81,7 +81,7 @@ class Replica:
 
     def submit_change(self, now: int, signed: bytes, expires_at: int) -> None:
         self._changes.add(self.chain, signed, expires_at, is_own=True)
-        self._heartbeats.hurry(now)
+        self._heartbeats.send_now(now)
 
     def set_reachable(self, peer: str, reachable: bool) -> None:
         if not reachable:
@@ -92,7 +92,7 @@ class Replica:
             self.peers.send_heartbeat(peer, self.chain.height)
             if peer in self.chain.committee.index:
                 self.agreement.resend([peer])
-                self.collector.greet(peer)
+                self.collector.resend_to(peer)
 
     def receive(self, now: int, peer: str, message: bytes) -> None:
         """`peer` is the authenticated sender. A bad message is counted, and changes nothing else."""
@@ -125,7 +125,7 @@ class Replica:
             if deadline is None or now < deadline:
                 break
             self.agreement.change_view(self.agreement.view + 1)
-        self._beat(now)
+        self._send_heartbeats(now)
         if peer := self._fetcher.whom_to_ask(now):
             query = wire.BlockQuery(epoch=self.chain.committee.membership.epoch, height=self.chain.height)
             self._buffer.send([peer], wire.ConsensusMessage(fetch=query))
@@ -253,7 +253,7 @@ class Replica:
                 if entry.is_own:
                     self._buffer.effects.abandoned.append(entry.key)
         self._begin_height(now, old.committee)
-        self._heartbeats.hurry(now)
+        self._heartbeats.send_now(now)
 
     def _propose(self, now: int) -> None:
         agreement, change = self.agreement, self._changes.oldest
@@ -293,7 +293,7 @@ class Replica:
             self._changes.clear()
             self.peers.not_voting.clear()
             self.collector.begin_epoch(now, committee.membership.classes != previous.membership.classes)
-            self._heartbeats.hurry(now)
+            self._heartbeats.send_now(now)
         self.signer.forget_statements()
         self.agreement = Agreement(self.chain, self.signer, self._buffer)
         self._fetcher.advanced(now, self.chain.height)
@@ -330,7 +330,7 @@ class Replica:
             return None
         return self._pacemaker.deadline(now, is_lost, None if leader == voter else self._oldest_ready_at())
 
-    def _beat(self, now: int) -> None:
+    def _send_heartbeats(self, now: int) -> None:
         """Send heartbeats when they are due, and repeat what may have been lost."""
         agreement = self.agreement
         place = (agreement.height, agreement.view, agreement.accepted is not None)

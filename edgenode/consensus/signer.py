@@ -1,4 +1,4 @@
-"""Signs for this voter and checks the others' signatures, each once. So it also sees double signing."""
+"""Signing and checking signatures."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -21,12 +21,16 @@ _STALE = (
 
 @dataclass(frozen=True)
 class SigningIdentity:
+    """A voter's name, with the key that signs its votes and statements."""
+
     name: str
     public_key: bytes
     sign: Callable[[bytes], bytes]
 
 
 class Signer:
+    """Signs for this voter, and checks each of the others' signatures once. So it also sees double signing."""
+
     def __init__(
         self, identity: SigningIdentity, recorded: Position, refusal: str | None, buffer: EffectBuffer
     ) -> None:
@@ -38,7 +42,7 @@ class Signer:
         self._recorded = recorded
         self._first: Position | None = None
         self._latest = recorded
-        self._accused: set[bytes] = set()
+        self._double_signers: set[bytes] = set()
         self._batches: OrderedDict[bytes, None] = OrderedDict()
         self._statements: dict[int, dict[Position, Statement]] = {}
 
@@ -81,7 +85,7 @@ class Signer:
             self._remember(statement)
             self.last_heard[self.committee.names[statement.voter]] = statement
         elif (known.digest, known.prepared_view) != (statement.digest, statement.prepared_view):
-            self._accuse(known, statement)
+            self._record_evidence(known, statement)
         if self._is_unrecorded(statement):
             self._retire()
 
@@ -134,10 +138,10 @@ class Signer:
             return False
         return self._first is None or not self._first <= statement.position <= self._latest
 
-    def _accuse(self, first: Statement, second: Statement) -> None:
+    def _record_evidence(self, first: Statement, second: Statement) -> None:
         key = self.committee.keys[first.voter]
-        if key not in self._accused:
-            self._accused.add(key)
+        if key not in self._double_signers:
+            self._double_signers.add(key)
             name = self.committee.names[first.voter]
             self._buffer.write(Evidence(name, self.committee.membership.epoch, first, second))
         if first.voter == self.voter:

@@ -3,28 +3,34 @@
 A subject is the original's digest, the rule's length and name, the image's digest and the request's id.
 Votes count together only on one subject. The last two parts make the key, which is decided once.
 
-A prediction is pairs of 16-bit class and probability, likeliest first. An empty one abstains.
+The cluster's task writes a prediction, and the subject's rule reads it. An empty one abstains.
 """
 
-import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
 from edgenode.consensus.committee import Rejected
-from edgenode.fusion.decision_rules import ONE, RULES, Vote
-from edgenode.limits import REQUEST_ID_MAX_CHARACTERS, VOTE_BATCH_MAX_BYTES, VOTE_TOP_CLASSES
+from edgenode.errors import ImageError, UsageError
+from edgenode.fusion.decision_rules import RULES, Vote
+from edgenode.limits import (
+    IMAGE_MAX_BYTES,
+    MIB,
+    REQUEST_ID_MAX_CHARACTERS,
+    VOTE_BATCH_MAX_BYTES,
+)
 from edgenode.wire import consensus_pb2 as wire
 
 KEY_BYTES = 16
 
-_PAIRS = {4 * count: struct.Struct(f">{2 * count}H") for count in range(VOTE_TOP_CLASSES + 1)}
 _BATCH_FIELDS_BYTES = 64
 _VOTE_FRAMING_BYTES = 5
 
 
 class Subject(NamedTuple):
+    """What a vote is about: one request for one image, under one rule."""
+
     request_id: str
     image_digest: bytes
     original_digest: bytes
@@ -46,34 +52,44 @@ class Subject(NamedTuple):
         return cls(request_id, subject[end : end + 32], subject[:32], rule)
 
 
+class VoteRequest(NamedTuple):
+    """One image that a caller asks the voters to decide."""
+
+    request_id: str
+    image: bytes
+    # SHA-256 of the photo before the sender shrank it. Empty means that `image` is the original.
+    original_digest: bytes
+    rule: str
+
+
+def check_request_id(request_id: str) -> None:
+    is_text = isinstance(request_id, str) and request_id.isprintable()
+    if not is_text or not 0 < len(request_id) <= REQUEST_ID_MAX_CHARACTERS:
+        raise UsageError(f"A request id has 1 to {REQUEST_ID_MAX_CHARACTERS} printable characters.")
+
+
+def subject_of(request: VoteRequest) -> bytes:
+    request_id, image, original_digest, rule = request
+    if rule not in RULES:
+        raise UsageError(f"{rule!r} is not a consensus rule: use one of {', '.join(RULES)}.")
+    check_request_id(request_id)
+    if len(original_digest) not in (0, 32):
+        raise UsageError("The original's digest must be a SHA-256, of 32 bytes.")
+    if len(image) > IMAGE_MAX_BYTES:
+        raise ImageError(f"The image is over the limit of {IMAGE_MAX_BYTES // MIB} MiB.")
+    digest = sha256(image).digest()
+    return Subject(request_id, digest, original_digest or digest, rule).encode()
+
+
 def key_of(subject: bytes) -> bytes:
     """Half a digest is enough: a sender who finds a collision only blocks a request of its own."""
     rule_size = subject[32] if len(subject) > 32 else 0
     return sha256(subject[33 + rule_size :]).digest()[:KEY_BYTES]
 
 
-def pack_pairs(pairs: Sequence[tuple[int, int]]) -> bytes:
-    return _PAIRS[4 * len(pairs)].pack(*[value for pair in pairs for value in pair])
-
-
-def unpack_pairs(packed: bytes) -> Vote:
-    layout = _PAIRS.get(len(packed))
-    values = iter(layout.unpack(packed) if layout else ())
-    return dict(zip(values, values, strict=True))
-
-
-def read_prediction(prediction: bytes, classes: int) -> Vote:
-    """Empty for an abstention, which is what a prediction in the wrong form counts as."""
-    vote = unpack_pairs(prediction)
-    if not vote or 4 * len(vote) != len(prediction) or max(vote) >= classes:
-        return {}
-    shares = list(vote.values())
-    return vote if sum(shares) <= ONE and shares[0] == max(shares) else {}
-
-
 @dataclass(eq=False, slots=True)
 class SignedBatch:
-    """Votes under one signature. They travel and enter blocks together."""
+    """One voter's votes under one signature. They travel and enter blocks together."""
 
     content: bytes
     signature: bytes
@@ -116,11 +132,12 @@ def count_votes(
     subjects: Sequence[bytes], batches: Sequence[SignedBatch], classes: int
 ) -> dict[bytes, dict[int, Vote]]:
     """For each subject, each voter's first vote, in the order of the voters."""
+    readers = {subject: RULES[Subject.decode(subject).rule].read_vote for subject in subjects}
     counted: dict[bytes, dict[int, Vote]] = {subject: {} for subject in subjects}
     for batch in sorted(batches, key=lambda batch: batch.voter):
         voter = batch.voter
         for subject, prediction in batch.predictions.items():
             votes = counted.get(subject)
             if votes is not None and voter not in votes:
-                votes[voter] = read_prediction(prediction, classes)
+                votes[voter] = readers[subject](prediction, classes)
     return counted

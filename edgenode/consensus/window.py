@@ -27,6 +27,8 @@ def extend_chain(chain: bytes, added: Iterable[bytes]) -> bytes:
 
 
 class DecidedWindow:
+    """The keys of the most recently decided requests, so that none is decided twice."""
+
     def __init__(self, size: int) -> None:
         self.size = size
         self.heights: dict[bytes, int] = {}

@@ -89,7 +89,7 @@ def _check_model(folder: Folder, name: str, cluster: ClusterFile, settings: Node
         if store.slots.current is None:
             raise ModelError("The node has no model.")
         model = Model(store.read(store.slots.current), str(store.path(store.slots.current)), settings.threads)
-        check_classes(model.card, cluster.membership.classes, "the cluster")
+        check_classes(model.card, cluster.membership.classes, "the cluster", cluster.membership.task)
     except ModelError as error:
         remedy = f"From the admin's folder: `edgenode model push FILE --node {name}`."
         return problem(subject, str(error), remedy)

@@ -4,7 +4,7 @@
 over stored outputs follow the same code.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Protocol
@@ -45,6 +45,8 @@ class ParallelCascade:
 
     parallel: int = DEFAULT_PARALLEL
     threshold: float = DEFAULT_THRESHOLD
+    rule: combine.FusionRule = combine.mean
+    confidence: Callable[[Probabilities], Probabilities] = combine.top_probability
 
     def order(self, costs: Mapping[str, int], turn: int) -> list[str]:
         ordered: list[str] = []
@@ -58,13 +60,12 @@ class ParallelCascade:
         return self.parallel
 
     def fuse(self, nodes: Sequence[str], answers: Probabilities) -> Probabilities:
-        return combine.mean(answers)
+        return self.rule(answers)
 
     def settled(
         self, stage: int, nodes: Sequence[str], answers: Probabilities, fused: Probabilities
     ) -> NDArray[np.bool_]:
-        sure: NDArray[np.bool_] = fused.max(axis=1) >= self.threshold
-        return sure
+        return self.confidence(fused) >= self.threshold
 
 
 class CascadeRun:

@@ -1,9 +1,10 @@
-"""Unweighted ways to combine predictions.
+"""Unweighted ways to combine predictions, and to rank their classes.
 
-Each takes probabilities shaped (nodes, images, classes), the origin's first, and gives (images, classes).
+A rule takes probabilities shaped (nodes, images, classes), the origin's first, and gives (images, classes).
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,8 @@ FusionRule = Callable[[Probabilities], Probabilities]
 
 # Small enough to decide ties only, among as many nodes as a cluster may have.
 _TIE_BREAK = 1e-3
+# Up to this many, repeated argmax beats a sort.
+_FEW = 8
 
 
 def normalized(scores: NDArray[np.floating]) -> Probabilities:
@@ -27,18 +30,19 @@ def mean(answers: Probabilities) -> Probabilities:
 
 def vote(answers: Probabilities, counted: NDArray[np.bool_] | bool = True) -> Probabilities:
     """Each class's share of the top votes. A tie goes to the class with the higher mean probability."""
-    ballots = (answers.argmax(axis=2)[..., None] == np.arange(answers.shape[2])) & counted
-    return normalized(ballots.sum(axis=0) + _TIE_BREAK * mean(answers))
+    tops = (answers.argmax(axis=2)[..., None] == np.arange(answers.shape[2])) & counted
+    return normalized(tops.sum(axis=0) + _TIE_BREAK * mean(answers))
 
 
 ENSEMBLE_RULES: dict[str, FusionRule] = {"mean": mean, "vote": vote}
 
 
-# Up to this many, repeated argmax beats a sort.
-_FEW = 8
+def top_probability(probabilities: Probabilities) -> Probabilities:
+    highest: Probabilities = probabilities.max(axis=1)
+    return highest
 
 
-def top_classes(probabilities: Probabilities, count: int) -> tuple[NDArray[np.intp], Probabilities]:
+def top_classes(probabilities: NDArray[Any], count: int) -> tuple[NDArray[np.intp], NDArray[Any]]:
     """Indices and probabilities, each (images, count), likeliest first. A tie goes to the earlier class."""
     rows = np.arange(len(probabilities))
     if count > _FEW or probabilities.size < 256:

@@ -4,6 +4,7 @@ Equations are those of Papaioannou, Mygdalis and Pitas, "Forest Fire Image Class
 Decentralized DNN Inference", 2024. Ties go to the lower class and the earlier voter.
 """
 
+import struct
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from edgenode.limits import VOTE_TOP_CLASSES
 ONE = 0xFFFF
 REWARD = ONE // 64
 _STANDING_STEPS = 32
+_PAIRS = {4 * count: struct.Struct(f">{2 * count}H") for count in range(VOTE_TOP_CLASSES + 1)}
 
 # Class to probability, out of ONE. A vote's first class is its label, and an unlisted class is zero.
 Vote = dict[int, int]
@@ -21,9 +23,28 @@ Votes = dict[int, Vote]
 Ruling = tuple[int, Vote]
 
 
+def pack_pairs(pairs: Sequence[tuple[int, int]]) -> bytes:
+    return _PAIRS[4 * len(pairs)].pack(*[value for pair in pairs for value in pair])
+
+
+def unpack_pairs(packed: bytes) -> Vote:
+    layout = _PAIRS.get(len(packed))
+    values = iter(layout.unpack(packed) if layout else ())
+    return dict(zip(values, values, strict=True))
+
+
+def read_prediction(prediction: bytes, classes: int) -> Vote:
+    """Empty for an abstention, which is what a prediction in the wrong form counts as."""
+    vote = unpack_pairs(prediction)
+    if not vote or 4 * len(vote) != len(prediction) or max(vote) >= classes:
+        return {}
+    shares = list(vote.values())
+    return vote if sum(shares) <= ONE and shares[0] == max(shares) else {}
+
+
 @dataclass
 class Standing:
-    """What one rule remembers of the voters: a score out of ONE each, and whose turn it is."""
+    """What one consensus rule remembers of the voters: a score out of ONE each, and whose turn it is."""
 
     scores: list[int]
     pointer: int = 0
@@ -31,9 +52,12 @@ class Standing:
 
 @dataclass(frozen=True)
 class DecisionRule:
+    """One way for consensus to turn a request's votes into a label."""
+
     # Given the votes that do not abstain and how many voters may lie. It updates the standing.
     decide: Callable[[Votes, int, Standing], Ruling]
     first_score: int
+    read_vote: Callable[[bytes, int], Vote] = read_prediction
 
 
 def decide(rule: str, votes: Votes, liars: int, standing: Standing) -> list[tuple[int, int]]:

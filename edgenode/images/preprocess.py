@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from edgenode.images.decode import decode
+from edgenode.errors import ImageError
+from edgenode.images.decode import as_seen, check_dimensions, decode
 
 Pixels = NDArray[np.uint8]
 
@@ -21,12 +23,19 @@ def ppm_header(width: int, height: int) -> bytes:
 
 @dataclass(frozen=True)
 class Geometry:
+    """The size of a model's input, and how a picture is resized or cropped to it."""
+
     width: int
     height: int
     # "stretch" keeps the whole frame. "crop" keeps the shape, and takes `crop_fraction` of the middle.
     resize: str = "stretch"
     crop_fraction: float = 1.0
     interpolation: str = "bilinear"
+
+    @classmethod
+    def read(cls, sent: Any) -> "Geometry":
+        """From the message of the same name."""
+        return cls(sent.width, sent.height, sent.resize, sent.crop_fraction, sent.interpolation)
 
     @cached_property
     def short_side(self) -> int:
@@ -84,3 +93,22 @@ class Geometry:
                 self.height, self.width, 3
             )
         return self.fit(decode(encoded, self.short_side))
+
+
+def as_rgb(pixels: Pixels) -> Pixels:
+    """Grey, RGB or RGBA pixels as RGB."""
+    if pixels.dtype != np.uint8:
+        raise ImageError(f"An image array has the type uint8 (0 to 255), not {pixels.dtype}.")
+    if pixels.ndim not in (2, 3) or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise ImageError(f"An image array is height x width x 3 (RGB), RGBA or grey, not {pixels.shape}.")
+    height, width = pixels.shape[:2]
+    check_dimensions(width, height)
+    if pixels.shape[2:] == (4,):
+        return np.asarray(as_seen(Image.fromarray(pixels)))
+    return pixels if pixels.shape[2:] == (3,) else pixels.reshape(height, width, 1).repeat(3, axis=2)
+
+
+def as_ppm(pixels: Pixels) -> bytes:
+    """In the format that costs nothing to write or read."""
+    pixels = as_rgb(pixels)
+    return ppm_header(pixels.shape[1], pixels.shape[0]) + pixels.tobytes()

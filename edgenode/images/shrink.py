@@ -2,15 +2,16 @@
 
 import contextlib
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from edgenode.errors import ImageError
-from edgenode.images.decode import as_seen, check_dimensions, decode, dimensions
-from edgenode.images.preprocess import Geometry, Pixels, ppm_header
+from edgenode.images.decode import decode, dimensions
+from edgenode.images.preprocess import Geometry, as_ppm
 
 # Anything up to this size is sent as it is: shrinking would save little, and lose detail.
 UNSHRUNK_MAX_BYTES = 48_000
@@ -23,7 +24,7 @@ _STEPS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (14, 10), (24, 16), (4
 
 @dataclass(frozen=True)
 class InputSpec:
-    """What a set of models needs of a photo."""
+    """What a set of models uses of a photo, and so how far its sender may shrink it."""
 
     short_side: int
     # Set if they all fit it to their input alike, so that the sender can do that, and send nothing else.
@@ -31,12 +32,20 @@ class InputSpec:
 
     @classmethod
     def of(cls, geometries: Iterable[Geometry]) -> "InputSpec":
-        distinct = set(geometries)
-        short_side = max(geometry.short_side for geometry in distinct)
-        return cls(short_side, distinct.pop() if len(distinct) == 1 else None)
+        return cls.common([cls(geometry.short_side, geometry) for geometry in geometries])
+
+    @classmethod
+    def common(cls, specs: Sequence["InputSpec"]) -> "InputSpec":
+        """What serves all of them."""
+        return specs[0] if len(set(specs)) == 1 else cls(max(each.short_side for each in specs))
+
+    @classmethod
+    def read(cls, sent: Any) -> "InputSpec":
+        """From the message of the same name."""
+        return cls(sent.short_side, Geometry.read(sent.geometry) if sent.geometry.width else None)
 
     def for_a_vote(self) -> "InputSpec":
-        """The whole frame at no less than the usual size, so that a lying origin cannot advise it into a blur."""
+        """The whole frame at no less than the usual size, so that a lying origin cannot have it shrunk to a blur."""
         return InputSpec(max(self.short_side, _USUAL_SIDE))
 
     @property
@@ -45,25 +54,6 @@ class InputSpec:
         if self.geometry:
             return self.short_side
         return max(self.short_side, min(4 * self.short_side, _USUAL_SIDE))
-
-
-def as_rgb(pixels: Pixels) -> Pixels:
-    """Grey, RGB or RGBA pixels as RGB."""
-    if pixels.dtype != np.uint8:
-        raise ImageError(f"An image array has the type uint8 (0 to 255), not {pixels.dtype}.")
-    if pixels.ndim not in (2, 3) or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise ImageError(f"An image array is height x width x 3 (RGB), RGBA or grey, not {pixels.shape}.")
-    height, width = pixels.shape[:2]
-    check_dimensions(width, height)
-    if pixels.shape[2:] == (4,):
-        return np.asarray(as_seen(Image.fromarray(pixels)))
-    return pixels if pixels.shape[2:] == (3,) else pixels.reshape(height, width, 1).repeat(3, axis=2)
-
-
-def as_ppm(pixels: Pixels) -> bytes:
-    """In the format that costs nothing to write or read."""
-    pixels = as_rgb(pixels)
-    return ppm_header(pixels.shape[1], pixels.shape[0]) + pixels.tobytes()
 
 
 def reduce(photo: bytes | Image.Image, spec: InputSpec) -> Image.Image | None:
@@ -116,19 +106,17 @@ def shrink(photo: bytes | Image.Image, spec: InputSpec) -> bytes:
     return min(photo, pack(reduced), key=len) if isinstance(photo, bytes) else pack(reduced)
 
 
-def shrink_readable(images: Sequence[bytes], spec: InputSpec | None) -> list[bytes]:
-    """Without `spec` they are reduced already, and are only packed.
-
-    An image that cannot be read stays as it is, for whoever decodes it to name the fault in its place.
-    """
-    shrunk = list(images)
+def each_readable(change: Callable[[bytes], bytes], images: Sequence[bytes]) -> list[bytes]:
+    """An image that cannot be read stays as it is, for whoever decodes it to name the fault in its place."""
+    changed = list(images)
     for place, image in enumerate(images):
         with contextlib.suppress(ImageError):
-            if spec:
-                shrunk[place] = shrink(image, spec)
-            elif is_unpacked(image):
-                shrunk[place] = pack(decode(image))
-    return shrunk
+            changed[place] = change(image)
+    return changed
+
+
+def pack_reduced(reduced: bytes) -> bytes:
+    return pack(decode(reduced)) if is_unpacked(reduced) else reduced
 
 
 def is_unpacked(reduced: bytes) -> bool:

@@ -1,155 +1,146 @@
-"""A node as the origin of a query: it runs its own model, asks its peers as the mode says, and fuses the answers."""
+"""A node as the origin of a query: the model, peers, calibration and voter that a mode may use."""
 
 import asyncio
-import itertools
 import time
 from collections import deque
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from edgenode import options as modes
+from edgenode import limits
 from edgenode.cluster.peer_link import PeerLink
-from edgenode.fusion import cascade
-from edgenode.fusion.combine import ENSEMBLE_RULES
-from edgenode.fusion.imsp import IMSP_RULES
+from edgenode.cluster.state import ClusterState
+from edgenode.fusion.applied_calibration import AppliedCalibration
+from edgenode.fusion.calibration import Calibration
 from edgenode.images import shrink
 from edgenode.inference.poll import Poll
-from edgenode.node.state import Node
-from edgenode.serving.served_model import Scores, ServedModel
+from edgenode.serving.host import ModelHost
+from edgenode.serving.served_model import ModelOutput, ServedModel
+from edgenode.tasks.base import Predictions
+from edgenode.voting.voter import Voter
 from edgenode.wire import node_pb2 as wire
 
 # Peers are given up on this much before the deadline, so that the answer still reaches the caller in time.
-_RESERVE_SHARE = 0.25
-_RESERVE_MAX_S = 0.5
+_RESERVE_SHARE, _RESERVE_MAX_S = 0.25, 0.5
+# Clients are told to keep a query within these. Each node adds messages, which a larger query spreads.
+_QUERY_S, _QUERY_IMAGES_PER_NODE, _QUERY_IMAGES_MOST = 0.05, 16, 64
+_SHORT_SIDE_MAX = 4 * limits.MODEL_MAX_SIDE_PIXELS
 
 
 @dataclass(slots=True)
-class Outcome:
-    """Image i was answered by the first `node_counts[i]` of `nodes`; `missing` works likewise."""
+class ImageQuery:
+    """Images that a caller sent together, with the options and the deadline that they share."""
 
-    scores: Scores
-    nodes: list[str]
-    node_counts: Sequence[int]
-    missing: list[str]
-    missing_counts: Sequence[int]
-    stages: Sequence[int]
-    stage_ends: Sequence[int] = ()
-
-    @classmethod
-    def in_one_stage(cls, scores: Scores, nodes: list[str], missing: list[str]) -> "Outcome":
-        count = len(scores.probabilities)
-        return cls(scores, nodes, [len(nodes)] * count, missing, [len(missing)] * count, [1] * count)
-
-
-@dataclass(slots=True)
-class Work:
-    caller: Hashable
-    served: ServedModel
-    images: Sequence[bytes]
+    message: wire.Query
     options: wire.Options
+    images: Sequence[bytes]
+    # Callers take turns at the model.
+    caller: Hashable
     deadline: float
-    # By the caller, as advised.
-    is_reduced: bool
+    # Set by a fused mode, and kept to the end, so that a change of model fails no query.
+    served: ServedModel = field(init=False)
+    peers_deadline: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.peers_deadline = self.deadline_less(_RESERVE_SHARE, _RESERVE_MAX_S)
+
+    @property
+    def is_reduced(self) -> bool:
+        """Whether the caller has cut the images down to what the models take."""
+        return self.message.HasField("reduced_for")
+
+    def deadline_less(self, share: float, most_s: float) -> float:
+        """Earlier than the deadline by this share of the time that is left."""
+        return self.deadline - min(most_s, share * (self.deadline - time.monotonic()))
+
+    async def packed(self, places: Iterable[int]) -> Sequence[bytes]:
+        """These images as they go to peers. A caller on this device leaves reduced pixels uncompressed."""
+        images = [self.images[place] for place in places]
+        if self.is_reduced and any(map(shrink.is_unpacked, images)):
+            return await asyncio.to_thread(shrink.each_readable, shrink.pack_reduced, images)
+        return images
+
+
+class NodeAnswers(NamedTuple):
+    """What each node's model said about the same images, the origin's first."""
+
+    # Shaped (nodes, images, ...).
+    stacked: Predictions
+    own: ModelOutput
+    nodes: list[str]
+    missing: list[str]
 
 
 class Origin:
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self._turns = itertools.count()
+    """The node that a client called, as a mode sees it. It also works out the hints that clients are sent."""
 
-    async def answer(self, work: Work) -> Outcome:
-        mode = work.options.mode
-        if mode == modes.LOCAL:
-            return Outcome.in_one_stage(await self._own(work), [self._node.name], [])
-        remaining_s = work.deadline - time.monotonic()
-        peers_deadline = work.deadline - min(_RESERVE_MAX_S, _RESERVE_SHARE * remaining_s)
-        # For callers without the SDK, which would have done this already.
-        if not work.is_reduced and max(map(len, work.images)) > shrink.UNSHRUNK_MAX_BYTES:
-            work.images = await asyncio.to_thread(shrink.shrink_readable, work.images, self._node.spec)
-        if mode == modes.CASCADE:
-            return await self._cascade(work, peers_deadline)
-        return await self._everyone(work, peers_deadline)
+    def __init__(self, cluster: ClusterState, host: ModelHost, voter: Voter) -> None:
+        self.name, self.peers, self.host, self.voter = cluster.name, cluster.peers, host, voter
+        # As installed, and as it applies to the models that the nodes run now.
+        self.installed: Calibration | None = None
+        self.calibration: AppliedCalibration | None = None
+        self._cluster = cluster
+        for watchers in (cluster.epoch_watchers, self.peers.watchers, host.watchers):
+            watchers.append(lambda *_: self._refresh())
+        self._refresh()
 
-    async def _everyone(self, work: Work, peers_deadline: float) -> Outcome:
-        node, line = self._node, deque(self._node.peers.links.values())
-        images = await _packed(work.images) if work.is_reduced and line else work.images
-        poll = self._poll(work, images, line, len(line), peers_deadline)
+    def calibrate(self, calibration: Calibration) -> None:
+        self.installed = calibration
+        self._refresh()
+
+    def accepts(self, sent: wire.InputSpec) -> bool:
+        """Whether images that were reduced for `sent` still hold all that the models use."""
+        needed = self.hints.spec
+        return sent == needed if sent.HasField("geometry") else sent.short_side >= needed.short_side
+
+    def run_own_model(self, query: ImageQuery) -> asyncio.Future[ModelOutput]:
+        return self.host.batcher.submit(
+            query.caller, query.served, query.images, query.options.tta, query.deadline
+        )
+
+    async def shrink_large(self, query: ImageQuery) -> None:
+        """Call before sending images to peers. It is for callers without the SDK, which does this itself."""
+        if not query.is_reduced and max(map(len, query.images)) > shrink.UNSHRUNK_MAX_BYTES:
+            query.images = await asyncio.to_thread(
+                shrink.each_readable, lambda image: shrink.shrink(image, self.spec), query.images
+            )
+
+    def poll(self, query: ImageQuery, images: Sequence[bytes], unasked: deque[PeerLink], wanted: int) -> Poll:
+        ask_id = next(self.peers.ask_ids)
+        return Poll(ask_id, query.served, images, query.options.tta, unasked, wanted, query.peers_deadline)
+
+    async def ask_everyone(self, query: ImageQuery) -> NodeAnswers:
+        await self.shrink_large(query)
+        links = deque(self.peers.links.values())
+        images = await query.packed(range(len(query.images))) if links else ()
+        poll = self.poll(query, images, links, len(links))
         # The asks leave first, since a brief job holds the loop until it is done.
         await asyncio.sleep(0)
-        own = await self._own(work)
-        from_peers, missing = await poll.result(own.unreadable)
-        nodes, answers = [node.name, *from_peers], np.array([own.probabilities, *from_peers.values()])
-        rule, tuning = work.options.rule, node.tuning
-        if work.options.mode == modes.IMSP:
-            fused = IMSP_RULES[rule or "mean"](answers)
-        elif rule or tuning is None or work.served is not node.served:
-            fused = ENSEMBLE_RULES[rule or "mean"](answers)
-        else:
-            fused = tuning.fuse(nodes, answers)
-            if not own.unreadable:
-                tuning.observe(nodes, answers)
-        return Outcome.in_one_stage(Scores(fused, own.unreadable), nodes, missing)
-
-    async def _cascade(self, work: Work, peers_deadline: float) -> Outcome:
-        policy = self._policy(work)
-        own = await self._own(work)
-        run = cascade.CascadeRun(policy, self._node.name, own.probabilities, skipped=own.unreadable)
-        missing: list[str] = []
-        stage_ends = [1]
-        missing_counts = np.zeros(len(work.images), np.intp)
-        line = self._line(policy) if run.wanted() else deque()
-        unsure = {place: work.images[place] for place in run.active.tolist()} if line else {}
-        if work.is_reduced and unsure:
-            unsure = dict(zip(unsure, await _packed(list(unsure.values())), strict=True))
-        while line and (wanted := run.wanted()) and time.monotonic() < peers_deadline:
-            images = [unsure[place] for place in run.active.tolist()]
-            answers, lost = await self._poll(work, images, line, wanted, peers_deadline).result()
-            missing += lost
-            missing_counts[run.active] = len(missing)
-            if answers:
-                run.absorb(answers)
-                stage_ends.append(len(run.nodes))
-        return Outcome(
-            Scores(run.fused, own.unreadable),
-            run.nodes,
-            run.node_counts.tolist(),
-            missing,
-            missing_counts.tolist(),
-            run.stage_counts.tolist(),
-            stage_ends,
+        own = await self.run_own_model(query)
+        answers, missing = await poll.result(own.unreadable)
+        return NodeAnswers(
+            np.array([own.predictions, *answers.values()]), own, [self.name, *answers], missing
         )
 
-    def _policy(self, work: Work) -> cascade.CascadePolicy:
-        options, tuning = work.options, self._node.tuning
-        has_parallel, has_threshold = options.HasField("parallel"), options.HasField("threshold")
-        if tuning and tuning.cascade and not (has_parallel or has_threshold):
-            return tuning.cascade
-        return cascade.ParallelCascade(
-            options.parallel if has_parallel else cascade.DEFAULT_PARALLEL,
-            options.threshold if has_threshold else cascade.DEFAULT_THRESHOLD,
+    def _refresh(self) -> None:
+        membership, own = self._cluster.membership, self.host.profile()
+        profiles = {self.name: own} | {name: link.profile for name, link in self.peers.links.items()}
+        slowest_s = max(1e-6, *(profile.seconds_per_image for profile in profiles.values()))
+        worthwhile = min(_QUERY_IMAGES_MOST, _QUERY_IMAGES_PER_NODE * len(profiles))
+        serving = {name: profile for name, profile in profiles.items() if profile.model_digest}
+        spec = shrink.InputSpec.common(
+            [shrink.InputSpec.read(each.spec) for each in (own, *serving.values())]
         )
-
-    def _line(self, policy: cascade.CascadePolicy) -> deque[PeerLink]:
-        links = self._node.peers.links
-        order = policy.order({name: link.profile.macs for name, link in links.items()}, next(self._turns))
-        return deque(links[name] for name in order)
-
-    def _own(self, work: Work) -> asyncio.Future[Scores]:
-        return self._node.batcher.submit(
-            work.caller, work.served, work.images, work.options.tta, work.deadline
+        self.spec = shrink.InputSpec(min(spec.short_side, _SHORT_SIDE_MAX), spec.geometry)
+        self.hints = wire.ClientHints(
+            epoch=membership.epoch,
+            spec=asdict(self.spec),
+            query_images=max(1, min(worthwhile, int(_QUERY_S / slowest_s))),
         )
-
-    def _poll(
-        self, work: Work, images: Sequence[bytes], line: deque[PeerLink], wanted: int, deadline: float
-    ) -> Poll:
-        return Poll(
-            next(self._node.peers.ask_ids), work.served, images, work.options.tta, line, wanted, deadline
-        )
-
-
-async def _packed(reduced: Sequence[bytes]) -> Sequence[bytes]:
-    if any(map(shrink.is_unpacked, reduced)):
-        return await asyncio.to_thread(shrink.shrink_readable, reduced, None)
-    return reduced
+        if self.installed:
+            models = {name: profile.model_digest.hex() for name, profile in serving.items()}
+            self.calibration = AppliedCalibration(self.installed, self.name, models, membership.classes)
+            if self.host.served:
+                self.host.served.augmentations = self.installed.augmentations(models[self.name])

@@ -1,25 +1,29 @@
-"""One round of asking peers about the same images. A peer that fails or dawdles is replaced by the next in line."""
+"""Asking peers about images."""
 
 import asyncio
+import math
 import time
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import numpy as np
 
 from edgenode.cluster.peer_link import PeerLink
-from edgenode.fusion.combine import Probabilities
 from edgenode.serving.served_model import ServedModel
+from edgenode.tasks.base import Predictions
 from edgenode.wire import peer_pb2 as wire
 
 # A peer gets this long, plus a few times what it usually needs, before a spare is asked as well.
-_PATIENCE_S = 0.25
-_PATIENCE_FACTOR = 4
+_HEDGE_S = 0.25
+_HEDGE_FACTOR = 4
 
 
 class Poll:
-    """Asks `wanted` peers off the front of `line` at once, and leaves the rest of the line for later stages."""
+    """One round of asking `wanted` peers about the same images. One that fails or is slow is replaced by a spare.
+
+    Peers are taken off the front of `unasked`, and the rest are left there for later stages.
+    """
 
     def __init__(
         self,
@@ -27,33 +31,35 @@ class Poll:
         served: ServedModel,
         images: Sequence[bytes],
         tta: bool,
-        line: deque[PeerLink],
+        unasked: deque[PeerLink],
         wanted: int,
         deadline: float,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self._clock, self._task = clock, served.task
         ask = wire.Ask(
             id=ask_id,
             images=images,
             tta=tta,
-            timeout_ms=max(0, int((deadline - time.monotonic()) * 1000)),
+            timeout_ms=max(0, int((deadline - self._clock()) * 1000)),
             classes_digest=served.classes_digest,
         )
         self._ask_id = ask_id
         self._serialized = wire.Asks(asks=[ask]).SerializeToString()
-        self._shape = (len(images), len(served.classes))
-        self._line = line
+        self._shape = served.task.shape(len(images), len(served.classes))
+        self._unasked = unasked
         self._wanted = wanted
         self._deadline = deadline
         self._asked: list[PeerLink] = []
         self._awaited: set[PeerLink] = set()
         self._overdue: set[PeerLink] = set()
-        self._answers: dict[PeerLink, tuple[Probabilities, Sequence[int]]] = {}
+        self._answers: dict[PeerLink, tuple[Predictions, Sequence[int]]] = {}
         self._loop = asyncio.get_running_loop()
         self._over = self._loop.create_future()
         self._timer: asyncio.TimerHandle | None = None
         self._fill()
 
-    async def result(self, unreadable: Collection[int] = ()) -> tuple[dict[str, Probabilities], list[str]]:
+    async def result(self, unreadable: Collection[int] = ()) -> tuple[dict[str, Predictions], list[str]]:
         """The answers in the order of asking, and who was asked in vain.
 
         `unreadable` are the images that the origin could not read either. Giving up on any other spoils an answer.
@@ -67,9 +73,11 @@ class Poll:
         return answers, [link.name for link in self._asked if link.name not in answers]
 
     def _fill(self) -> None:
-        now, newly_asked = time.monotonic(), []
-        while self._line and len(self._answers) + len(self._awaited) < self._wanted and now < self._deadline:
-            link = self._line.popleft()
+        now, newly_asked = self._clock(), []
+        while (
+            self._unasked and len(self._answers) + len(self._awaited) < self._wanted and now < self._deadline
+        ):
+            link = self._unasked.popleft()
             self._asked.append(link)
             if link.ask(self._ask_id, self._serialized, self._deadline, partial(self._on_answer, link)):
                 self._awaited.add(link)
@@ -81,23 +89,21 @@ class Poll:
         ):
             self._set_timer(None)
             self._over.set_result(None)
-        elif newly_asked and self._line:
+        elif newly_asked and self._unasked:
             usual_s = max(
                 link.latency_s + self._shape[0] * link.profile.seconds_per_image for link in newly_asked
             )
             # At most half of the time left, so that a spare still has a chance.
-            self._set_timer(
-                min((self._deadline - now) / 2, _PATIENCE_S + _PATIENCE_FACTOR * max(0.0, usual_s))
-            )
+            self._set_timer(min((self._deadline - now) / 2, _HEDGE_S + _HEDGE_FACTOR * max(0.0, usual_s)))
         elif newly_asked or self._timer is None:
             self._set_timer(self._deadline - now)
 
     def _set_timer(self, delay_s: float | None) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = None if delay_s is None else self._loop.call_later(delay_s + 0.001, self._lose_patience)
+        self._timer = None if delay_s is None else self._loop.call_later(delay_s + 0.001, self._ask_spares)
 
-    def _lose_patience(self) -> None:
+    def _ask_spares(self) -> None:
         if not self._over.done():
             self._timer = None
             self._overdue |= self._awaited
@@ -110,20 +116,15 @@ class Poll:
         self._awaited.discard(link)
         self._overdue.discard(link)
         if answer is not None and (content := answer.probabilities):
-            probabilities = _as_probabilities(content, self._shape)
+            probabilities = self._read(content)
             if probabilities is None:
                 link.discarded += 1
             else:
                 self._answers[link] = (probabilities, answer.unreadable)
         self._fill()
 
-
-def _as_probabilities(content: bytes, shape: tuple[int, int]) -> Probabilities | None:
-    if len(content) != 4 * shape[0] * shape[1]:
-        return None
-    values = np.frombuffer(content, "<f4").reshape(shape)
-    # NaN fails every comparison, so it is caught too.
-    sound = values.min() >= 0 and all(
-        0.98 < total < 1.02 for total in values.sum(axis=1, dtype=np.float64).tolist()
-    )
-    return values if sound else None
+    def _read(self, content: bytes) -> Predictions | None:
+        if len(content) != 4 * math.prod(self._shape):
+            return None
+        values = np.frombuffer(content, "<f4").reshape(self._shape)
+        return values if self._task.is_valid(values, 0.02) else None

@@ -30,7 +30,7 @@ from edgenode.serving.card import check_classes
 from edgenode.serving.model import Model, read_model_file
 from edgenode.serving.model_store import ModelStore
 from edgenode.settings import node
-from edgenode.voting import create_ledger
+from edgenode.voting.ledger import create_ledger
 from edgenode.wire import admin_pb2
 from edgenode.wire import joining_pb2 as wire
 
@@ -186,7 +186,7 @@ class DeviceJoin:
         if contact is None or (unused and in_use & built_in.keys() and not fetch):
             return unused[0]
         with contact.calling(rpc.FETCH_MODEL) as call:
-            receiver = model_transfer.Receiver()
+            receiver = model_transfer.ModelReceiver()
             for chunk in call(self._as_guest, timeout=_TRANSFER_TIMEOUT_S):
                 receiver.add(chunk)
             return receiver.content()
@@ -195,7 +195,9 @@ class DeviceJoin:
         name, role, draft = self._name, self._role, self._draft
         card = Model(content).card if listen else None
         if card and contact:
-            check_classes(card, contact.cluster.membership.classes, "the cluster")
+            check_classes(
+                card, contact.cluster.membership.classes, "the cluster", contact.cluster.membership.task
+            )
         # Keys from an attempt whose outcome is unknown are kept: that change may yet be decided.
         if not draft.cluster_file.exists():
             shutil.rmtree(draft.path, ignore_errors=True)
@@ -207,7 +209,9 @@ class DeviceJoin:
         else:
             assert card is not None
             signed, admin_key = self._token.invitation, self._pin.admin_key
-            first = Membership.found_by_invitation(signed, admin_key, one_time_key, member, card.labels)
+            first = Membership.found_by_invitation(
+                signed, admin_key, one_time_key, member, card.labels, card.task
+            )
             cluster = ClusterFile((first,), {})
         if listen:
             store = ModelStore(draft.path)

@@ -11,8 +11,8 @@ import numpy as np
 
 from edgenode import builtin
 from edgenode.client.sync_client import Client
+from edgenode.inference.modes import MODES
 from edgenode.local.cluster import LocalCluster
-from edgenode.options import CASCADE, CONSENSUS, ENSEMBLE, IMSP, LOCAL
 
 LIARS = ("node-2", "node-4")
 _TIMED_IMAGES = 30
@@ -53,23 +53,25 @@ class Demo:
 
     def steps(self) -> Iterator[DemoStep]:
         with Client(self._cluster.folder.path) as client:
-            modes = (LOCAL, ENSEMBLE, CASCADE, IMSP, CONSENSUS)
+            modes = tuple(MODES)
             story = (
                 f"Seven nodes, seven different int8 models, {len(self._images)} Fashion-MNIST test images."
             )
             yield DemoStep("healthy", story, [self._measure(client, mode) for mode in modes])
 
             story = "node-0, which the client was calling, is killed. The client turns to another node."
-            yield self._kill(client, "node_killed", story, "node-0", (ENSEMBLE, CASCADE))
+            yield self._kill(client, "node_killed", story, "node-0", ("ensemble", "cascade"))
 
             self.restart(LIARS)
             story = f"node-0 is back, but {' and '.join(LIARS)} are hijacked: they agree on made-up labels."
-            yield DemoStep("liars", story, [self._measure(client, mode) for mode in (ENSEMBLE, CONSENSUS)])
+            yield DemoStep(
+                "liars", story, [self._measure(client, mode) for mode in ("ensemble", "consensus")]
+            )
 
             leader = client.status().leader
             assert leader is not None
             story = f"The consensus leader, {leader}, is killed. The others elect a new one."
-            yield self._kill(client, "leader_killed", story, leader, (CONSENSUS,))
+            yield self._kill(client, "leader_killed", story, leader, ("consensus",))
 
     def restart(self, liars: tuple[str, ...] = ()) -> None:
         """Brings back all seven nodes, honest but for `liars`."""

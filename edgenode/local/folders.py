@@ -15,9 +15,9 @@ from edgenode.cluster.keys import create_member
 from edgenode.errors import ClusterError, UsageError
 from edgenode.membership import ADMIN, CLIENT, CLUSTER_ID_BYTES, COORDINATOR, NODE, Membership
 from edgenode.serving.model import read_model_file
-from edgenode.serving.model_files import shared_classes
+from edgenode.serving.model_files import shared_card
 from edgenode.serving.model_store import ModelStore
-from edgenode.voting import create_ledger
+from edgenode.voting.ledger import create_ledger
 
 NODES_FOLDER = "nodes"
 _FIRST_MODEL_FILE = "founding-model.sha256"
@@ -48,14 +48,19 @@ def create_cluster(folder: Folder, models: Sequence[Path]) -> None:
             raise ClusterError(
                 f"{part} exists, but no cluster.json beside it: restore that file, or use another --dir."
             )
-    classes = shared_classes(models)
+    card = shared_card(models)
     with tempfile.TemporaryDirectory(dir=folder.path, prefix=".draft-") as path:
         draft = Folder(path)
         names = [f"node-{index}" for index in range(len(models))]
         members = [create_member(node_folder(draft, name), name, NODE) for name in names]
         members += [create_member(draft, role, role) for role in (CLIENT, COORDINATOR, ADMIN)]
         membership = Membership.found(
-            draft.signing_key(ADMIN), secrets.token_bytes(CLUSTER_ID_BYTES), "local", members, classes
+            draft.signing_key(ADMIN),
+            secrets.token_bytes(CLUSTER_ID_BYTES),
+            "local",
+            members,
+            card.labels,
+            card.task,
         )
         addresses: dict[str, str] = {}
         for name in names:

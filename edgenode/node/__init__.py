@@ -1,1 +1,1 @@
-"""The daemon that each device runs."""
+"""The daemon that each device runs: its wiring and its gRPC services. Start at `daemon`."""

@@ -1,4 +1,4 @@
-"""Puts a node together, and runs it until SIGTERM or SIGINT."""
+"""Puts a node together from its parts, and runs it until SIGTERM or SIGINT."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,8 @@ import uvloop
 from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.server import AuthorizingServer
+from edgenode.cluster.state import ClusterState
+from edgenode.inference.origin import Origin
 from edgenode.logs import configure_logging
 from edgenode.membership import Membership
 from edgenode.node import lock
@@ -20,12 +22,13 @@ from edgenode.node.services.joining import JoiningService
 from edgenode.node.services.peer import PeerService
 from edgenode.node.services.status import StatusService
 from edgenode.node.services.voting import VotingService
-from edgenode.node.state import Node
 from edgenode.node.subprocesses import start_subprocesses
+from edgenode.problems import Problems
+from edgenode.serving.host import ModelHost
+from edgenode.serving.model_store import ModelStore
 from edgenode.settings.node import NodeSettings, read_settings
 
 _REMOVED_LINGER_S = 2.0
-
 _log = logging.getLogger(__name__)
 
 
@@ -41,67 +44,74 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+
+    cluster = ClusterState(folder, settings.listen, settings.peers)
+    problems = Problems(cluster.name)
+    problems.include(cluster.peers.problems)
+    lie = settings.drill == "lie"
+    host = ModelHost(ModelStore(folder.path), cluster.membership, problems, settings.threads, lie)
+    voting = VotingService(cluster, host, problems)
+    origin = Origin(cluster, host, voting.voter)
+    classify = ClassifyService(origin)
+    handlers = {
+        **classify.handlers(),
+        **voting.handlers(),
+        **PeerService(cluster, host, problems).handlers(),
+        **StatusService(cluster, origin, voting, problems).handlers(),
+        **JoiningService(cluster, host, voting).handlers(),
+        **AdminService(cluster, origin, problems).handlers(),
+        **InferenceService(cluster, origin, classify).handlers(),
+    }
+    server = AuthorizingServer(cluster.listen_address, cluster.identity, cluster.membership, handlers)
+    cluster.epoch_watchers += [
+        server.set_membership,
+        lambda each: stop_if_removed(cluster.name, each, stopping),
+    ]
+    cluster.epoch_followers.append(host.follow)
+
     async with contextlib.AsyncExitStack() as running:
-        node = Node(folder, settings)
-        running.push_async_callback(node.close)
-        voting = VotingService(node)
-        running.push_async_callback(voting.close)
-        server = _server(node, voting)
-        node.epoch_watchers.append(lambda membership: _stop_if_removed(node, membership, stopping))
-        await node.start()
+        running.callback(host.batcher.close)
+        running.push_async_callback(cluster.close)
+        running.push_async_callback(voting.voter.close)
+        await cluster.start()
         await voting.start()
         if settings.metrics:
             from edgenode.node.metrics import NodeCollector
             from edgenode.web.metrics import serving_metrics
 
-            await running.enter_async_context(serving_metrics(NodeCollector(node, voting), settings.metrics))
+            collector = NodeCollector(cluster, host, classify, voting, problems)
+            await running.enter_async_context(serving_metrics(collector, settings.metrics))
         await server.start()
         running.push_async_callback(server.stop)
-        running.push_async_callback(_cancel, start_subprocesses(node))
-        if settings.mdns and not addresses.is_loopback(node.listen_address):
-            running.push_async_callback(_cancel, [asyncio.create_task(_keep_discovering(node))])
-        _log.info("%s is listening on %s", node.name, node.listen_address)
+        running.push_async_callback(_cancel, start_subprocesses(folder, settings, problems))
+        if settings.mdns and not addresses.is_loopback(cluster.listen_address):
+            running.push_async_callback(_cancel, [asyncio.create_task(_keep_discovering(cluster))])
+        _log.info("%s is listening on %s", cluster.name, cluster.listen_address)
         await stopping.wait()
-    _log.info("%s has stopped", node.name)
+    _log.info("%s has stopped", cluster.name)
 
 
-def _server(node: Node, voting: VotingService) -> AuthorizingServer:
-    classify = ClassifyService(node, voting)
-    handlers = {
-        **classify.handlers(),
-        **voting.handlers(),
-        **PeerService(node).handlers(),
-        **StatusService(node, voting).handlers(),
-        **JoiningService(node, voting).handlers(),
-        **AdminService(node).handlers(),
-        **InferenceService(node, classify).handlers(),
-    }
-    server = AuthorizingServer(node.listen_address, node.identity, node.membership, handlers)
-    node.epoch_watchers.append(server.set_membership)
-    return server
-
-
-def _stop_if_removed(node: Node, membership: Membership, stopping: asyncio.Event) -> None:
-    if node.name not in membership.by_name:
-        _log.error("%s was removed from the cluster", node.name)
+def stop_if_removed(name: str, membership: Membership, stopping: asyncio.Event) -> None:
+    if name not in membership.by_name:
+        _log.error("%s was removed from the cluster", name)
         # Its last messages may still be needed to finish that very decision.
         asyncio.get_running_loop().call_later(_REMOVED_LINGER_S, stopping.set)
 
 
-async def _keep_discovering(node: Node) -> None:
+async def _keep_discovering(cluster: ClusterState) -> None:
     from edgenode.cluster import discovery
 
-    cluster_id, loop = node.membership.cluster_id, asyncio.get_running_loop()
+    cluster_id, loop = cluster.membership.cluster_id, asyncio.get_running_loop()
 
     def suggest(tag: str, address: str) -> None:
-        for name, link in node.peers.links.items():
+        for name, link in cluster.peers.links.items():
             if discovery.tag(cluster_id, name) == tag:
                 link.suggest(address)
 
     def found(tag: str, address: str) -> None:
         loop.call_soon_threadsafe(suggest, tag, address)
 
-    await discovery.keep_announcing(cluster_id, node.name, node.listen_address, found)
+    await discovery.keep_announcing(cluster_id, cluster.name, cluster.listen_address, found)
 
 
 async def _cancel(tasks: list[asyncio.Task[None]]) -> None:

@@ -1,4 +1,4 @@
-"""Prometheus metrics. They are read from the node's own counts at each scrape, so requests pay nothing."""
+"""A node's Prometheus metrics."""
 
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
@@ -7,15 +7,26 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from edgenode import __version__
+from edgenode.cluster.state import ClusterState
+from edgenode.node.services.classify import LATENCY_BOUNDS_S, ClassifyService
 from edgenode.node.services.voting import VotingService
-from edgenode.node.state import Node
-from edgenode.node.tally import LATENCY_BOUNDS_S
+from edgenode.problems import Problems
+from edgenode.serving.host import ModelHost
 
 
 class NodeCollector(Collector):
-    def __init__(self, node: Node, voting: VotingService) -> None:
-        self._node = node
-        self._voting = voting
+    """Reads the metrics off the node's own counts at each scrape, so requests pay nothing for them."""
+
+    def __init__(
+        self,
+        cluster: ClusterState,
+        host: ModelHost,
+        classify: ClassifyService,
+        voting: VotingService,
+        problems: Problems,
+    ) -> None:
+        self._cluster, self._host, self._classify, self._voting = cluster, host, classify, voting
+        self._problems = problems
 
     def collect(self) -> Iterator[Metric]:
         yield from self._state()
@@ -23,8 +34,9 @@ class NodeCollector(Collector):
         yield from self._consensus()
 
     def _state(self) -> Iterator[Metric]:
-        node, served, links = self._node, self._node.served, self._node.peers.links
-        facts = {"node": node.name, "cluster": node.membership.cluster_name, "version": __version__}
+        cluster, host = self._cluster, self._host
+        served, links = host.served, cluster.peers.links
+        facts = {"node": cluster.name, "cluster": cluster.membership.cluster_name, "version": __version__}
         if served:
             model = served.model
             facts |= {
@@ -40,37 +52,35 @@ class NodeCollector(Collector):
         yield info
         yield _gauge("model_loaded", "Whether the node has a model to serve.", served is not None)
         yield CounterMetricFamily(
-            "edgenode_model_images", "Images that the model has run, for any node.", node.batcher.images_run
+            "edgenode_model_images", "Images that the model has run, for any node.", host.batcher.images_run
         )
-        yield _gauge("queued_images", "Images accepted and not yet answered.", node.quota.images)
-        yield _gauge("epoch", "The membership list in force.", node.membership.epoch)
-        yield _gauge("problems", "Problems that `edgenode status` reports.", len(node.problems))
+        yield _gauge("queued_images", "Images accepted and not yet answered.", host.quota.images)
+        yield _gauge("epoch", "The membership list in force.", cluster.membership.epoch)
+        yield _gauge("problems", "Problems that `edgenode status` reports.", len(self._problems.current()))
         up = {name: link.up for name, link in links.items()}
         yield _by(GaugeMetricFamily, "peer_up", "Whether the link to a peer works.", "peer", up)
         discarded = {name: link.discarded for name, link in links.items()}
         yield _by(CounterMetricFamily, "peer_discarded_answers", "Malformed answers.", "peer", discarded)
 
     def _requests(self) -> Iterator[Metric]:
-        tallies = self._node.tallies
-        asked = {mode: tally.images for mode, tally in tallies.items()}
-        failed = {mode: tally.failed for mode, tally in tallies.items()}
+        counters = self._classify.counters
+        asked = {mode: each.images for mode, each in counters.items()}
+        failed = {mode: each.failed for mode, each in counters.items()}
         yield _by(CounterMetricFamily, "images", "Images asked of this node as their origin.", "mode", asked)
         yield _by(CounterMetricFamily, "failed_images", "Those of them that got no answer.", "mode", failed)
         latency = HistogramMetricFamily(
             "edgenode_latency_seconds", "From an image's arrival to its answer.", labels=["mode"]
         )
         bounds = [*map(str, LATENCY_BOUNDS_S), "+Inf"]
-        for mode, tally in tallies.items():
-            latency.add_metric(
-                [mode], list(zip(bounds, accumulate(tally.buckets), strict=True)), tally.seconds
-            )
+        for mode, each in counters.items():
+            latency.add_metric([mode], list(zip(bounds, accumulate(each.buckets), strict=True)), each.seconds)
         yield latency
 
     def _consensus(self) -> Iterator[Metric]:
         voter = self._voting.describe()
         yield _gauge("consensus_height", "The last decided block.", voter.height)
         yield _gauge("consensus_voting", "Whether the node votes.", voter.voting)
-        yield _gauge("consensus_leader", "Whether the node leads.", voter.leader == self._node.name)
+        yield _gauge("consensus_leader", "Whether the node leads.", voter.leader == self._cluster.name)
         yield _gauge(
             "consensus_double_signings", "Proofs held of conflicting signatures.", len(voter.evidence)
         )

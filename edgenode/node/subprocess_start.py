@@ -1,4 +1,4 @@
-"""A child process's end of its tie to the daemon: see `companions`."""
+"""How a node's child process starts, reports its problems, and ends with the node. See `subprocesses`."""
 
 import json
 import os

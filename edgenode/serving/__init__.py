@@ -1,1 +1,1 @@
-"""Loading a model file and running it on ONNX Runtime."""
+"""One node's model: its file, its queue and ONNX Runtime. Start at `host`."""

@@ -16,6 +16,8 @@ from edgenode import limits
 from edgenode.errors import ModelError
 from edgenode.files import parse_versioned
 from edgenode.images.preprocess import INTERPOLATIONS, RESIZE_MODES, Geometry
+from edgenode.membership import DEFAULT_TASK
+from edgenode.tasks import TASKS
 
 METADATA_KEY = "edgenode"
 FORMAT = 1
@@ -27,6 +29,8 @@ Fingerprint = tuple[tuple[tuple[int, float], ...], ...]
 
 @dataclass(frozen=True)
 class Card:
+    """What a model file says of itself: its task, classes, input, cost and self-test."""
+
     name: str
     labels: tuple[str, ...]
     geometry: Geometry
@@ -35,6 +39,7 @@ class Card:
     fingerprint: Fingerprint = ()
     # For people, never acted on: source, normalization, precision, held-out accuracy and the like.
     notes: dict[str, Any] = field(default_factory=dict)
+    task: str = DEFAULT_TASK
 
     def __post_init__(self) -> None:
         _check_labels(self.labels)
@@ -50,6 +55,13 @@ class Card:
     @classmethod
     def from_json(cls, text: str) -> Card:
         document = parse_versioned(text, "The model's metadata", FORMAT, ModelError)
+        # Anything new outside `notes` may change what the output means.
+        for key in document.keys() - {"format", *cls.__dataclass_fields__}:
+            raise ModelError(
+                f"The model's metadata has {key!r:.80}, which is new to this release: upgrade edgenode."
+            )
+        if (task := str(document.get("task", DEFAULT_TASK))) not in TASKS:
+            raise ModelError(f"The model's task {task!r:.80} is new to this release: upgrade edgenode.")
         try:
             return cls(
                 name=str(document["name"])[: limits.LABEL_MAX_CHARACTERS],
@@ -61,6 +73,7 @@ class Card:
                     for probe in document["fingerprint"]
                 ),
                 notes=dict(document["notes"]),
+                task=task,
             )
         except (KeyError, TypeError, ValueError, OverflowError) as cause:
             raise ModelError(
@@ -94,8 +107,10 @@ def _check_geometry(geometry: Geometry) -> None:
         raise ModelError(f"The model's preprocessing is not one that edgenode knows: {geometry}.")
 
 
-def check_classes(card: Card, classes: Sequence[str], owner: str) -> None:
-    """Models work together only if they have the same class names, in any order. `owner` has `classes`."""
+def check_classes(card: Card, classes: Sequence[str], owner: str, task: str) -> None:
+    """Models work together only if they have one task and the same class names, in any order, as `owner`."""
+    if card.task != task:
+        raise ModelError(f"The model {card.name} has the task {card.task}, and {owner} has {task}.")
     extra, lacking = set(card.labels) - set(classes), set(classes) - set(card.labels)
     if extra or lacking:
         differences = [

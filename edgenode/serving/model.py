@@ -1,4 +1,4 @@
-"""One model file, loaded on the best provider that passes its self-test."""
+"""Running a model file on ONNX Runtime."""
 
 import contextlib
 import hashlib
@@ -14,16 +14,15 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
 
 from edgenode import limits
 from edgenode.errors import ModelError
 from edgenode.images.preprocess import Pixels
 from edgenode.serving import selftest
 from edgenode.serving.card import INPUT, METADATA_KEY, OUTPUT, Card
+from edgenode.tasks import find_task
+from edgenode.tasks.base import Predictions
 from edgenode.wire.model_file_pb2 import OnnxFile
-
-Probabilities = NDArray[np.float32]
 
 _log = logging.getLogger(__name__)
 _CPU = "CPUExecutionProvider"
@@ -101,8 +100,11 @@ def _metadata(content: bytes) -> Mapping[str, str]:
 
 
 class Model:
+    """One model file, loaded on the best provider that passes its self-test."""
+
     def __init__(self, content: bytes, source: str = "The model", threads: int | None = None) -> None:
         self.card = read_card(content, source)
+        self.task = find_task(self.card.task)
         self.digest = hashlib.sha256(content).digest()
         threads = 1 if self.card.macs < _THREADED_MIN_MACS else threads or usable_cores()
         available = [name for name in _ACCELERATORS if name in onnxruntime.get_available_providers()]
@@ -121,13 +123,13 @@ class Model:
     def load(cls, path: Path, threads: int | None = None) -> "Model":
         return cls(read_model_file(path), str(path), threads)
 
-    def run(self, images: Pixels) -> Probabilities:
+    def run(self, images: Pixels) -> Predictions:
         """(n, height, width, 3) pixels to (n, classes) probabilities, in the order of the card's labels."""
         if len(images) > self._run_max:
             starts = range(0, len(images), self._run_max)
             return np.concatenate([self.run(images[start : start + self._run_max]) for start in starts])
         try:
-            probabilities: Probabilities = self._session.run((OUTPUT,), {INPUT: images})[0]
+            probabilities: Predictions = self._session.run((OUTPUT,), {INPUT: images})[0]
         except Exception as cause:
             raise ModelError(f"The model failed: {cause}") from None
         return probabilities
@@ -141,8 +143,8 @@ class Model:
         self._run_max = 1 if fixed_batch else on_cpu if self.provider == "CPU" else max(on_cpu, 16)
         probes = selftest.probe_images(geometry)
         answers = self.run(probes)
-        expected_shape = (len(probes), len(self.card.labels))
-        if answers.shape != expected_shape or not np.allclose(answers.sum(axis=1), 1, atol=0.01):
+        expected_shape = self.task.shape(len(probes), len(self.card.labels))
+        if answers.shape != expected_shape or not self.task.is_valid(answers, 0.01):
             raise ModelError(
                 f"The self-test failed: the output is not {expected_shape[1]} probabilities an image."
             )

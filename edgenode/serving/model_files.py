@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgenode.errors import ModelError
-from edgenode.serving.card import check_classes
+from edgenode.serving.card import Card, check_classes
 from edgenode.serving.model import read_card, read_model_file
 
 
@@ -21,13 +21,13 @@ def find_models(path: Path) -> list[Path]:
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(12), file.name))
 
 
-def shared_classes(models: Sequence[Path]) -> tuple[str, ...]:
-    """The first model's classes, which all the others must have too."""
+def shared_card(models: Sequence[Path]) -> Card:
+    """The first model's card, whose task and classes all the others must have too."""
     cards = {model: read_card(read_model_file(model), str(model)) for model in dict.fromkeys(models)}
-    classes = cards[models[0]].labels
+    first = cards[models[0]]
     for model, card in cards.items():
         try:
-            check_classes(card, classes, str(models[0]))
+            check_classes(card, first.labels, str(models[0]), first.task)
         except ModelError as error:
             raise ModelError(f"{model} cannot be in this cluster. {error}") from None
-    return classes
+    return first

@@ -21,7 +21,7 @@ _OWN_FILE = re.compile(rf"{_DIGEST}\.onnx|\.({_DIGEST}\.onnx|index\.json)\..+\.d
 
 @dataclass(frozen=True)
 class Slots:
-    """SHA-256 digests, in hex."""
+    """Which of the stored models is in use, which came before it and which is staged, by SHA-256 in hex."""
 
     current: str | None = None
     previous: str | None = None
@@ -29,6 +29,8 @@ class Slots:
 
 
 class ModelStore:
+    """A node's `models/` folder: it stages a model, puts it in use, and keeps the one before for a rollback."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder / "models"
         self._index = self._folder / "index.json"

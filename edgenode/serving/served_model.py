@@ -1,4 +1,4 @@
-"""A model as one node serves it: encoded images in, probabilities in the cluster's class order out."""
+"""A model as one node serves it."""
 
 import hashlib
 import json
@@ -10,23 +10,31 @@ import numpy as np
 
 from edgenode.errors import ImageError
 from edgenode.images.augment import DEFAULT_POLICIES, Augmentation, augment
+from edgenode.membership import Membership
 from edgenode.serving.card import check_classes
-from edgenode.serving.model import Model, Probabilities
+from edgenode.serving.model import Model
+from edgenode.tasks.base import Predictions
 
 
 @dataclass(slots=True)
-class Scores:
-    probabilities: Probabilities
+class ModelOutput:
+    """What a model made of a batch of image files: a row for each, and which could not be read."""
+
+    predictions: Predictions
     # By place in the batch. Their rows mean nothing.
     unreadable: dict[int, ImageError] = field(default_factory=dict)
 
 
 class ServedModel:
-    def __init__(self, model: Model, classes: Sequence[str], lie: bool = False) -> None:
-        check_classes(model.card, classes, "the cluster")
+    """A model fitted to a cluster: image files in, predictions in the cluster's class order out."""
+
+    def __init__(self, model: Model, membership: Membership, lie: bool = False) -> None:
+        classes = membership.classes
+        check_classes(model.card, classes, "the cluster", membership.task)
+        self.task = model.task
         self.model = model
         self.geometry = model.card.geometry
-        self.class_names = tuple(classes)
+        self._fitted_to = (membership.task, classes)
         self.classes = np.array(classes, dtype=object)
         self.classes_digest = hashlib.sha256(json.dumps(list(classes)).encode()).digest()[:8]
         self.augmentations: Sequence[Augmentation] = ()
@@ -36,7 +44,10 @@ class ServedModel:
         self._columns = None if model.card.labels == tuple(classes) else [columns[label] for label in classes]
         self._lie = lie
 
-    def score(self, images: Sequence[bytes], tta: bool) -> Scores:
+    def fits(self, membership: Membership) -> bool:
+        return self._fitted_to == (membership.task, membership.classes)
+
+    def score(self, images: Sequence[bytes], tta: bool) -> ModelOutput:
         geometry = self.geometry
         pixels = np.zeros((len(images), geometry.height, geometry.width, 3), np.uint8)
         unreadable = {}
@@ -48,18 +59,16 @@ class ServedModel:
                 unreadable[place] = ImageError(str(error))
         if tta:
             policies = self.augmentations or DEFAULT_POLICIES
-            probabilities = np.stack(
-                [self.model.run(augment(each, policies)).mean(axis=0) for each in pixels]
-            )
+            predictions = np.stack([self.model.run(augment(each, policies)).mean(axis=0) for each in pixels])
         else:
-            probabilities = self.model.run(pixels)
+            predictions = self.model.run(pixels)
         if self._columns is not None:
-            probabilities = probabilities[:, self._columns]
-        return Scores(_lies(images, len(self.classes)) if self._lie else probabilities, unreadable)
+            predictions = self.task.reorder(predictions, self._columns)
+        return ModelOutput(_lies(images, len(self.classes)) if self._lie else predictions, unreadable)
 
 
-def _lies(images: Sequence[bytes], class_count: int) -> Probabilities:
+def _lies(images: Sequence[bytes], class_count: int) -> Predictions:
     """Full confidence in a class that only the image's bytes decide, so that all liars agree."""
-    probabilities = np.zeros((len(images), class_count), np.float32)
-    probabilities[np.arange(len(images)), [zlib.crc32(image) % class_count for image in images]] = 1
-    return probabilities
+    predictions = np.zeros((len(images), class_count), np.float32)
+    predictions[np.arange(len(images)), [zlib.crc32(image) % class_count for image in images]] = 1
+    return predictions

@@ -16,7 +16,7 @@ from edgenode.fusion.combine import Probabilities
 from edgenode.fusion.fitting.outputs import NodeProfile, Outputs
 from edgenode.images import decode, shrink
 from edgenode.images.dataset import Dataset
-from edgenode.images.preprocess import Geometry, Pixels
+from edgenode.images.preprocess import Geometry, Pixels, as_ppm
 from edgenode.progress import Progress
 from edgenode.text import listed
 
@@ -123,7 +123,7 @@ class Collector:
         source = data.images[index]
         try:
             if not isinstance(source, Path):
-                return shrink.shrink(shrink.as_ppm(source), self._needs)
+                return shrink.shrink(as_ppm(source), self._needs)
             encoded = shrink.shrink(decode.read_file(source), self._needs)
             decode.decode(encoded, self._needs.short_side).load()
         except ImageError as error:

@@ -8,7 +8,7 @@ from edgenode.consensus import liars_tolerated
 from edgenode.fusion import decision_rules
 from edgenode.fusion.combine import Probabilities, top_classes
 from edgenode.fusion.fitting.outputs import Labels
-from edgenode.limits import VOTE_TOP_CLASSES
+from edgenode.tasks.classification import Classification
 
 
 def spread_liars(voter_count: int, liar_count: int) -> list[int]:
@@ -16,18 +16,16 @@ def spread_liars(voter_count: int, liar_count: int) -> list[int]:
     return [(2 * turn + 1) * voter_count // (2 * liar_count) for turn in range(liar_count)]
 
 
-def ballots(answers: Probabilities, liars: Collection[int]) -> list[decision_rules.Votes]:
+def votes_with_liars(answers: Probabilities, liars: Collection[int]) -> list[decision_rules.Votes]:
     """Each image's votes. All liars back the honest voters' runner-up, the lie most likely to win."""
     honest = [voter for voter in range(len(answers)) if voter not in liars]
     lies = top_classes(answers[honest].mean(axis=0), 2)[0][:, 1].tolist()
-    columns = []
+    task, columns = Classification(), []
     for voter, own in enumerate(answers):
         if voter in liars:
             columns.append([{lie: decision_rules.ONE} for lie in lies])
             continue
-        classes, shares = top_classes(own, min(VOTE_TOP_CLASSES, own.shape[1]))
-        pairs = zip(classes.tolist(), (shares * decision_rules.ONE).astype(int).tolist(), strict=True)
-        columns.append([dict(zip(*pair, strict=True)) for pair in pairs])
+        columns.append([decision_rules.unpack_pairs(vote) for vote in task.to_votes(own)])
     return [dict(enumerate(votes)) for votes in zip(*columns, strict=True)]
 
 

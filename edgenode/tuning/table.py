@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from edgenode.consensus import RULES, liars_tolerated
+from edgenode.consensus import liars_tolerated
 from edgenode.fusion import combine
 from edgenode.fusion.calibration import Calibration
 from edgenode.fusion.cascade import DEFAULT_PARALLEL, DEFAULT_THRESHOLD, CascadePolicy, ParallelCascade
 from edgenode.fusion.combine import Probabilities
+from edgenode.fusion.decision_rules import RULES
 from edgenode.fusion.fitting import thresholds
 from edgenode.fusion.fitting.outputs import Labels, Outputs
 from edgenode.fusion.imsp import IMSP_RULES
@@ -86,7 +87,7 @@ def papers_policy(parallel: int, calibration: Calibration, origin: str) -> Casca
 def _weighted_policy(calibration: Calibration, origin: str) -> CascadePolicy:
     names = [node.name for node in calibration.nodes]
     weights = dict(zip(names, calibration.weightings["accuracy"].values.tolist(), strict=True))
-    return _WeightedCascade(1, calibration.thresholds[origin][1], weights)
+    return _WeightedCascade(1, calibration.thresholds[origin][1], weights=weights)
 
 
 class EvaluationTable:
@@ -192,7 +193,7 @@ class EvaluationTable:
         round_trips_s = [seconds for node in outputs.nodes for seconds in node.round_trips_s.values()]
         agreement_ms = 1000 * _AGREEMENT_ROUND_TRIPS * float(np.median(round_trips_s or [0.0]))
         for count in range(liars_tolerated(voters) + 1):
-            votes = liars.ballots(answers, liars.spread_liars(voters, count))
+            votes = liars.votes_with_liars(answers, liars.spread_liars(voters, count))
             for rule in RULES:
                 name = f"{rule}, {count} {'liar' if count == 1 else 'liars'}"
                 row = self._all_nodes("consensus", name, liars.decide(rule, votes), images)

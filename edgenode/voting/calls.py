@@ -3,38 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 from copy import copy
-from typing import NamedTuple
 
-from edgenode.consensus.blocks import digest_of
-from edgenode.consensus.votes import Subject
-from edgenode.errors import EdgenodeError, ImageError, UsageError
-from edgenode.fusion.decision_rules import RULES
-from edgenode.limits import IMAGE_MAX_BYTES, MIB, REQUEST_ID_MAX_CHARACTERS
-
-
-class VoteRequest(NamedTuple):
-    request_id: str
-    image: bytes
-    # SHA-256 of the photo before the sender shrank it. Empty means that `image` is the original.
-    original_digest: bytes
-    rule: str
-
-
-def subject_of(request: VoteRequest) -> bytes:
-    request_id, image, original_digest, rule = request
-    if rule not in RULES:
-        raise UsageError(f"{rule!r} is not a consensus rule: use one of {', '.join(RULES)}.")
-    if not 0 < len(request_id) <= REQUEST_ID_MAX_CHARACTERS or not request_id.isprintable():
-        raise UsageError(f"A request id has 1 to {REQUEST_ID_MAX_CHARACTERS} printable characters.")
-    if len(original_digest) not in (0, 32):
-        raise UsageError("The original's digest must be a SHA-256, of 32 bytes.")
-    if len(image) > IMAGE_MAX_BYTES:
-        raise ImageError(f"The image is over the limit of {IMAGE_MAX_BYTES // MIB} MiB.")
-    digest = digest_of(image)
-    return Subject(request_id, digest, original_digest or digest, rule).encode()
+from edgenode.consensus.votes import VoteRequest
+from edgenode.errors import EdgenodeError
 
 
 class PendingCall:
+    """One caller's wait for a certificate or an error for each of its requests."""
+
     def __init__(self, requests: Sequence[VoteRequest]) -> None:
         self.done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.keys: list[bytes] = []
@@ -69,6 +45,8 @@ class PendingCall:
 
 
 class PendingCalls:
+    """The callers that wait, by the key of each request."""
+
     def __init__(self) -> None:
         self.waiting: dict[bytes, list[tuple[PendingCall, int]]] = {}
 

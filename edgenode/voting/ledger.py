@@ -1,4 +1,4 @@
-"""A voter's promises, state and history, in SQLite. Blocking: one thread at a time, off the event loop."""
+"""ledger.sqlite."""
 
 import sqlite3
 import struct
@@ -69,6 +69,8 @@ def _initialize(database: sqlite3.Connection, founding: Membership) -> None:
 
 
 class Ledger:
+    """What a voter has signed, its state and its history. It blocks: use one thread, off the event loop."""
+
     def __init__(self, database: sqlite3.Connection, history_max_bytes: int) -> None:
         self._database = database
         self._history_max_bytes = history_max_bytes
@@ -117,7 +119,7 @@ class Ledger:
         if "round" in self._facts:
             height, view = _PAIR.unpack_from(self._facts["round"])
             saved_round = RoundState(height, view, *(self._facts.get(part, b"") for part in _ROUND_PARTS))
-            if self._facts["round"] != _seal(saved_round):
+            if self._facts["round"] != _checksummed(saved_round):
                 raise sqlite3.DatabaseError("the last round fails its checksum")
         refusal = self._facts["retired"].decode() if "retired" in self._facts else None
         return SavedState(self.snapshot(0) if self.height else None, saved_round, refusal)
@@ -173,7 +175,7 @@ class Ledger:
         execute = self._database.execute
         match write:
             case RoundState():
-                facts.update({part: getattr(write, part) for part in _ROUND_PARTS}, round=_seal(write))
+                facts.update({part: getattr(write, part) for part in _ROUND_PARTS}, round=_checksummed(write))
             case Decided():
                 execute("INSERT INTO blocks VALUES (?, ?)", (write.height, write.stored))
                 entries = b"".join(window.entries(write.height, write.keys))
@@ -210,7 +212,7 @@ class Ledger:
             self._history_bytes -= size
 
 
-def _seal(saved: RoundState) -> bytes:
+def _checksummed(saved: RoundState) -> bytes:
     """The round's place and a checksum. The rest of the state is checked against certified headers."""
     place = _PAIR.pack(saved.height, saved.view)
     return place + sha256(place + saved.accepted + saved.prepared + saved.prepared_block).digest()

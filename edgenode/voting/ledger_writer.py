@@ -1,4 +1,4 @@
-"""Puts writes on disk in order on a thread of its own, and holds back whatever depends on them.
+"""Writing the ledger.
 
 A block costs two commits, one before the prepare and one before the commit. The decided block joins the
 next of them: if it is lost, the quorum that stored it as prepared decides it again.
@@ -20,7 +20,9 @@ T = TypeVar("T")
 
 
 @dataclass
-class _Commit:
+class _Transaction:
+    """Writes that go into one SQLite commit, and what waits for it."""
+
     writes: list[Write] = field(default_factory=list)
     is_urgent: bool = False
     size: int = 0
@@ -28,13 +30,15 @@ class _Commit:
 
 
 class LedgerWriter:
+    """Puts writes on disk in order, on a thread of its own, and holds back whatever depends on them."""
+
     def __init__(self, ledger: Ledger, on_failure: Callable[[str], None]) -> None:
         self._ledger = ledger
         self._on_failure = on_failure
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "ledger")
-        self._next = _Commit()
-        self._writing: deque[_Commit] = deque()
+        self._next = _Transaction()
+        self._writing: deque[_Transaction] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._is_closed = False
 
@@ -90,7 +94,7 @@ class LedgerWriter:
             self._timer.cancel()
             self._timer = None
         if self._next.writes and not self._is_closed:
-            commit, self._next = self._next, _Commit()
+            commit, self._next = self._next, _Transaction()
             self._writing.append(commit)
             writing = self._loop.run_in_executor(self._thread, self._ledger.write, commit.writes)
             writing.add_done_callback(self._written)

@@ -1,4 +1,4 @@
-"""Looks things up in stored blocks: for peers that are behind, and for retries of decided requests."""
+"""Reads of the ledger on others' behalf."""
 
 import asyncio
 from collections import Counter
@@ -18,14 +18,18 @@ from edgenode.voting.ledger import Ledger
 from edgenode.wire import consensus_pb2 as wire
 
 T = TypeVar("T")
-Query = wire.BlockQuery | wire.DecisionQuery
+ArchiveQuery = wire.BlockQuery | wire.DecisionQuery
 
 
 class LedgerReader(Protocol):
+    """Runs a function on the ledger's thread."""
+
     def __call__(self, reader: Callable[[Ledger], T], /) -> Awaitable[T]: ...
 
 
 class Lookups:
+    """Finds things in stored blocks: for peers that are behind, for retries of decided requests, and for `history`."""
+
     def __init__(
         self,
         read: LedgerReader,
@@ -36,13 +40,13 @@ class Lookups:
         self._read, self._send, self._calls, self._verifier = read, send, calls, verifier
         self._queries: Counter[str] = Counter()
 
-    def admit(self, peer: str, query: Query) -> None:
+    def admit(self, peer: str, query: ArchiveQuery) -> None:
         """Call before `answer`."""
         if self._queries[peer] + _cost(query) > PEER_QUERIES_MAX:
             raise Rejected("over quota")
         self._queries[peer] += _cost(query)
 
-    async def answer(self, peer: str, query: Query) -> None:
+    async def answer(self, peer: str, query: ArchiveQuery) -> None:
         try:
             with suppress(UnavailableError):
                 for message in await self._read(partial(archive.answer, query=query)):
@@ -88,6 +92,6 @@ class Lookups:
         return await self._read(read)
 
 
-def _cost(query: Query) -> int:
+def _cost(query: ArchiveQuery) -> int:
     """The answer to a block query can be a whole snapshot, so a peer has one at a time."""
     return PEER_QUERIES_MAX // 2 + 1 if isinstance(query, wire.BlockQuery) else 1

@@ -17,6 +17,8 @@ from edgenode.voting.ledger import DAMAGE, Ledger
 
 @dataclass(frozen=True)
 class Recovered:
+    """A replica as it was rebuilt, with the ledger that it goes on writing to."""
+
     ledger: Ledger
     replica: Replica
     evidence: list[Evidence]

@@ -11,7 +11,7 @@ from edgenode.fusion.decision_rules import ONE, RULES
 
 @dataclass(frozen=True)
 class VoterStatus:
-    """Plain values, ready for JSON through `dataclasses.asdict`."""
+    """Where a voter stands in consensus, as plain values for `status` and the metrics."""
 
     epoch: int
     # Of the last decided block, and its digest in hexadecimal.

@@ -1,4 +1,4 @@
-"""The asyncio driver of one replica: it carries events in and effects out, and decides nothing."""
+"""The asyncio driver of the consensus core."""
 
 import asyncio
 import logging
@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from edgenode.consensus import archive
 from edgenode.consensus.certificates import Verifier, issue
 from edgenode.consensus.committee import Rejected
-from edgenode.consensus.effects import Decided, Effects, Evidence, Installed, Retired, Send, Write
+from edgenode.consensus.effects import Decided, Effects, Evidence, Installed, Outgoing, Retired, Write
 from edgenode.consensus.signer import SigningIdentity
-from edgenode.consensus.votes import key_of
+from edgenode.consensus.votes import VoteRequest, key_of, subject_of
 from edgenode.errors import (
     ClusterError,
     DeadlineError,
@@ -32,10 +32,10 @@ from edgenode.limits import (
 )
 from edgenode.membership import Membership
 from edgenode.voting import recovery, status
-from edgenode.voting.calls import PendingCall, PendingCalls, VoteRequest, subject_of
+from edgenode.voting.calls import PendingCall, PendingCalls
 from edgenode.voting.ledger_writer import LedgerWriter
 from edgenode.voting.lookups import Lookups
-from edgenode.voting.scoring import Score, Scorer
+from edgenode.voting.scoring import RunModel, Scorer
 
 _log = logging.getLogger(__name__)
 
@@ -47,6 +47,8 @@ def _now_ms() -> int:
 
 
 class Voter:
+    """Runs one replica in a live node: it carries events in and effects out, and decides nothing itself."""
+
     def __init__(
         self,
         folder: Path,
@@ -55,7 +57,7 @@ class Voter:
         signing_key: Ed25519PrivateKey,
         *,
         send: Callable[[Sequence[str], bytes], None],
-        score: Score,
+        score: RunModel,
         on_epoch: Callable[[Membership], None],
         history_max_bytes: int = HISTORY_MAX_BYTES,
     ) -> None:
@@ -262,7 +264,7 @@ class Voter:
             self._timer_at = self._replica.wake_at
             self._timer = self._loop.call_later(max(1, self._timer_at - now) / 1000, self._on_timer)
 
-    def _send_all(self, sends: Sequence[Send]) -> None:
+    def _send_all(self, sends: Sequence[Outgoing]) -> None:
         for peers, message in sends:
             self._send(peers, message)
 
@@ -334,7 +336,9 @@ class Voter:
             )
             if classes is None or not waiting:
                 continue
-            model_digest, results = await self._scorer.predict([image for _, image in waiting], len(classes))
+            model_digest, results = await self._scorer.predict(
+                [image for _, image in waiting], self.membership
+            )
             if self._agreed_classes() == classes:
                 self._vote(model_digest, [subject for subject, _ in waiting], results)
             self._step_soon()

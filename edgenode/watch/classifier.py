@@ -5,11 +5,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgenode.client.result import Result
 from edgenode.client.sync_client import Client
 from edgenode.errors import EdgenodeError, UnavailableError, UsageError
 from edgenode.images.preprocess import Geometry
-from edgenode.options import CASCADE, CONSENSUS
+from edgenode.inference.request import Result
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch.alerts import Alert, as_jpeg, as_text
 from edgenode.watch.regions import Region, regions
@@ -51,7 +50,7 @@ class FrameClassifier:
         parts = regions(frame.picture, geometries, settings.tiles)
         images = [part.picture for part in parts]
         results = list(
-            self._client.classify_many(images, mode=CASCADE, timeout=settings.timeout_s, probabilities=True)
+            self._client.classify_many(images, mode="cascade", timeout=settings.timeout_s, probabilities=True)
         )
         classes = self._client.classes
         check_labels(settings.alert_on, classes)
@@ -72,7 +71,7 @@ class FrameClassifier:
         jpeg = as_jpeg(score.region.picture)
         try:
             result = self._client.classify(
-                jpeg, mode=CONSENSUS, request_id=request_id, timeout=self._settings.timeout_s
+                jpeg, mode="consensus", request_id=request_id, timeout=self._settings.timeout_s
             )
             facts = {"confirmed": result.label == score.label, **result.to_json()}
         except EdgenodeError as error:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x65\x64genode/wire/membership.proto\x12\x0b\x65\x64genode.v1\"N\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x13\n\x0b\x63\x65rtificate\x18\x03 \x01(\x0c\x12\x13\n\x0bsigning_key\x18\x04 \x01(\x0c\"\xf1\x01\n\rConfiguration\x12\x12\n\ncluster_id\x18\x01 \x01(\x0c\x12\x14\n\x0c\x63luster_name\x18\x02 \x01(\t\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\x10\n\x08previous\x18\x04 \x01(\x0c\x12\x11\n\tadmin_key\x18\x05 \x01(\x0c\x12$\n\x07members\x18\x06 \x03(\x0b\x32\x13.edgenode.v1.Member\x12\x0f\n\x07\x63lasses\x18\x07 \x03(\t\x12\x18\n\x10used_invitations\x18\x08 \x03(\x0c\x12\x31\n\ninvitation\x18\t \x01(\x0b\x32\x1d.edgenode.v1.SignedInvitation\"6\n\x13SignedConfiguration\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"\xa6\x01\n\nInvitation\x12\x12\n\ncluster_id\x18\x01 \x01(\x0c\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04role\x18\x03 \x01(\t\x12\x0b\n\x03key\x18\x04 \x01(\x0c\x12\x12\n\nexpires_at\x18\x05 \x01(\x04\x12\r\n\x05\x65poch\x18\x06 \x01(\x04\x12\x14\n\x0c\x63luster_name\x18\x07 \x01(\t\x12\"\n\x05\x61\x64min\x18\x08 \x01(\x0b\x32\x13.edgenode.v1.Member\"3\n\x10SignedInvitation\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x65\x64genode/wire/membership.proto\x12\x0b\x65\x64genode.v1\"N\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x13\n\x0b\x63\x65rtificate\x18\x03 \x01(\x0c\x12\x13\n\x0bsigning_key\x18\x04 \x01(\x0c\"\xff\x01\n\rConfiguration\x12\x12\n\ncluster_id\x18\x01 \x01(\x0c\x12\x14\n\x0c\x63luster_name\x18\x02 \x01(\t\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\x10\n\x08previous\x18\x04 \x01(\x0c\x12\x11\n\tadmin_key\x18\x05 \x01(\x0c\x12$\n\x07members\x18\x06 \x03(\x0b\x32\x13.edgenode.v1.Member\x12\x0f\n\x07\x63lasses\x18\x07 \x03(\t\x12\x18\n\x10used_invitations\x18\x08 \x03(\x0c\x12\x31\n\ninvitation\x18\t \x01(\x0b\x32\x1d.edgenode.v1.SignedInvitation\x12\x0c\n\x04task\x18\n \x01(\t\"6\n\x13SignedConfiguration\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"\xa6\x01\n\nInvitation\x12\x12\n\ncluster_id\x18\x01 \x01(\x0c\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04role\x18\x03 \x01(\t\x12\x0b\n\x03key\x18\x04 \x01(\x0c\x12\x12\n\nexpires_at\x18\x05 \x01(\x04\x12\r\n\x05\x65poch\x18\x06 \x01(\x04\x12\x14\n\x0c\x63luster_name\x18\x07 \x01(\t\x12\"\n\x05\x61\x64min\x18\x08 \x01(\x0b\x32\x13.edgenode.v1.Member\"3\n\x10SignedInvitation\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,11 +34,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MEMBER']._serialized_start=47
   _globals['_MEMBER']._serialized_end=125
   _globals['_CONFIGURATION']._serialized_start=128
-  _globals['_CONFIGURATION']._serialized_end=369
-  _globals['_SIGNEDCONFIGURATION']._serialized_start=371
-  _globals['_SIGNEDCONFIGURATION']._serialized_end=425
-  _globals['_INVITATION']._serialized_start=428
-  _globals['_INVITATION']._serialized_end=594
-  _globals['_SIGNEDINVITATION']._serialized_start=596
-  _globals['_SIGNEDINVITATION']._serialized_end=647
+  _globals['_CONFIGURATION']._serialized_end=383
+  _globals['_SIGNEDCONFIGURATION']._serialized_start=385
+  _globals['_SIGNEDCONFIGURATION']._serialized_end=439
+  _globals['_INVITATION']._serialized_start=442
+  _globals['_INVITATION']._serialized_end=608
+  _globals['_SIGNEDINVITATION']._serialized_start=610
+  _globals['_SIGNEDINVITATION']._serialized_end=661
 # @@protoc_insertion_point(module_scope)

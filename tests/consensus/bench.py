@@ -7,7 +7,8 @@ from edgenode.consensus.chain import ProtocolParameters
 from edgenode.consensus.committee import Committee, Statement
 from edgenode.consensus.effects import Decided
 from edgenode.consensus.replica import Replica, SavedState
-from edgenode.consensus.votes import Subject, key_of, pack_pairs
+from edgenode.consensus.votes import Subject, key_of
+from edgenode.fusion.decision_rules import pack_pairs
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 from tests.consensus.simulator.host import Disk

@@ -1,6 +1,6 @@
 """A cluster that grew by joins, whose founder still holds the only key of epoch 0."""
 
-from edgenode.consensus.votes import pack_pairs
+from edgenode.fusion.decision_rules import pack_pairs
 from tests.consensus import clusters
 from tests.consensus.bench import Bench
 

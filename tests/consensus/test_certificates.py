@@ -4,12 +4,11 @@ from functools import cache
 
 import pytest
 
-from edgenode.consensus import Decision, UnknownEpochError, Verifier, follow_epoch, merkle
-from edgenode.consensus.blocks import digest_of
+from edgenode.consensus import Decision, UnknownEpochError, Verifier, follow_epoch
+from edgenode.consensus.blocks import MerkleTree, digest_of, merkle_proves
 from edgenode.consensus.committee import PREPARE, verify_ed25519
-from edgenode.consensus.votes import pack_pairs
 from edgenode.errors import CertificateError
-from edgenode.fusion.decision_rules import ONE
+from edgenode.fusion.decision_rules import ONE, pack_pairs
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 from tests.consensus.bench import Bench
@@ -128,12 +127,12 @@ def test_an_older_membership_verifies_a_newer_certificate_given_the_proofs():
 def test_a_merkle_path_proves_one_leaf_at_one_place():
     for count in range(1, 14):
         leaves = [bytes([each]) for each in range(count)]
-        tree = merkle.Tree(leaves)
+        tree = MerkleTree(leaves)
         for index, leaf in enumerate(leaves):
-            places = [at for at in range(16) if merkle.proves(tree.root, count, at, leaf, tree.path(index))]
+            places = [at for at in range(16) if merkle_proves(tree.root, count, at, leaf, tree.path(index))]
             assert places == [index]
-            assert not merkle.proves(tree.root, count, index, b"other", tree.path(index))
-            assert not merkle.proves(tree.root, count, index, leaf, tree.path(index) + bytes(32))
+            assert not merkle_proves(tree.root, count, index, b"other", tree.path(index))
+            assert not merkle_proves(tree.root, count, index, leaf, tree.path(index) + bytes(32))
 
 
 def test_the_core_imports_nothing_heavy_or_impure():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from edgenode import limits
 from edgenode.consensus import Verifier
 from edgenode.consensus.committee import COMMIT
-from edgenode.consensus.votes import pack_pairs, read_prediction
+from edgenode.fusion.decision_rules import pack_pairs, read_prediction
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 from tests.consensus.bench import Bench, encode, subject

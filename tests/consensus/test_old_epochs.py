@@ -1,14 +1,11 @@
 """Keys that were a quorum in an earlier epoch must prove nothing about the present."""
 
-from types import SimpleNamespace
-
 import pytest
 
-from edgenode.client.certified import read_certified
-from edgenode.client.request import Request, resolve
 from edgenode.consensus import Verifier
-from edgenode.consensus.blocks import digest_of
 from edgenode.errors import CertificateError
+from edgenode.inference.options import resolve
+from edgenode.inference.request import Request
 from edgenode.wire import consensus_pb2 as wire
 from edgenode.wire import node_pb2
 from tests.consensus.bench import encode
@@ -37,11 +34,13 @@ def test_a_certificate_that_contradicts_the_end_of_its_epoch_is_refused(blocks):
 @known_fault
 def test_a_new_request_is_not_answered_from_an_earlier_epoch():
     _, epochs = four_voters()
-    request = Request(resolve(mode="consensus"), None)
-    request.request_id, request.image, request.original_digest = "today", b"today", digest_of(b"original")
+    request = Request(resolve(mode="consensus"), 0, "today")
+    request.set_image(b"today", b"original")
     reply = node_pb2.Reply(certificates=founders_fork("today").certificates(0))
-    session = SimpleNamespace(verifier=Verifier(epochs), membership=epochs[-1])
-    promise(is_refused(read_certified, session, reply, [request]), "one old key answered for four voters")
+    promise(
+        is_refused(request.options.mode.read_reply, reply, [request], Verifier(epochs)),
+        "one old key answered for four voters",
+    )
 
 
 @known_fault

@@ -5,7 +5,8 @@ import pytest
 from edgenode.consensus import Verifier
 from edgenode.consensus.blocks import Header, digest_of
 from edgenode.consensus.committee import COMMIT, PREPARE
-from edgenode.consensus.votes import Subject, key_of, pack_pairs
+from edgenode.consensus.votes import Subject, key_of
+from edgenode.fusion.decision_rules import pack_pairs
 from edgenode.limits import VOTE_BATCH_MAX_BYTES
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus.bench import FIRE, Bench, encode, subject

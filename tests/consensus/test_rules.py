@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import decision_rules
-from edgenode.consensus import RULES, liars_tolerated, quorum_size
-from edgenode.fusion.decision_rules import ONE, REWARD, Standing, decide
+from edgenode.consensus import liars_tolerated, quorum_size
+from edgenode.fusion.decision_rules import ONE, REWARD, RULES, Standing, decide
 
 
 def labels(*classes):

@@ -9,8 +9,8 @@ from PIL import Image
 
 from edgenode import Client, ImageError, limits
 from edgenode.images.decode import decode
-from edgenode.images.preprocess import Geometry
-from edgenode.images.shrink import InputSpec, as_ppm, shrink
+from edgenode.images.preprocess import Geometry, as_ppm
+from edgenode.images.shrink import InputSpec, shrink
 
 
 def encoded(image, kind="PNG", **options):

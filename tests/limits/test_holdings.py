@@ -23,7 +23,7 @@ from edgenode.consensus.window import DecidedWindow
 from edgenode.learning.weights import ModelWeights
 from edgenode.local.folders import create_cluster
 from edgenode.problems import Problems
-from edgenode.serving.quota import Quota
+from edgenode.serving.batcher import Quota
 from edgenode.voting.ledger import Ledger
 from edgenode.voting.ledger_writer import LedgerWriter
 from edgenode.watch.alerts import as_jpeg

@@ -9,7 +9,7 @@ from coordinator.job import read_job
 from coordinator.study.scenario import read_scenario
 from coordinator.study.trace_file import read_trace_rows
 from edgenode import EdgenodeError, limits
-from edgenode.cluster.model_transfer import Receiver
+from edgenode.cluster.model_transfer import ModelReceiver
 from edgenode.consensus import Verifier
 from edgenode.images.dataset import Dataset
 from edgenode.images.preprocess import Geometry
@@ -67,7 +67,7 @@ def watch(**keys):
 
 # What is tried, with the folder and the amount, and the limit, which the refusal must name.
 BOUNDS = {
-    "model transfer": (lambda _, n: Receiver().add(ModelChunk(size=n * limits.MIB)), 1024),
+    "model transfer": (lambda _, n: ModelReceiver().add(ModelChunk(size=n * limits.MIB)), 1024),
     "model side": (lambda _, n: card(side=n), 4096),
     "classes": (lambda _, n: card(names(n)), 30_000),
     "class name": (lambda _, n: card(("a", "b" * n)), 256),

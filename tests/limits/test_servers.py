@@ -15,7 +15,7 @@ from PIL import Image
 
 from edgenode import Client, EdgenodeError, limits
 from edgenode.cluster import rpc, transport
-from edgenode.images.shrink import as_ppm
+from edgenode.images.preprocess import as_ppm
 from edgenode.node.open_inference.service import SERVICE
 from edgenode.wire import inference_pb2, node_pb2
 from tests.conftest import running_cluster
@@ -88,7 +88,7 @@ def test_a_timeout_and_a_request_id(folder):
         assert result.label == "red"
         with pytest.raises(EdgenodeError, match="3600 seconds"):
             client.classify(RED, timeout=3600.001)
-        with pytest.raises(EdgenodeError, match="128 characters"):
+        with pytest.raises(EdgenodeError, match="128 printable characters"):
             client.classify(RED, mode="consensus", request_id="a" * 129)
 
 

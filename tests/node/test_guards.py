@@ -16,7 +16,7 @@ from edgenode import Client, limits, wire
 from edgenode.client.admin import Admin
 from edgenode.cluster import keys, rpc, transport
 from edgenode.cluster.folder import Folder
-from edgenode.images.shrink import as_ppm
+from edgenode.images.preprocess import as_ppm
 from edgenode.local.cluster import LocalCluster
 from edgenode.node.open_inference.service import SERVICE
 from edgenode.wire import node_pb2

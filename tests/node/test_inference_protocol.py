@@ -11,7 +11,7 @@ from PIL import Image
 
 from edgenode import Client
 from edgenode.client.verify import verify_results
-from edgenode.options import MODES
+from edgenode.inference.modes import MODES
 from tests.support import edgenode, flat
 
 triton = pytest.importorskip("tritonclient.grpc")

@@ -69,7 +69,7 @@ def test_the_curve_of_nodes_runs_from_the_mean_node_to_the_ensemble():
 
 def test_liars_agree_on_the_runner_up_and_cannot_overturn_unanimous_voters():
     answers = np.tile(np.array([0.1, 0.6, 0.3], np.float32), (7, 1, 1))
-    (votes,) = liars.ballots(answers, liars.spread_liars(7, 2))
+    (votes,) = liars.votes_with_liars(answers, liars.spread_liars(7, 2))
     assert [next(iter(vote)) for vote in votes.values()] == [1, 2, 1, 1, 1, 2, 1]
     assert liars.decide("robust", [votes]).tolist() == [1]
 

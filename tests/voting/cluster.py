@@ -6,8 +6,10 @@ import functools
 import numpy as np
 
 from edgenode.consensus import Verifier
+from edgenode.consensus.votes import VoteRequest
 from edgenode.errors import ImageError
-from edgenode.voting import Voter, VoteRequest, create_ledger
+from edgenode.voting.ledger import create_ledger
+from edgenode.voting.voter import Voter
 from tests.consensus import clusters
 
 PATIENCE_S = 60

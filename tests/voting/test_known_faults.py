@@ -5,11 +5,9 @@ from types import SimpleNamespace
 
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.committee import COMMIT
-from edgenode.consensus.votes import key_of
+from edgenode.consensus.votes import VoteRequest, key_of, subject_of
 from edgenode.limits import BLOCK_MAX_REQUESTS, PEER_PENDING_MAX_REQUESTS
-from edgenode.node.daemon import _stop_if_removed
-from edgenode.voting import VoteRequest
-from edgenode.voting.calls import subject_of
+from edgenode.node.daemon import stop_if_removed
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 from tests.consensus.bench import encode, subject
@@ -71,7 +69,7 @@ async def test_the_last_voter_goes_on_when_the_other_is_removed_amid_an_outage(c
     async def leave_as_the_daemon_does():
         stopping = asyncio.Event()
         await until(lambda: cluster[1].membership.epoch == 1)
-        _stop_if_removed(SimpleNamespace(name="node-1"), cluster[1].membership, stopping)
+        stop_if_removed("node-1", cluster[1].membership, stopping)
         await stopping.wait()
         await cluster.stop("node-1")
 

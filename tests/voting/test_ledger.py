@@ -11,8 +11,7 @@ from edgenode.consensus.committee import COMMIT, Committee, Statement
 from edgenode.consensus.effects import Decided, RoundState
 from edgenode.errors import ClusterError
 from edgenode.limits import HISTORY_MAX_BYTES
-from edgenode.voting import create_ledger
-from edgenode.voting.ledger import FILE_NAME, Ledger
+from edgenode.voting.ledger import FILE_NAME, Ledger, create_ledger
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 from tests.voting.cluster import in_cluster, request, until

@@ -5,10 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from edgenode.consensus import RULES, UnknownEpochError
+from edgenode.consensus import UnknownEpochError
+from edgenode.consensus.votes import VoteRequest
 from edgenode.errors import ClusterError, DeadlineError, ImageError, ModelError, OverloadedError, UsageError
+from edgenode.fusion.decision_rules import RULES
 from edgenode.limits import OWN_PENDING_MAX_REQUESTS
-from edgenode.voting import VoteRequest
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 from tests.voting.cluster import PATIENCE_S, in_cluster, request, until

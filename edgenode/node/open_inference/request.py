@@ -12,12 +12,11 @@ import numpy as np
 from edgenode import limits
 from edgenode.errors import UsageError
 from edgenode.images.decode import check_dimensions
-from edgenode.images.preprocess import ppm_header
-from edgenode.images.shrink import as_ppm
-from edgenode.node.services.classify import check_query
-from edgenode.options import CONSENSUS, MODES, check_options, check_request_id, check_timeout
+from edgenode.images.preprocess import as_ppm, ppm_header
+from edgenode.inference.modes import MODES
+from edgenode.inference.options import check_image_count, check_timeout, resolve
+from edgenode.inference.request import Options
 from edgenode.wire import inference_pb2 as oip
-from edgenode.wire import node_pb2 as wire
 
 VERSION = "1"
 IMAGE, PROBABILITIES, CERTIFICATE = "image", "probabilities", "certificate"
@@ -38,10 +37,9 @@ _INPUTS = "image files as BYTES, or pixels from 0 to 255 as UINT8 of the shape [
 
 @dataclass(frozen=True, eq=False)
 class InferSpec:
-    """Equal requests get the same object, which is how those that can share a query are recognized."""
+    """All that a request asks for but its images. Equal requests get the same object, and can share a query."""
 
-    mode: str
-    options: wire.Options
+    options: Options
     outputs: tuple[str, ...]
     # How many classes to name in place of the probabilities; 0 for the probabilities themselves.
     classification: int
@@ -50,7 +48,7 @@ class InferSpec:
 
 
 def outputs_of(mode: str) -> tuple[str, ...]:
-    return (PROBABILITIES, CERTIFICATE) if mode == CONSENSUS else (PROBABILITIES,)
+    return (PROBABILITIES, CERTIFICATE) if MODES[mode].is_certified else (PROBABILITIES,)
 
 
 def check_model(name: str, version: str) -> None:
@@ -60,9 +58,9 @@ def check_model(name: str, version: str) -> None:
         raise UsageError(f"The model {name} has only the version {VERSION}, not {version!r:.80}.")
 
 
-def read_plan(request: oip.ModelInferRequest) -> InferSpec:
+def read_spec(request: oip.ModelInferRequest) -> InferSpec:
     parameters, outputs = request.parameters, request.outputs
-    return _plan(
+    return _spec(
         request.model_name,
         request.model_version,
         _known(parameters) if parameters else (),
@@ -82,7 +80,7 @@ def read_images(request: oip.ModelInferRequest) -> list[bytes]:
             f"The input is {datatype:.20}, but each model normalizes for itself: send {_INPUTS}."
         )
     images = _elements(raw[0]) if raw else tensor.contents.bytes_contents[:]
-    _check_count(len(images))
+    check_image_count(len(images))
     if len(shape) > 2 or math.prod(shape) != len(images):
         raise UsageError(f"The input holds {len(images)} files, so its shape is [{len(images)}, 1].")
     return images
@@ -110,7 +108,7 @@ def _classification(output: oip.RequestedOutput) -> int:
 
 
 @lru_cache(maxsize=256)
-def _plan(mode: str, version: str, parameters: Known, outputs: tuple[tuple[str, int], ...]) -> InferSpec:
+def _spec(mode: str, version: str, parameters: Known, outputs: tuple[tuple[str, int], ...]) -> InferSpec:
     check_model(mode, version)
     given, wanted, offered = dict(parameters), dict(outputs), outputs_of(mode)
     for name in wanted:
@@ -119,24 +117,12 @@ def _plan(mode: str, version: str, parameters: Known, outputs: tuple[tuple[str, 
     if len(wanted) != len(outputs):
         raise UsageError("An output is asked for twice: name each one once.")
     classification = min(wanted.get(PROBABILITIES, 0), limits.CLASSES_MAX)
-    chosen: dict[str, Any] = {name: given.get(name) for name in ("rule", "parallel", "threshold")}
-    chosen |= {"mode": mode, "top": classification or 1, "tta": given.get("tta", False)}
-    # Before they go into a message, whose fields would refuse a number out of range in their own words.
-    check_options(**chosen)
+    chosen = {name: given[name] for name in ("rule", "parallel", "threshold", "tta") if name in given}
+    options = resolve(mode=mode, top=classification or 1, probabilities=not classification, **chosen)
     if timeout_us := given.get("timeout", 0):
         check_timeout(timeout_us / 1e6)
-    if (request_id := given.get("request_id")) is not None:
-        if mode != CONSENSUS:
-            raise UsageError(f"A request id belongs to the consensus mode, not to {mode}.")
-        check_request_id(request_id)
-    options = wire.Options(probabilities=not classification, **chosen)
     timeout_ms = math.ceil(timeout_us / 1000)
-    return InferSpec(mode, options, tuple(wanted) or offered, classification, timeout_ms, request_id)
-
-
-def _check_count(count: int) -> None:
-    if not 1 <= count <= limits.QUERY_MAX_IMAGES:
-        check_query(wire.Query(), count)
+    return InferSpec(options, tuple(wanted) or offered, classification, timeout_ms, given.get("request_id"))
 
 
 def _elements(raw: bytes) -> list[bytes]:
@@ -166,7 +152,7 @@ def _pixels(raw: bytes, shape: list[int]) -> list[bytes]:
     if math.prod(shape) != len(raw):
         raise UsageError(f"The shape {shape} takes {math.prod(shape):,} bytes, and {len(raw):,} were sent.")
     count, height, width, channels = shape if len(shape) == 4 else (1, *shape)
-    _check_count(count)
+    check_image_count(count)
     check_dimensions(width, height)
     if channels == 3:
         header, size = ppm_header(width, height), len(raw) // count

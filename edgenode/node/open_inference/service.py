@@ -1,4 +1,4 @@
-"""The Open Inference Protocol (KServe V2), for clients such as tritonclient. Each mode is a model."""
+"""The gRPC methods of the Open Inference Protocol."""
 
 import asyncio
 import json
@@ -11,14 +11,14 @@ from google.protobuf.message import DecodeError
 from edgenode import __version__, limits
 from edgenode.cluster import rpc
 from edgenode.cluster.server import Context, Handler
-from edgenode.consensus import quorum_size
+from edgenode.cluster.state import ClusterState
 from edgenode.errors import EdgenodeError, UsageError
+from edgenode.inference.modes import MODES
+from edgenode.inference.origin import Origin
 from edgenode.membership import ROLES, Member
-from edgenode.node.open_inference.queue import InferenceQueue, Outcome
+from edgenode.node.open_inference.queue import InferenceQueue, PendingResponse
 from edgenode.node.open_inference.request import IMAGE, PROBABILITIES, VERSION, check_model, outputs_of
 from edgenode.node.services.classify import ClassifyService
-from edgenode.node.state import Node
-from edgenode.options import CONSENSUS, MODES
 from edgenode.wire import inference_pb2 as oip
 
 SERVICE = "inference.GRPCInferenceService"
@@ -26,9 +26,11 @@ _PLATFORM = "edgenode"
 
 
 class InferenceService:
-    def __init__(self, node: Node, classify: ClassifyService) -> None:
-        self._node = node
-        self._queue = InferenceQueue(node, classify)
+    """Serves standard clients such as tritonclient. To them, each mode is a model."""
+
+    def __init__(self, cluster: ClusterState, origin: Origin, classify: ClassifyService) -> None:
+        self._cluster, self._origin = cluster, origin
+        self._queue = InferenceQueue(cluster, origin, classify)
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         methods: dict[str, Handler] = {
@@ -59,24 +61,24 @@ class InferenceService:
         return response
 
     async def _stream(self, _: Any, context: Context, caller: Member) -> None:
-        waiting: asyncio.Queue[tuple[str, Outcome | EdgenodeError] | None] = asyncio.Queue(
+        waiting: asyncio.Queue[tuple[str, PendingResponse | EdgenodeError] | None] = asyncio.Queue(
             limits.INFERENCE_STREAM_MAX_REQUESTS
         )
 
         async def read() -> None:
             while (request := await context.read()) is not grpc.aio.EOF:
-                outcome: Outcome | EdgenodeError
+                pending: PendingResponse | EdgenodeError
                 try:
-                    outcome = self._queue.submit(request, caller.name, None)
+                    pending = self._queue.submit(request, caller.name, None)
                 except EdgenodeError as error:
-                    outcome = EdgenodeError(str(error))
-                await waiting.put((request.id[: limits.REQUEST_ID_MAX_CHARACTERS], outcome))
+                    pending = EdgenodeError(str(error))
+                await waiting.put((request.id[: limits.REQUEST_ID_MAX_CHARACTERS], pending))
             await waiting.put(None)
 
         async def write() -> None:
             while item := await waiting.get():
-                request_id, outcome = item
-                response = outcome if isinstance(outcome, EdgenodeError) else await outcome
+                request_id, pending = item
+                response = pending if isinstance(pending, EdgenodeError) else await pending
                 if isinstance(response, EdgenodeError):
                     failed = oip.ModelInferResponse(id=request_id)
                     message = oip.ModelStreamInferResponse(error_message=str(response), infer_response=failed)
@@ -97,7 +99,7 @@ class InferenceService:
         return oip.Liveness(live=True)
 
     async def _server_ready(self, *_: Any) -> oip.Readiness:
-        return oip.Readiness(ready=self._node.served is not None)
+        return oip.Readiness(ready=self._origin.host.served is not None)
 
     async def _server_metadata(self, *_: Any) -> oip.ServerMetadataResponse:
         return oip.ServerMetadataResponse(
@@ -123,7 +125,7 @@ class InferenceService:
         for name, width in self._widths(request.name).items():
             data_type = config.TYPE_FP32 if name == PROBABILITIES else config.TYPE_STRING
             config.output.add(name=name, data_type=data_type, dims=(width,))
-        config.parameters["classes"].string_value = json.dumps(self._node.membership.classes)
+        config.parameters["classes"].string_value = json.dumps(self._cluster.membership.classes)
         return oip.ModelConfigResponse(config=config)
 
     async def _index(self, request: oip.RepositoryIndexRequest, *_: Any) -> oip.RepositoryIndexResponse:
@@ -134,12 +136,8 @@ class InferenceService:
         return index
 
     def _widths(self, mode: str) -> dict[str, int]:
-        classes = self._node.membership.classes
+        classes = self._cluster.membership.classes
         return {name: len(classes) if name == PROBABILITIES else 1 for name in outputs_of(mode)}
 
     def _is_ready(self, mode: str) -> bool:
-        node = self._node
-        if mode == CONSENSUS:
-            reachable = 1 + sum(link.up for link in node.peers.links.values())
-            return reachable >= quorum_size(len(node.membership.nodes))
-        return mode in MODES and node.served is not None
+        return mode in MODES and MODES[mode].is_ready(self._origin)

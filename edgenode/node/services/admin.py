@@ -1,4 +1,4 @@
-"""Changes that an admin makes to a running node. Nothing in use is touched until its replacement has been checked."""
+"""The Admin service: changes to a running node."""
 
 import asyncio
 import hashlib
@@ -7,22 +7,31 @@ from typing import Any, TypeVar
 
 from edgenode.cluster import model_transfer, rpc
 from edgenode.cluster.server import Context, Handler
+from edgenode.cluster.state import ClusterState
 from edgenode.errors import EdgenodeError, ModelError
 from edgenode.files import write_atomically
 from edgenode.fusion.calibration import Calibration
+from edgenode.inference.origin import Origin
 from edgenode.membership import Member
-from edgenode.node.state import CALIBRATION_FILE, Node
-from edgenode.serving.card import check_classes
-from edgenode.serving.model import Model
+from edgenode.problems import Problems
 from edgenode.wire import admin_pb2 as wire
 
-Value = TypeVar("Value")
+CALIBRATION_FILE = "calibration.json"
+T = TypeVar("T")
 
 
 class AdminService:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    """Replaces a node's model or calibration. Nothing in use is touched until its replacement has been checked."""
+
+    def __init__(self, cluster: ClusterState, origin: Origin, problems: Problems) -> None:
+        self._cluster, self._origin, self._host, self._problems = cluster, origin, origin.host, problems
         self._staged_calibration = b""
+        self._calibration_file = path = cluster.folder.path / CALIBRATION_FILE
+        try:
+            if path.exists():
+                origin.calibrate(Calibration.from_json(path.read_bytes()))
+        except (EdgenodeError, OSError) as error:
+            problems.report("calibration", f"{path} is not used: {error}")
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         changes: dict[rpc.Rpc, Handler] = {
@@ -32,13 +41,13 @@ class AdminService:
             rpc.STAGE_CALIBRATION: self._stage_calibration,
             rpc.ACTIVATE_CALIBRATION: self._activate_calibration,
         }
-        return {method: self._whole(handler) for method, handler in changes.items()}
+        return {method: self._uninterrupted(handler) for method, handler in changes.items()}
 
-    def _whole(self, handler: Handler) -> Handler:
+    def _uninterrupted(self, handler: Handler) -> Handler:
         """One change at a time, and a caller that hangs up cannot stop it between the disk and memory."""
 
         async def alone(request: Any, context: Context, caller: Member) -> Any:
-            async with self._node.changing:
+            async with self._host.changing:
                 return await handler(request, context, caller)
 
         return lambda request, context, caller: asyncio.shield(alone(request, context, caller))
@@ -46,42 +55,41 @@ class AdminService:
     async def _stage_model(
         self, chunks: AsyncIterator[wire.ModelChunk], context: Context, _: Member
     ) -> wire.Digest:
-        node = self._node
-        receiver = model_transfer.Receiver()
+        receiver = model_transfer.ModelReceiver()
         async for chunk in chunks:
             receiver.add(chunk)
         content = await _off_loop(receiver.content)
-        model = await _off_loop(lambda: Model(content, "The pushed model", node.settings.threads))
+        model = await _off_loop(lambda: self._host.load_pushed(content))
         if not (receiver.first and receiver.first.new_classes):
             try:
-                check_classes(model.card, node.membership.classes, "the cluster")
+                self._host.fit(model, self._cluster.membership)
             except ModelError as error:
                 raise ModelError(
                     f"{error} To change every node's classes, push a folder with --replace-classes."
                 ) from None
-        await _off_loop(lambda: node.models.stage(content))
+        await _off_loop(lambda: self._host.store.stage(content))
         return wire.Digest(sha256=model.digest)
 
     async def _stage_previous_model(
         self, request: wire.PreviousModelRequest, context: Context, _: Member
     ) -> wire.PreviousModel:
-        node, previous = self._node, self._node.models.slots.previous
+        host, previous = self._host, self._host.store.slots.previous
         if previous is None:
             raise ModelError("There is no earlier model to go back to.")
-        model = await _off_loop(lambda: node.load_model(previous))
-        await _off_loop(lambda: node.models.stage(node.models.read(previous)))
-        same_classes = set(model.card.labels) == set(node.membership.classes)
+        model = await _off_loop(lambda: host.load(previous))
+        await _off_loop(lambda: host.store.stage(host.store.read(previous)))
+        same_classes = set(model.card.labels) == set(self._cluster.membership.classes)
         return wire.PreviousModel(
             sha256=model.digest, other_classes=() if same_classes else model.card.labels
         )
 
     async def _activate_model(self, request: wire.Digest, context: Context, _: Member) -> wire.Done:
-        node, digest = self._node, request.sha256.hex()
-        if digest not in (node.models.slots.staged, node.models.slots.current):
+        host, digest = self._host, request.sha256.hex()
+        if digest not in (host.store.slots.staged, host.store.slots.current):
             raise ModelError("That model is not staged here, perhaps because of another push: push it again.")
-        served = node.prepare(await _off_loop(lambda: node.load_model(digest)), node.membership)
-        await _off_loop(lambda: node.models.activate(digest))
-        node.serve(served)
+        served = host.fit(await _off_loop(lambda: host.load(digest)), self._cluster.membership)
+        await _off_loop(lambda: host.store.activate(digest))
+        host.serve(served)
         return wire.Done()
 
     async def _stage_calibration(
@@ -95,13 +103,14 @@ class AdminService:
         content = self._staged_calibration
         if not content or hashlib.sha256(content).digest() != request.sha256:
             raise EdgenodeError("That calibration is not staged here: run `edgenode calibrate` again.")
-        await _off_loop(lambda: write_atomically(self._node.folder.path / CALIBRATION_FILE, content))
-        self._node.calibrate(await _off_loop(lambda: Calibration.from_json(content)))
+        await _off_loop(lambda: write_atomically(self._calibration_file, content))
+        self._origin.calibrate(await _off_loop(lambda: Calibration.from_json(content)))
+        self._problems.clear("calibration")
         self._staged_calibration = b""
         return wire.Done()
 
 
-async def _off_loop(work: Callable[[], Value]) -> Value:
+async def _off_loop(work: Callable[[], T]) -> T:
     try:
         return await asyncio.to_thread(work)
     except OSError as cause:

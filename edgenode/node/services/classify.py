@@ -1,57 +1,78 @@
-"""The Classify stream: queries in, replies out."""
+"""The Classify stream: queries in, replies out. The query's mode does the work."""
 
 import asyncio
 import logging
 import time
+from bisect import bisect_left
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import grpc
-import numpy as np
 
-from edgenode import limits
 from edgenode.cluster import rpc
 from edgenode.cluster.send_queue import SendQueue
 from edgenode.cluster.server import Context, Handler
-from edgenode.errors import EdgenodeError, UsageError
-from edgenode.fusion.combine import top_classes
-from edgenode.inference.origin import Origin, Work
+from edgenode.errors import EdgenodeError
+from edgenode.inference import DEFAULT_TIMEOUT_S
+from edgenode.inference.modes import MODES
+from edgenode.inference.options import check_image_count, check_timeout, read_options
+from edgenode.inference.origin import ImageQuery, Origin
+from edgenode.inference.request import Options, as_failure
 from edgenode.membership import Member
-from edgenode.node.services.voting import VotingService
-from edgenode.node.state import Node
-from edgenode.options import CONSENSUS, DEFAULT_TIMEOUT_S, DEFAULT_TOP, check_options, check_timeout
-from edgenode.serving.quota import Quota
+from edgenode.serving.batcher import Quota
 from edgenode.wire import node_pb2 as wire
 
+LATENCY_BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
 _log = logging.getLogger(__name__)
 
 
+@dataclass(slots=True)
+class ModeCounters:
+    """How many images a node has answered in one mode as their origin, and how quickly, for the metrics."""
+
+    images: int = 0
+    failed: int = 0
+    seconds: float = 0.0
+    # One for each of LATENCY_BOUNDS_S, and one for anything slower. Not cumulative.
+    buckets: list[int] = field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS_S) + 1))
+
+    def record(self, images: int, failed: int, seconds: float) -> None:
+        self.images += images
+        self.failed += failed
+        self.seconds += seconds * images
+        self.buckets[bisect_left(LATENCY_BOUNDS_S, seconds)] += images
+
+
 class ClassifyService:
-    def __init__(self, node: Node, voting: VotingService) -> None:
-        self._voting = voting
-        self._node = node
-        self._origin = Origin(node)
+    """Serves clients' Classify streams: it checks each query, charges it to a quota and hands it to its mode."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.counters = {name: ModeCounters() for name in MODES}
+        self._origin = origin
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         return {rpc.CLASSIFY: self._classify}
 
     async def _classify(self, _: Any, context: Context, caller: Member) -> None:
-        send_queue, quota = SendQueue(), Quota(self._node.quota)
+        replies, quota = SendQueue(), Quota(self._origin.host.quota)
         tasks: set[asyncio.Task[None]] = set()
-        writer = asyncio.create_task(send_queue.drain(context.write))
+        writer = asyncio.create_task(replies.drain(context.write))
+        hinted = None
 
-        advised = None
+        def send(query_id: int, reply: wire.Reply) -> None:
+            nonlocal hinted
+            reply.id = query_id
+            if hinted is not self._origin.hints:
+                hinted = self._origin.hints
+                reply.hints.CopyFrom(hinted)
+            replies.put(wire.Replies(replies=[reply]).SerializeToString())
 
-        def send(reply: wire.Reply) -> None:
-            nonlocal advised
-            if advised is not self._node.hints:
-                advised = self._node.hints
-                reply.hints.CopyFrom(advised)
-            send_queue.put(wire.Replies(replies=[reply]).SerializeToString())
-
-        async def answer(query: wire.Query, images: Sequence[bytes], size: int, arrived: float) -> None:
+        async def answer(
+            query: wire.Query, options: Options, images: list[bytes], size: int, at: float
+        ) -> None:
             try:
-                send(await self.reply_to(query, images, quota, arrived))
+                send(query.id, await self.reply_to(query, options, images, quota, at))
             finally:
                 quota.release(len(images), size)
 
@@ -62,87 +83,37 @@ class ClassifyService:
                     images = query.images[:]
                     size = sum(map(len, images))
                     try:
-                        check_query(query, len(images))
+                        check_image_count(len(images))
+                        options = read_options(query.options.SerializeToString())
+                        check_timeout(query.timeout_ms / 1000 or DEFAULT_TIMEOUT_S)
                         quota.take(len(images), size)
                     except EdgenodeError as error:
-                        send(wire.Reply(id=query.id, failure=as_failure(error)))
+                        send(query.id, wire.Reply(failure=as_failure(error)))
                         continue
-                    task = asyncio.create_task(answer(query, images, size, arrived))
+                    task = asyncio.create_task(answer(query, options, images, size, arrived))
                     tasks.add(task)
                     task.add_done_callback(tasks.discard)
             await asyncio.gather(*tasks)
-            await send_queue.flush()
+            await replies.flush()
         finally:
             writer.cancel()
 
     async def reply_to(
-        self, query: wire.Query, images: Sequence[bytes], caller: Hashable, arrived: float
+        self, query: wire.Query, options: Options, images: Sequence[bytes], caller: Hashable, arrived: float
     ) -> wire.Reply:
-        node = self._node
-        reply = wire.Reply(id=query.id)
+        origin, deadline = self._origin, arrived + (query.timeout_ms / 1000 or DEFAULT_TIMEOUT_S)
         try:
-            deadline = arrived + (query.timeout_ms / 1000 or DEFAULT_TIMEOUT_S)
-            if query.options.mode == CONSENSUS:
-                _add_certificates(await self._voting.decide(query, images, deadline), reply)
-            else:
-                is_reduced = query.HasField("reduced_for")
-                if is_reduced and not _suffices(query.reduced_for, node.hints.spec):
-                    return wire.Reply(id=query.id, outdated=True, hints=node.hints)
-                work = Work(caller, node.require_model(), images, query.options, deadline, is_reduced)
-                await self._fuse(work, reply)
+            reply = await options.mode.answer(
+                origin, ImageQuery(query, options.message, images, caller, deadline)
+            )
         except EdgenodeError as error:
-            reply.failure.CopyFrom(as_failure(error))
+            reply = wire.Reply(failure=as_failure(error))
         except Exception as error:
             _log.exception("a query failed")
-            reply.failure.CopyFrom(as_failure(EdgenodeError(f"{node.name} failed ({error!r}): see its log.")))
-        failed = len(images) if reply.HasField("failure") else len(reply.failures)
-        node.tallies[query.options.mode].record(len(images), failed, time.monotonic() - arrived)
-        return reply
-
-    async def _fuse(self, work: Work, reply: wire.Reply) -> None:
-        classes, options = work.served.classes, work.options
-        top = min(options.top or DEFAULT_TOP, len(classes))
-        if len(work.images) * (len(classes) if options.probabilities else top) > limits.REPLY_MAX_VALUES:
-            raise UsageError(
-                f"A reply holds at most {limits.REPLY_MAX_VALUES:,} probabilities: send fewer images."
+            reply = wire.Reply(
+                failure=as_failure(EdgenodeError(f"{origin.name} failed ({error!r}): see its log."))
             )
-        outcome = await self._origin.answer(work)
-        probabilities = outcome.scores.probabilities
-        indices, values = top_classes(probabilities, top)
-        reply.top_labels.extend(classes[indices.ravel()].tolist())
-        reply.top_probabilities.extend(values.ravel().tolist())
-        reply.nodes.extend(outcome.nodes)
-        reply.node_counts.extend(outcome.node_counts)
-        reply.missing.extend(outcome.missing)
-        reply.missing_counts.extend(outcome.missing_counts)
-        reply.stages.extend(outcome.stages)
-        reply.stage_ends.extend(outcome.stage_ends)
-        if options.probabilities:
-            reply.probabilities = probabilities.astype(np.dtype("<f4"), copy=False).tobytes()
-        for place, error in outcome.scores.unreadable.items():
-            reply.failures[place].CopyFrom(as_failure(error))
-
-
-def _suffices(sent: wire.InputSpec, needed: wire.InputSpec) -> bool:
-    return sent == needed if sent.HasField("geometry") else sent.short_side >= needed.short_side
-
-
-def _add_certificates(outcomes: Sequence[bytes | EdgenodeError], reply: wire.Reply) -> None:
-    reply.certificates.extend([each if isinstance(each, bytes) else b"" for each in outcomes])
-    for place, each in enumerate(outcomes):
-        if not isinstance(each, bytes):
-            reply.failures[place].CopyFrom(as_failure(each))
-
-
-def as_failure(error: EdgenodeError) -> wire.Failure:
-    return wire.Failure(kind=type(error).__name__, message=str(error))
-
-
-def check_query(query: wire.Query, image_count: int) -> None:
-    if not 1 <= image_count <= limits.QUERY_MAX_IMAGES:
-        raise UsageError(f"A query holds 1 to {limits.QUERY_MAX_IMAGES} images, not {image_count}.")
-    options = query.options
-    parallel = options.parallel if options.HasField("parallel") else None
-    threshold = options.threshold if options.HasField("threshold") else None
-    check_options(options.mode, options.rule, options.top or DEFAULT_TOP, parallel, threshold, options.tta)
-    check_timeout(query.timeout_ms / 1000 or DEFAULT_TIMEOUT_S)
+        if not reply.outdated:
+            failed = len(images) if reply.HasField("failure") else len(reply.failures)
+            self.counters[options.mode.name].record(len(images), failed, time.monotonic() - arrived)
+        return reply

@@ -1,23 +1,25 @@
-"""Lets invited devices in. A guest gets nothing without an invitation that is still good."""
+"""The Joining service, which a device calls before it is a member."""
 
 import asyncio
 import time
 
 from edgenode.cluster import model_transfer, rpc
 from edgenode.cluster.server import Context, Handler
+from edgenode.cluster.state import ClusterState
 from edgenode.consensus import liars_tolerated
 from edgenode.errors import InvitationError
 from edgenode.membership import GUEST, NODE, Member, invitation_in, open_invitation
 from edgenode.node.services.voting import VotingService
-from edgenode.node.state import Node
+from edgenode.serving.host import ModelHost
 from edgenode.wire import admin_pb2, membership_pb2
 from edgenode.wire import joining_pb2 as wire
 
 
 class JoiningService:
-    def __init__(self, node: Node, voting: VotingService) -> None:
-        self._node = node
-        self._voting = voting
+    """Lets invited devices in. A guest gets nothing without an invitation that is still good."""
+
+    def __init__(self, cluster: ClusterState, host: ModelHost, voting: VotingService) -> None:
+        self._cluster, self._host, self._voting = cluster, host, voting
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         return {rpc.LOOK: self._look, rpc.FETCH_MODEL: self._fetch_model, rpc.JOIN: self._join}
@@ -25,14 +27,14 @@ class JoiningService:
     async def _look(
         self, guest_request: wire.GuestRequest, context: Context, caller: Member
     ) -> wire.ClusterView:
-        node = self._node
+        peers = self._cluster.peers
         if caller.role == GUEST:
             self._admitted(guest_request.invitation)
-        profiles = [node.profile(), *(link.profile for link in node.peers.links.values())]
+        profiles = [self._host.profile(), *(link.profile for link in peers.links.values())]
         return wire.ClusterView(
-            founding=node.cluster.epochs[0].signed,
+            founding=self._cluster.file.epochs[0].signed,
             proofs=await self._voting.epoch_proofs(0),
-            addresses=node.peers.addresses(),
+            addresses=peers.addresses(),
             model_digests=[profile.model_digest for profile in profiles],
         )
 
@@ -40,7 +42,7 @@ class JoiningService:
         if self._admitted(guest_request.invitation).role != NODE:
             raise InvitationError("Only a device that is invited as a node may fetch a model.")
         content = await asyncio.to_thread(
-            self._node.models.read, self._node.require_model().model.digest.hex()
+            self._host.store.read, self._host.require_model().model.digest.hex()
         )
         for chunk in model_transfer.chunks(content):
             await context.write(chunk)
@@ -50,10 +52,10 @@ class JoiningService:
         return await self._voting.change_membership(change, context, _)
 
     def _admitted(self, signed: membership_pb2.SignedInvitation) -> membership_pb2.Invitation:
-        membership = self._node.membership
+        membership = self._cluster.membership
         invitation = open_invitation(signed, membership.admin_key)
         membership.check_unused(invitation)
-        if any(invitation.name in each.by_name for each in self._node.cluster.epochs[invitation.epoch :]):
+        if any(invitation.name in each.by_name for each in self._cluster.file.epochs[invitation.epoch :]):
             raise InvitationError(
                 f"{invitation.name} was removed after this invitation was made: ask the admin for a new one."
             )
@@ -63,6 +65,6 @@ class JoiningService:
 
     def _cluster_time(self) -> float:
         """The latest time that no group of liars could have made up, so that one clock in 1970 revives nothing."""
-        peers = [link.profile.unix_time for link in self._node.peers.links.values() if link.up]
+        peers = [link.profile.unix_time for link in self._cluster.peers.links.values() if link.up]
         claimed = sorted((each for each in peers if each > 0), reverse=True)
-        return max([time.time(), *claimed[liars_tolerated(len(self._node.membership.nodes)) :]])
+        return max([time.time(), *claimed[liars_tolerated(len(self._cluster.membership.nodes)) :]])

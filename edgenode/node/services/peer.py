@@ -1,4 +1,4 @@
-"""A node as a peer: it runs its model for other origins, and tells them that it is alive."""
+"""The Infer stream: a node as a peer."""
 
 import asyncio
 import time
@@ -11,24 +11,28 @@ from edgenode.cluster import addresses, rpc
 from edgenode.cluster.peer_link import ACTIVE_S, HEARTBEAT_S, IDLE_BEATS
 from edgenode.cluster.send_queue import SendQueue
 from edgenode.cluster.server import Context, Handler
+from edgenode.cluster.state import ClusterState
 from edgenode.errors import ClusterError, EdgenodeError
 from edgenode.membership import Member
-from edgenode.node.state import Node
-from edgenode.serving.quota import Quota
-from edgenode.serving.served_model import Scores
+from edgenode.problems import Problems
+from edgenode.serving.batcher import Quota
+from edgenode.serving.host import ModelHost
+from edgenode.serving.served_model import ModelOutput
 from edgenode.wire import peer_pb2 as wire
 
 
 class PeerService:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    """Runs this node's model for other origins, and sends them heartbeats."""
+
+    def __init__(self, cluster: ClusterState, host: ModelHost, problems: Problems) -> None:
+        self._name, self._peers, self._host, self._problems = cluster.name, cluster.peers, host, problems
         # The name and the process behind each open stream.
         self._streams: dict[SendQueue, tuple[str, bytes]] = {}
         self._addresses_told: dict[str, str] = {}
         self._worked_at: WeakKeyDictionary[SendQueue, float] = WeakKeyDictionary()
         self._beats = 0
         self._timer: asyncio.TimerHandle | None = None
-        node.model_watchers.append(self._beat)
+        host.watchers.append(self._beat)
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         return {rpc.INFER: self._infer}
@@ -37,8 +41,8 @@ class PeerService:
         first = await context.read()
         if not isinstance(first, wire.Asks):
             return
-        self._welcome(first.introduction, context, caller)
-        send_queue, quota = SendQueue(), Quota(self._node.quota)
+        self._check_introduction(first.introduction, context, caller)
+        send_queue, quota = SendQueue(), Quota(self._host.quota)
         writer = asyncio.create_task(send_queue.drain(context.write))
         # The older stream may be left over from before a restart. If it still answers, two devices share a key.
         instance = first.introduction.instance
@@ -46,7 +50,7 @@ class PeerService:
             if name == caller.name and other_instance != instance:
                 other.put(wire.Answers(reintroduce=True).SerializeToString())
         self._streams[send_queue] = (caller.name, instance)
-        send_queue.put(self._heartbeat(self._node.peers.addresses()))
+        send_queue.put(self._heartbeat(self._peers.addresses()))
         if not self._timer:
             self._beat()
         try:
@@ -55,26 +59,27 @@ class PeerService:
                 for ask in message.asks:
                     self._start(ask, quota, send_queue)
                 if message is not first and message.HasField("introduction"):
-                    self._node.problems[f"clone {caller.name}"] = (
+                    self._problems.report(
+                        f"identity of {caller.name}",
                         f"Two devices are running as {caller.name}, perhaps from a cloned SD card: "
-                        "remove it, and invite each device under a name of its own."
+                        "remove it, and invite each device under a name of its own.",
                     )
                 message = await context.read()
         finally:
             del self._streams[send_queue]
             if len({each for each in self._streams.values() if each[0] == caller.name}) < 2:
-                self._node.problems.pop(f"clone {caller.name}", None)
+                self._problems.clear(f"identity of {caller.name}")
             writer.cancel()
 
-    def _welcome(self, introduction: wire.Introduction, context: Context, caller: Member) -> None:
+    def _check_introduction(self, introduction: wire.Introduction, context: Context, caller: Member) -> None:
         if introduction.protocol != rpc.PROTOCOL:
             raise ClusterError(
-                f"{caller.name} speaks protocol {introduction.protocol} and {self._node.name} speaks "
+                f"{caller.name} speaks protocol {introduction.protocol} and {self._name} speaks "
                 f"{rpc.PROTOCOL}: install the same release of edgenode on both."
             )
-        if link := self._node.peers.links.get(caller.name):
-            host = addresses.split(unquote(context.peer()).partition(":")[2])[0]
-            link.suggest(addresses.join(host, introduction.port))
+        if link := self._peers.links.get(caller.name):
+            source = addresses.split(unquote(context.peer()).partition(":")[2])[0]
+            link.suggest(addresses.join(source, introduction.port))
 
     def _beat(self, to_all: bool = True) -> None:
         """One timer serves every stream, and stops when there is none."""
@@ -87,7 +92,7 @@ class PeerService:
             )
         else:
             self._timer = None
-        known, active_since = self._node.peers.addresses(), time.monotonic() - ACTIVE_S
+        known, active_since = self._peers.addresses(), time.monotonic() - ACTIVE_S
         has_news, self._addresses_told = known != self._addresses_told, known
         heartbeat = self._heartbeat(known if has_news else None)
         for send_queue in self._streams:
@@ -95,21 +100,21 @@ class PeerService:
                 send_queue.put(heartbeat)
 
     def _heartbeat(self, known: dict[str, str] | None) -> bytes:
-        return wire.Answers(profile=self._node.profile(), addresses=known).SerializeToString()
+        return wire.Answers(profile=self._host.profile(), addresses=known).SerializeToString()
 
     def _start(self, ask: wire.Ask, quota: Quota, send_queue: SendQueue) -> None:
-        ask_id, images, served = ask.id, ask.images[:], self._node.served
+        ask_id, images, served = ask.id, ask.images[:], self._host.served
         count, size = len(images), sum(map(len, images))
 
-        def send(scores: Scores | None) -> None:
+        def send(output: ModelOutput | None) -> None:
             self._worked_at[send_queue] = time.monotonic()
             answer = wire.Answer(id=ask_id)
-            if scores is not None:
-                answer.probabilities = scores.probabilities.astype("<f4", copy=False).tobytes()
-                answer.unreadable.extend(list(scores.unreadable))
+            if output is not None:
+                answer.probabilities = output.predictions.astype("<f4", copy=False).tobytes()
+                answer.unreadable.extend(list(output.unreadable))
             send_queue.put(wire.Answers(answers=[answer]).SerializeToString())
 
-        def finish(future: asyncio.Future[Scores]) -> None:
+        def finish(future: asyncio.Future[ModelOutput]) -> None:
             quota.release(count, size)
             send(None if future.exception() else future.result())
 
@@ -125,5 +130,5 @@ class PeerService:
             return send(None)
         self._worked_at[send_queue] = now = time.monotonic()
         deadline = now + ask.timeout_ms / 1000
-        self._node.batcher.submit(quota, served, images, ask.tta, deadline).add_done_callback(finish)
+        self._host.batcher.submit(quota, served, images, ask.tta, deadline).add_done_callback(finish)
         return None

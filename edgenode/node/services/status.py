@@ -1,70 +1,65 @@
-"""What a node says about itself."""
+"""The Greet and Describe calls."""
 
 import asyncio
 import os
 import time
 from dataclasses import asdict
-from itertools import chain
 
 from edgenode import __version__
 from edgenode.cluster import rpc
 from edgenode.cluster.server import Context, Handler
+from edgenode.cluster.state import ClusterState
+from edgenode.inference.origin import Origin
 from edgenode.membership import Member
 from edgenode.node.services.voting import VotingService
-from edgenode.node.state import Node
+from edgenode.problems import Problems
 from edgenode.wire import node_pb2 as wire
 
 
 class StatusService:
-    def __init__(self, node: Node, voting: VotingService) -> None:
-        self._voting = voting
-        self._node = node
+    """Tells a caller what this node is and how it fares, for `status`, `doctor` and the dashboard."""
+
+    def __init__(
+        self, cluster: ClusterState, origin: Origin, voting: VotingService, problems: Problems
+    ) -> None:
+        self._cluster, self._origin, self._voting, self._problems = cluster, origin, voting, problems
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         return {rpc.GREET: self._greet, rpc.DESCRIBE: self._describe}
 
     async def _greet(self, request: wire.GreetRequest, context: Context, caller: Member) -> wire.Greeting:
-        node = self._node
-        return wire.Greeting(hints=node.hints, addresses=node.peers.addresses())
+        return wire.Greeting(hints=self._origin.hints, addresses=self._cluster.peers.addresses())
 
     async def _describe(
         self, request: wire.DescribeRequest, context: Context, caller: Member
     ) -> wire.Description:
-        node = self._node
-        links = list(node.peers.links.values())
+        origin, peers = self._origin, self._cluster.peers
+        links = list(peers.links.values())
         times: list[float | None] = [None] * len(links)
         if request.measure_links:
-            times = await asyncio.gather(*map(node.peers.round_trip_s, links))
+            times = await asyncio.gather(*map(peers.round_trip_s, links))
         return wire.Description(
             pid=os.getpid(),
             version=__version__,
-            epoch=node.membership.epoch,
+            epoch=self._cluster.membership.epoch,
             model=self._model(),
             peers=[
                 wire.PeerDescription(name=link.name, up=link.up, round_trip_s=seconds, trouble=link.trouble)
                 for link, seconds in zip(links, times, strict=True)
             ],
-            calibration=node.calibration.summary if node.calibration else "",
-            stale=node.tuning.stale if node.tuning else (),
-            images_run=node.batcher.images_run,
-            images_queued=node.quota.images,
-            problems=[
-                *node.problems.values(),
-                *chain.from_iterable(node.companion_problems.values()),
-                *(
-                    f"{link.discarded} malformed answers from {link.name} were discarded."
-                    for link in links
-                    if link.discarded
-                ),
-            ],
+            calibration=origin.installed.summary if origin.installed else "",
+            stale=origin.calibration.stale if origin.calibration else (),
+            images_run=origin.host.batcher.images_run,
+            images_queued=origin.host.quota.images,
+            problems=self._problems.current(),
             voter=self._voting.describe(),
             unix_time=time.time(),
         )
 
     def _model(self) -> wire.ModelDescription | None:
-        if self._node.served is None:
+        if self._origin.host.served is None:
             return None
-        model = self._node.served.model
+        model = self._origin.host.served.model
         return wire.ModelDescription(
             name=model.card.name,
             digest=model.digest,

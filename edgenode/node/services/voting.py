@@ -1,40 +1,43 @@
-"""Connects a node's voter to its peers, its model and its callers."""
+"""The calls that belong to consensus: Agree, History, Epochs and ChangeMembership."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from edgenode import limits
 from edgenode.cluster import rpc
-from edgenode.cluster.peer_link import PeerLink
 from edgenode.cluster.server import Context, Handler
-from edgenode.consensus import DEFAULT_RULE, follow_epoch
-from edgenode.errors import EdgenodeError, UnavailableError, UsageError
+from edgenode.cluster.state import ClusterState
+from edgenode.consensus import follow_epoch
+from edgenode.consensus.archive import DecisionRecord
+from edgenode.errors import UnavailableError
+from edgenode.fusion.decision_rules import DEFAULT_RULE
 from edgenode.membership import NODE, Member
-from edgenode.node.state import Node
-from edgenode.voting import DecisionRecord, Voter, VoteRequest
-from edgenode.voting.scoring import Scores
+from edgenode.problems import Problems
+from edgenode.serving.host import ModelHost
+from edgenode.voting.voter import Voter
 from edgenode.wire import admin_pb2, peer_pb2
 from edgenode.wire import node_pb2 as wire
 
-# The voter gives up this much early, so that its reason reaches the caller before the caller's own deadline.
-_RESERVE_SHARE, _RESERVE_MAX_S = 0.05, 0.1
 _HISTORY_PAGE = 1000
 
 
 class VotingService:
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self._voter = Voter(
-            node.folder.path,
-            node.cluster.epochs[0],
-            node.name,
-            node.folder.signing_key(NODE),
-            send=node.peers.tell,
-            score=self._score,
-            on_epoch=node.enter_epoch,
+    """Connects this node's voter to its peers, its model and its callers."""
+
+    def __init__(self, cluster: ClusterState, host: ModelHost, problems: Problems) -> None:
+        self._cluster, self._host = cluster, host
+        self.voter = Voter(
+            cluster.folder.path,
+            cluster.file.epochs[0],
+            cluster.name,
+            cluster.folder.signing_key(NODE),
+            send=cluster.peers.send_consensus,
+            score=self._run_model,
+            on_epoch=cluster.enter_epoch,
         )
-        node.link_watchers.append(self._on_link)
+        cluster.peers.watchers.append(lambda link: self.voter.set_reachable(link.name, link.up))
+        problems.include(self._problems)
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         return {
@@ -45,34 +48,16 @@ class VotingService:
         }
 
     async def start(self) -> None:
-        await self._voter.start()
+        await self.voter.start()
         # A crash can leave cluster.json behind the ledger.
-        for proof in await self._voter.epoch_proofs(self._node.membership.epoch):
-            self._node.enter_epoch(follow_epoch(self._node.membership, proof))
-
-    async def close(self) -> None:
-        await self._voter.close()
-
-    async def decide(
-        self, query: wire.Query, images: Sequence[bytes], deadline: float
-    ) -> list[bytes | EdgenodeError]:
-        digests = query.original_digests[:] or [b""] * len(images)
-        if not len(images) == len(query.request_ids) == len(digests):
-            raise UsageError("A consensus query has one request id for each image.")
-        rule = query.options.rule or DEFAULT_RULE
-        requests = [
-            VoteRequest(*fields, rule) for fields in zip(query.request_ids, images, digests, strict=True)
-        ]
-        remaining_s = deadline - time.monotonic()
-        return await self._voter.decide(
-            requests, remaining_s - min(_RESERVE_MAX_S, _RESERVE_SHARE * remaining_s)
-        )
+        for proof in await self.voter.epoch_proofs(self._cluster.membership.epoch):
+            self._cluster.enter_epoch(follow_epoch(self._cluster.membership, proof))
 
     async def epoch_proofs(self, after_epoch: int) -> list[bytes]:
-        return await self._voter.epoch_proofs(min(after_epoch, 2**62))
+        return await self.voter.epoch_proofs(min(after_epoch, 2**62))
 
     def describe(self) -> wire.VoterDescription:
-        status = self._voter.status()
+        status = self.voter.status()
         return wire.VoterDescription(
             height=status.height,
             head=bytes.fromhex(status.head),
@@ -85,33 +70,32 @@ class VotingService:
             evidence=[wire.DoubleSigning(**each) for each in status.evidence],  # type: ignore[arg-type]
         )
 
-    def _on_link(self, link: PeerLink) -> None:
-        self._voter.set_reachable(link.name, link.up)
+    def _problems(self) -> Iterator[str]:
+        status = self.voter.status()
+        if not status.voting:
+            yield f"It does not vote, because {status.reason}."
+        for each in status.evidence:
+            yield f"It has proof that {each['node']} signed two conflicting messages at height {each['height']}."
 
-    async def _score(self, images: Sequence[bytes]) -> tuple[bytes, Scores]:
-        node = self._node
-        await node.epoch_entered()
-        served = node.require_model()
-        if served.class_names != self._voter.membership.classes:
+    async def _run_model(self, images: Sequence[bytes]) -> tuple[bytes, list[Any]]:
+        await self._cluster.settled()
+        served, deadline = self._host.require_model(), time.monotonic() + limits.TIMEOUT_MAX_S
+        if not served.fits(self.voter.membership):
             raise UnavailableError("The node's model is for another epoch's classes.")
-        scores = await node.batcher.submit(
-            self, served, images, False, time.monotonic() + limits.TIMEOUT_MAX_S
-        )
-        rows: list[Any] = list(scores.probabilities)
-        for place, error in scores.unreadable.items():
-            rows[place] = error
+        output = await self._host.batcher.submit(self, served, images, False, deadline)
+        rows = [output.unreadable.get(place, row) for place, row in enumerate(output.predictions)]
         return served.model.digest, rows
 
     async def _agree(self, _: Any, context: Context, caller: Member) -> peer_pb2.AgreeEnd:
         while isinstance(envelopes := await context.read(), peer_pb2.Envelopes):
-            self._voter.receive(caller.name, envelopes.messages[:])
+            self.voter.receive(caller.name, envelopes.messages[:])
         return peer_pb2.AgreeEnd()
 
     async def _history(self, request: wire.HistoryRequest, context: Context, _: Member) -> wire.HistoryPage:
         after = request.after_height
         if request.last_blocks:
-            after = max(after, self._voter.status().height - request.last_blocks)
-        return wire.HistoryPage(entries=map(_as_message, await self._voter.history(after, _HISTORY_PAGE)))
+            after = max(after, self.voter.status().height - request.last_blocks)
+        return wire.HistoryPage(entries=map(_as_message, await self.voter.history(after, _HISTORY_PAGE)))
 
     async def _epochs(self, request: wire.EpochsRequest, context: Context, _: Member) -> wire.EpochProofs:
         return wire.EpochProofs(proofs=await self.epoch_proofs(request.after_epoch))
@@ -119,8 +103,8 @@ class VotingService:
     async def change_membership(
         self, request: admin_pb2.MembershipChange, context: Context, _: Member
     ) -> admin_pb2.Done:
-        await self._voter.change(request.signed, min(request.timeout_ms / 1000, limits.TIMEOUT_MAX_S))
-        await self._node.epoch_entered()
+        await self.voter.change(request.signed, min(request.timeout_ms / 1000, limits.TIMEOUT_MAX_S))
+        await self._cluster.settled()
         return admin_pb2.Done()
 
 

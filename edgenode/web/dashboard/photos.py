@@ -16,7 +16,6 @@ from edgenode.errors import EdgenodeError
 from edgenode.images.decode import decode
 from edgenode.images.preprocess import Geometry
 from edgenode.images.shrink import InputSpec, shrink
-from edgenode.options import CASCADE, CONSENSUS, LOCAL
 
 _PREVIEW_SIDE = 320
 
@@ -32,11 +31,11 @@ def ask_each_node(client: Client, nodes: list[dict[str, Any]], photo: bytes) -> 
         if not node["up"]:
             return {"node": node["name"], "error": "It is down."}
         try:
-            return {"node": node["name"], **client.classify(photo, mode=LOCAL, node=node["name"]).to_json()}
+            return {"node": node["name"], **client.classify(photo, mode="local", node=node["name"]).to_json()}
         except EdgenodeError as error:
             return {"node": node["name"], "error": str(error)}
 
-    cascade = client.classify(photo, mode=CASCADE)
+    cascade = client.classify(photo, mode="cascade")
     with ThreadPoolExecutor(len(nodes)) as pool:
         answers = list(pool.map(ask, nodes))
     stages = cascade.nodes_by_stage
@@ -44,7 +43,7 @@ def ask_each_node(client: Client, nodes: list[dict[str, Any]], photo: bytes) -> 
 
 
 def put_to_vote(client: Client, photo: bytes) -> dict[str, Any]:
-    return client.classify(photo, mode=CONSENSUS, request_id=f"dashboard:{secrets.token_hex(8)}").to_json()
+    return client.classify(photo, mode="consensus", request_id=f"dashboard:{secrets.token_hex(8)}").to_json()
 
 
 def has_samples(classes: tuple[str, ...]) -> bool:

@@ -2,8 +2,7 @@
 
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.committee import COMMIT, PREPARE, VIEW_CHANGE, Rejected, Statement
-from edgenode.consensus.votes import pack_pairs
-from edgenode.fusion.decision_rules import ONE
+from edgenode.fusion.decision_rules import ONE, pack_pairs
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus.simulator.host import Host
 

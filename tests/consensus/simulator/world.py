@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from itertools import count
 from random import Random
 
-from edgenode.consensus import RULES
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.chain import ProtocolParameters
 from edgenode.consensus.committee import verify_ed25519
-from edgenode.consensus.votes import Subject, pack_pairs
+from edgenode.consensus.votes import Subject
+from edgenode.fusion.decision_rules import RULES, pack_pairs
 from tests.consensus import clusters
 from tests.consensus.simulator.host import Host
 from tests.consensus.simulator.liars import BEHAVIOURS, Twin

@@ -1,0 +1,46 @@
+"""What every mode must do, at the caller and at the origin."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from edgenode.consensus import Verifier
+    from edgenode.images.shrink import InputSpec
+    from edgenode.inference.origin import ImageQuery, Origin
+    from edgenode.inference.request import Request, Result
+    from edgenode.tasks.base import Task
+    from edgenode.wire import node_pb2 as wire
+
+
+class Mode(ABC):
+    """One way to get an answer from the cluster. Its methods are in the order in which a request meets them."""
+
+    name: str
+    # Which of tta, parallel and threshold it takes.
+    keywords: tuple[str, ...] = ()
+    # Its requests have ids and its results certificates, so a caller need not trust the origin.
+    is_certified = False
+
+    def rules(self, task: Task) -> Collection[str]:
+        """The rules that a caller may choose from."""
+        return ()
+
+    @abstractmethod
+    def shrink(self, request: Request, photo: bytes | Image.Image, spec: InputSpec, is_local: bool) -> bytes:
+        """At the caller: what is sent in place of a large photo. `is_local` means to an origin on this device."""
+
+    @abstractmethod
+    def is_ready(self, origin: Origin) -> bool: ...
+
+    @abstractmethod
+    async def answer(self, origin: Origin, query: ImageQuery) -> wire.Reply:
+        """At the origin. An EdgenodeError fails the whole query."""
+
+    @abstractmethod
+    def read_reply(self, reply: wire.Reply, requests: Sequence[Request], verifier: Verifier) -> list[Result]:
+        """At the caller again. An UnavailableError or a CertificateError makes it try another origin."""

@@ -1,0 +1,119 @@
+"""The consensus mode. Every field of its results comes from a certificate, checked against the request."""
+
+from __future__ import annotations
+
+import base64
+import time
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from edgenode.consensus import Verifier, quorum_size
+from edgenode.consensus.blocks import digest_of
+from edgenode.consensus.certificates import Decision
+from edgenode.consensus.votes import VoteRequest
+from edgenode.errors import CertificateError, EdgenodeError, UnavailableError, UsageError
+from edgenode.fusion.decision_rules import DEFAULT_RULE
+from edgenode.images import shrink
+from edgenode.inference.modes.base import Mode
+from edgenode.inference.request import Request, Result, as_failure, read_failure
+from edgenode.tasks import find_task
+from edgenode.tasks.base import Score, Task
+from edgenode.wire import node_pb2 as wire
+
+if TYPE_CHECKING:
+    from edgenode.inference.origin import ImageQuery, Origin
+
+# The voter gives up this much early, so that its reason reaches the caller before the caller's own deadline.
+_RESERVE_SHARE, _RESERVE_MAX_S = 0.05, 0.1
+
+
+class ConsensusMode(Mode):
+    """Every node signs a vote, the nodes agree on those votes, and the answer comes with a certificate."""
+
+    name = "consensus"
+    is_certified = True
+
+    def rules(self, task: Task) -> Collection[str]:
+        return task.decision_rules
+
+    def shrink(
+        self, request: Request, photo: bytes | Image.Image, spec: shrink.InputSpec, is_local: bool
+    ) -> bytes:
+        return shrink.shrink(photo, spec.for_a_vote())
+
+    def is_ready(self, origin: Origin) -> bool:
+        links = origin.peers.links.values()
+        return 1 + sum(link.up for link in links) >= quorum_size(1 + len(links))
+
+    async def answer(self, origin: Origin, query: ImageQuery) -> wire.Reply:
+        images, request_ids = query.images, query.message.request_ids
+        digests = query.message.original_digests[:] or [b""] * len(images)
+        if not len(images) == len(request_ids) == len(digests):
+            raise UsageError("A consensus query has one request id for each image.")
+        rule = query.options.rule or DEFAULT_RULE
+        requests = [VoteRequest(*fields, rule) for fields in zip(request_ids, images, digests, strict=True)]
+        timeout_s = query.deadline_less(_RESERVE_SHARE, _RESERVE_MAX_S) - time.monotonic()
+        decided = await origin.voter.decide(requests, timeout_s)
+        return wire.Reply(
+            certificates=[each if isinstance(each, bytes) else b"" for each in decided],
+            failures={at: as_failure(each) for at, each in enumerate(decided) if not isinstance(each, bytes)},
+        )
+
+    def read_reply(self, reply: wire.Reply, requests: Sequence[Request], verifier: Verifier) -> list[Result]:
+        certificates, failures, results = reply.certificates[:], dict(reply.failures), []
+        if len(certificates) != len(requests):
+            raise CertificateError("The node's reply lacks a certificate.")
+        for place, (request, certificate) in enumerate(zip(requests, certificates, strict=True)):
+            if place not in failures:
+                results.append(_checked(request, certificate, verifier))
+            elif type(error := read_failure(failures[place])) is UnavailableError:
+                raise error
+            else:
+                results.append(request.failure(error))
+        return results
+
+
+def as_result(decision: Decision, certificate: bytes, verifier: Verifier, top: int) -> Result:
+    if decision.label is None:
+        raise EdgenodeError(
+            f"The cluster decided on no label, because {', '.join(decision.abstentions)} abstained."
+        )
+    return Result(
+        mode=ConsensusMode.name,
+        task=find_task(verifier.committee(decision.epoch).membership.task),
+        label=decision.label,
+        confidence=decision.confidence,
+        top=list(map(Score._make, decision.top[:top])),
+        nodes=list(decision.counted),
+        missing=[*decision.abstentions, *decision.omissions],
+        stages=1,
+        request_id=decision.request_id,
+        height=decision.height,
+        contested=decision.contested,
+        rule=decision.rule,
+        backers=list(decision.backers),
+        certificate=base64.b64encode(certificate).decode(),
+    )
+
+
+def _checked(request: Request, certificate: bytes, verifier: Verifier) -> Result:
+    decision, options = verifier.verify(certificate), request.options.message
+    asked = (request.request_id, digest_of(request.image), request.original_digest)
+    if (decision.request_id, decision.image_digest, decision.original_digest) != asked:
+        raise CertificateError("The node answered with the certificate of another request.")
+    if decision.rule != (options.rule or DEFAULT_RULE):
+        raise CertificateError(
+            f"This request id was decided under the rule {decision.rule}, not the one asked for."
+        )
+    try:
+        result = as_result(decision, certificate, verifier, options.top)
+    except EdgenodeError as error:
+        return request.failure(error)
+    if options.probabilities:
+        # A decision signs only its likeliest classes. The others get 0.
+        signed = dict(decision.top)
+        result.probabilities = np.array([signed.get(name, 0) for name in verifier.latest.classes], np.float32)
+    return result

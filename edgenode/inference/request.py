@@ -1,0 +1,204 @@
+"""One image as its caller sees it: the request that goes out, and the result that comes back."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from edgenode.consensus.blocks import digest_of
+from edgenode.consensus.votes import check_request_id
+from edgenode.errors import EdgenodeError, ImageError, UsageError, rebuild
+from edgenode.images import decode
+from edgenode.images.preprocess import Pixels, as_ppm, as_rgb
+from edgenode.images.shrink import UNSHRUNK_MAX_BYTES, InputSpec, unchanged
+from edgenode.tasks.base import Score, Task
+from edgenode.wire import node_pb2 as wire
+
+if TYPE_CHECKING:
+    from edgenode.inference.modes.base import Mode
+
+ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | Pixels
+_CERTIFIED_KEYS = ("request_id", "height", "contested", "rule", "backers", "certificate")
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """A caller's checked choices. Requests that have the same object can share a query."""
+
+    mode: Mode
+    node: str | None
+    timeout_s: float
+    message: wire.Options
+
+
+class Request:
+    """One image on its way to an origin, until its `result` is set."""
+
+    __slots__ = (
+        "deadline", "file", "image", "options", "original_digest", "photo", "reduced_for", "refusals",
+        "request_id", "result", "started", "waiter",
+    )  # fmt: skip
+
+    def __init__(
+        self, options: Options, now: float, request_id: str | None = None, waiter: Any = None
+    ) -> None:
+        if request_id is not None:
+            if not options.mode.is_certified:
+                raise UsageError(f"A request id belongs to the consensus mode, not to {options.mode.name}.")
+            check_request_id(request_id)
+        self.options = options
+        # Only a certified mode's requests have one.
+        self.request_id = request_id or (secrets.token_hex(12) if options.mode.is_certified else "")
+        # The client's own means of learning that `result` is set.
+        self.waiter = waiter
+        self.started, self.deadline = now, now + options.timeout_s
+        self.file: str | None = None
+        self.image = self.original_digest = b""
+        # Set for a large photo, which is kept in case the cluster's models change before it arrives.
+        self.photo: bytes | Path | Image.Image | None = None
+        self.reduced_for: InputSpec | None = None
+        self.refusals = 0
+        self.result: Result | None = None
+
+    def read(self, source: ImageSource, spec: InputSpec) -> None:
+        """Set `image` if the source can go as it is, and else `photo`, for `shrink_photo`.
+
+        Either is a copy, since the caller may reuse its buffer. Only a large file is left to be read later.
+        """
+        if isinstance(source, np.ndarray):
+            if source.ndim < 2 or _is_small(source.shape[1], source.shape[0], spec):
+                self.set_image(as_ppm(source))
+            else:
+                self.photo = Image.fromarray(as_rgb(source))
+        elif isinstance(source, bytes | bytearray | memoryview):
+            if len(content := bytes(source)) <= UNSHRUNK_MAX_BYTES:
+                self.set_image(content)
+            else:
+                self.photo = content
+        elif isinstance(source, str | os.PathLike):
+            self.file, path = os.fspath(source), Path(source)
+            if decode.file_size(path) <= UNSHRUNK_MAX_BYTES:
+                self.read(decode.read_file(path), spec)
+            else:
+                self.photo = path
+        elif isinstance(source, Image.Image):
+            picture = decode.as_seen(source)
+            if _is_small(*picture.size, spec):
+                self.set_image(unchanged(picture))
+            else:
+                self.photo = picture
+        else:
+            raise ImageError(
+                f"An image is a path, bytes, a PIL image or a uint8 array, not {type(source).__name__}."
+            )
+
+    def shrink_photo(self, spec: InputSpec, is_local: bool) -> None:
+        assert self.photo is not None
+        original = decode.read_file(self.photo) if isinstance(self.photo, Path) else self.photo
+        image = self.options.mode.shrink(self, original, spec, is_local)
+        # Pixels are no file that anyone could show to `verify`, so what is sent counts as their original.
+        self.set_image(image, original if isinstance(original, bytes) else None)
+
+    def set_image(self, image: bytes, original: bytes | None = None) -> None:
+        decode.check_size(len(image))
+        self.image = image
+        if self.request_id:
+            self.original_digest = digest_of(original or image)
+
+    def failure(self, error: EdgenodeError) -> Result:
+        # Each request has an error of its own, since it names the file and may be raised in any thread.
+        own = type(error)(f"{self.file}: {error}" if self.file else str(error))
+        if self.request_id and self.image:
+            own.request_id = self.request_id
+        return Result(self.options.mode.name, request_id=own.request_id, exception=own)
+
+    def result_or_raise(self) -> Result:
+        assert self.result is not None
+        if self.result.exception is not None:
+            raise self.result.exception
+        return self.result
+
+
+@dataclass(slots=True)
+class Result:
+    """What `classify` gives back for one image."""
+
+    mode: str
+    task: Task | None = field(default=None, repr=False, compare=False)
+    label: str = ""
+    confidence: float = 0.0
+    top: list[Score] = field(default_factory=list)
+    # Those whose answers were used, and those asked in vain.
+    nodes: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    stages: int = 0
+    stage_ends: Sequence[int] = field(default=(), repr=False, compare=False)
+    # The path, if the image was given as one.
+    file: str | None = None
+    latency_ms: float = 0.0
+    # With probabilities=True: one for each of `Client.classes`.
+    probabilities: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
+    # Consensus only.
+    request_id: str | None = None
+    height: int | None = None
+    contested: bool | None = None
+    rule: str | None = None
+    # The voters whose own label it is.
+    backers: list[str] | None = None
+    certificate: str | None = field(default=None, repr=False)
+    # From `classify_many` only: what `classify` would have raised.
+    exception: EdgenodeError | None = None
+
+    @property
+    def error(self) -> str | None:
+        return None if self.exception is None else str(self.exception)
+
+    @property
+    def nodes_by_stage(self) -> list[list[str]]:
+        ends = [*self.stage_ends[: self.stages - 1], len(self.nodes)]
+        return [self.nodes[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+    def to_json(self) -> dict[str, Any]:
+        """The object that `edgenode classify --json` prints."""
+        if self.task is None:
+            retry = {"request_id": self.request_id} if self.request_id else {}
+            return {"file": self.file, "error": self.error, **retry}
+        return {
+            "file": self.file,
+            **self.task.to_json(self.top),
+            "mode": self.mode,
+            "nodes": self.nodes,
+            "missing": self.missing,
+            "stages": self.stages,
+            "latency_ms": round(self.latency_ms, 2),
+            **{key: getattr(self, key) for key in _CERTIFIED_KEYS if self.certificate},
+        }
+
+
+def describe_requests(query: wire.Query, requests: Sequence[Request]) -> None:
+    """Add what the origin must know of these requests, beside their images and options."""
+    if spec := requests[0].reduced_for:
+        query.reduced_for.MergeFrom(wire.InputSpec(**asdict(spec)))
+    if requests[0].request_id:
+        query.request_ids.extend([request.request_id for request in requests])
+        query.original_digests.extend([request.original_digest for request in requests])
+
+
+def as_failure(error: EdgenodeError) -> wire.Failure:
+    return wire.Failure(kind=type(error).__name__, message=str(error))
+
+
+def read_failure(failure: wire.Failure) -> EdgenodeError:
+    return rebuild(failure.kind, failure.message)
+
+
+def _is_small(width: int, height: int, spec: InputSpec) -> bool:
+    return 3 * width * height < UNSHRUNK_MAX_BYTES or min(width, height) <= spec.short_side

@@ -65,7 +65,7 @@ class PeerLink:
         self._on_addresses = on_addresses
         self._next_address: str | None = None
         self._waiting: dict[int, tuple[OnAnswer, float, float]] = {}
-        self._asks, self._envelopes = SendQueue(), SendQueue()
+        self._asks, self._envelopes = SendQueue(clock), SendQueue()
         self._call: Any = None
         self._quiet_ticks = 0
         self._active_until = 0.0
@@ -154,7 +154,7 @@ class PeerLink:
                 timer.cancel()
 
     async def _connect(self, address: str) -> None:
-        self._asks, self._envelopes, self._quiet_ticks = SendQueue(), SendQueue(), 0
+        self._asks, self._envelopes, self._quiet_ticks = SendQueue(self._clock), SendQueue(), 0
         self._active_until = 0.0
         self._asks.put(self._introduction)
         async with transport.open_async_channel(address, self.peer, self._identity) as channel:

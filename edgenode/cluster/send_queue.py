@@ -20,7 +20,8 @@ class SendQueue:
     with all their repeated fields, so a part can be serialized once and shared among streams.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._parts: deque[tuple[bytes, float]] = deque()
         self._filled = asyncio.Event()
         self._emptied = asyncio.Event()
@@ -55,7 +56,7 @@ class SendQueue:
             await self._emptied.wait()
 
     def _take(self) -> bytes:
-        now, size, parts = time.monotonic(), 0, []
+        now, size, parts = self._clock(), 0, []
         while self._parts and (not size or size + len(self._parts[0][0]) <= _MESSAGE_BYTES):
             part, deadline = self._parts.popleft()
             size += len(part)

@@ -11,7 +11,7 @@ from prometheus_client import parser
 
 from edgenode import Client
 from tests.programs import free_port, program
-from tests.support import colour_model, flat
+from tests.support import colour_model, edgenode, eventually, flat
 
 AWKWARD = 'a "model"\\{x}'
 
@@ -89,3 +89,20 @@ def test_a_record_is_one_line_in_each_format(tmp_path):
     assert logged(tmp_path, "text", journal=True) == r"<4>saw a\nERROR b\x1b"
     entry = json.loads(logged(tmp_path, "json"))
     assert (entry["level"], entry["logger"], entry["message"]) == ("warning", "x", "saw a\nERROR b\x1b")
+
+
+def test_the_metric_status_and_doctor_agree_on_a_nodes_problems(start_cluster, tmp_path):
+    cluster, port = start_cluster([colour_model(tmp_path / "m.onnx")]), free_port()
+    cluster.down()
+    folder = cluster.node_folders()["node-0"].path
+    (folder / "node.toml").write_text('[[watch]]\nname = "tower"\nsource = "absent"\nalert_on = ["red"]\n')
+    (folder / "calibration.json").write_text("{")
+    (folder / "ledger.sqlite").unlink()
+    cluster.up(metrics_port=port)
+    with Client(cluster.folder.path) as client:
+        problems = eventually(lambda: len(said := client.status().nodes[0].problems) == 3 and said)
+    for cause in ("tower: ", "calibration.json is not used", "It does not vote"):
+        assert sum(cause in each for each in problems) == 1
+    assert "\nedgenode_problems 3.0\n" in fetch(port)
+    found = edgenode("doctor", "--dir", cluster.folder.path, "--json", status=1).stdout
+    assert all(json.dumps(each) in found for each in problems)

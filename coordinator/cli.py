@@ -3,7 +3,6 @@
 import enum
 import logging
 import signal
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,20 +14,19 @@ from edgenode.cli.common import (
     Directory,
     console,
     messages,
+    new_app,
     new_table,
     print_json,
-    printable,
     progress_bar,
+    run_app,
 )
-from edgenode.errors import EdgenodeError, UsageError
+from edgenode.errors import UsageError
 from edgenode.models.extras import require_extra
+from edgenode.text import printable
 
-app = typer.Typer(
-    help="Training rounds for an edgenode cluster, and studies of where to train.",
-    epilog="Example: edgenode-coordinator demo",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
+app = new_app(
+    "Training rounds for an edgenode cluster, and studies of where to train.",
+    "edgenode-coordinator demo",
     rich_markup_mode=None,
 )
 
@@ -160,8 +158,4 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     # As an interrupt, so that the progress file is closed and a demo's nodes are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        app()
-    except (EdgenodeError, OSError) as error:
-        messages.print(f"Error: {printable(str(error))}", style="red")
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+    run_app(app, "edgenode-coordinator")

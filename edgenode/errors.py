@@ -65,22 +65,8 @@ class MissingExtraError(EdgenodeError):
         )
 
 
-_BY_KIND = {
-    kind.__name__: kind
-    for kind in (
-        UsageError,
-        ImageError,
-        DataError,
-        ModelError,
-        ClusterError,
-        InvitationError,
-        UnavailableError,
-        OverloadedError,
-        DeadlineError,
-    )
-}
-
-
 def rebuild(kind: str, message: str) -> EdgenodeError:
     """The error that another process raised, from the name of its class."""
-    return _BY_KIND.get(kind, EdgenodeError)(message)
+    of_input = (UsageError, ImageError, DataError, ModelError, InvitationError)
+    of_cluster = (ClusterError, UnavailableError, OverloadedError, DeadlineError)
+    return next((each for each in of_input + of_cluster if each.__name__ == kind), EdgenodeError)(message)

@@ -3,6 +3,13 @@
 KIB = 1024
 MIB = 1024 * KIB
 
+
+def check_bytes(size: int, most: int, what: str, error: type[Exception], remedy: str = "") -> None:
+    if size > most:
+        limit = f"{most // MIB:,} MiB" if most >= MIB else f"{most // KIB} KiB"
+        raise error(f"{what} is past the limit of {limit}{remedy and ': '}{remedy}.")
+
+
 # Images
 IMAGE_MAX_BYTES = 64 * MIB
 IMAGE_MAX_PIXELS = 80_000_000

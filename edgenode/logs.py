@@ -6,6 +6,8 @@ import os
 import sys
 from datetime import datetime, timezone
 
+from edgenode.text import printable
+
 _SYSLOG_PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
 _SYSLOG_CRITICAL = 2
 
@@ -39,14 +41,9 @@ class _LogFormatter(logging.Formatter):
         else:
             # journald adds the time itself, and takes the level from the prefix.
             head = "" if self._journal else f"{time} {record.levelname} "
-            lines = [head + _one_line(message), *("  " + _one_line(line) for line in trace.splitlines())]
+            lines = [head + printable(message), *("  " + printable(line) for line in trace.splitlines())]
         prefix = f"<{_SYSLOG_PRIORITIES.get(record.levelno, _SYSLOG_CRITICAL)}>" if self._journal else ""
         return "\n".join(prefix + line for line in lines)
-
-
-def _one_line(text: str) -> str:
-    """A label or a file name can then neither forge a record nor steer a terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _writes_to_journal() -> bool:

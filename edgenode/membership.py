@@ -77,6 +77,10 @@ class Membership:
     def by_name(self) -> dict[str, Member]:
         return {member.name: member for member in self.members}
 
+    @cached_property
+    def by_certificate(self) -> dict[bytes, Member]:
+        return {member.certificate: member for member in self.members}
+
     @property
     def full_id(self) -> bytes:
         """What an invitation names the cluster by, once the admin has seen it. Until then there is only the id."""

@@ -1,5 +1,6 @@
 """What every aggregation strategy is, and what it may override."""
 
+from abc import abstractmethod
 from typing import Annotated
 
 from edgenode import limits
@@ -36,9 +37,9 @@ class Strategy(SettingsTable, frozen=True):
             raise DataError(f"The round's updates are past the limit of {limit // limits.MIB:,} MiB.")
         held.append((values, examples))
 
+    @abstractmethod
     def aggregate(self, held: HeldUpdates) -> FlatArray:
         """One update from what `accumulate` held, which is never empty."""
-        raise NotImplementedError
 
     def server_step(self, parameters: FlatArray, state: Arrays) -> tuple[FlatArray, Arrays]:
         """The step to take for the aggregated parameters, and state for the next round, which is checkpointed."""

@@ -13,7 +13,6 @@ from pathlib import Path
 from edgenode import limits
 from edgenode.errors import DataError, MissingExtraError
 from edgenode.images.tables import DELIMITERS, CsvRow, csv_rows, read_text
-from edgenode.limits import MIB
 
 _HEADERS = {
     "start": ("starttime", "start"),
@@ -55,8 +54,7 @@ def read_trace_rows(path: Path, day_first: bool | None = None) -> tuple[list[Tra
     """The rows, and the number of those left out for having no location, as some of the original's do."""
     if not path.is_file():
         raise DataError(f"The trace {path} is not a file: correct mobility.trace.")
-    if path.stat().st_size > limits.TRACE_MAX_BYTES:
-        raise DataError(f"{path} is past the limit of {limits.TRACE_MAX_BYTES // MIB} MiB for a trace.")
+    limits.check_bytes(path.stat().st_size, limits.TRACE_MAX_BYTES, f"The trace {path}", DataError)
     rows = _sheet_rows(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _csv_rows(path)
     header = _find_header(rows)
     if header is None:

@@ -10,18 +10,10 @@ from rich.text import Text
 from typer.core import TyperCommand, TyperOption
 
 from edgenode import limits
-from edgenode.cli.common import (
-    AsJson,
-    Directory,
-    console,
-    counted,
-    print_json,
-    print_line,
-    printable,
-    progress_bar,
-)
+from edgenode.cli.common import AsJson, Directory, console, counted, print_json, print_line, progress_bar
 from edgenode.errors import DataError, UsageError
 from edgenode.inference import DEFAULT_MODE, DEFAULT_TIMEOUT_S, DEFAULT_TOP
+from edgenode.text import printable
 
 if TYPE_CHECKING:
     from edgenode import Result
@@ -45,6 +37,7 @@ class ClassifyCommand(TyperCommand):
 
 
 def classify(
+    context: typer.Context,
     paths: Annotated[
         list[str], typer.Argument(metavar="PATH...", help="Images, folders, or - for standard input.")
     ],
@@ -77,16 +70,7 @@ def classify(
     from edgenode import Client
     from edgenode.inference.options import Keywords, resolve
 
-    keywords = Keywords(
-        mode=mode,
-        node=node,
-        timeout=timeout,
-        top=top,
-        parallel=parallel,
-        threshold=threshold,
-        rule=rule,
-        tta=tta,
-    )
+    keywords = {key: value for key, value in context.params.items() if key in Keywords.__annotations__}
     resolve(**keywords)
     names = _expand(paths)
     if request_id is not None and len(names) > 1:

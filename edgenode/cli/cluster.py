@@ -19,9 +19,9 @@ from edgenode.cli.common import (
     messages,
     new_table,
     print_json,
-    printable,
     stop_on_signals,
 )
+from edgenode.text import printable
 
 if TYPE_CHECKING:
     from edgenode.client.status import ClusterStatus

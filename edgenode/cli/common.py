@@ -15,6 +15,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from edgenode.errors import EdgenodeError, UsageError
+from edgenode.text import printable
+
 Directory = Annotated[
     Path | None,
     typer.Option(
@@ -49,15 +52,6 @@ def stop_on_signals() -> None:
     """Treat SIGTERM and a closed terminal as Ctrl-C, so that child processes are cleaned up."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that a file name or a label cannot steer the terminal."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-    )
 
 
 def counted(number: int, noun: str, zero: str = "0") -> str:
@@ -95,3 +89,17 @@ def progress_bar(enabled: bool = True) -> Iterator[Callable[[str, int, int], Non
             progress.update(task, description=step, completed=done, total=total, visible=True)
 
         yield report
+
+
+def new_app(help: str, example: str, **keywords: Any) -> typer.Typer:
+    keywords |= {"no_args_is_help": True, "add_completion": False, "pretty_exceptions_enable": False}
+    return typer.Typer(help=help, epilog=f"Example: {example}", **keywords)
+
+
+def run_app(app: typer.Typer, name: str) -> None:
+    """A user's mistake ends it with a sentence, not a traceback."""
+    try:
+        app(prog_name=name)
+    except (EdgenodeError, OSError) as error:
+        messages.print("Error: " + "\n".join(map(printable, str(error).splitlines())), style="red")
+        sys.exit(2 if isinstance(error, UsageError) else 1)

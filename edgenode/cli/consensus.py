@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from edgenode.cli.common import AsJson, Directory, console, print_json, print_line, printable
+from edgenode.cli.common import AsJson, Directory, console, print_json, print_line
+from edgenode.text import printable
 
 _IMAGE_FORMS = {
     "sent": "  It is about the image given, which is what the voters saw.",

@@ -10,16 +10,8 @@ import typer
 from rich.text import Text
 
 from edgenode import limits
-from edgenode.cli.common import (
-    AsJson,
-    Directory,
-    console,
-    counted,
-    messages,
-    new_table,
-    print_json,
-    printable,
-)
+from edgenode.cli.common import AsJson, Directory, console, counted, messages, new_table, print_json
+from edgenode.text import printable
 
 _VERDICT_STYLES = {"ok": "green", "warning": "yellow", "problem": "red"}
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="Letters, digits and . _ -")]

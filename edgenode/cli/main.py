@@ -1,13 +1,9 @@
 """The `edgenode` command. Each command imports what it needs when it runs, so that the rest start quickly."""
 
-import sys
 from collections.abc import Callable
 
-import typer
-
 from edgenode.cli import classify, cluster, consensus, devices, model, push, tuning, watch
-from edgenode.cli.common import messages, printable
-from edgenode.errors import EdgenodeError, UsageError
+from edgenode.cli.common import new_app, run_app
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Run": (
@@ -31,12 +27,8 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Cameras and other programs": (watch.watch, cluster.dashboard, devices.credentials),
 }
 
-app = typer.Typer(
-    help="Small devices that classify images together.",
-    epilog="Example: edgenode up --detach && edgenode classify photo.jpg",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
+app = new_app(
+    "Small devices that classify images together.", "edgenode up --detach && edgenode classify photo.jpg"
 )
 for panel, commands in _PANELS.items():
     for command in commands:
@@ -48,9 +40,4 @@ app.add_typer(model.app, name="model", rich_help_panel="Models")
 
 
 def main() -> None:
-    try:
-        app(prog_name="edgenode")
-    except (EdgenodeError, OSError) as error:
-        lines = map(printable, str(error).splitlines())
-        messages.print("Error: " + "\n".join(lines), style="red")
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+    run_app(app, "edgenode")

@@ -8,19 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edgenode.cli.common import AsJson, console, new_table, print_json, printable, progress_bar
+from edgenode.cli.common import AsJson, console, new_app, new_table, print_json, progress_bar
 from edgenode.errors import ModelError, UsageError
 from edgenode.models.extras import require_extra
-from edgenode.text import listed
+from edgenode.text import listed, printable
 
 if TYPE_CHECKING:
     from edgenode.models.quantization.search import QuantizationReport
     from edgenode.models.training.ensemble import TrainingReport
 
-app = typer.Typer(
-    help="Import, train, quantize and deploy models.",
-    epilog="Example: edgenode model import timm/resnet18.a1_in1k --out resnet18.onnx",
-    no_args_is_help=True,
+app = new_app(
+    "Import, train, quantize and deploy models.",
+    "edgenode model import timm/resnet18.a1_in1k --out resnet18.onnx",
 )
 
 ModelFile = Annotated[Path, typer.Argument(metavar="F.onnx", help="An edgenode model.", show_default=False)]

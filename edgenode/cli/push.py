@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from edgenode.cli.common import AsJson, Directory, console, print_json, printable, progress_bar
+from edgenode.cli.common import AsJson, Directory, console, print_json, progress_bar
 from edgenode.errors import UsageError
+from edgenode.text import printable
 
 Nodes = Annotated[list[str] | None, typer.Option("--node", metavar="NAME", help="A node. May be repeated.")]
 Everywhere = Annotated[bool, typer.Option("--all", help="Every node.")]

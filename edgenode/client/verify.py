@@ -73,14 +73,8 @@ def _check(
             raise CertificateError(
                 f"{key} is {printed.get(key)!r:.200} here, but {signed!r:.200} was signed."
             )
-    form: Literal["sent", "original"] | None = (
-        "sent"
-        if digest == decision.image_digest
-        else "original"
-        if digest == decision.original_digest
-        else None
-    )
-    return Verification(name, None, decision.label, decision.request_id, decision.height, form)
+    forms: dict[bytes | None, Any] = {decision.original_digest: "original", decision.image_digest: "sent"}
+    return Verification(name, None, decision.label, decision.request_id, decision.height, forms.get(digest))
 
 
 def _objects(text: str) -> Iterator[dict[str, Any]]:

@@ -6,7 +6,9 @@ import base64
 import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from edgenode.errors import ClusterError
 from edgenode.files import parse_versioned, write_atomically
@@ -74,8 +76,7 @@ class ClusterFile:
 class PendingCluster:
     """What the admin's cluster.json holds, under "charter", from `init` until the first node is found."""
 
-    # In hexadecimal.
-    cluster_id: str
+    cluster_id: Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{2})*\Z")]
     name: str
     # The node that was invited to found the cluster.
     founder: str | None = None
@@ -88,13 +89,8 @@ class PendingCluster:
         if "charter" not in document:
             return None
         try:
-            pending = cls(**document["charter"])
-            return replace(
-                pending,
-                cluster_id=bytes.fromhex(pending.cluster_id).hex(),
-                addresses={name: str(address) for name, address in pending.addresses.items()},
-            )
-        except (AttributeError, TypeError, ValueError):
+            return msgspec.convert(document["charter"], cls)
+        except msgspec.ValidationError:
             raise ClusterError(
                 f"{path} is damaged: restore it, or run `edgenode init` in an empty folder."
             ) from None

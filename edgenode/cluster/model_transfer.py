@@ -25,8 +25,7 @@ class ModelReceiver:
 
     def add(self, chunk: ModelChunk) -> None:
         self.first = self.first or chunk
-        if self.first.size > limits.MODEL_MAX_BYTES:
-            raise ModelError(f"The model is past the limit of {limits.MODEL_MAX_BYTES // limits.MIB} MiB.")
+        limits.check_bytes(self.first.size, limits.MODEL_MAX_BYTES, "The model", ModelError)
         self._content += chunk.content
         if len(self._content) > self.first.size:
             raise ModelError("The model is longer than its first chunk says.")

@@ -77,10 +77,8 @@ class AuthorizingServer:
                 raise errors.UsageError(f"The message is not a valid {rpc.method.input_type.name}.") from None
 
         async def guarded(request: Any, context: Context) -> Any:
-            certificates = context.auth_context().get("x509_pem_cert", ())
-            caller = next(
-                (each for each in self._membership.members if each.certificate in certificates), None
-            )
+            certificate = next(iter(context.auth_context().get("x509_pem_cert", ())), b"")
+            caller = self._membership.by_certificate.get(certificate)
             if caller is None and GUEST in rpc.roles:
                 caller = _GUEST
             if caller is None:

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
+from edgenode.background import BackgroundTasks
 from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.peer_link import PeerLink
@@ -25,27 +25,26 @@ class ClusterState:
         self.file = folder.read_cluster()
         self.membership = self.file.membership
         self.identity = folder.identity(NODE)
-        names = [node.name for node in self.membership.nodes if node.certificate == self.identity.certificate]
-        if not names:
+        if not (own := self.membership.by_certificate.get(self.identity.certificate)):
             raise ClusterError(
                 f"The node in {folder.path} was removed from its cluster: join again in a new folder."
             )
-        self.name = names[0]
+        self.name = own.name
         self.listen_address = listen or self.file.addresses.get(self.name, _DEFAULT_LISTEN)
         self.peers = Peers(self.name, addresses.split(self.listen_address)[1], self.identity, fixed_addresses)
         self.peers.watchers.append(self._note_address)
-        # Watchers hear of a new epoch at once. Followers then do slow work, which `settled` waits for.
+        # Watchers hear of a new epoch at once. Followers then do slow work, among the `updates`.
         self.epoch_watchers: list[Callable[[Membership], None]] = []
         self.epoch_followers: list[Callable[[Membership], Awaitable[None]]] = []
         self._saving = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.updates = BackgroundTasks()
 
     async def start(self) -> None:
         await self.peers.follow(self.membership, self.file.addresses)
         await self._save({self.name: addresses.from_this_machine(self.listen_address)})
 
     async def close(self) -> None:
-        await self.settled()
+        await self.updates.wait()
         await self.peers.close()
 
     def enter_epoch(self, membership: Membership) -> None:
@@ -57,11 +56,7 @@ class ClusterState:
         self.membership = self.file.membership
         for watcher in self.epoch_watchers:
             watcher(membership)
-        self._in_background(self._follow_epoch())
-
-    async def settled(self) -> None:
-        while self._tasks:
-            await asyncio.wait(self._tasks)
+        self.updates.start(self._follow_epoch())
 
     async def _follow_epoch(self) -> None:
         await self.peers.follow(self.membership, self.file.addresses)
@@ -72,7 +67,7 @@ class ClusterState:
     def _note_address(self, link: PeerLink) -> None:
         if link.up and link.address and link.address != self.file.addresses.get(link.name):
             self.file = replace(self.file, addresses=self.file.addresses | {link.name: link.address})
-            self._in_background(self._save({link.name: link.address}))
+            self.updates.start(self._save({link.name: link.address}))
 
     async def _save(self, moved: dict[str, str]) -> None:
         try:
@@ -80,8 +75,3 @@ class ClusterState:
                 await asyncio.to_thread(self.folder.update_cluster, self.file, moved)
         except (OSError, EdgenodeError) as cause:
             _log.error("cluster.json was not updated: %s", cause)
-
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)

@@ -3,19 +3,9 @@
 from collections import deque
 from typing import NamedTuple
 
+from edgenode import limits
 from edgenode.consensus.committee import Rejected
 from edgenode.consensus.window import ENTRY_BYTES
-from edgenode.limits import (
-    EARLY_MESSAGES_MAX,
-    EARLY_MESSAGES_MAX_BYTES,
-    FETCH_GRACE_MS,
-    FETCH_TIMEOUT_MS,
-    FETCH_TURN_MAX_MS,
-    MEMBERS_MAX,
-    SNAPSHOT_CHUNK_BYTES,
-    SNAPSHOT_MAX_BYTES,
-    SNAPSHOT_TIMEOUT_MS,
-)
 from edgenode.wire import consensus_pb2 as wire
 
 
@@ -45,11 +35,11 @@ class EarlyMessages:
         self._queues: dict[str, deque[_EarlyMessage]] = {}
 
     def keep(self, peer: str, height: int, message: bytes) -> None:
-        if peer not in self._queues and len(self._queues) >= MEMBERS_MAX:
+        if peer not in self._queues and len(self._queues) >= limits.MEMBERS_MAX:
             return
-        queue = self._queues.setdefault(peer, deque(maxlen=EARLY_MESSAGES_MAX))
+        queue = self._queues.setdefault(peer, deque(maxlen=limits.EARLY_MESSAGES_MAX))
         queue.append(_EarlyMessage(height, message))
-        while sum(len(each.message) for each in queue) > EARLY_MESSAGES_MAX_BYTES:
+        while sum(len(each.message) for each in queue) > limits.EARLY_MESSAGES_MAX_BYTES:
             queue.popleft()
 
     def release(self, height: int) -> list[tuple[str, bytes]]:
@@ -58,7 +48,7 @@ class EarlyMessages:
             due += [(peer, each.message) for each in queue if each.height == height]
             later = [each for each in queue if each.height > height]
             if later:
-                self._queues[peer] = deque(later, maxlen=EARLY_MESSAGES_MAX)
+                self._queues[peer] = deque(later, maxlen=limits.EARLY_MESSAGES_MAX)
             else:
                 del self._queues[peer]
         return due
@@ -86,18 +76,18 @@ class Fetcher:
         self._chunk_due_at = 0
 
     def note_ahead(self, now: int, peer: str, height: int) -> None:
-        if peer in self._ahead or len(self._ahead) < MEMBERS_MAX:
+        if peer in self._ahead or len(self._ahead) < limits.MEMBERS_MAX:
             self._ahead[peer] = max(height, self._ahead.get(peer, 0))
         if self.fetch_at is None:
             # The messages that would settle it are usually on their way.
-            self.fetch_at = now + FETCH_GRACE_MS
+            self.fetch_at = now + limits.FETCH_GRACE_MS
 
     def advanced(self, now: int, height: int) -> None:
         self._ahead = {peer: theirs for peer, theirs in self._ahead.items() if theirs > height}
         if not self._ahead:
             self.fetch_at = None
         elif self.fetch_at is None:
-            self.fetch_at = now + FETCH_GRACE_MS
+            self.fetch_at = now + limits.FETCH_GRACE_MS
 
     def forget_query(self, peer: str) -> None:
         """The peer has answered, or its link is new."""
@@ -110,11 +100,13 @@ class Fetcher:
     def whom_to_ask(self, now: int) -> str | None:
         if self.fetch_at is None or now < self.fetch_at:
             return None
-        self.fetch_at = now + FETCH_TIMEOUT_MS if self._ahead else None
+        self.fetch_at = now + limits.FETCH_TIMEOUT_MS if self._ahead else None
         for peer in self._ahead:
             query = self._unanswered.get(peer, _OpenFetch(0, 0))
             if now >= query.asked_at + query.patience_ms:
-                patience_ms = min(max(2 * query.patience_ms, FETCH_TIMEOUT_MS), SNAPSHOT_TIMEOUT_MS)
+                patience_ms = min(
+                    max(2 * query.patience_ms, limits.FETCH_TIMEOUT_MS), limits.SNAPSHOT_TIMEOUT_MS
+                )
                 self._unanswered[peer], self._asked_at = _OpenFetch(now, patience_ms), now
                 del self._ahead[peer]
                 return peer
@@ -123,8 +115,8 @@ class Fetcher:
     def on_chunk(self, now: int, peer: str, chunk: wire.SnapshotChunk) -> bytes | None:
         """The whole snapshot, once its last chunk is here."""
         if (
-            chunk.count * SNAPSHOT_CHUNK_BYTES > SNAPSHOT_MAX_BYTES
-            or len(chunk.content) > SNAPSHOT_CHUNK_BYTES
+            chunk.count * limits.SNAPSHOT_CHUNK_BYTES > limits.SNAPSHOT_MAX_BYTES
+            or len(chunk.content) > limits.SNAPSHOT_CHUNK_BYTES
         ):
             raise Rejected("oversized")
         query = self._unanswered.get(peer)
@@ -136,9 +128,11 @@ class Fetcher:
             self._chunks, self._source = {}, (peer, chunk.height, chunk.count)
         if chunk.index not in self._chunks:
             self._chunks[chunk.index] = chunk.content
-            self._chunk_due_at = min(now + FETCH_TIMEOUT_MS, query.asked_at + SNAPSHOT_TIMEOUT_MS)
+            self._chunk_due_at = min(
+                now + limits.FETCH_TIMEOUT_MS, query.asked_at + limits.SNAPSHOT_TIMEOUT_MS
+            )
             # A liar that drips chunks must not keep this node from asking the others for blocks.
-            self.fetch_at = min(now + FETCH_TIMEOUT_MS, self._asked_at + FETCH_TURN_MAX_MS)
+            self.fetch_at = min(now + limits.FETCH_TIMEOUT_MS, self._asked_at + limits.FETCH_TURN_MAX_MS)
         if len(self._chunks) < chunk.count:
             return None
         self.forget_query(peer)

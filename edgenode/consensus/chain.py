@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
+from edgenode import limits
 from edgenode.consensus.blocks import (
     NOTHING,
     DecisionLeaf,
@@ -21,13 +22,6 @@ from edgenode.consensus.window import DecidedWindow, entries, extend_chain
 from edgenode.errors import CertificateError, ClusterError
 from edgenode.fusion import decision_rules
 from edgenode.fusion.decision_rules import RULES, Standing, Votes
-from edgenode.limits import (
-    BLOCK_MAX_BATCHES,
-    BLOCK_MAX_BYTES,
-    BLOCK_MAX_REQUESTS,
-    DECIDED_KEYS_MAX,
-    LEADER_TERM_HEIGHTS,
-)
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
 from edgenode.wire.membership_pb2 import SignedConfiguration
@@ -39,9 +33,9 @@ _CHANGE_ENVELOPE_BYTES = 80
 class ProtocolParameters:
     """Part of the protocol: every voter of a cluster has the same."""
 
-    window_keys: int = DECIDED_KEYS_MAX
-    block_requests: int = BLOCK_MAX_REQUESTS
-    term_heights: int = LEADER_TERM_HEIGHTS
+    window_keys: int = limits.DECIDED_KEYS_MAX
+    block_requests: int = limits.BLOCK_MAX_REQUESTS
+    term_heights: int = limits.LEADER_TERM_HEIGHTS
     verify: VerifySignature = verify_ed25519
 
 
@@ -128,10 +122,13 @@ class Chain:
     def check(self, block: wire.Block) -> Candidate:
         """Recompute a block. The caller checks the signatures of its batches."""
         content = block.body
-        if len(content) > BLOCK_MAX_BYTES:
+        if len(content) > limits.BLOCK_MAX_BYTES:
             raise Rejected("oversized")
         body = wire.BlockBody.FromString(content)
-        if len(body.subjects) > self.parameters.block_requests or len(body.batches) > BLOCK_MAX_BATCHES:
+        if (
+            len(body.subjects) > self.parameters.block_requests
+            or len(body.batches) > limits.BLOCK_MAX_BATCHES
+        ):
             raise Rejected("oversized")
         batches = [SignedBatch.read(each) for each in body.batches]
         proposer = Header.decode(block.header).proposer

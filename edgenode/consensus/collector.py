@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 
+from edgenode import limits
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.chain import Chain
 from edgenode.consensus.committee import Rejected
@@ -16,21 +17,6 @@ from edgenode.consensus.pool import PendingRequest, Pool, fill_block
 from edgenode.consensus.signer import Signer
 from edgenode.consensus.votes import SignedBatch, Subject, key_of, split_votes
 from edgenode.errors import OverloadedError
-from edgenode.limits import (
-    ABSENT_VOTER_SKIPPED_MS,
-    BLOCK_MAX_BATCHES,
-    BLOCK_MAX_REQUESTS,
-    IMAGE_MAX_BYTES,
-    OWN_PENDING_MAX_REQUESTS,
-    PEER_PENDING_MAX_BYTES,
-    PEER_PENDING_MAX_REQUESTS,
-    PENDING_LIFETIME_MS,
-    RESEND_MAX_IMAGE_BYTES,
-    RESEND_MAX_MS,
-    RESEND_MAX_REQUESTS,
-    RESEND_MS,
-    VOTE_WINDOW_MS,
-)
 from edgenode.wire import consensus_pb2 as wire
 
 # An image is large, and a slow model is a likelier cause of a missing vote than a lost message.
@@ -53,8 +39,8 @@ class VoteCollector:
         entry = pool.entries.get(subject)
         if entry is None or not entry.is_own:
             if (
-                pool.requests[self._name] >= OWN_PENDING_MAX_REQUESTS
-                or pool.image_bytes[self._name] + len(image) > PEER_PENDING_MAX_BYTES
+                pool.requests[self._name] >= limits.OWN_PENDING_MAX_REQUESTS
+                or pool.image_bytes[self._name] + len(image) > limits.PEER_PENDING_MAX_BYTES
             ):
                 raise OverloadedError("Too many requests are waiting for consensus at this node: try again.")
             entry = entry or pool.add(subject, key, self._name, now, expires_at)
@@ -66,7 +52,7 @@ class VoteCollector:
 
     def on_requests(self, now: int, peer: str, message: wire.VoteRequests) -> None:
         pool, window = self.pool, self.chain.window
-        if len(message.subjects) != len(message.images) or len(message.subjects) > BLOCK_MAX_REQUESTS:
+        if len(message.subjects) != len(message.images) or len(message.subjects) > limits.BLOCK_MAX_REQUESTS:
             raise Rejected("malformed request")
         if message.height < window.floor:
             raise Rejected("expired request")
@@ -76,17 +62,17 @@ class VoteCollector:
             entry, key = pool.entries.get(subject), key_of(subject)
             if key in window.heights or (entry and (entry.score or entry.image is not None)):
                 continue
-            if len(image) > IMAGE_MAX_BYTES:
+            if len(image) > limits.IMAGE_MAX_BYTES:
                 raise Rejected("oversized")
             if Subject.decode(subject).image_digest != digest_of(image):
                 raise Rejected("wrong image")
             if (
-                pool.requests[peer] - bool(entry and entry.owner == peer) >= PEER_PENDING_MAX_REQUESTS
-                or pool.image_bytes[peer] + len(image) > PEER_PENDING_MAX_BYTES
+                pool.requests[peer] - bool(entry and entry.owner == peer) >= limits.PEER_PENDING_MAX_REQUESTS
+                or pool.image_bytes[peer] + len(image) > limits.PEER_PENDING_MAX_BYTES
             ):
                 raise Rejected("over quota")
             entry = entry or pool.add(subject, key, peer, now, now)
-            entry.expires_at = now + PENDING_LIFETIME_MS
+            entry.expires_at = now + limits.PENDING_LIFETIME_MS
             pool.give_image(entry, peer, image)
 
     def unscored(self, count: int) -> list[tuple[bytes, bytes]]:
@@ -97,7 +83,11 @@ class VoteCollector:
         for subject, prediction in predictions.items():
             entry = self.pool.unscored.pop(subject, None)
             if entry:
-                entry.score, entry.resend_at, entry.resends = (model_digest, prediction), now + RESEND_MS, 0
+                entry.score, entry.resend_at, entry.resends = (
+                    (model_digest, prediction),
+                    now + limits.RESEND_MS,
+                    0,
+                )
                 entries.append(entry)
                 if not entry.is_own:
                     self.pool.drop_image(entry)
@@ -138,11 +128,11 @@ class VoteCollector:
                     if key in decided or not (is_proven or batch.voter == sender):
                         continue
                     # A quorum of votes has room of its own, so a full quota cannot keep it from the leader.
-                    if pool.requests[peer] >= PEER_PENDING_MAX_REQUESTS * (2 if is_proven else 1):
+                    if pool.requests[peer] >= limits.PEER_PENDING_MAX_REQUESTS * (2 if is_proven else 1):
                         refused = True
                         continue
                     Subject.decode(subject)
-                    entry = pool.add(subject, key, peer, now, now + PENDING_LIFETIME_MS)
+                    entry = pool.add(subject, key, peer, now, now + limits.PENDING_LIFETIME_MS)
                 self._count(now, entry, batch)
         if refused:
             raise Rejected("over quota")
@@ -156,11 +146,11 @@ class VoteCollector:
             if entry.subject not in self.pool.ready:
                 continue
             if not awaited <= entry.votes.keys():
-                if now < entry.ready_at + VOTE_WINDOW_MS:
+                if now < entry.ready_at + limits.VOTE_WINDOW_MS:
                     continue
                 # A hung voter then delays one request in a while, and not every one.
                 for voter in awaited - entry.votes.keys():
-                    self._skipped_until[voter] = now + ABSENT_VOTER_SKIPPED_MS
+                    self._skipped_until[voter] = now + limits.ABSENT_VOTER_SKIPPED_MS
             chosen.append(entry)
         return chosen
 
@@ -186,15 +176,15 @@ class VoteCollector:
             if now >= entry.expires_at:
                 self.pool.remove(entry)
             elif entry.key in proposed:
-                entry.resend_at = max(entry.resend_at, now + RESEND_MS)
+                entry.resend_at = max(entry.resend_at, now + limits.RESEND_MS)
             elif (
                 now >= entry.resend_at
-                and len(due) < RESEND_MAX_REQUESTS
-                and image_bytes < RESEND_MAX_IMAGE_BYTES
+                and len(due) < limits.RESEND_MAX_REQUESTS
+                and image_bytes < limits.RESEND_MAX_IMAGE_BYTES
             ):
                 self._drop_expired_votes(entry)
                 entry.resends += 1
-                entry.resend_at = now + min(RESEND_MS << min(entry.resends, 8), RESEND_MAX_MS)
+                entry.resend_at = now + min(limits.RESEND_MS << min(entry.resends, 8), limits.RESEND_MAX_MS)
                 image_bytes += len(entry.image or b"") if entry.is_own else 0
                 due.append(entry)
         if not due:
@@ -214,7 +204,7 @@ class VoteCollector:
         self._skipped_until.clear()
         for entry in pool.entries.values():
             entry.votes.clear()
-            entry.resend_at, entry.resends = now + RESEND_MS, _RESENDS_BEFORE_IMAGES
+            entry.resend_at, entry.resends = now + limits.RESEND_MS, _RESENDS_BEFORE_IMAGES
             if classes_changed:
                 entry.score = None
                 if entry.image is not None:
@@ -227,7 +217,7 @@ class VoteCollector:
         if known is None or known.height < batch.height:
             entry.votes[batch.voter] = batch
             if self.chain.has_quorum(len(entry.votes)) and entry.subject not in self.pool.ready:
-                entry.ready_at, entry.resend_at = now, min(entry.resend_at, now + RESEND_MS)
+                entry.ready_at, entry.resend_at = now, min(entry.resend_at, now + limits.RESEND_MS)
                 self.pool.ready[entry.subject] = entry
 
     def _drop_expired_votes(self, entry: PendingRequest) -> None:
@@ -265,13 +255,13 @@ class VoteCollector:
         """A liar may have sent its vote here alone, and a leader must not be blamed for lacking it."""
         if leaders:
             floor = self.chain.window.floor
-            _, batches = fill_block(entries, RESEND_MAX_REQUESTS)
+            _, batches = fill_block(entries, limits.RESEND_MAX_REQUESTS)
             self._send_votes(leaders, [batch for batch in batches if batch.height >= floor])
 
     def _send_votes(self, peers: Sequence[str], batches: Sequence[SignedBatch]) -> None:
-        for start in range(0, len(batches) if peers else 0, BLOCK_MAX_BATCHES):
+        for start in range(0, len(batches) if peers else 0, limits.BLOCK_MAX_BATCHES):
             bundle = wire.VoteBundle(
-                batches=[each.write() for each in batches[start : start + BLOCK_MAX_BATCHES]]
+                batches=[each.write() for each in batches[start : start + limits.BLOCK_MAX_BATCHES]]
             )
             self._buffer.send(peers, wire.ConsensusMessage(votes=bundle))
 
@@ -286,7 +276,7 @@ class VoteCollector:
         for entry in entries if peers else ():
             if entry.is_own and entry.score and entry.image is not None:
                 count, size = count + 1, size + len(entry.image)
-                if not messages or count > BLOCK_MAX_REQUESTS or size > RESEND_MAX_IMAGE_BYTES:
+                if not messages or count > limits.BLOCK_MAX_REQUESTS or size > limits.RESEND_MAX_IMAGE_BYTES:
                     messages.append(
                         wire.ConsensusMessage(requests=wire.VoteRequests(height=self.chain.height))
                     )

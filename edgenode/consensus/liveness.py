@@ -1,18 +1,9 @@
 """Who is there, and how long to wait for them. Only progress depends on this; safety never does."""
 
+from edgenode import limits
 from edgenode.consensus.committee import Statement
 from edgenode.consensus.effects import EffectBuffer
 from edgenode.consensus.signer import Signer
-from edgenode.limits import (
-    CENSORSHIP_TIMEOUTS,
-    FIRST_VIEW_TIMEOUT_MAX_MS,
-    IDLE_HEARTBEAT_MS,
-    LOST_LEADER_TIMEOUT_MS,
-    RESEND_MAX_MS,
-    RESEND_MS,
-    VIEW_TIMEOUT_MAX_MS,
-    VIEW_TIMEOUT_MS,
-)
 from edgenode.wire import consensus_pb2 as wire
 
 
@@ -20,7 +11,7 @@ class Pacemaker:
     """Says when to give up on a view's leader."""
 
     def __init__(self) -> None:
-        self._first_timeout_ms = VIEW_TIMEOUT_MS
+        self._first_timeout_ms = limits.VIEW_TIMEOUT_MS
         self._place = (0, 0)
         self._started_at: int | None = None
         self._leader = -1
@@ -35,9 +26,9 @@ class Pacemaker:
         # A cluster that is slow at every height learns to wait longer, and forgets once it is quick.
         if height != self._place[0]:
             if self._was_late:
-                self._first_timeout_ms = min(2 * self._first_timeout_ms, FIRST_VIEW_TIMEOUT_MAX_MS)
+                self._first_timeout_ms = min(2 * self._first_timeout_ms, limits.FIRST_VIEW_TIMEOUT_MAX_MS)
             elif self._started_at is None or 4 * (now - self._started_at) < self._first_timeout_ms:
-                self._first_timeout_ms = max(7 * self._first_timeout_ms // 8, VIEW_TIMEOUT_MS)
+                self._first_timeout_ms = max(7 * self._first_timeout_ms // 8, limits.VIEW_TIMEOUT_MS)
             self._was_late = False
         self._place, self._started_at = (height, view), None
 
@@ -49,15 +40,15 @@ class Pacemaker:
         if self._started_at is None:
             self._started_at = now
         if leader_is_lost:
-            return self._started_at + LOST_LEADER_TIMEOUT_MS
+            return self._started_at + limits.LOST_LEADER_TIMEOUT_MS
         view = self._place[1]
-        deadline = self._started_at + min(self._first_timeout_ms << min(view, 16), VIEW_TIMEOUT_MAX_MS)
+        deadline = self._started_at + min(self._first_timeout_ms << min(view, 16), limits.VIEW_TIMEOUT_MAX_MS)
         self._was_late |= now >= deadline
         if view or oldest_ready_at is None:
             return deadline
         # Deciding other requests does not excuse a leader for leaving one out.
         waiting_since = max(oldest_ready_at, self._leader_since)
-        return min(deadline, waiting_since + CENSORSHIP_TIMEOUTS * self._first_timeout_ms)
+        return min(deadline, waiting_since + limits.CENSORSHIP_TIMEOUTS * self._first_timeout_ms)
 
 
 class VoterPresence:
@@ -104,15 +95,15 @@ class HeartbeatTimer:
     def __init__(self) -> None:
         self.due_at = 0
         self._latest_at = 0
-        self._gap_ms = RESEND_MS
+        self._gap_ms = limits.RESEND_MS
 
     def send_now(self, now: int) -> None:
         self.due_at = self._latest_at = now
-        self._gap_ms = RESEND_MS
+        self._gap_ms = limits.RESEND_MS
 
     def progressed(self, now: int) -> None:
         """Statements tell the voters all they need, but a node that is not yet a voter gets none."""
-        self.due_at, self._gap_ms = min(now + RESEND_MS, self._latest_at), RESEND_MS
+        self.due_at, self._gap_ms = min(now + limits.RESEND_MS, self._latest_at), limits.RESEND_MS
 
     def is_due(self, now: int, is_busy: bool) -> bool:
         if is_busy:
@@ -120,7 +111,9 @@ class HeartbeatTimer:
         if now < self.due_at:
             return False
         self._gap_ms = (
-            min(2 * self._gap_ms, RESEND_MAX_MS) if is_busy else min(4 * self._gap_ms, IDLE_HEARTBEAT_MS)
+            min(2 * self._gap_ms, limits.RESEND_MAX_MS)
+            if is_busy
+            else min(4 * self._gap_ms, limits.IDLE_HEARTBEAT_MS)
         )
-        self.due_at, self._latest_at = now + self._gap_ms, now + RESEND_MAX_MS
+        self.due_at, self._latest_at = now + self._gap_ms, now + limits.RESEND_MAX_MS
         return True

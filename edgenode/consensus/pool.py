@@ -5,17 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 
+from edgenode import limits
 from edgenode.consensus.chain import Chain
 from edgenode.consensus.committee import Rejected
 from edgenode.consensus.effects import EffectBuffer
 from edgenode.consensus.votes import SignedBatch
-from edgenode.limits import (
-    BLOCK_MAX_BATCHES,
-    BLOCK_MAX_BYTES,
-    CHANGE_MAX_BYTES,
-    PENDING_CHANGES_MAX,
-    RESEND_MS,
-)
 from edgenode.wire import consensus_pb2 as wire
 
 _FRAMING_BYTES = 16
@@ -53,7 +47,9 @@ class Pool:
         self._by_key: dict[bytes, list[PendingRequest]] = {}
 
     def add(self, subject: bytes, key: bytes, owner: str, now: int, expires_at: int) -> PendingRequest:
-        entry = self.entries[subject] = PendingRequest(subject, key, owner, expires_at, now + RESEND_MS)
+        entry = self.entries[subject] = PendingRequest(
+            subject, key, owner, expires_at, now + limits.RESEND_MS
+        )
         self._by_key.setdefault(key, []).append(entry)
         self.requests[owner] += 1
         return entry
@@ -111,8 +107,8 @@ def fill_block(
             used_bytes += len(batch.content) + len(batch.signature) + _FRAMING_BYTES
         if (
             len(chosen) == requests_max
-            or used_bytes > BLOCK_MAX_BYTES
-            or len(batches) + len(new) > BLOCK_MAX_BATCHES
+            or used_bytes > limits.BLOCK_MAX_BYTES
+            or len(batches) + len(new) > limits.BLOCK_MAX_BATCHES
         ):
             break
         chosen[entry.key] = entry
@@ -142,11 +138,11 @@ class PendingChanges:
         return next((each.signed for each in self._waiting.values()), b"")
 
     def add(self, chain: Chain, signed: bytes, expires_at: int, *, is_own: bool) -> None:
-        if len(signed) > CHANGE_MAX_BYTES:
+        if len(signed) > limits.CHANGE_MAX_BYTES:
             raise Rejected("oversized")
         known = (digest for digest, each in self._waiting.items() if each.signed == signed)
         digest = next(known, None) or chain.successor(signed).digest
-        if digest not in self._waiting and len(self._waiting) >= PENDING_CHANGES_MAX:
+        if digest not in self._waiting and len(self._waiting) >= limits.PENDING_CHANGES_MAX:
             raise Rejected("over quota")
         waiting = self._waiting.setdefault(digest, _PendingChange(signed, expires_at, is_own))
         if is_own:

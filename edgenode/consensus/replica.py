@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
+from edgenode import limits
 from edgenode.consensus.agreement import Agreement, last_position
 from edgenode.consensus.blocks import Header, digest_of
 from edgenode.consensus.catchup import EarlyMessages, Fetcher, read_snapshot
@@ -21,13 +22,6 @@ from edgenode.consensus.liveness import HeartbeatTimer, Pacemaker, VoterPresence
 from edgenode.consensus.pool import PendingChanges, fill_block
 from edgenode.consensus.signer import Signer, SigningIdentity
 from edgenode.consensus.votes import KEY_BYTES, SignedBatch
-from edgenode.limits import (
-    BLOCK_MAX_BATCHES,
-    BLOCK_MAX_BYTES,
-    PENDING_LIFETIME_MS,
-    SWEEP_MS,
-    VOTE_WINDOW_MS,
-)
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
 
@@ -130,10 +124,10 @@ class Replica:
             query = wire.BlockQuery(epoch=self.chain.committee.membership.epoch, height=self.chain.height)
             self._buffer.send([peer], wire.ConsensusMessage(fetch=query))
         if self._sweep_at is None and self.collector.pool.entries:
-            self._sweep_at = now + SWEEP_MS
+            self._sweep_at = now + limits.SWEEP_MS
         timers = [deadline, self._heartbeats.due_at, self._sweep_at, self._fetcher.fetch_at]
         if (ready_at := self._oldest_ready_at()) is not None and self.agreement.may_propose:
-            timers.append(ready_at + VOTE_WINDOW_MS)
+            timers.append(ready_at + limits.VOTE_WINDOW_MS)
         self.wake_at = min(timer for timer in timers if timer is not None)
         return self._buffer.take()
 
@@ -144,7 +138,7 @@ class Replica:
         kind = message.WhichOneof("kind")
         if peer == self.signer.identity.name:
             raise Rejected("own name")
-        if kind != "requests" and kind != "votes" and len(content) > 2 * BLOCK_MAX_BYTES:
+        if kind != "requests" and kind != "votes" and len(content) > 2 * limits.BLOCK_MAX_BYTES:
             raise Rejected("oversized")
         match kind:
             case "statement":
@@ -166,7 +160,7 @@ class Replica:
                 self.collector.on_requests(now, peer, message.requests)
             case "change":
                 self._require_voter(peer)
-                self._changes.add(self.chain, message.change, now + PENDING_LIFETIME_MS, is_own=False)
+                self._changes.add(self.chain, message.change, now + limits.PENDING_LIFETIME_MS, is_own=False)
             case "heartbeat":
                 self._on_heartbeat(now, peer, message.heartbeat)
             case "fetch":
@@ -208,7 +202,7 @@ class Replica:
         return height == self.chain.height
 
     def _on_votes(self, now: int, peer: str, bundle: wire.VoteBundle, content: bytes) -> None:
-        if len(bundle.batches) > BLOCK_MAX_BATCHES:
+        if len(bundle.batches) > limits.BLOCK_MAX_BATCHES:
             raise Rejected("oversized")
         batches = [SignedBatch.read(each) for each in bundle.batches]
         if batches and batches[0].epoch > self.chain.committee.membership.epoch:

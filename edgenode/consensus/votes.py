@@ -11,15 +11,10 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
+from edgenode import limits
 from edgenode.consensus.committee import Rejected
 from edgenode.errors import ImageError, UsageError
 from edgenode.fusion.decision_rules import RULES, Vote
-from edgenode.limits import (
-    IMAGE_MAX_BYTES,
-    MIB,
-    REQUEST_ID_MAX_CHARACTERS,
-    VOTE_BATCH_MAX_BYTES,
-)
 from edgenode.wire import consensus_pb2 as wire
 
 KEY_BYTES = 16
@@ -47,7 +42,7 @@ class Subject(NamedTuple):
             rule, request_id = subject[33:end].decode(), subject[end + 32 :].decode()
         except (IndexError, UnicodeDecodeError):
             raise Rejected("malformed request") from None
-        if rule not in RULES or not 0 < len(request_id) <= REQUEST_ID_MAX_CHARACTERS:
+        if rule not in RULES or not 0 < len(request_id) <= limits.REQUEST_ID_MAX_CHARACTERS:
             raise Rejected("malformed request")
         return cls(request_id, subject[end : end + 32], subject[:32], rule)
 
@@ -64,8 +59,8 @@ class VoteRequest(NamedTuple):
 
 def check_request_id(request_id: str) -> None:
     is_text = isinstance(request_id, str) and request_id.isprintable()
-    if not is_text or not 0 < len(request_id) <= REQUEST_ID_MAX_CHARACTERS:
-        raise UsageError(f"A request id has 1 to {REQUEST_ID_MAX_CHARACTERS} printable characters.")
+    if not is_text or not 0 < len(request_id) <= limits.REQUEST_ID_MAX_CHARACTERS:
+        raise UsageError(f"A request id has 1 to {limits.REQUEST_ID_MAX_CHARACTERS} printable characters.")
 
 
 def subject_of(request: VoteRequest) -> bytes:
@@ -75,8 +70,7 @@ def subject_of(request: VoteRequest) -> bytes:
     check_request_id(request_id)
     if len(original_digest) not in (0, 32):
         raise UsageError("The original's digest must be a SHA-256, of 32 bytes.")
-    if len(image) > IMAGE_MAX_BYTES:
-        raise ImageError(f"The image is over the limit of {IMAGE_MAX_BYTES // MIB} MiB.")
+    limits.check_bytes(len(image), limits.IMAGE_MAX_BYTES, "The image", ImageError)
     digest = sha256(image).digest()
     return Subject(request_id, digest, original_digest or digest, rule).encode()
 
@@ -101,7 +95,7 @@ class SignedBatch:
     @classmethod
     def read(cls, signed: wire.SignedVotes) -> "SignedBatch":
         content = signed.batch
-        if len(content) > VOTE_BATCH_MAX_BYTES:
+        if len(content) > limits.VOTE_BATCH_MAX_BYTES:
             raise Rejected("oversized")
         batch = wire.VoteBatch.FromString(content)
         if len(batch.subjects) != len(batch.predictions):
@@ -119,7 +113,7 @@ def split_votes(predictions: dict[bytes, bytes]) -> Iterator[dict[bytes, bytes]]
     size = _BATCH_FIELDS_BYTES
     for subject, prediction in predictions.items():
         cost = len(subject) + len(prediction) + _VOTE_FRAMING_BYTES
-        if size + cost > VOTE_BATCH_MAX_BYTES:
+        if size + cost > limits.VOTE_BATCH_MAX_BYTES:
             yield part
             part, size = {}, _BATCH_FIELDS_BYTES
         part[subject] = prediction

@@ -18,7 +18,7 @@ _TIMEOUT_S = 5.0
 
 def check_alive(folder: Folder) -> None:
     cluster, identity = folder.read_cluster(), folder.identity(NODE)
-    own = next((node for node in cluster.membership.nodes if node.certificate == identity.certificate), None)
+    own = cluster.membership.by_certificate.get(identity.certificate)
     if own is None or own.name not in cluster.addresses:
         raise UnavailableError(f"The node in {folder.path} is not a member of its cluster.")
     with transport.open_channel(cluster.addresses[own.name], own, identity) as channel:

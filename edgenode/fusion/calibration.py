@@ -107,11 +107,13 @@ def is_newer(content: bytes) -> bool:
 
 
 def _check_size(content: bytes) -> None:
-    if len(content) > limits.CALIBRATION_MAX_BYTES:
-        raise DataError(
-            f"The calibration is past the limit of {limits.CALIBRATION_MAX_BYTES // limits.MIB} MiB: "
-            "calibrate with --weights accuracy, or with more images of each class."
-        )
+    limits.check_bytes(
+        len(content),
+        limits.CALIBRATION_MAX_BYTES,
+        "The calibration",
+        DataError,
+        "calibrate with --weights accuracy, or with more images of each class",
+    )
 
 
 def _require(holds: bool, complaint: str) -> None:

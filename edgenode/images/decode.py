@@ -27,10 +27,7 @@ _TOO_MANY_PIXELS = f"The image is past the limit of {limits.IMAGE_MAX_PIXELS:,} 
 
 
 def check_size(byte_count: int) -> None:
-    if byte_count > limits.IMAGE_MAX_BYTES:
-        raise ImageError(
-            f"The image is past the limit of {limits.IMAGE_MAX_BYTES // limits.MIB} MiB: scale it down."
-        )
+    limits.check_bytes(byte_count, limits.IMAGE_MAX_BYTES, "The image", ImageError, "scale it down")
 
 
 def check_dimensions(width: int, height: int) -> None:

@@ -81,10 +81,9 @@ class Learner:
         if self._settings.edge_port is None:
             return None
         membership = self._cluster.membership
-        own = [node.name for node in membership.nodes if node.certificate == self._identity.certificate]
-        if not own:
+        if not (own := membership.by_certificate.get(self._identity.certificate)):
             raise ClusterError("This node is not on the cluster's membership list.")
-        host = addresses.split(self._listen or self._cluster.addresses[own[0]])[0]
+        host = addresses.split(self._listen or self._cluster.addresses[own.name])[0]
         address = addresses.join(host, self._settings.edge_port)
         return AuthorizingServer(address, self._identity, membership, {chunks.UPLOAD: self._uploads.receive})
 

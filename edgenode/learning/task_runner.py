@@ -107,11 +107,13 @@ class TaskRunner:
             raise DataError(f'This device declines: learner.share_images_with does not hold "{recipient}".')
         samples = await _off_loop(lambda: self.trainer.own_images(self.task))
         content, report.examples = samples.encode(), len(samples)
-        if chunks.size_of(content) > limits.UPLOAD_MAX_BYTES:
-            raise DataError(
-                f"The images are past the limit of {limits.UPLOAD_MAX_BYTES // limits.MIB} MiB for one upload: "
-                "set rounds.images_per_round."
-            )
+        limits.check_bytes(
+            chunks.size_of(content),
+            limits.UPLOAD_MAX_BYTES,
+            "The upload",
+            DataError,
+            "set rounds.images_per_round",
+        )
         return content
 
     async def _upload_to_edge(self, report: wire.TaskReport) -> None:

@@ -16,8 +16,7 @@ from edgenode.serving.model import Model
 
 def serialize(model: onnx.ModelProto, card: Card) -> tuple[bytes, Card]:
     """The file's content, with the card and a fresh fingerprint in it, proven to load as a node loads it."""
-    if model.ByteSize() > limits.MODEL_MAX_BYTES:
-        raise ModelError(f"The model is past the limit of {limits.MODEL_MAX_BYTES // limits.MIB} MiB.")
+    limits.check_bytes(model.ByteSize(), limits.MODEL_MAX_BYTES, "The model", ModelError)
     answers = GraphRunner(model).one_by_one(selftest.probe_images(card.geometry))
     card = replace(card, fingerprint=selftest.fingerprint(answers))
     others = [entry for entry in model.metadata_props if entry.key != METADATA_KEY]

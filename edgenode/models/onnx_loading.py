@@ -82,8 +82,7 @@ def _embed_external_data(model: onnx.ModelProto, source: Path) -> None:
         if not side_file.is_file():
             raise ModelError(f"{source} keeps weights in {location!r}, which is missing: copy it beside it.")
         sizes[side_file] = side_file.stat().st_size
-    if sum(sizes.values()) > limits.MODEL_MAX_BYTES:
-        raise ModelError(f"{source} is past the limit of {limits.MODEL_MAX_BYTES // limits.MIB} MiB.")
+    limits.check_bytes(sum(sizes.values()), limits.MODEL_MAX_BYTES, str(source), ModelError)
     try:
         external_data_helper.load_external_data_for_model(model, str(folder))
     except (onnx.checker.ValidationError, OSError, ValueError) as cause:

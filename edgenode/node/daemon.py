@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import logging
-import signal
 
 import uvloop
 
+from edgenode.background import BackgroundTasks, set_by_signals
 from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.server import AuthorizingServer
@@ -22,7 +22,7 @@ from edgenode.node.services.joining import JoiningService
 from edgenode.node.services.peer import PeerService
 from edgenode.node.services.status import StatusService
 from edgenode.node.services.voting import VotingService
-from edgenode.node.subprocesses import start_subprocesses
+from edgenode.node.subprocesses import keep_running
 from edgenode.problems import Problems
 from edgenode.serving.host import ModelHost
 from edgenode.serving.model_store import ModelStore
@@ -41,10 +41,7 @@ def run(folder: Folder) -> None:
 
 
 async def _serve(folder: Folder, settings: NodeSettings) -> None:
-    stopping = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-
+    stopping, tasks = set_by_signals(), BackgroundTasks()
     cluster = ClusterState(folder, settings.listen, settings.peers)
     problems = Problems(cluster.name)
     problems.include(cluster.peers.problems)
@@ -57,7 +54,7 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
         **classify.handlers(),
         **voting.handlers(),
         **PeerService(cluster, host, problems).handlers(),
-        **StatusService(cluster, origin, voting, problems).handlers(),
+        **StatusService(cluster, origin, problems).handlers(),
         **JoiningService(cluster, host, voting).handlers(),
         **AdminService(cluster, origin, problems).handlers(),
         **InferenceService(cluster, origin, classify).handlers(),
@@ -79,13 +76,16 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
             from edgenode.node.metrics import NodeCollector
             from edgenode.web.metrics import serving_metrics
 
-            collector = NodeCollector(cluster, host, classify, voting, problems)
+            collector = NodeCollector(cluster, host, classify, voting.voter, problems)
             await running.enter_async_context(serving_metrics(collector, settings.metrics))
         await server.start()
         running.push_async_callback(server.stop)
-        running.push_async_callback(_cancel, start_subprocesses(folder, settings, problems))
+        running.push_async_callback(tasks.cancel)
+        for module, table in (("edgenode.learning", settings.learner), ("edgenode.watch", settings.watch)):
+            if table:
+                tasks.start(keep_running(module, folder, problems))
         if settings.mdns and not addresses.is_loopback(cluster.listen_address):
-            running.push_async_callback(_cancel, [asyncio.create_task(_keep_discovering(cluster))])
+            tasks.start(_keep_discovering(cluster))
         _log.info("%s is listening on %s", cluster.name, cluster.listen_address)
         await stopping.wait()
     _log.info("%s has stopped", cluster.name)
@@ -112,9 +112,3 @@ async def _keep_discovering(cluster: ClusterState) -> None:
         loop.call_soon_threadsafe(suggest, tag, address)
 
     await discovery.keep_announcing(cluster_id, cluster.name, cluster.listen_address, found)
-
-
-async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

@@ -9,9 +9,9 @@ from prometheus_client.registry import Collector
 from edgenode import __version__
 from edgenode.cluster.state import ClusterState
 from edgenode.node.services.classify import LATENCY_BOUNDS_S, ClassifyService
-from edgenode.node.services.voting import VotingService
 from edgenode.problems import Problems
 from edgenode.serving.host import ModelHost
+from edgenode.voting.voter import Voter
 
 
 class NodeCollector(Collector):
@@ -22,10 +22,10 @@ class NodeCollector(Collector):
         cluster: ClusterState,
         host: ModelHost,
         classify: ClassifyService,
-        voting: VotingService,
+        voter: Voter,
         problems: Problems,
     ) -> None:
-        self._cluster, self._host, self._classify, self._voting = cluster, host, classify, voting
+        self._cluster, self._host, self._classify, self._voter = cluster, host, classify, voter
         self._problems = problems
 
     def collect(self) -> Iterator[Metric]:
@@ -77,7 +77,7 @@ class NodeCollector(Collector):
         yield latency
 
     def _consensus(self) -> Iterator[Metric]:
-        voter = self._voting.describe()
+        voter = self._voter.status()
         yield _gauge("consensus_height", "The last decided block.", voter.height)
         yield _gauge("consensus_voting", "Whether the node votes.", voter.voting)
         yield _gauge("consensus_leader", "Whether the node leads.", voter.leader == self._cluster.name)

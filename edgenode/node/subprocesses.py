@@ -9,22 +9,14 @@ from asyncio.subprocess import PIPE
 
 from edgenode.cluster.folder import Folder
 from edgenode.problems import Problems
-from edgenode.settings.node import NodeSettings
 
 _RESTART_MIN_S, _RESTART_MAX_S = 1.0, 60.0
 _STEADY_S = 10.0
 _STOP_TIMEOUT_S = 5.0
 
 
-def start_subprocesses(
-    folder: Folder, settings: NodeSettings, problems: Problems
-) -> list[asyncio.Task[None]]:
-    """Cancelling a task stops its child."""
-    wanted = {"edgenode.learning": settings.learner, "edgenode.watch": settings.watch}
-    return [asyncio.create_task(_keep_running(name, folder, problems)) for name in wanted if wanted[name]]
-
-
-async def _keep_running(module: str, folder: Folder, problems: Problems) -> None:
+async def keep_running(module: str, folder: Folder, problems: Problems) -> None:
+    """Runs `python -m MODULE FOLDER`, again whenever it ends. Cancelling this stops the child."""
     delay_s, subject, told = _RESTART_MIN_S, f"process {module}", list[str]()
     problems.include(lambda: told)
     while True:

@@ -18,6 +18,7 @@ from edgenode.files import parse_versioned
 from edgenode.images.preprocess import INTERPOLATIONS, RESIZE_MODES, Geometry
 from edgenode.membership import DEFAULT_TASK
 from edgenode.tasks import TASKS
+from edgenode.text import listed
 
 METADATA_KEY = "edgenode"
 FORMAT = 1
@@ -114,13 +115,8 @@ def check_classes(card: Card, classes: Sequence[str], owner: str, task: str) -> 
     extra, lacking = set(card.labels) - set(classes), set(classes) - set(card.labels)
     if extra or lacking:
         differences = [
-            f"{verb} {_some(names)}" for verb, names in (("has", extra), ("lacks", lacking)) if names
+            f"{verb} {listed(sorted(names))}" for verb, names in (("has", extra), ("lacks", lacking)) if names
         ]
         raise ModelError(
             f"The model {card.name} has other classes than {owner}: it {' and '.join(differences)}."
         )
-
-
-def _some(names: set[str]) -> str:
-    shown = ", ".join(map(repr, sorted(names)[:5]))
-    return shown if len(names) <= 5 else f"{shown} and {len(names) - 5:,} more"

@@ -69,10 +69,7 @@ def open_session(content: bytes, threads: int, providers: tuple[str, ...] = (_CP
 
 def read_model_file(path: Path) -> bytes:
     try:
-        if path.stat().st_size > limits.MODEL_MAX_BYTES:
-            raise ModelError(
-                f"{path} is past the limit of {limits.MODEL_MAX_BYTES // limits.MIB} MiB for a model."
-            )
+        limits.check_bytes(path.stat().st_size, limits.MODEL_MAX_BYTES, f"The model {path}", ModelError)
         return path.read_bytes()
     except OSError as cause:
         raise ModelError(f"{path} cannot be read: {cause.strerror}.") from None

@@ -59,8 +59,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         # A pipe has no size, and may have no end.
         with path.open("rb") as file:
             content = file.read(limits.SETTINGS_MAX_BYTES + 1)
-        if len(content) > limits.SETTINGS_MAX_BYTES:
-            raise SettingsError(f"{path} is past the limit of {limits.SETTINGS_MAX_BYTES // limits.KIB} KiB.")
+        limits.check_bytes(len(content), limits.SETTINGS_MAX_BYTES, str(path), SettingsError)
         return tomllib.loads(content.decode("utf-8-sig"))
     except OSError as cause:
         raise SettingsError(f"{path} cannot be read: {cause.strerror}.") from None

@@ -3,16 +3,17 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from edgenode import limits
+from edgenode.background import BackgroundTasks
 from edgenode.consensus import archive
 from edgenode.consensus.certificates import Verifier, issue
-from edgenode.consensus.committee import Rejected
+from edgenode.consensus.committee import PHASES, Rejected
 from edgenode.consensus.effects import Decided, Effects, Evidence, Installed, Outgoing, Retired, Write
 from edgenode.consensus.signer import SigningIdentity
 from edgenode.consensus.votes import VoteRequest, key_of, subject_of
@@ -24,18 +25,14 @@ from edgenode.errors import (
     OverloadedError,
     UnavailableError,
 )
-from edgenode.limits import (
-    EVIDENCE_MAX,
-    HISTORY_MAX_BYTES,
-    LEDGER_RETRY_MS,
-    TIMEOUT_MAX_S,
-)
+from edgenode.fusion.decision_rules import DEFAULT_RULE, ONE
 from edgenode.membership import Membership
-from edgenode.voting import recovery, status
+from edgenode.voting import recovery
 from edgenode.voting.calls import PendingCall, PendingCalls
 from edgenode.voting.ledger_writer import LedgerWriter
 from edgenode.voting.lookups import Lookups
 from edgenode.voting.scoring import RunModel, Scorer
+from edgenode.wire.node_pb2 import DoubleSigning, VoterDescription
 
 _log = logging.getLogger(__name__)
 
@@ -59,7 +56,7 @@ class Voter:
         send: Callable[[Sequence[str], bytes], None],
         score: RunModel,
         on_epoch: Callable[[Membership], None],
-        history_max_bytes: int = HISTORY_MAX_BYTES,
+        history_max_bytes: int = limits.HISTORY_MAX_BYTES,
     ) -> None:
         self._folder, self._founding = folder, founding
         self._identity = SigningIdentity(name, signing_key.public_key().public_bytes_raw(), signing_key.sign)
@@ -72,7 +69,7 @@ class Voter:
         self._calls = PendingCalls()
         self._reachable: set[str] = set()
         self._lookups = Lookups(lambda reader: self._writer.read(reader), send, self._calls, self._verifier)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
         self._has_images, self._new_epoch = asyncio.Event(), asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = 0
@@ -85,7 +82,7 @@ class Voter:
     async def start(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._adopt(await asyncio.to_thread(self._recover))
-        self._spawn(self._score_for_ever())
+        self._tasks.start(self._score_for_ever())
 
     async def close(self) -> None:
         if not self._is_running:
@@ -95,9 +92,7 @@ class Voter:
             self._timer.cancel()
         self._calls.fail_all(UnavailableError(f"The node is stopping. {_RETRY}"))
         self._new_epoch.set()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel()
         await self._writer.close()
 
     def receive(self, peer: str, messages: Sequence[bytes]) -> None:
@@ -115,7 +110,7 @@ class Voter:
 
     async def decide(self, requests: Sequence[VoteRequest], timeout_s: float) -> list[bytes | EdgenodeError]:
         """A certificate or an error for each request."""
-        call, now, timeout_s = PendingCall(requests), _now_ms(), min(TIMEOUT_MAX_S, timeout_s)
+        call, now, timeout_s = PendingCall(requests), _now_ms(), min(limits.TIMEOUT_MAX_S, timeout_s)
         for index, request in enumerate(requests):
             try:
                 self._require_running()
@@ -177,8 +172,26 @@ class Voter:
         self._require_running()
         return await self._lookups.history(after, limit)
 
-    def status(self) -> status.VoterStatus:
-        return status.describe(self._replica, self._evidence)
+    def status(self) -> VoterDescription:
+        replica = self._replica
+        chain, committee, voting = replica.chain, replica.chain.committee, replica.signer.voter is not None
+
+        def standings(rule: str) -> dict[str, float]:
+            scores = zip(committee.names, chain.standing(rule).scores, strict=True)
+            return {name: score / ONE for name, score in scores}
+
+        unlisted = f"its key is not a voter's in epoch {committee.membership.epoch}"
+        return VoterDescription(
+            height=chain.height - 1,
+            head=chain.head,
+            leader=committee.names[replica.agreement.leader],
+            voting=voting,
+            reason="" if voting else replica.signer.refusal or unlisted,
+            standing=standings(DEFAULT_RULE),
+            rewards=standings("qoi"),
+            rejected=replica.rejections,
+            evidence=map(_describe_evidence, self._evidence),
+        )
 
     def _require_running(self) -> None:
         if not self._is_running:
@@ -209,12 +222,12 @@ class Voter:
             self._calls.fail_all(UnavailableError(f"This node cannot write its ledger. {_RETRY}"))
             refusal = f"it cannot write its ledger ({cause}): it votes again once the disk has room"
             self._adopt(recovery.follower(self._founding, self._identity, refusal))
-            self._spawn(self._regain_ledger())
+            self._tasks.start(self._regain_ledger())
 
     async def _regain_ledger(self) -> None:
         """As a restart would: the ledger holds every promise that was sent, so it is safe to go on from it."""
         while True:
-            await asyncio.sleep(LEDGER_RETRY_MS / 1000)
+            await asyncio.sleep(limits.LEDGER_RETRY_MS / 1000)
             if not await asyncio.to_thread(recovery.has_room, self._folder):
                 continue
             recovered = await asyncio.to_thread(self._recover)
@@ -226,11 +239,6 @@ class Voter:
         self._calls.fail_all(UnavailableError(f"This node has reopened its ledger. {_RETRY}"))
         self._adopt(recovered)
         await follower.close()
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = self._loop.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     def _step_soon(self) -> None:
         """Events of one turn of the loop share a step, and so a signature and a commit."""
@@ -275,7 +283,7 @@ class Voter:
                 self._writer.when_stored(partial(self._announce, write))
             case Installed():
                 self._writer.when_stored(partial(self._learn_epochs, write.snapshot.proofs))
-            case Evidence() if len(self._evidence) < EVIDENCE_MAX:
+            case Evidence() if len(self._evidence) < limits.EVIDENCE_MAX:
                 if all((each.node, each.epoch) != (write.node, write.epoch) for each in self._evidence):
                     _log.warning(
                         "%s signed two conflicting messages at height %d.", write.node, write.first.height
@@ -303,7 +311,7 @@ class Voter:
         for peer, query in effects.queries:
             with self._replica.counting_rejections():
                 self._lookups.admit(peer, query)
-                self._spawn(self._lookups.answer(peer, query))
+                self._tasks.start(self._lookups.answer(peer, query))
         for recalled in effects.recalled:
             with self._replica.counting_rejections():
                 self._lookups.on_recalled(recalled)
@@ -314,7 +322,7 @@ class Voter:
     def _recall_if_decided(self, key: bytes) -> bool:
         height = self._replica.chain.window.heights.get(key)
         if height is not None:
-            self._spawn(self._lookups.recall(key, height, self._reachable))
+            self._tasks.start(self._lookups.recall(key, height, self._reachable))
         return height is not None
 
     def _wake_scorer(self) -> None:
@@ -351,3 +359,17 @@ class Voter:
             else:
                 predictions[subject] = result if isinstance(result, bytes) else b""
         self._replica.collector.scored(_now_ms(), model_digest, predictions)
+
+
+def _describe_evidence(found: Evidence) -> DoubleSigning:
+    first, second = (each.write().SerializeToString().hex() for each in (found.first, found.second))
+    height, view, phase = found.first.position
+    return DoubleSigning(
+        node=found.node,
+        epoch=found.epoch,
+        height=height,
+        view=view,
+        phase=PHASES[phase],
+        first=first,
+        second=second,
+    )

@@ -47,21 +47,18 @@ def watch(
     membership = folder.read_cluster().membership
     check_labels(settings.alert_on, membership.classes)
     source, identity = FrameSource(settings, base), folder.identity(NODE, CLIENT, COORDINATOR, ADMIN)
-    member = next(
-        (each.name for each in membership.members if each.certificate == identity.certificate), None
-    )
-    if member is None:
+    if not (member := membership.by_certificate.get(identity.certificate)):
         raise ClusterError(f"The key in {folder.path} is not on the cluster's membership list: join again.")
     for url in settings.urls():
         pinned_certificate(url)  # A bad file is reported now, and not when the first alert is due.
     name = problems.name = settings.name or source.default_name(identity.key)
-    watcher = {"watch": name, "source": source.shown, "member": member}
+    watcher = {"watch": name, "source": source.shown, "member": member.name}
     with ExitStack() as stack:
         outbox = Outbox(folder.path / FOLDER / f"{slug(name)}{SUFFIX}", problems)
         stack.callback(outbox.close)
         problems.clear_all()
         frames = source.frames(outbox, problems, stopping)
-        topics = MqttTopics(membership.cluster_id, member, name)
+        topics = MqttTopics(membership.cluster_id, member.name, name)
         destinations = list(_destinations(settings, topics, outbox, problems))
         kinds = [each.kind for each in destinations]
         problems.on_change = lambda: outbox.set_note(STATUS, watcher | {"problems": problems.current()})

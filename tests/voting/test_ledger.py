@@ -150,8 +150,8 @@ async def test_evidence_of_double_signing_outlives_a_restart(cluster):
     await cluster.stop("node-0")
     await cluster.start("node-0")
     (evidence,) = cluster[0].status().evidence
-    assert (evidence["node"], evidence["phase"], evidence["height"]) == ("node-3", "commit", 1)
-    assert wire.Statement.FromString(bytes.fromhex(evidence["second"])) == messages[1].statement
+    assert (evidence.node, evidence.phase, evidence.height) == ("node-3", "commit", 1)
+    assert wire.Statement.FromString(bytes.fromhex(evidence.second)) == messages[1].statement
 
 
 def test_a_ledger_is_durable_is_never_replaced_and_has_one_user(tmp_path):

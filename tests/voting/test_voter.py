@@ -1,6 +1,4 @@
 import asyncio
-import dataclasses
-import json
 
 import numpy as np
 import pytest
@@ -107,7 +105,7 @@ async def test_without_a_quorum_the_outcome_is_unknown_and_the_cluster_recovers(
     assert isinstance(error, DeadlineError)
     assert "no quorum" in str(error) and "outcome is unknown" in str(error)
     assert error.request_id == "request-1"
-    assert not cluster[1].status().has_quorum
+    assert "2 of 4 voters can be reached" in str(error)
     waiting = asyncio.ensure_future(cluster.decide(1, request(1)))
     await cluster.start("node-3")
     assert (await waiting)[0].label == "fire"
@@ -167,9 +165,9 @@ async def test_bad_messages_are_counted_and_the_status_is_plain_data(cluster):
     huge = wire.ConsensusMessage(fetch=wire.BlockQuery(epoch=2**64 - 1, height=2**64 - 1))
     cluster[0].receive("node-1", [huge.SerializeToString()] * 3)
     await cluster.decide(0, request(1))
-    status = json.loads(json.dumps(dataclasses.asdict(cluster[0].status())))
-    assert status["rejections"] == {"malformed": 2, "unknown voter": 1, "over quota": 2}
-    assert (status["height"], status["voting"], status["standings"]["robust"]["node-0"]) == (1, True, 1.0)
+    status = cluster[0].status()
+    assert status.rejected == {"malformed": 2, "unknown voter": 1, "over quota": 2}
+    assert (status.height, status.voting, status.standing["node-0"]) == (1, True, 1.0)
 
 
 @in_cluster(1)

@@ -6,7 +6,7 @@ import itertools
 import time
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ from edgenode import limits
 from edgenode.consensus import Verifier
 from edgenode.errors import UnavailableError, UsageError
 from edgenode.fusion import cascade
+from edgenode.fusion.combine import FusionRule
 from edgenode.images import shrink
 from edgenode.inference.modes.base import Mode
 from edgenode.inference.request import Request, Result, as_failure, read_failure
@@ -155,7 +156,7 @@ class EnsembleMode(FusedMode):
         stacked, own, nodes, missing = await origin.ask_everyone(query)
         weights, rules = origin.calibration, query.served.task.ensemble_rules
         if query.options.rule or weights is None or query.served is not origin.host.served:
-            fused = rules[query.options.rule or next(iter(rules))](stacked)
+            fused = _rule(rules, query)(stacked)
         else:
             fused = weights.fuse(nodes, stacked)
             if not own.unreadable:
@@ -173,8 +174,7 @@ class ImspMode(FusedMode):
 
     async def fuse(self, origin: Origin, query: ImageQuery) -> FusedAnswer:
         stacked, own, nodes, missing = await origin.ask_everyone(query)
-        rules = query.served.task.imsp_rules
-        return FusedAnswer(rules[query.options.rule or next(iter(rules))](stacked), own, nodes, missing)
+        return FusedAnswer(_rule(query.served.task.imsp_rules, query)(stacked), own, nodes, missing)
 
 
 class CascadeMode(FusedMode):
@@ -212,5 +212,9 @@ class CascadeMode(FusedMode):
         given = {key: getattr(options, key) for key in ("parallel", "threshold") if options.HasField(key)}
         if origin.calibration and origin.calibration.cascade and not given:
             return origin.calibration.cascade
-        rule = next(iter(task.ensemble_rules.values()))
+        rule = _rule(task.ensemble_rules, query)
         return cascade.ParallelCascade(**given, rule=rule, confidence=task.confidence)
+
+
+def _rule(rules: Mapping[str, FusionRule], query: ImageQuery) -> FusionRule:
+    return rules[query.options.rule or next(iter(rules))]

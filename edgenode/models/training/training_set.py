@@ -10,7 +10,6 @@ from edgenode import limits
 from edgenode.errors import DataError
 from edgenode.images.dataset import Dataset, Indices
 from edgenode.images.preprocess import Geometry, Pixels
-from edgenode.limits import MIB
 from edgenode.models.normalization import Normalization
 from edgenode.progress import Progress
 
@@ -50,7 +49,7 @@ def load_training_set(dataset: Dataset, side: int, seed: int, progress: Progress
     if len(dataset) * side * side * 3 > limits.TRAINING_MAX_PIXEL_BYTES:
         raise DataError(
             f"{len(dataset):,} images of {side} x {side} pixels are past the limit of "
-            f"{limits.TRAINING_MAX_PIXEL_BYTES // MIB:,} MiB: give a smaller --size, or fewer images."
+            f"{limits.TRAINING_MAX_PIXEL_BYTES // limits.MIB:,} MiB: give a smaller --size, or fewer images."
         )
     geometry = Geometry(side, side)
     all_labels = dataset.labels_in(dataset.classes)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from edgenode import limits
+from edgenode.background import BackgroundTasks
 from edgenode.cluster.state import ClusterState
 from edgenode.consensus import Verifier
 from edgenode.errors import EdgenodeError, ImageError, UsageError
@@ -54,7 +55,7 @@ class InferenceQueue:
         self._loop = asyncio.get_running_loop()
         self._quotas: dict[str, Quota] = defaultdict(lambda: Quota(origin.host.quota))
         self._open: dict[tuple[InferSpec, Quota, int], _RequestGroup] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
         self._quiet_turns = _QUIET_TURNS_ALONE
         self._follow_epoch(cluster.membership)
         cluster.epoch_watchers.append(self._follow_epoch)
@@ -75,9 +76,7 @@ class InferenceQueue:
         group = self._open.get(key)
         if group is None or spec.request_id or len(group.images) + len(images) > self._room:
             group = self._open[key] = _RequestGroup(*key, time.monotonic())
-            task = self._loop.create_task(self._run(group))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._tasks.start(self._run(group))
         group.images += images
         group.size += size
         pending: PendingResponse = self._loop.create_future()

@@ -10,6 +10,7 @@ from typing import Any
 
 import grpc
 
+from edgenode.background import BackgroundTasks
 from edgenode.cluster import rpc
 from edgenode.cluster.send_queue import SendQueue
 from edgenode.cluster.server import Context, Handler
@@ -55,8 +56,7 @@ class ClassifyService:
         return {rpc.CLASSIFY: self._classify}
 
     async def _classify(self, _: Any, context: Context, caller: Member) -> None:
-        replies, quota = SendQueue(), Quota(self._origin.host.quota)
-        tasks: set[asyncio.Task[None]] = set()
+        tasks, replies, quota = BackgroundTasks(), SendQueue(), Quota(self._origin.host.quota)
         writer = asyncio.create_task(replies.drain(context.write))
         hinted = None
 
@@ -90,10 +90,8 @@ class ClassifyService:
                     except EdgenodeError as error:
                         send(query.id, wire.Reply(failure=as_failure(error)))
                         continue
-                    task = asyncio.create_task(answer(query, options, images, size, arrived))
-                    tasks.add(task)
-                    task.add_done_callback(tasks.discard)
-            await asyncio.gather(*tasks)
+                    tasks.start(answer(query, options, images, size, arrived))
+            await tasks.wait()
             await replies.flush()
         finally:
             writer.cancel()

@@ -11,7 +11,6 @@ from edgenode.cluster.server import Context, Handler
 from edgenode.cluster.state import ClusterState
 from edgenode.inference.origin import Origin
 from edgenode.membership import Member
-from edgenode.node.services.voting import VotingService
 from edgenode.problems import Problems
 from edgenode.wire import node_pb2 as wire
 
@@ -19,10 +18,8 @@ from edgenode.wire import node_pb2 as wire
 class StatusService:
     """Tells a caller what this node is and how it fares, for `status`, `doctor` and the dashboard."""
 
-    def __init__(
-        self, cluster: ClusterState, origin: Origin, voting: VotingService, problems: Problems
-    ) -> None:
-        self._cluster, self._origin, self._voting, self._problems = cluster, origin, voting, problems
+    def __init__(self, cluster: ClusterState, origin: Origin, problems: Problems) -> None:
+        self._cluster, self._origin, self._problems = cluster, origin, problems
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         return {rpc.GREET: self._greet, rpc.DESCRIBE: self._describe}
@@ -52,7 +49,7 @@ class StatusService:
             images_run=origin.host.batcher.images_run,
             images_queued=origin.host.quota.images,
             problems=self._problems.current(),
-            voter=self._voting.describe(),
+            voter=origin.voter.status(),
             unix_time=time.time(),
         )
 

@@ -11,7 +11,6 @@ from edgenode.cluster.state import ClusterState
 from edgenode.consensus import follow_epoch
 from edgenode.consensus.archive import DecisionRecord
 from edgenode.errors import UnavailableError
-from edgenode.fusion.decision_rules import DEFAULT_RULE
 from edgenode.membership import NODE, Member
 from edgenode.problems import Problems
 from edgenode.serving.host import ModelHost
@@ -56,29 +55,15 @@ class VotingService:
     async def epoch_proofs(self, after_epoch: int) -> list[bytes]:
         return await self.voter.epoch_proofs(min(after_epoch, 2**62))
 
-    def describe(self) -> wire.VoterDescription:
-        status = self.voter.status()
-        return wire.VoterDescription(
-            height=status.height,
-            head=bytes.fromhex(status.head),
-            leader=status.leader,
-            voting=status.voting,
-            reason=status.reason,
-            standing=status.standings[DEFAULT_RULE],
-            rewards=status.standings["qoi"],
-            rejected=status.rejections,
-            evidence=[wire.DoubleSigning(**each) for each in status.evidence],  # type: ignore[arg-type]
-        )
-
     def _problems(self) -> Iterator[str]:
         status = self.voter.status()
         if not status.voting:
             yield f"It does not vote, because {status.reason}."
         for each in status.evidence:
-            yield f"It has proof that {each['node']} signed two conflicting messages at height {each['height']}."
+            yield f"It has proof that {each.node} signed two conflicting messages at height {each.height}."
 
     async def _run_model(self, images: Sequence[bytes]) -> tuple[bytes, list[Any]]:
-        await self._cluster.settled()
+        await self._cluster.updates.wait()
         served, deadline = self._host.require_model(), time.monotonic() + limits.TIMEOUT_MAX_S
         if not served.fits(self.voter.membership):
             raise UnavailableError("The node's model is for another epoch's classes.")
@@ -104,7 +89,7 @@ class VotingService:
         self, request: admin_pb2.MembershipChange, context: Context, _: Member
     ) -> admin_pb2.Done:
         await self.voter.change(request.signed, min(request.timeout_ms / 1000, limits.TIMEOUT_MAX_S))
-        await self._cluster.settled()
+        await self._cluster.updates.wait()
         return admin_pb2.Done()
 
 

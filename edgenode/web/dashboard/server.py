@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import os
-import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from aiohttp import web
 
 from edgenode import limits
+from edgenode.background import set_by_signals
 from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
 from edgenode.errors import EdgenodeError, OverloadedError, UsageError
@@ -36,9 +36,7 @@ def serve(directory: Path, port: int, announce: Callable[[str], None]) -> None:
 
 
 async def _serve(directory: Path, port: int, announce: Callable[[str], None]) -> None:
-    stopping = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    stopping = set_by_signals()
     async with contextlib.AsyncExitStack() as running:
         routes = _Routes(running.enter_context(Client(directory)), Folder(directory))
         app = web.Application(middlewares=_GUARDS)

@@ -16,7 +16,6 @@ from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
 from edgenode.errors import EdgenodeError
 from edgenode.files import parse_versioned
-from edgenode.limits import MIB
 from edgenode.watch.alerts import Alert
 from edgenode.watch.delivery import outbox
 
@@ -108,8 +107,7 @@ class PageState:
     def _read_training(self, notices: list[str]) -> dict[str, Any] | None:
         path = self._folder.path / "training" / "progress.json"
         try:
-            if path.stat().st_size > limits.PROGRESS_MAX_BYTES:
-                raise EdgenodeError(f"{path} is past the limit of {limits.PROGRESS_MAX_BYTES // MIB} MiB.")
+            limits.check_bytes(path.stat().st_size, limits.PROGRESS_MAX_BYTES, str(path), EdgenodeError)
             progress = parse_versioned(path.read_bytes(), str(path), _PROGRESS_FORMAT, EdgenodeError)
             rounds = progress.get("rounds")
             if not isinstance(rounds, list) or not all(isinstance(each, dict) for each in rounds):

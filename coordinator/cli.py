@@ -9,17 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from edgenode.cli.common import (
-    AsJson,
-    Directory,
-    console,
-    messages,
-    new_app,
-    new_table,
-    print_json,
-    progress_bar,
-    run_app,
-)
+from edgenode.cli.output import console, messages, new_table, print_json, progress_bar
+from edgenode.cli.parsing import AsJson, Directory, new_app, option, run_app
 from edgenode.errors import UsageError
 from edgenode.models.extras import require_extra
 from edgenode.text import printable
@@ -78,9 +69,7 @@ def demo(
 @app.command(epilog="Example: edgenode-coordinator study examples/small-study.toml --report study.html")
 def study(
     scenario_file: Annotated[Path, typer.Argument(metavar="SCENARIO.toml", show_default=False)],
-    report: Annotated[
-        Path | None, typer.Option(metavar="F.html", help="Also write a page with plots.")
-    ] = None,
+    report: Annotated[Path | None, option("F.html", "Also write a page with plots.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare FL, AEL, REL and CL for a scenario, with real training on a virtual clock."""

@@ -51,6 +51,11 @@ def write_atomically(path: Path, content: bytes, *, private: bool = False) -> No
         os.close(folder)
 
 
+def refuse_newer(found: object, name: str, version: int, error: type[EdgenodeError]) -> None:
+    if isinstance(found, int) and found > version:
+        raise error(f"{name} has format {found}, and this release reads up to {version}: upgrade edgenode.")
+
+
 def parse_versioned(text: str | bytes, name: str, version: int, error: type[EdgenodeError]) -> dict[str, Any]:
     """Read a JSON object whose "format" must be `version`. `name` is what messages call it."""
     try:
@@ -58,8 +63,7 @@ def parse_versioned(text: str | bytes, name: str, version: int, error: type[Edge
     except (ValueError, RecursionError) as cause:
         raise error(f"{name} is damaged: {cause}.") from None
     found = document.get("format") if isinstance(document, dict) else None
-    if isinstance(found, int) and found > version:
-        raise error(f"{name} has format {found}, and this release reads up to {version}: upgrade edgenode.")
+    refuse_newer(found, name, version, error)
     if found != version:
         raise error(f"{name} is damaged: it has no known format version.")
     return dict(document)

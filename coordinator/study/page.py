@@ -7,16 +7,10 @@ from string import Template
 from coordinator.costs import STAKEHOLDERS
 from coordinator.study.summary import COLUMNS, CurvePoint, StudyResult, cells, kilojoules
 from edgenode.tuning.chart import Axis, chart
-from edgenode.tuning.page import STYLE, table
+from edgenode.tuning.page import HEAD, table
 
 _BAR_LEFT, _BAR_WIDTH, _BAR_PITCH = 44, 440, 52
-_PAGE = Template("""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>edgenode placement study: $name</title>
-<style>$style</style>
+_PAGE = Template("""$head<title>edgenode placement study: $name</title>
 <h1>Where to train: $name</h1>
 <p class="headline">$advice</p>
 <p>In FL devices train. In AEL they upload to an edge in their cell, in REL to a regional edge, and in CL to
@@ -42,7 +36,7 @@ def render(study: StudyResult) -> str:
         for each in study.schemes
     )
     return _PAGE.substitute(
-        style=STYLE,
+        head=HEAD,
         name=escape(study.name),
         advice=escape(study.advice),
         ratio=f"{study.data_to_model_ratio:.1f}",
@@ -77,7 +71,7 @@ def _energy_bars(study: StudyResult) -> str:
         for style, (name, joules) in enumerate(each.energy_j.items(), 1):
             shapes.append(
                 f'<g class="series s{style}"><path d="M{left:.1f},{top}h{joules * scale:.1f}v32H{left:.1f}z">'
-                f"<title>{name}: {kilojoules(joules)}</title></path></g>"
+                f"$head<title>{name}: {kilojoules(joules)}</title></path></g>"
             )
             left += joules * scale
         shapes.append(f'<text x="{left + 6:.1f}" y="{top + 21}">{kilojoules(each.total_energy_j)}</text>')

@@ -10,7 +10,8 @@ from rich.text import Text
 from typer.core import TyperCommand, TyperOption
 
 from edgenode import limits
-from edgenode.cli.common import AsJson, Directory, console, counted, print_json, print_line, progress_bar
+from edgenode.cli.output import console, counted, print_json, print_line, progress_bar
+from edgenode.cli.parsing import AsJson, Directory, argument, option
 from edgenode.errors import DataError, UsageError
 from edgenode.inference import DEFAULT_MODE, DEFAULT_TIMEOUT_S, DEFAULT_TOP
 from edgenode.text import printable
@@ -30,36 +31,28 @@ class ClassifyCommand(TyperCommand):
         from edgenode.inference.options import rules_by_mode
 
         rules = "; ".join(f"{mode}: {', '.join(names)}" for mode, names in rules_by_mode().items())
-        for option in self.params:
-            if isinstance(option, TyperOption) and option.name in ("mode", "rule"):
-                option.help = (option.help or "").format(modes=", ".join(MODES), rules=rules)
+        for each in self.params:
+            if isinstance(each, TyperOption) and each.name in ("mode", "rule"):
+                each.help = (each.help or "").format(modes=", ".join(MODES), rules=rules)
         super().format_help(ctx, formatter)
 
 
 def classify(
     context: typer.Context,
-    paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Images, folders, or - for standard input.")
-    ],
+    paths: Annotated[list[str], argument("PATH...", "Images, folders, or - for standard input.")],
     directory: Directory = None,
     mode: Annotated[str, typer.Option(help="One of {modes}.")] = DEFAULT_MODE,
-    node: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The origin. Switches failover off.")
-    ] = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each image.")] = DEFAULT_TIMEOUT_S,
-    top: Annotated[int, typer.Option(metavar="K", help="How many classes to show.")] = DEFAULT_TOP,
-    parallel: Annotated[
-        int | None, typer.Option(metavar="M", help="Cascade: peers asked in each stage.")
-    ] = None,
-    threshold: Annotated[
-        float | None, typer.Option(metavar="T", help="Cascade: stop at this probability.")
-    ] = None,
+    node: Annotated[str | None, option("NAME", "The origin. Switches failover off.")] = None,
+    timeout: Annotated[float, option("SECONDS", "For each image.")] = DEFAULT_TIMEOUT_S,
+    top: Annotated[int, option("K", "How many classes to show.")] = DEFAULT_TOP,
+    parallel: Annotated[int | None, option("M", "Cascade: peers asked in each stage.")] = None,
+    threshold: Annotated[float | None, option("T", "Cascade: stop at this probability.")] = None,
     rule: Annotated[str | None, typer.Option(help="{rules}.")] = None,
     tta: Annotated[
         bool, typer.Option("--tta", help="Each model also looks at altered views of the image.")
     ] = False,
     request_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="Consensus, one image: retry a request that timed out.")
+        str | None, option("ID", "Consensus, one image: retry a request that timed out.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -11,16 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from edgenode.cli.common import (
-    AsJson,
-    Directory,
-    console,
-    counted,
-    messages,
-    new_table,
-    print_json,
-    stop_on_signals,
-)
+from edgenode.cli.output import console, counted, messages, new_table, print_json, print_outcome
+from edgenode.cli.parsing import AsJson, Directory, argument, option, stop_on_signals
 from edgenode.text import printable
 
 if TYPE_CHECKING:
@@ -33,9 +25,7 @@ _DASHBOARD_AT = "The dashboard is at {} (Ctrl-C stops it)."
 def up(
     models: Annotated[
         list[Path] | None,
-        typer.Argument(
-            metavar="[MODEL]...", help="Model files, or a folder of them. By default, the built-in seven."
-        ),
+        argument("[MODEL]...", "Model files, or a folder of them. By default, the built-in seven."),
     ] = None,
     directory: Directory = None,
     detach: Annotated[
@@ -43,9 +33,7 @@ def up(
     ] = False,
     metrics_port: Annotated[
         int | None,
-        typer.Option(
-            metavar="P", min=1, max=65_000, help="Serve metrics on loopback: node-0 on P, node-1 on P+1, ..."
-        ),
+        option("P", "Serve metrics on loopback: node-0 on P, node-1 on P+1, ...", min=1, max=65_000),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -78,10 +66,9 @@ def down(directory: Directory = None, as_json: AsJson = False) -> None:
     from edgenode.local.cluster import LocalCluster
 
     stopped = LocalCluster(directory).down()
-    if as_json:
-        print_json({"stopped": stopped})
-    else:
-        console.print(f"Stopped {', '.join(stopped)}." if stopped else "No node was running.")
+    print_outcome(
+        as_json, {"stopped": stopped}, f"Stopped {', '.join(stopped)}." if stopped else "No node was running."
+    )
 
 
 def status(directory: Directory = None, as_json: AsJson = False) -> None:
@@ -133,9 +120,7 @@ def demo(
     dashboard: Annotated[
         bool, typer.Option("--dashboard", help="Afterwards, stay up and serve the dashboard.")
     ] = False,
-    port: Annotated[
-        int, typer.Option(metavar="P", min=0, max=65535, help="The dashboard's. By default, any.")
-    ] = 0,
+    port: Annotated[int, option("P", "The dashboard's. By default, any.", min=0, max=65535)] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Run seven real nodes on the built-in models, through every mode, liars and crashes. Then clean up.
@@ -180,9 +165,7 @@ def _print_step(step: "DemoStep") -> None:
 
 
 def dashboard(
-    port: Annotated[
-        int, typer.Option(metavar="P", min=0, max=65_535, help="On 127.0.0.1. With 0, any free one.")
-    ] = 8740,
+    port: Annotated[int, option("P", "On 127.0.0.1. With 0, any free one.", min=0, max=65_535)] = 8740,
     directory: Directory = None,
     as_json: AsJson = False,
 ) -> None:

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from edgenode.cli.common import AsJson, Directory, console, print_json, print_line
+from edgenode.cli.output import console, print_json, print_line
+from edgenode.cli.parsing import AsJson, Directory, argument, option
 from edgenode.text import printable
 
 _IMAGE_FORMS = {
@@ -18,16 +19,11 @@ _IMAGE_FORMS = {
 
 
 def verify(
-    file: Annotated[
-        str, typer.Argument(metavar="FILE", help="The output of classify --json, or - for standard input.")
-    ],
+    file: Annotated[str, argument("FILE", "The output of classify --json, or - for standard input.")],
     cluster: Annotated[
-        Path | None,
-        typer.Option(metavar="cluster.json", help="The cluster's public file. By default, the one in --dir."),
+        Path | None, option("cluster.json", "The cluster's public file. By default, the one in --dir.")
     ] = None,
-    image: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="A result must be about this image.")
-    ] = None,
+    image: Annotated[Path | None, option("PATH", "A result must be about this image.")] = None,
     directory: Directory = None,
     as_json: AsJson = False,
 ) -> None:
@@ -59,10 +55,8 @@ def verify(
 
 def history(
     directory: Directory = None,
-    node: Annotated[str | None, typer.Option(metavar="NAME", help="Whose copy to read.")] = None,
-    after: Annotated[
-        int, typer.Option(metavar="HEIGHT", min=0, max=2**62, help="Only results above this height.")
-    ] = 0,
+    node: Annotated[str | None, option("NAME", "Whose copy to read.")] = None,
+    after: Annotated[int, option("HEIGHT", "Only results above this height.", min=0, max=2**62)] = 0,
     as_json: AsJson = False,
 ) -> None:
     """List the results that consensus has decided, oldest first.

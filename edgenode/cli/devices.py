@@ -10,11 +10,12 @@ import typer
 from rich.text import Text
 
 from edgenode import limits
-from edgenode.cli.common import AsJson, Directory, console, counted, messages, new_table, print_json
+from edgenode.cli.output import console, counted, messages, new_table, print_json, print_outcome
+from edgenode.cli.parsing import AsJson, Directory, argument, option
 from edgenode.text import printable
 
 _VERDICT_STYLES = {"ok": "green", "warning": "yellow", "problem": "red"}
-NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="Letters, digits and . _ -")]
+NameArgument = Annotated[str, argument("NAME", "Letters, digits and . _ -")]
 
 
 def init(name: NameArgument, directory: Directory = None, as_json: AsJson = False) -> None:
@@ -25,11 +26,9 @@ def init(name: NameArgument, directory: Directory = None, as_json: AsJson = Fals
     from edgenode.joining import admin
 
     folder = admin.init(directory, name)
-    if as_json:
-        print_json({"name": name, "directory": str(folder.path)})
-        return
-    console.print(f"Made the cluster {name}. Back up its admin keys, in {folder.keys}.", soft_wrap=True)
-    console.print("Next, for each device: edgenode invite NAME")
+    made = f"Made the cluster {name}. Back up its admin keys, in {folder.keys}."
+    document = {"name": name, "directory": str(folder.path)}
+    print_outcome(as_json, document, made, "Next, for each device: edgenode invite NAME")
 
 
 def invite(
@@ -37,15 +36,11 @@ def invite(
     role: Annotated[str, typer.Option(help="node, client or coordinator.")] = "node",
     address: Annotated[
         str | None,
-        typer.Option(
-            metavar="HOST[:PORT]", help="Where the new node will be. Needed only where mDNS does not reach."
-        ),
+        option("HOST[:PORT]", "Where the new node will be. Needed only where mDNS does not reach."),
     ] = None,
     via: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="HOST[:PORT]", help="Where the device reaches a node, if not where this machine does."
-        ),
+        option("HOST[:PORT]", "Where the device reaches a node, if not where this machine does."),
     ] = None,
     hours: Annotated[float, typer.Option(help="How long the invitation lasts.")] = 24,
     directory: Directory = None,
@@ -65,20 +60,14 @@ def invite(
 
 
 def join(
-    token: Annotated[
-        list[str], typer.Argument(metavar="TOKEN", help="From `edgenode invite`, or - for standard input.")
-    ],
+    token: Annotated[list[str], argument("TOKEN", "From `edgenode invite`, or - for standard input.")],
     model: Annotated[
-        Path | None,
-        typer.Option(metavar="F.onnx", help="This node's model. By default, one from the cluster."),
+        Path | None, option("F.onnx", "This node's model. By default, one from the cluster.")
     ] = None,
-    model_from: Annotated[str | None, typer.Option(metavar="NODE", help="Fetch this node's model.")] = None,
-    listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="By default, every interface.")
-    ] = None,
+    model_from: Annotated[str | None, option("NODE", "Fetch this node's model.")] = None,
+    listen: Annotated[str | None, option("HOST:PORT", "By default, every interface.")] = None,
     via: Annotated[
-        list[str] | None,
-        typer.Option(metavar="HOST[:PORT]", help="Where a running node is. May be repeated."),
+        list[str] | None, option("HOST[:PORT]", "Where a running node is. May be repeated.")
     ] = None,
     directory: Directory = None,
     as_json: AsJson = False,
@@ -127,10 +116,9 @@ def remove(name: NameArgument, directory: Directory = None, as_json: AsJson = Fa
     from edgenode.joining import admin
 
     epoch = admin.remove(directory, name)
-    if as_json:
-        print_json({"removed": name, "epoch": epoch})
-    else:
-        console.print(f"Removed {name}. The cluster is in epoch {epoch}.")
+    print_outcome(
+        as_json, {"removed": name, "epoch": epoch}, f"Removed {name}. The cluster is in epoch {epoch}."
+    )
 
 
 def doctor(directory: Directory = None, as_json: AsJson = False) -> None:
@@ -161,7 +149,7 @@ def doctor(directory: Directory = None, as_json: AsJson = False) -> None:
 
 
 def credentials(
-    out: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where to write them.")],
+    out: Annotated[Path, argument("FOLDER", "Where to write them.")],
     directory: Directory = None,
     as_json: AsJson = False,
 ) -> None:

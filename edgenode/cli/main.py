@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from edgenode.cli import classify, cluster, consensus, devices, model, push, tuning, watch
-from edgenode.cli.common import new_app, run_app
+from edgenode.cli.parsing import new_app, run_app
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Run": (
@@ -16,14 +16,7 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
         consensus.history,
     ),
     "Tune and judge": (tuning.calibrate, tuning.evaluate),
-    "Real devices": (
-        devices.init,
-        devices.invite,
-        devices.join,
-        devices.run,
-        devices.remove,
-        devices.doctor,
-    ),
+    "Real devices": (devices.init, devices.invite, devices.join, devices.run, devices.remove, devices.doctor),
     "Cameras and other programs": (watch.watch, cluster.dashboard, devices.credentials),
 }
 

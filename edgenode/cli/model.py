@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edgenode.cli.common import AsJson, console, new_app, new_table, print_json, progress_bar
+from edgenode.cli.output import console, new_table, print_json, progress_bar
+from edgenode.cli.parsing import AsJson, argument, new_app, option
 from edgenode.errors import ModelError, UsageError
 from edgenode.models.extras import require_extra
 from edgenode.text import listed, printable
@@ -22,11 +23,11 @@ app = new_app(
     "edgenode model import timm/resnet18.a1_in1k --out resnet18.onnx",
 )
 
-ModelFile = Annotated[Path, typer.Argument(metavar="F.onnx", help="An edgenode model.", show_default=False)]
-OutFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The model file to write.")]
+ModelFile = Annotated[Path, argument("F.onnx", "An edgenode model.", show_default=False)]
+OutFile = Annotated[Path, option("FILE", "The model file to write.", "--out")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the file at --out if there is one.")]
 _DATA_HELP = "A folder of class folders, an .npz file, or a CSV of paths and labels."
-DatasetArgument = Annotated[Path, typer.Argument(metavar="DATA", help=_DATA_HELP, show_default=False)]
+DatasetArgument = Annotated[Path, argument("DATA", _DATA_HELP, show_default=False)]
 _LABELS_SHOWN = 12
 _HUB_NAME = re.compile(r"(hf[-_]hub:)?(\w[\w.-]*/)?\w[\w.-]*")
 _FILE_SUFFIXES = (".onnx", ".ort", ".pt", ".pth", ".safetensors", ".h5", ".keras", ".tflite", ".pb")
@@ -37,36 +38,28 @@ _FILE_SUFFIXES = (".onnx", ".ort", ".pt", ".pth", ".safetensors", ".h5", ".keras
     epilog="Example: edgenode model import net.onnx --out pets.onnx --labels labels.txt --preset imagenet",
 )
 def import_(
-    source: Annotated[
-        str,
-        typer.Argument(metavar="SOURCE", help="An ONNX file, or a hub name such as timm/resnet18.a1_in1k."),
-    ],
+    source: Annotated[str, argument("SOURCE", "An ONNX file, or a hub name such as timm/resnet18.a1_in1k.")],
     out: OutFile,
     labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The class names, one a line, in the outputs' order.")
+        Path | None, option("FILE", "The class names, one a line, in the outputs' order.")
     ] = None,
-    mean: Annotated[str | None, typer.Option(metavar="R,G,B", help="Of pixels scaled to 0..1.")] = None,
-    std: Annotated[str | None, typer.Option(metavar="R,G,B", help="Of pixels scaled to 0..1.")] = None,
+    mean: Annotated[str | None, option("R,G,B", "Of pixels scaled to 0..1.")] = None,
+    std: Annotated[str | None, option("R,G,B", "Of pixels scaled to 0..1.")] = None,
     preset: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="A known mean and std: imagenet, clip, inception, caffe, unit or raw."
-        ),
+        str | None, option("NAME", "A known mean and std: imagenet, clip, inception, caffe, unit or raw.")
     ] = None,
-    size: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="The input's side, if the model leaves it open.")
-    ] = None,
+    size: Annotated[int | None, option("N", "The input's side, if the model leaves it open.", min=1)] = None,
     resize: Annotated[
         str | None,
-        typer.Option(
-            metavar="stretch|crop",
-            help="stretch keeps the whole frame, and is the default for a file. A hub model keeps its own.",
+        option(
+            "stretch|crop",
+            "stretch keeps the whole frame, and is the default for a file. A hub model keeps its own.",
         ),
     ] = None,
     bgr: Annotated[
         bool, typer.Option("--bgr", help="The model takes blue first, as OpenCV gives it.")
     ] = False,
-    check: Annotated[Path | None, typer.Option(metavar="DATA", help=f"Print accuracy. {_DATA_HELP}")] = None,
+    check: Annotated[Path | None, option("DATA", f"Print accuracy. {_DATA_HELP}")] = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
@@ -120,9 +113,9 @@ def info(file: ModelFile, as_json: AsJson = False) -> None:
 @app.command(epilog="Example: edgenode model quantize pets.onnx --data photos --out pets-int8.onnx")
 def quantize(
     file: ModelFile,
-    data: Annotated[Path, typer.Option("--data", metavar="DATA", help=f"{_DATA_HELP} Labels are optional.")],
+    data: Annotated[Path, option("DATA", f"{_DATA_HELP} Labels are optional.", "--data")],
     out: OutFile,
-    budget: Annotated[float, typer.Option(metavar="POINTS", help="The accuracy that may be lost.")] = 1.0,
+    budget: Annotated[float, option("POINTS", "The accuracy that may be lost.")] = 1.0,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
@@ -143,47 +136,37 @@ def quantize(
 @app.command(epilog="Example: edgenode model train photos --out models --from timm/resnet18.a1_in1k")
 def train(
     data: DatasetArgument,
-    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder for the models.")],
+    out: Annotated[Path, option("DIR", "The folder for the models.", "--out")],
     count: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="How many models. By default 4, or one for each of several names."),
+        int | None, option("N", "How many models. By default 4, or one for each of several names.")
     ] = None,
     recipe: Annotated[
         str,
-        typer.Option(
-            metavar="hoe|hoe2|hee",
-            help="hoe: each from its own seed. hoe2: one common model, then each on its own sample. "
+        option(
+            "hoe|hoe2|hee",
+            "hoe: each from its own seed. hoe2: one common model, then each on its own sample. "
             "hee: different sizes.",
         ),
     ] = "hoe",
     pretrained: Annotated[
-        list[str] | None,
-        typer.Option("--from", metavar="HUB_NAME", help="Fine-tune this hub model. Repeat it for several."),
+        list[str] | None, option("HUB_NAME", "Fine-tune this hub model. Repeat it for several.", "--from")
     ] = None,
     architecture: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME", help="From scratch: resnet6 (the default), resnet18, cnn or mlp. Repeatable."
-        ),
+        option("NAME", "From scratch: resnet6 (the default), resnet18, cnn or mlp. Repeatable."),
     ] = None,
-    width: Annotated[
-        float, typer.Option(metavar="X", help="From scratch: scale the channels by this.")
-    ] = 1.0,
+    width: Annotated[float, option("X", "From scratch: scale the channels by this.")] = 1.0,
     size: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="The input's side. By default 128 with --from, else up to 64."),
+        int | None, option("N", "The input's side. By default 128 with --from, else up to 64.")
     ] = None,
     epochs: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="By default 3 with --from, else 10, and more on a small set."),
+        int | None, option("N", "By default 3 with --from, else 10, and more on a small set.")
     ] = None,
-    learning_rate: Annotated[
-        float | None, typer.Option(metavar="X", help="By default 0.001 with --from, else 0.005.")
-    ] = None,
+    learning_rate: Annotated[float | None, option("X", "By default 0.001 with --from, else 0.005.")] = None,
     flip: Annotated[
         bool, typer.Option(help="Mirror images at random. Turn it off for text or arrows.")
     ] = True,
-    seed: Annotated[int, typer.Option(metavar="N", help="Another seed gives other models.")] = 0,
+    seed: Annotated[int, option("N", "Another seed gives other models.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Train diverse int8 models, ready for `edgenode up`. Run it again to resume."""

@@ -5,19 +5,17 @@ from typing import Annotated
 
 import typer
 
-from edgenode.cli.common import AsJson, Directory, console, print_json, progress_bar
+from edgenode.cli.output import print_outcome, progress_bar
+from edgenode.cli.parsing import AsJson, Directory, argument, option
 from edgenode.errors import UsageError
 from edgenode.text import printable
 
-Nodes = Annotated[list[str] | None, typer.Option("--node", metavar="NAME", help="A node. May be repeated.")]
+Nodes = Annotated[list[str] | None, option("NAME", "A node. May be repeated.", "--node")]
 Everywhere = Annotated[bool, typer.Option("--all", help="Every node.")]
 
 
 def push(
-    source: Annotated[
-        Path,
-        typer.Argument(metavar="F.onnx|FOLDER", help="A model, or a folder with one model for each node."),
-    ],
+    source: Annotated[Path, argument("F.onnx|FOLDER", "A model, or a folder with one model for each node.")],
     nodes: Nodes = None,
     everywhere: Everywhere = False,
     replace_classes: Annotated[
@@ -39,13 +37,9 @@ def push(
         digests = (
             admin.replace_classes(models, report) if replace_classes else admin.push_models(models, report)
         )
-    if as_json:
-        print_json(
-            {"nodes": [{"name": name, "file": str(models[name]), "sha256": digests[name]} for name in models]}
-        )
-        return
-    for name, path in models.items():
-        console.print(f"{name} now serves {printable(path.name)}.")
+    pushed = [{"name": name, "file": str(models[name]), "sha256": digests[name]} for name in models]
+    sentences = (f"{name} now serves {printable(path.name)}." for name, path in models.items())
+    print_outcome(as_json, {"nodes": pushed}, *sentences)
 
 
 def rollback(
@@ -60,11 +54,9 @@ def rollback(
     _check_choice(nodes, everywhere)
     with Admin(directory) as admin:
         digests = admin.roll_back(nodes)
-    if as_json:
-        print_json({"nodes": [{"name": name, "sha256": digest} for name, digest in digests.items()]})
-        return
-    for name, digest in digests.items():
-        console.print(f"{name} is back on its previous model ({digest[:12]}).")
+    restored = [{"name": name, "sha256": digest} for name, digest in digests.items()]
+    sentences = (f"{name} is back on its previous model ({digest[:12]})." for name, digest in digests.items())
+    print_outcome(as_json, {"nodes": restored}, *sentences)
 
 
 def _check_choice(nodes: list[str] | None, everywhere: bool) -> None:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edgenode.cli.common import AsJson, Directory, console, messages, new_table, print_json, progress_bar
 from edgenode.cli.model import DatasetArgument
+from edgenode.cli.output import console, messages, new_table, print_json, progress_bar
+from edgenode.cli.parsing import AsJson, Directory, option
 from edgenode.errors import UsageError
 from edgenode.files import write_atomically
 
@@ -17,10 +18,7 @@ if TYPE_CHECKING:
     from edgenode.tuning.evaluate import Evaluation
 
 Uplink = Annotated[
-    float | None,
-    typer.Option(
-        metavar="KBIT_S", help="The speed of the link that a node sends to all its peers over, if slow."
-    ),
+    float | None, option("KBIT_S", "The speed of the link that a node sends to all its peers over, if slow.")
 ]
 
 _CLASSES_SHOWN = 5
@@ -44,9 +42,9 @@ def calibrate(
     ] = 10.0,
     weights: Annotated[
         str | None,
-        typer.Option(
-            metavar="METHOD",
-            help="For ensemble mode: none, accuracy, f1, macro-f1 or super-learner. By default, the best.",
+        option(
+            "METHOD",
+            "For ensemble mode: none, accuracy, f1, macro-f1 or super-learner. By default, the best.",
         ),
     ] = None,
     adapt: Annotated[
@@ -79,12 +77,8 @@ def calibrate(
 def evaluate(
     data: DatasetArgument,
     directory: Directory = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="F.html", help="Also write a self-contained page with plots.")
-    ] = None,
-    node: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The origin. By default, the mean over all nodes.")
-    ] = None,
+    report: Annotated[Path | None, option("F.html", "Also write a self-contained page with plots.")] = None,
+    node: Annotated[str | None, option("NAME", "The origin. By default, the mean over all nodes.")] = None,
     no_tta: Annotated[
         bool, typer.Option("--no-tta", help="Leave out test-time augmentation, which takes most of the time.")
     ] = False,

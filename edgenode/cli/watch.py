@@ -8,7 +8,8 @@ from typing import Any
 
 import typer
 
-from edgenode.cli.common import AsJson, Directory, print_json
+from edgenode.cli.output import print_json
+from edgenode.cli.parsing import AsJson, Directory
 from edgenode.errors import SettingsError, UsageError
 from edgenode.settings.toml import build
 from edgenode.settings.watch import WatchSettings

@@ -8,12 +8,7 @@ from collections.abc import Callable, Sequence
 from edgenode.client.search import HEAD_START_S, NodeSearch
 from edgenode.client.session import Session
 from edgenode.client.stream import Stream
-from edgenode.errors import (
-    CertificateError,
-    DeadlineError,
-    EdgenodeError,
-    UnavailableError,
-)
+from edgenode.errors import CertificateError, DeadlineError, EdgenodeError, UnavailableError
 from edgenode.inference.request import Request, Result, read_failure
 from edgenode.wire import node_pb2 as wire
 

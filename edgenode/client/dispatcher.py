@@ -42,12 +42,7 @@ class Dispatcher:
         self._shrinkers = ThreadPoolExecutor(SHRINK_THREADS, "edgenode-shrink")
 
     def start(
-        self,
-        source: ImageSource,
-        options: Options,
-        waiter: object,
-        request_id: str | None,
-        is_paced: bool,
+        self, source: ImageSource, options: Options, waiter: object, request_id: str | None, is_paced: bool
     ) -> Request:
         """Raises for wrong usage only. Any other failure becomes the request's result."""
         check_not_forked()

@@ -6,14 +6,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from edgenode import limits
-from edgenode.consensus.blocks import (
-    NOTHING,
-    DecisionLeaf,
-    Header,
-    MerkleTree,
-    check_certified,
-    digest_of,
-)
+from edgenode.consensus.blocks import NOTHING, DecisionLeaf, Header, MerkleTree, check_certified, digest_of
 from edgenode.consensus.certificates import follow_epoch
 from edgenode.consensus.committee import Committee, Rejected, VerifySignature, verify_ed25519
 from edgenode.consensus.effects import Decided

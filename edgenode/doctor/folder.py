@@ -20,7 +20,6 @@ from edgenode.local.folders import node_folder
 from edgenode.membership import ADMIN, NODE, ROLES, Membership
 from edgenode.node import lock
 from edgenode.serving.card import check_classes
-from edgenode.serving.model import Model
 from edgenode.serving.model_store import ModelStore
 from edgenode.settings.node import NodeSettings, read_settings
 from edgenode.voting import ledger
@@ -88,7 +87,7 @@ def _check_model(folder: Folder, name: str, cluster: ClusterFile, settings: Node
         store = ModelStore(folder.path)
         if store.slots.current is None:
             raise ModelError("The node has no model.")
-        model = Model(store.read(store.slots.current), str(store.path(store.slots.current)), settings.threads)
+        model = store.load(store.slots.current, settings.threads)
         check_classes(model.card, cluster.membership.classes, "the cluster", cluster.membership.task)
     except ModelError as error:
         remedy = f"From the admin's folder: `edgenode model push FILE --node {name}`."

@@ -142,10 +142,7 @@ def _eligible(backers: dict[int, list[int]], liars: int) -> Collection[int]:
 
 
 def qoi(
-    votes: Votes,
-    liars: int,
-    standing: Standing,
-    combine: Callable[[Sequence[Vote]], Vote] = _mean,
+    votes: Votes, liars: int, standing: Standing, combine: Callable[[Sequence[Vote]], Vote] = _mean
 ) -> Ruling:
     backers = _backers(votes)
     label, backing = max(backers.items(), key=lambda group: len(group[1]))

@@ -257,7 +257,7 @@ class DeviceJoin:
             listen, store = node.read_settings(draft).listen or "", ModelStore(draft.path)
             node.record_listen(folder, listen)
             known[self._name] = addresses.from_this_machine(listen)
-            model = Model.load(store.path(store.slots.current or "")).card.name
+            model = store.load(store.slots.current or "").card.name
         folder.keys.mkdir(mode=0o700, exist_ok=True)
         for file in sorted(draft.path.rglob("*")):
             target = folder.path / file.relative_to(draft.path)

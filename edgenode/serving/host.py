@@ -33,7 +33,7 @@ class ModelHost:
         self.changing = asyncio.Lock()
         # Called after each change of model.
         self.watchers: list[Callable[[], None]] = []
-        self._problems, self._threads, self._lie = problems, threads, lie
+        self._problems, self.threads, self._lie = problems, threads, lie
         self._why_none = ""
         self.serve(self._load_matching(membership))
         self.batcher = Batcher()
@@ -55,13 +55,6 @@ class ModelHost:
             seconds_per_image=model.seconds_per_image,
             unix_time=time.time(),
         )
-
-    def load(self, digest: str) -> Model:
-        """Blocks, for the self-test too."""
-        return Model(self.store.read(digest), str(self.store.path(digest)), self._threads)
-
-    def load_pushed(self, content: bytes) -> Model:
-        return Model(content, "The pushed model", self._threads)
 
     def fit(self, model: Model, membership: Membership) -> ServedModel:
         """Raises unless the model has the cluster's task and classes."""
@@ -87,7 +80,7 @@ class ModelHost:
         slots, reasons = self.store.slots, []
         for digest in filter(None, (slots.current, slots.staged)):
             try:
-                model = self.load(digest)
+                model = self.store.load(digest, self.threads)
             except ModelError as error:
                 reasons.append(str(error))
                 break

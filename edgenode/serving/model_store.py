@@ -11,7 +11,7 @@ from pathlib import Path
 
 from edgenode.errors import ModelError
 from edgenode.files import parse_versioned, write_atomically
-from edgenode.serving.model import read_model_file
+from edgenode.serving.model import Model, read_model_file
 
 FORMAT = 1
 _DIGEST = "[0-9a-f]{64}"
@@ -52,6 +52,9 @@ class ModelStore:
                 f"{self.path(digest)} is damaged: send the model again with `edgenode model push`."
             )
         return content
+
+    def load(self, digest: str, threads: int | None = None) -> Model:
+        return Model(self.read(digest), str(self.path(digest)), threads)
 
     def stage(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()

@@ -1,9 +1,14 @@
-"""The style sheet and the tables that the HTML reports share."""
+"""The head, with its style sheet, and the tables that the HTML reports share."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
 
-STYLE = """\
+HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
 :root { color-scheme: light dark; --faint: #8884; }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1180px; margin: 2rem auto; padding: 0 1rem; }
 h1, p, td, li { overflow-wrap: anywhere; }
@@ -25,6 +30,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .15rem .8rem; border-bottom: 1px solid var(--faint); }
 th, td { text-align: right; white-space: nowrap; }
 th:first-child, td:first-child { text-align: left; padding-left: 0; }
+</style>
 """
 
 

@@ -7,18 +7,11 @@ from string import Template
 from edgenode.fusion.fitting.thresholds import PARALLELS
 from edgenode.tuning.chart import Axis, chart
 from edgenode.tuning.evaluate import Evaluation
-from edgenode.tuning.page import STYLE, table
+from edgenode.tuning.page import HEAD, table
 from edgenode.tuning.table import COLUMNS, FITTED, PLAIN_MEAN, TTA_ALONE, cells
 
 _CLASSES_SHOWN = 15
-_PAGE = Template("""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>edgenode evaluation: $data</title>
-<style>
-$style</style>
+_PAGE = Template("""$head<title>edgenode evaluation: $data</title>
 <h1>Evaluation on $data</h1>
 <p class="headline">$headline</p>
 <p>$images images. Calibration: $calibration.</p>
@@ -43,7 +36,7 @@ def render(evaluation: Evaluation, data: str) -> str:
         for each in evaluation.recall[:_CLASSES_SHOWN]
     )
     return _PAGE.substitute(
-        style=STYLE,
+        head=HEAD,
         data=escape(data),
         headline=escape(evaluation.headline),
         images=f"{evaluation.images:,}",

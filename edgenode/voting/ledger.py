@@ -15,7 +15,7 @@ from edgenode.consensus.committee import Rejected, Statement
 from edgenode.consensus.effects import Decided, Evidence, Installed, Retired, RoundState, Write
 from edgenode.consensus.replica import SavedState
 from edgenode.errors import CertificateError, ClusterError
-from edgenode.files import write_atomically
+from edgenode.files import refuse_newer, write_atomically
 from edgenode.limits import EVIDENCE_MAX
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
@@ -90,10 +90,7 @@ class Ledger:
             database.execute("PRAGMA locking_mode = EXCLUSIVE")
             database.execute("PRAGMA synchronous = FULL")
             (found,) = database.execute("PRAGMA user_version").fetchone()
-            if found > FORMAT:
-                raise ClusterError(
-                    f"its ledger has format {found}, and this release reads up to {FORMAT}: upgrade edgenode"
-                )
+            refuse_newer(found, "its ledger", FORMAT, ClusterError)
             ledger = cls(database, history_max_bytes)
             if ledger._facts.get("founding") != founding.digest:
                 raise ClusterError(f"its ledger {path} belongs to another cluster")

@@ -39,7 +39,7 @@ def recover(
             ledger.close()
             raise
     except ClusterError as error:
-        return follower(founding, identity, str(error))
+        return follower(founding, identity, str(error).rstrip("."))
     except DAMAGE as error:
         return follower(
             founding, identity, f"its ledger is damaged ({error}): remove the node and let it join again"

@@ -10,6 +10,7 @@ from edgenode.errors import EdgenodeError, UnavailableError, UsageError
 from edgenode.images.preprocess import Geometry
 from edgenode.inference.request import Result
 from edgenode.settings.watch import WatchSettings
+from edgenode.text import listed
 from edgenode.watch.alerts import Alert, as_jpeg, as_text
 from edgenode.watch.regions import Region, regions
 from edgenode.watch.sources.frames import Frame
@@ -31,8 +32,9 @@ class ClassScore:
 def check_labels(labels: Sequence[str], classes: Sequence[str]) -> None:
     for label in labels:
         if label not in classes:
-            some = ", ".join(map(repr, classes[:20])) + (", ..." if len(classes) > 20 else "")
-            raise UsageError(f"The cluster has no class {label!r} to alert on: its classes are {some}.")
+            raise UsageError(
+                f"The cluster has no class {label!r} to alert on: its classes are {listed(classes, 20)}."
+            )
 
 
 class FrameClassifier:

@@ -16,9 +16,7 @@ from edgenode.models.quantization.float_graph import FloatGraph
 _COMMUTING = frozenset({"Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Flatten", "Add"})
 
 
-def equalize(
-    network: FloatGraph,
-) -> None:
+def equalize(network: FloatGraph) -> None:
     """Changes the layers' weights, and the statistics to match."""
     stats = network.stats
     for node in network.nodes:
@@ -84,9 +82,7 @@ def _weight_by_input(grouped: Array) -> Array:
     return np.asarray(np.sqrt(np.square(shares).mean(axis=1)).ravel())
 
 
-def _channel_groups(
-    network: FloatGraph,
-) -> list[set[str]]:
+def _channel_groups(network: FloatGraph) -> list[set[str]]:
     """Sets of tensors that share channels, which only layers write and only layers read."""
 
     def commutes(node: onnx.NodeProto) -> bool:

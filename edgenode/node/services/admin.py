@@ -14,6 +14,7 @@ from edgenode.fusion.calibration import Calibration
 from edgenode.inference.origin import Origin
 from edgenode.membership import Member
 from edgenode.problems import Problems
+from edgenode.serving.model import Model
 from edgenode.wire import admin_pb2 as wire
 
 CALIBRATION_FILE = "calibration.json"
@@ -59,7 +60,7 @@ class AdminService:
         async for chunk in chunks:
             receiver.add(chunk)
         content = await _off_loop(receiver.content)
-        model = await _off_loop(lambda: self._host.load_pushed(content))
+        model = await _off_loop(lambda: Model(content, "The pushed model", self._host.threads))
         if not (receiver.first and receiver.first.new_classes):
             try:
                 self._host.fit(model, self._cluster.membership)
@@ -76,7 +77,7 @@ class AdminService:
         host, previous = self._host, self._host.store.slots.previous
         if previous is None:
             raise ModelError("There is no earlier model to go back to.")
-        model = await _off_loop(lambda: host.load(previous))
+        model = await _off_loop(lambda: host.store.load(previous, host.threads))
         await _off_loop(lambda: host.store.stage(host.store.read(previous)))
         same_classes = set(model.card.labels) == set(self._cluster.membership.classes)
         return wire.PreviousModel(
@@ -87,7 +88,9 @@ class AdminService:
         host, digest = self._host, request.sha256.hex()
         if digest not in (host.store.slots.staged, host.store.slots.current):
             raise ModelError("That model is not staged here, perhaps because of another push: push it again.")
-        served = host.fit(await _off_loop(lambda: host.load(digest)), self._cluster.membership)
+        served = host.fit(
+            await _off_loop(lambda: host.store.load(digest, host.threads)), self._cluster.membership
+        )
         await _off_loop(lambda: host.store.activate(digest))
         host.serve(served)
         return wire.Done()

@@ -12,7 +12,7 @@ from typing import Any
 
 from edgenode import limits
 from edgenode.errors import EdgenodeError
-from edgenode.files import locked
+from edgenode.files import locked, refuse_newer
 from edgenode.problems import Problems
 from edgenode.watch.alerts import Alert, without_pictures
 
@@ -253,10 +253,7 @@ def _reading(path: Path) -> Iterator[sqlite3.Connection]:
 
 def _check_format(database: sqlite3.Connection, path: Path) -> int:
     found: int = database.execute("PRAGMA user_version").fetchone()[0]
-    if found > FORMAT:
-        raise EdgenodeError(
-            f"{path} has format {found}, and this release reads up to {FORMAT}: upgrade edgenode."
-        )
+    refuse_newer(found, str(path), FORMAT, EdgenodeError)
     return found
 
 

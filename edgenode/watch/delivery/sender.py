@@ -2,6 +2,7 @@
 
 import logging
 import time
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from threading import Event, Thread
@@ -33,8 +34,8 @@ class Destination:
     # Its name in the outbox, which outlasts a change of URL.
     kind: str
 
-    def deliver(self, alert: Alert) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def deliver(self, alert: Alert) -> None: ...
 
     def keep_connected(self) -> None:
         """Called between alerts, and about twice a second while there are none."""

@@ -1,37 +1,21 @@
-"""Options and output that the commands share."""
+"""What the commands print with: JSON, lines, tables and progress bars."""
 
 import io
 import json
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from edgenode.errors import EdgenodeError, UsageError
-from edgenode.text import printable
-
-Directory = Annotated[
-    Path | None,
-    typer.Option(
-        "--dir",
-        metavar="DIR",
-        help="The cluster folder. By default $EDGENODE_DIR, or else a per-user folder.",
-    ),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
-
-# Markup is off because labels and file names are the user's text. Style with rich.text.Text.
 # A name that the terminal cannot show is escaped, as it is on standard error.
 if isinstance(sys.stdout, io.TextIOWrapper):
     sys.stdout.reconfigure(errors="backslashreplace")
+# Markup is off because labels and file names are the user's text. Style with rich.text.Text.
 console = Console(markup=False, highlight=False, emoji=False)
 messages = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
 
@@ -46,12 +30,6 @@ def print_line(line: Text) -> None:
         console.print(line, soft_wrap=True)
     else:
         sys.stdout.write(line.plain + "\n")
-
-
-def stop_on_signals() -> None:
-    """Treat SIGTERM and a closed terminal as Ctrl-C, so that child processes are cleaned up."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
 
 
 def counted(number: int, noun: str, zero: str = "0") -> str:
@@ -91,15 +69,9 @@ def progress_bar(enabled: bool = True) -> Iterator[Callable[[str, int, int], Non
         yield report
 
 
-def new_app(help: str, example: str, **keywords: Any) -> typer.Typer:
-    keywords |= {"no_args_is_help": True, "add_completion": False, "pretty_exceptions_enable": False}
-    return typer.Typer(help=help, epilog=f"Example: {example}", **keywords)
-
-
-def run_app(app: typer.Typer, name: str) -> None:
-    """A user's mistake ends it with a sentence, not a traceback."""
-    try:
-        app(prog_name=name)
-    except (EdgenodeError, OSError) as error:
-        messages.print("Error: " + "\n".join(map(printable, str(error).splitlines())), style="red")
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+def print_outcome(as_json: bool, document: Any, *sentences: str) -> None:
+    """What a command has done: the document for a program, or the sentences for a person."""
+    if as_json:
+        print_json(document)
+    else:
+        console.print("\n".join(sentences), soft_wrap=True)

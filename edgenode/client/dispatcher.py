@@ -108,7 +108,7 @@ class Dispatcher:
         if reply.outdated and requests[0].reduced_for:
             self._shrink_again(requests)
             return None
-        return requests[0].options.mode.read_reply(reply, requests, self.session.verifier)
+        return requests[0].options.mode.read_reply(reply, requests, self.session.task, self.session.verifier)
 
     def _finish(self, requests: Sequence[Request], results: Sequence[Result]) -> None:
         now = time.monotonic()

@@ -40,17 +40,17 @@ class Session:
     def __init__(self, directory: str | os.PathLike[str] | None, roles: Sequence[str] = _ANY_ROLE) -> None:
         self.folder = Folder(directory)
         self.cluster = load_cluster(self.folder)
-        find_task(self.membership.task)
+        self.verifier = Verifier(self.cluster.epochs)
+        self.task = find_task(self.membership.task)
         self.identity = self.folder.identity(*roles)
         self.set_hints(wire.ClientHints())
-        self.verifier = Verifier(self.cluster.epochs)
         self._following = threading.Lock()
         self._channels: dict[str, tuple[str, grpc.Channel]] = {}
         self._lock = threading.Lock()
 
     @property
     def membership(self) -> Membership:
-        return self.cluster.membership
+        return self.verifier.latest
 
     def node_names(self, only: str | None = None) -> list[str]:
         """All nodes, this device's own first; or just `only`, once it is known to be one."""

@@ -13,6 +13,7 @@ from edgenode.cluster.cluster_file import ClusterFile
 from edgenode.consensus import Verifier
 from edgenode.errors import CertificateError, EdgenodeError
 from edgenode.inference.modes.consensus import as_result
+from edgenode.tasks import find_task
 
 # Nobody signs where the image was kept, or how long the answer took.
 _UNSIGNED = ("file", "latency_ms")
@@ -68,7 +69,9 @@ def _check(
         raise CertificateError("The certificate is not valid base64.") from None
     decision = verifier.verify(certificate)
     shown = len(printed["top"]) if isinstance(printed.get("top"), list) else 0
-    for key, signed in as_result(decision, certificate, verifier, max(1, shown)).to_json().items():
+    for key, signed in (
+        as_result(decision, certificate, find_task(verifier.latest.task), max(1, shown)).to_json().items()
+    ):
         if key not in _UNSIGNED and printed.get(key) != signed:
             raise CertificateError(
                 f"{key} is {printed.get(key)!r:.200} here, but {signed!r:.200} was signed."

@@ -9,6 +9,7 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import FileDescriptor, MethodDescriptor
 
 from edgenode import errors
+from edgenode.cluster.send_queue import serialize
 from edgenode.membership import ADMIN, GUEST, NODE, ROLES
 from edgenode.wire import admin_pb2, joining_pb2, node_pb2, peer_pb2
 
@@ -51,11 +52,6 @@ class Rpc:
 def declare(file: FileDescriptor, path: str, *roles: str) -> Rpc:
     service, method = path.split(".")
     return Rpc(file.services_by_name[service].methods_by_name[method], roles)
-
-
-def serialize(message: Any) -> bytes:
-    """Bytes pass as they are, so that one serialized message can go to many peers."""
-    return message if isinstance(message, bytes) else message.SerializeToString()
 
 
 def translate(error: Any, node: str) -> errors.EdgenodeError:

@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import grpc
 
@@ -64,3 +65,8 @@ class SendQueue:
                 parts.append(part)
         self._bytes -= size
         return b"".join(parts)
+
+
+def serialize(message: Any) -> bytes:
+    """Bytes pass as they are, so that one serialized message can go to many peers."""
+    return message if isinstance(message, bytes) else message.SerializeToString()

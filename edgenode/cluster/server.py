@@ -13,7 +13,8 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from edgenode import errors
 from edgenode.cluster import transport
 from edgenode.cluster.folder import TlsIdentity
-from edgenode.cluster.rpc import ERROR_KIND_KEY, Rpc, declare, serialize
+from edgenode.cluster.rpc import ERROR_KIND_KEY, Rpc, declare
+from edgenode.cluster.send_queue import serialize
 from edgenode.membership import GUEST, ROLES, Member, Membership
 
 Context = grpc.aio.ServicerContext[Any, Any]

@@ -9,7 +9,7 @@ from edgenode import limits
 from edgenode.errors import UsageError
 from edgenode.inference import DEFAULT_MODE, DEFAULT_TIMEOUT_S, DEFAULT_TOP
 from edgenode.inference.modes import MODES
-from edgenode.inference.request import Options
+from edgenode.inference.request import Options, check_timeout
 from edgenode.tasks import TASKS
 from edgenode.wire import node_pb2 as wire
 
@@ -87,13 +87,3 @@ def read_options(serialized: bytes) -> Options:
     if len(unknown := UnknownFieldSet(sent)):
         raise UsageError(f"This node does not know the option number {unknown[0].field_number}: upgrade it.")
     return resolve(**{"mode": "", **{field.name: value for field, value in sent.ListFields()}})
-
-
-def check_timeout(seconds: float) -> None:
-    if not 0 < seconds <= limits.TIMEOUT_MAX_S:
-        raise UsageError(f"timeout is above 0 and at most {limits.TIMEOUT_MAX_S:g} seconds, not {seconds!r}.")
-
-
-def check_image_count(count: int) -> None:
-    if not 1 <= count <= limits.QUERY_MAX_IMAGES:
-        raise UsageError(f"A query holds 1 to {limits.QUERY_MAX_IMAGES} images, not {count}.")

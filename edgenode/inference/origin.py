@@ -16,8 +16,8 @@ from edgenode.fusion.applied_calibration import AppliedCalibration
 from edgenode.fusion.calibration import Calibration
 from edgenode.images import shrink
 from edgenode.inference.poll import Poll
-from edgenode.serving.host import ModelHost
-from edgenode.serving.served_model import ModelOutput, ServedModel
+from edgenode.serving.batcher import ModelOutput
+from edgenode.serving.host import ModelHost, ServedModel
 from edgenode.tasks.base import Predictions
 from edgenode.voting.voter import Voter
 from edgenode.wire import node_pb2 as wire

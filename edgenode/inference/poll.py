@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from edgenode.cluster.peer_link import PeerLink
-from edgenode.serving.served_model import ServedModel
+from edgenode.serving.host import ServedModel
 from edgenode.tasks.base import Predictions
 from edgenode.wire import peer_pb2 as wire
 

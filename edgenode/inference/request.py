@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from edgenode import limits
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.votes import check_request_id
 from edgenode.errors import EdgenodeError, ImageError, UsageError, rebuild
@@ -190,6 +191,16 @@ def describe_requests(query: wire.Query, requests: Sequence[Request]) -> None:
     if requests[0].request_id:
         query.request_ids.extend([request.request_id for request in requests])
         query.original_digests.extend([request.original_digest for request in requests])
+
+
+def check_timeout(seconds: float) -> None:
+    if not 0 < seconds <= limits.TIMEOUT_MAX_S:
+        raise UsageError(f"timeout is above 0 and at most {limits.TIMEOUT_MAX_S:g} seconds, not {seconds!r}.")
+
+
+def check_image_count(count: int) -> None:
+    if not 1 <= count <= limits.QUERY_MAX_IMAGES:
+        raise UsageError(f"A query holds 1 to {limits.QUERY_MAX_IMAGES} images, not {count}.")
 
 
 def as_failure(error: EdgenodeError) -> wire.Failure:

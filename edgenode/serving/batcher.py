@@ -8,12 +8,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgenode import limits
-from edgenode.errors import DeadlineError, EdgenodeError, OverloadedError, UnavailableError
-from edgenode.serving.served_model import ModelOutput, ServedModel
+from edgenode.errors import DeadlineError, EdgenodeError, ImageError, OverloadedError, UnavailableError
+from edgenode.tasks.base import Predictions
+
+if TYPE_CHECKING:
+    from edgenode.serving.host import ServedModel
 
 # One turn at the model, after which the next caller has one.
 _TURN_S = 0.01
@@ -21,6 +25,15 @@ _TURN_S = 0.01
 _INLINE_S = 0.002
 # Work that would wait longer than this share of its timeout is refused at once, and not run too late.
 _WAIT_SHARE = 0.5
+
+
+@dataclass(slots=True)
+class ModelOutput:
+    """What a model made of a batch of image files: a row for each, and which could not be read."""
+
+    predictions: Predictions
+    # By place in the batch. Their rows mean nothing.
+    unreadable: dict[int, ImageError] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

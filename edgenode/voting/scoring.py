@@ -6,9 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from edgenode.errors import EdgenodeError, ModelError
 from edgenode.limits import SCORE_MAX_IMAGES, SCORE_TARGET_MS
-from edgenode.membership import Membership
-from edgenode.tasks import find_task
-from edgenode.tasks.base import Predictions
+from edgenode.tasks.base import Predictions, Task
 
 # Gives the model's digest, and for each image its row or why it has none.
 RunModel = Callable[[Sequence[bytes]], Awaitable[tuple[bytes, Sequence[Predictions | EdgenodeError]]]]
@@ -19,13 +17,13 @@ _log = logging.getLogger(__name__)
 class Scorer:
     """Runs the node's model for its voter, in batches that suit the model's speed. A failure is an abstention."""
 
-    def __init__(self, score: RunModel) -> None:
-        self._score = score
+    def __init__(self, score: RunModel, task: Task) -> None:
+        self._score, self._task = score, task
         # A slow model takes few images at once, so that the first votes do not wait for the last.
         self.batch_size = 1
 
     async def predict(
-        self, images: Sequence[bytes], membership: Membership
+        self, images: Sequence[bytes], classes: int
     ) -> tuple[bytes, list[bytes | EdgenodeError]]:
         started = time.monotonic()
         try:
@@ -39,14 +37,13 @@ class Scorer:
             return b"", [b""] * len(images)
         elapsed_ms = max(1000 * (time.monotonic() - started), 1.0)
         self.batch_size = max(1, min(SCORE_MAX_IMAGES, int(len(images) * SCORE_TARGET_MS / elapsed_ms)))
-        task = find_task(membership.task)
-        shape = task.shape(1, len(membership.classes))[1:]
+        shape = self._task.shape(1, classes)[1:]
         rows = {
             index: each
             for index, each in enumerate(scores)
             if not isinstance(each, EdgenodeError) and each.shape == shape
         }
-        predictions = dict(zip(rows, task.to_votes(list(rows.values())), strict=True)) if rows else {}
+        predictions = dict(zip(rows, self._task.to_votes(list(rows.values())), strict=True)) if rows else {}
         return model_digest, [
             each if isinstance(each, EdgenodeError) else predictions.get(index, b"")
             for index, each in enumerate(scores)

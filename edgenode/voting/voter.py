@@ -27,6 +27,7 @@ from edgenode.errors import (
 )
 from edgenode.fusion.decision_rules import DEFAULT_RULE, ONE
 from edgenode.membership import Membership
+from edgenode.tasks import find_task
 from edgenode.voting import recovery
 from edgenode.voting.calls import PendingCall, PendingCalls
 from edgenode.voting.ledger_writer import LedgerWriter
@@ -65,7 +66,7 @@ class Voter:
             recovery.recover, folder, founding, self._identity, self._verifier, history_max_bytes
         )
         self._send, self._on_epoch = send, on_epoch
-        self._scorer = Scorer(score)
+        self._scorer = Scorer(score, find_task(founding.task))
         self._calls = PendingCalls()
         self._reachable: set[str] = set()
         self._lookups = Lookups(lambda reader: self._writer.read(reader), send, self._calls, self._verifier)
@@ -344,9 +345,7 @@ class Voter:
             )
             if classes is None or not waiting:
                 continue
-            model_digest, results = await self._scorer.predict(
-                [image for _, image in waiting], self.membership
-            )
+            model_digest, results = await self._scorer.predict([image for _, image in waiting], len(classes))
             if self._agreed_classes() == classes:
                 self._vote(model_digest, [subject for subject, _ in waiting], results)
             self._step_soon()

@@ -21,7 +21,9 @@ class Caller:
         self.connection = Connection(
             session,
             pinned,
-            lambda _, reply, requests: requests[0].options.mode.read_reply(reply, requests, session.verifier),
+            lambda _, reply, requests: requests[0].options.mode.read_reply(
+                reply, requests, session.task, session.verifier
+            ),
             lambda _, results: list(map(self._results.put, results)),
             self.clock,
         )

@@ -6,6 +6,7 @@ from edgenode.consensus import Verifier
 from edgenode.errors import CertificateError
 from edgenode.inference.options import resolve
 from edgenode.inference.request import Request
+from edgenode.tasks.classification import Classification
 from edgenode.wire import consensus_pb2 as wire
 from edgenode.wire import node_pb2
 from tests.consensus.bench import encode
@@ -38,7 +39,7 @@ def test_a_new_request_is_not_answered_from_an_earlier_epoch():
     request.set_image(b"today", b"original")
     reply = node_pb2.Reply(certificates=founders_fork("today").certificates(0))
     promise(
-        is_refused(request.options.mode.read_reply, reply, [request], Verifier(epochs)),
+        is_refused(request.options.mode.read_reply, reply, [request], Classification(), Verifier(epochs)),
         "one old key answered for four voters",
     )
 

@@ -106,7 +106,7 @@ def too_many_to_train_on(folder):
 @pytest.mark.parametrize(
     ("attempt", "words"),
     [
-        (lambda folder: Model.load(sparse(folder / "m.onnx", limits.MODEL_MAX_BYTES + 1)), "1024 MiB"),
+        (lambda folder: Model.load(sparse(folder / "m.onnx", limits.MODEL_MAX_BYTES + 1)), "1,024 MiB"),
         (lambda folder: read_trace_rows(sparse(folder / "t.csv", limits.TRACE_MAX_BYTES + 1)), "256 MiB"),
         (lambda folder: read_job(Path("/dev/zero")), "256 KiB"),
         (lambda folder: LocalCluster(folder).up([colour_model(folder / "m.onnx")] * 65), "64 nodes"),

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 from edgenode.errors import DeadlineError, ImageError, OverloadedError, UnavailableError
-from edgenode.serving.batcher import Batcher
-from edgenode.serving.served_model import ModelOutput
+from edgenode.serving.batcher import Batcher, ModelOutput
 from tests.clock import Clock
 
 

@@ -42,5 +42,7 @@ class Mode(ABC):
         """At the origin. An EdgenodeError fails the whole query."""
 
     @abstractmethod
-    def read_reply(self, reply: wire.Reply, requests: Sequence[Request], verifier: Verifier) -> list[Result]:
+    def read_reply(
+        self, reply: wire.Reply, requests: Sequence[Request], task: Task, verifier: Verifier
+    ) -> list[Result]:
         """At the caller again. An UnavailableError or a CertificateError makes it try another origin."""

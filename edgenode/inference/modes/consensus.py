@@ -19,7 +19,6 @@ from edgenode.fusion.decision_rules import DEFAULT_RULE
 from edgenode.images import shrink
 from edgenode.inference.modes.base import Mode
 from edgenode.inference.request import Request, Result, as_failure, read_failure
-from edgenode.tasks import find_task
 from edgenode.tasks.base import Score, Task
 from edgenode.wire import node_pb2 as wire
 
@@ -62,13 +61,15 @@ class ConsensusMode(Mode):
             failures={at: as_failure(each) for at, each in enumerate(decided) if not isinstance(each, bytes)},
         )
 
-    def read_reply(self, reply: wire.Reply, requests: Sequence[Request], verifier: Verifier) -> list[Result]:
+    def read_reply(
+        self, reply: wire.Reply, requests: Sequence[Request], task: Task, verifier: Verifier
+    ) -> list[Result]:
         certificates, failures, results = reply.certificates[:], dict(reply.failures), []
         if len(certificates) != len(requests):
             raise CertificateError("The node's reply lacks a certificate.")
         for place, (request, certificate) in enumerate(zip(requests, certificates, strict=True)):
             if place not in failures:
-                results.append(_checked(request, certificate, verifier))
+                results.append(_checked(request, certificate, task, verifier))
             elif type(error := read_failure(failures[place])) is UnavailableError:
                 raise error
             else:
@@ -76,14 +77,14 @@ class ConsensusMode(Mode):
         return results
 
 
-def as_result(decision: Decision, certificate: bytes, verifier: Verifier, top: int) -> Result:
+def as_result(decision: Decision, certificate: bytes, task: Task, top: int) -> Result:
     if decision.label is None:
         raise EdgenodeError(
             f"The cluster decided on no label, because {', '.join(decision.abstentions)} abstained."
         )
     return Result(
         mode=ConsensusMode.name,
-        task=find_task(verifier.committee(decision.epoch).membership.task),
+        task=task,
         label=decision.label,
         confidence=decision.confidence,
         top=list(map(Score._make, decision.top[:top])),
@@ -99,7 +100,7 @@ def as_result(decision: Decision, certificate: bytes, verifier: Verifier, top: i
     )
 
 
-def _checked(request: Request, certificate: bytes, verifier: Verifier) -> Result:
+def _checked(request: Request, certificate: bytes, task: Task, verifier: Verifier) -> Result:
     decision, options = verifier.verify(certificate), request.options.message
     asked = (request.request_id, digest_of(request.image), request.original_digest)
     if (decision.request_id, decision.image_digest, decision.original_digest) != asked:
@@ -109,7 +110,7 @@ def _checked(request: Request, certificate: bytes, verifier: Verifier) -> Result
             f"This request id was decided under the rule {decision.rule}, not the one asked for."
         )
     try:
-        result = as_result(decision, certificate, verifier, options.top)
+        result = as_result(decision, certificate, task, options.top)
     except EdgenodeError as error:
         return request.failure(error)
     if options.probabilities:

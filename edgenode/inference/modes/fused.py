@@ -21,13 +21,12 @@ from edgenode.fusion.combine import FusionRule
 from edgenode.images import shrink
 from edgenode.inference.modes.base import Mode
 from edgenode.inference.request import Request, Result, as_failure, read_failure
-from edgenode.tasks import find_task
 from edgenode.tasks.base import Predictions, Score, Task
 from edgenode.wire import node_pb2 as wire
 
 if TYPE_CHECKING:
     from edgenode.inference.origin import ImageQuery, Origin
-    from edgenode.serving.served_model import ModelOutput
+    from edgenode.serving.batcher import ModelOutput
 
 
 @dataclass(slots=True)
@@ -100,8 +99,10 @@ class FusedMode(Mode):
             reply.failures[place].CopyFrom(as_failure(error))
         return reply
 
-    def read_reply(self, reply: wire.Reply, requests: Sequence[Request], verifier: Verifier) -> list[Result]:
-        task, results = find_task(verifier.latest.task), []
+    def read_reply(
+        self, reply: wire.Reply, requests: Sequence[Request], task: Task, verifier: Verifier
+    ) -> list[Result]:
+        results = []
         nodes, missing, stage_ends = reply.nodes[:], reply.missing[:], reply.stage_ends[:]
         try:
             scores = list(map(Score._make, zip(reply.top_labels, reply.top_probabilities, strict=True)))

@@ -19,6 +19,7 @@ from edgenode.node.open_inference.request import InferSpec, read_images, read_sp
 from edgenode.node.open_inference.response import write_response
 from edgenode.node.services.classify import ClassifyService
 from edgenode.serving.batcher import Quota
+from edgenode.tasks import find_task
 from edgenode.wire import inference_pb2 as oip
 from edgenode.wire import node_pb2 as wire
 
@@ -52,6 +53,7 @@ class InferenceQueue:
 
     def __init__(self, cluster: ClusterState, origin: Origin, classify: ClassifyService) -> None:
         self._cluster, self._origin, self._classify = cluster, origin, classify
+        self._task = find_task(cluster.membership.task)
         self._loop = asyncio.get_running_loop()
         self._quotas: dict[str, Quota] = defaultdict(lambda: Quota(origin.host.quota))
         self._open: dict[tuple[InferSpec, Quota, int], _RequestGroup] = {}
@@ -135,7 +137,7 @@ class InferenceQueue:
             raise read_failure(reply.failure)
         if classes != self._cluster.membership.classes:
             raise EdgenodeError("The cluster's classes changed during the request: send it again.")
-        results = options.mode.read_reply(reply, requests, self._verifier)
+        results = options.mode.read_reply(reply, requests, self._task, self._verifier)
         if options.mode.is_certified and any(each not in self._columns for r in results for each, _ in r.top):
             raise EdgenodeError("The cluster decided on none of its present classes: see `edgenode history`.")
         return results

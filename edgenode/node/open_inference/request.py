@@ -14,8 +14,8 @@ from edgenode.errors import UsageError
 from edgenode.images.decode import check_dimensions
 from edgenode.images.preprocess import as_ppm, ppm_header
 from edgenode.inference.modes import MODES
-from edgenode.inference.options import check_image_count, check_timeout, resolve
-from edgenode.inference.request import Options
+from edgenode.inference.options import resolve
+from edgenode.inference.request import Options, check_image_count, check_timeout
 from edgenode.wire import inference_pb2 as oip
 
 VERSION = "1"

@@ -17,9 +17,9 @@ from edgenode.cluster.server import Context, Handler
 from edgenode.errors import EdgenodeError
 from edgenode.inference import DEFAULT_TIMEOUT_S
 from edgenode.inference.modes import MODES
-from edgenode.inference.options import check_image_count, check_timeout, read_options
+from edgenode.inference.options import read_options
 from edgenode.inference.origin import ImageQuery, Origin
-from edgenode.inference.request import Options, as_failure
+from edgenode.inference.request import Options, as_failure, check_image_count, check_timeout
 from edgenode.membership import Member
 from edgenode.serving.batcher import Quota
 from edgenode.wire import node_pb2 as wire

@@ -15,9 +15,8 @@ from edgenode.cluster.state import ClusterState
 from edgenode.errors import ClusterError, EdgenodeError
 from edgenode.membership import Member
 from edgenode.problems import Problems
-from edgenode.serving.batcher import Quota
+from edgenode.serving.batcher import ModelOutput, Quota
 from edgenode.serving.host import ModelHost
-from edgenode.serving.served_model import ModelOutput
 from edgenode.wire import peer_pb2 as wire
 
 

@@ -6,10 +6,13 @@ export ORT_DISABLE_TELEMETRY := 1
 # The tests start hundreds of processes, which would each compile the checkout again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint proto
+.PHONY: demo quick test lint proto
 
 demo: .venv/with-nothing
 	$(BIN)/edgenode demo
+
+quick: .venv/with-$(EXTRAS)
+	$(BIN)/pytest --quiet --numprocesses 2 -m "not slow" $(PYTEST_FLAGS)
 
 test: .venv/with-$(EXTRAS)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_FLAGS)

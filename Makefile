@@ -2,6 +2,11 @@
 PYTHON ?= python3
 EXTRAS ?= dev
 BIN := .venv/bin
+# For `make quick`: the cores, the client, and a few tests on real nodes.
+QUICK := $(wildcard tests/test_*.py tests/cluster/test_p*.py) \
+    $(addprefix tests/,client consensus fusion images inference serving voting/test_voter.py node/test_guards.py) \
+    $(addprefix tests/,coordinator/test_aggregation.py coordinator/test_settings.py watch/test_events.py) \
+    --ignore tests/fusion/test_fitting.py
 export ORT_DISABLE_TELEMETRY := 1
 # The tests start hundreds of processes, which would each compile the checkout again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -12,7 +17,7 @@ demo: .venv/with-nothing
 	$(BIN)/edgenode demo
 
 quick: .venv/with-$(EXTRAS)
-	$(BIN)/pytest --quiet --numprocesses 2 -m "not slow" $(PYTEST_FLAGS)
+	$(BIN)/pytest --quiet --numprocesses 2 $(QUICK) $(PYTEST_FLAGS)
 
 test: .venv/with-$(EXTRAS)
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_FLAGS)

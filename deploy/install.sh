@@ -33,8 +33,8 @@ done
 # uname would not do: 32-bit Raspberry Pi OS runs on a 64-bit kernel.
 [ "$(getconf LONG_BIT)" = 64 ] ||
     fail "This system is 32-bit, and ONNX Runtime has no build for that: install 64-bit Raspberry Pi OS."
-python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null ||
-    fail "edgenode needs Python 3.10 or later: use Raspberry Pi OS 12, JetPack 6, Ubuntu 22.04 or a later one."
+python3 -c 'import sys; sys.exit(not (3, 10) <= sys.version_info < (3, 15))' 2>/dev/null ||
+    fail "edgenode needs Python 3.10 to 3.14: use Raspberry Pi OS 12, JetPack 6, Ubuntu 22.04 or a later one."
 [ "$(id -u)" = 0 ] || fail "This makes a user and a service: run it with sudo."
 
 pip_options=(--quiet --no-cache-dir --disable-pip-version-check)

@@ -29,6 +29,8 @@ def pinned_certificate(url: Url) -> x509.Certificate | None:
 def tls_context(url: Url) -> ssl.SSLContext:
     """With a pin, it accepts that certificate alone, whatever its issuer, names and dates."""
     context, certificate = ssl.create_default_context(), pinned_certificate(url)
+    # From Python 3.13 this flag refuses most home-made authorities, which would stop alerts at an upgrade.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if certificate is None:
         return context
 

@@ -1,7 +1,6 @@
 """Every kind of URL that has TLS checks its server's certificate: against the authorities, or against a pin."""
 
 import ssl
-import sys
 import threading
 import time
 from contextlib import ExitStack, nullcontext, suppress
@@ -135,17 +134,15 @@ def test_what_a_pin_accepts(tmp_path, shown, pinned, over_rtsps, over_https):
                 assert first_picture(source, files[pinned][0]).size == (64, 64)
 
 
-@pytest.mark.skipif(
-    sys.version_info < (3, 13), reason="only Python 3.13 and later check authorities strictly"
-)
-def test_a_home_made_authority_is_refused_with_the_remedy(tmp_path, monkeypatch):
+def test_a_home_made_authority_counts_on_every_python_once_it_is_named(tmp_path, monkeypatch):
     authority = certificate(tmp_path, "authority")
     tls = certificate(tmp_path, "camera", host=HERE, issuer=authority)
-    monkeypatch.setenv("SSL_CERT_FILE", str(authority[0]))
     with web_server(lambda *_: (200, {}, jpeg(RED)), tls=tls) as url:
-        with pytest.raises(SourceError, match=r"CA cert.*--pin-source"):
+        with pytest.raises(SourceError, match=r"not trusted.*--pin-source"):
             first_picture(url, None)
         assert first_picture(url, tls[0])
+        monkeypatch.setenv("SSL_CERT_FILE", str(authority[0]))
+        assert first_picture(url, None)
 
 
 @pytest.mark.parametrize("shown", ["pinned", "other"])

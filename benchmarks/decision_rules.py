@@ -13,7 +13,7 @@ import numpy as np
 
 from edgenode.consensus import liars_tolerated
 from edgenode.fusion import decision_rules
-from edgenode.fusion.decision_rules import RULES, read_prediction
+from edgenode.fusion.decision_rules import CLASSIFICATION_RULES, read_prediction
 from edgenode.tasks.classification import Classification
 
 MODELS = ("m02", "m05", "m07", "m09", "m11", "m13", "m15")
@@ -74,7 +74,7 @@ def by_majority(votes):
 
 def by_rule(rule, votes):
     voters, _, classes = votes.shape
-    standing = decision_rules.Standing([RULES[rule].first_score] * voters)
+    standing = decision_rules.Standing([CLASSIFICATION_RULES[rule].first_score] * voters)
     decided = []
     for predictions in zip(*map(Classification().to_votes, votes), strict=True):
         cast = {voter: read_prediction(each, classes) for voter, each in enumerate(predictions)}
@@ -82,7 +82,7 @@ def by_rule(rule, votes):
     return np.array(decided)
 
 
-def measure(outputs, labels, rule_names=tuple(RULES)):
+def measure(outputs, labels, rule_names=tuple(CLASSIFICATION_RULES)):
     """Accuracy in percent, by attack and then by way of deciding."""
     table = {}
     for attack, votes in attacks(outputs, labels).items():

@@ -86,7 +86,7 @@ class Federation(Protocol):
         """The devices that can take part. It may wait for some."""
 
     def run_round(self, current: TrainingRound) -> None:
-        """Has the chosen devices' examples learned by the deadline, and passes each update to `accept`."""
+        """Trains on the chosen devices' examples until the deadline, and passes each update to `accept`."""
 
     def apply_update(self, weights: ModelWeights, update: ModelWeights) -> ModelWeights:
         """The model after `update`, exactly as learners will have it."""

@@ -29,7 +29,7 @@ class ModelError(EdgenodeError):
 
 
 class ClusterError(EdgenodeError):
-    """A cluster folder, membership list or credential that cannot be used."""
+    """A fault in who belongs to a cluster, or in its folder: keys, membership list or ledger."""
 
 
 class InvitationError(EdgenodeError):

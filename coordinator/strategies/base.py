@@ -19,7 +19,7 @@ HeldUpdates = list[tuple[FlatArray, int]]
 class Strategy(SettingsTable, frozen=True):
     """How a round's updates become one. A subclass defines `aggregate`, and its fields are keys of [aggregation].
 
-    It is given only updates that have been checked and clipped: parameters, and then each kind of statistics.
+    An update is a change to the model, checked and clipped. Parameters and statistics are aggregated apart.
     """
 
     # A longer update is scaled down to this Euclidean norm.

@@ -42,7 +42,7 @@ class DataSettings(SettingsTable, frozen=True):
 
     @property
     def trained_images(self) -> int:
-        """Of each partition."""
+        """How many of each partition's images are really trained on."""
         return max(2, round(self.partition_images * self.subsample))
 
     @property

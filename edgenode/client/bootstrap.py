@@ -62,7 +62,7 @@ def find_cluster(
 
     Until the founding is pinned, every address is heard, so that a choice between two is never left to chance.
     """
-    troubles: list[EdgenodeError] = []
+    failures: list[EdgenodeError] = []
     by_founding: dict[bytes, VerifiedNode] = {}
     for address in _addresses(pin, list(candidates)):
         try:
@@ -70,13 +70,13 @@ def find_cluster(
         except InvitationError:
             raise
         except EdgenodeError as error:
-            troubles.append(error)
+            failures.append(error)
             continue
         by_founding.setdefault(contact.cluster.membership.founding, contact)
         if pin.founding:
             break
     if not by_founding:
-        raise UnavailableError(" ".join(["No node of the cluster was found.", *map(str, troubles[:3])]))
+        raise UnavailableError(" ".join(["No node of the cluster was found.", *map(str, failures[:3])]))
     if len(by_founding) > 1:
         places = " and ".join(each.address for each in by_founding.values())
         raise InvitationError(

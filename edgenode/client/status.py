@@ -122,7 +122,7 @@ def _describe_node(session: Session, name: str, measure_links: bool) -> NodeStat
     status.clock_skew_s = round(said.unix_time - time.time(), 1)
     status.images_run, status.images_queued = said.images_run, said.images_queued
     status.peers_up = [peer.name for peer in said.peers if peer.up]
-    status.peers_down = {peer.name: peer.trouble for peer in said.peers if not peer.up}
+    status.peers_down = {peer.name: peer.error for peer in said.peers if not peer.up}
     status.round_trip_s = {
         peer.name: peer.round_trip_s for peer in said.peers if peer.HasField("round_trip_s")
     }

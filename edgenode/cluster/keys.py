@@ -28,7 +28,7 @@ def create_member(folder: Folder, name: str, role: str) -> Member:
     certificate = (
         _certificate(subject, subject, key)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)]), critical=False)
-        # The admin's issues the certificates that guests connect with.
+        # Only the admin's certificate is a CA: it signs those with which new devices connect.
         .add_extension(x509.BasicConstraints(ca=role == ADMIN, path_length=None), critical=True)
         .sign(key, hashes.SHA256())
     )

@@ -54,7 +54,7 @@ class PeerLink:
         self.profile = wire.Profile()
         # A running mean of how long its answers take.
         self.latency_s = 0.0
-        self.trouble = "" if address else "No address is known for it."
+        self.error = "" if address else "No address is known for it."
         self.discarded = 0
         self._identity = identity
         self._introduction = wire.Asks(introduction=introduction).SerializeToString()
@@ -111,7 +111,7 @@ class PeerLink:
         now = self._clock()
         silent_ticks = _SILENT_TICKS if now < self._active_until else _IDLE_SILENT_TICKS
         if self._call is not None and self._quiet_ticks > (silent_ticks if self.up else _DIAL_TICKS):
-            self.trouble = "it went silent"
+            self.error = "it went silent"
             self._call.cancel()
         for ask_id in [ask_id for ask_id, (_, _, deadline) in self._waiting.items() if deadline < now]:
             self._waiting.pop(ask_id)[0](None)
@@ -167,7 +167,7 @@ class PeerLink:
                 while (message := await call.read()) is not grpc.aio.EOF:
                     self._receive(message, address)
             except grpc.RpcError as error:
-                self.trouble = str(rpc.translate(error, self.name))
+                self.error = str(rpc.translate(error, self.name))
             finally:
                 self._call = None
                 for sender in senders:
@@ -190,7 +190,7 @@ class PeerLink:
             self.profile = message.profile
             if not self.up:
                 _log.info("%s is up at %s", self.name, address)
-                self.up, self.address, self.trouble, self.latency_s = True, address, "", 0.0
+                self.up, self.address, self.error, self.latency_s = True, address, "", 0.0
                 self._next_address = None
             if changed:
                 self._on_change(self)
@@ -210,7 +210,7 @@ class PeerLink:
         if not self.up:
             return
         self.up = False
-        _log.info("%s is down: %s", self.name, self.trouble or "the link was closed")
+        _log.info("%s is down: %s", self.name, self.error or "the link was closed")
         waiting, self._waiting = self._waiting, {}
         for on_answer, _, _ in waiting.values():
             on_answer(None)

@@ -32,7 +32,7 @@ class Peers:
             protocol=rpc.PROTOCOL, port=port, instance=secrets.token_bytes(8)
         )
         # Called when a link goes up or down, or its peer changes its model.
-        self.watchers: list[Callable[[PeerLink], None]] = []
+        self.listeners: list[Callable[[PeerLink], None]] = []
         self._fixed = fixed
         self._ticker = asyncio.create_task(self._keep_ticking())
 
@@ -89,8 +89,8 @@ class Peers:
         return [f"{link.discarded} malformed answers from {link.name} were discarded." for link in spoiled]
 
     def _on_change(self, link: PeerLink) -> None:
-        for watcher in self.watchers:
-            watcher(link)
+        for listener in self.listeners:
+            listener(link)
 
     def _on_addresses(self, told: Mapping[str, str]) -> None:
         for name, link in self.links.items():

@@ -133,7 +133,7 @@ class AuthorizingServer:
 
 
 async def _send_headers(context: Context) -> None:
-    """Left to the first write, they would be sent again with the status if that write failed or was cancelled."""
+    """Sends a call's headers now. If they went with a first write that then failed, gRPC would send them twice."""
     try:
         await context.send_initial_metadata(())
     except grpc.aio.BaseError:

@@ -32,10 +32,10 @@ class ClusterState:
         self.name = own.name
         self.listen_address = listen or self.file.addresses.get(self.name, _DEFAULT_LISTEN)
         self.peers = Peers(self.name, addresses.split(self.listen_address)[1], self.identity, fixed_addresses)
-        self.peers.watchers.append(self._note_address)
-        # Watchers hear of a new epoch at once. Followers then do slow work, among the `updates`.
-        self.epoch_watchers: list[Callable[[Membership], None]] = []
-        self.epoch_followers: list[Callable[[Membership], Awaitable[None]]] = []
+        self.peers.listeners.append(self._note_address)
+        # The first are called at once on a new epoch. The slow ones then run in the background, in `updates`.
+        self.epoch_listeners: list[Callable[[Membership], None]] = []
+        self.slow_epoch_listeners: list[Callable[[Membership], Awaitable[None]]] = []
         self._saving = asyncio.Lock()
         self.updates = BackgroundTasks()
 
@@ -54,13 +54,13 @@ class ClusterState:
         _log.info("epoch %d has %d nodes", membership.epoch, len(membership.nodes))
         self.file = self.file.advanced(membership)
         self.membership = self.file.membership
-        for watcher in self.epoch_watchers:
-            watcher(membership)
+        for listener in self.epoch_listeners:
+            listener(membership)
         self.updates.start(self._follow_epoch())
 
     async def _follow_epoch(self) -> None:
         await self.peers.follow(self.membership, self.file.addresses)
-        for follower in self.epoch_followers:
+        for follower in self.slow_epoch_listeners:
             await follower(self.membership)
         await self._save({})
 

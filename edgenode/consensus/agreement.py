@@ -260,7 +260,7 @@ class Agreement:
         if prepares:
             self.prepared = Prepared(self.accepted, prepares)
             if self._is_relay:
-                # They promise nothing new, so the others store their commits while this voter stores its own.
+                # They hold nothing newly signed, so the others store their commits while this voter stores its own.
                 self._buffer.send(self._signer.others, self._relay(PREPARE, prepares, self.accepted.digest))
             self._store()
             self._send_commit(self._audience, self.accepted)

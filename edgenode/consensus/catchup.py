@@ -10,7 +10,7 @@ from edgenode.wire import consensus_pb2 as wire
 
 
 def read_snapshot(content: bytes, window_keys: int) -> wire.StateSnapshot:
-    """Less whatever no check would cover, since the snapshot is stored and served to others."""
+    """Parses a snapshot and drops what cannot be verified, since it is stored and served to others."""
     snapshot = wire.StateSnapshot.FromString(content)
     proofs = [wire.EpochProof.FromString(each) for each in snapshot.proofs]
     for message in (snapshot, *proofs):

@@ -60,13 +60,13 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Retired:
+class SigningDisabled:
     """This key must never sign again."""
 
     reason: str
 
 
-Write = RoundState | Decided | Installed | Evidence | Retired
+Write = RoundState | Decided | Installed | Evidence | SigningDisabled
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Effects:
 
     # In order and atomically. A decided block may wait for a later write; nothing else may.
     writes: list[Write] = field(default_factory=list)
-    # These carry this voter's promises. They, and the certificates of decided blocks, may leave
+    # These bind this voter for good. They, and the certificates of decided blocks, may leave
     # only once every RoundState so far is on disk.
     after_store: list[Outgoing] = field(default_factory=list)
     sends: list[Outgoing] = field(default_factory=list)

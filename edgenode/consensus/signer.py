@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.committee import Committee, Rejected, Statement
-from edgenode.consensus.effects import EffectBuffer, Evidence, Retired
+from edgenode.consensus.effects import EffectBuffer, Evidence, SigningDisabled
 from edgenode.consensus.votes import SignedBatch
 from edgenode.limits import CHECKED_BATCHES_MAX, CHECKED_STATEMENTS_PER_VOTER_MAX
 from edgenode.wire import consensus_pb2 as wire
@@ -149,4 +149,4 @@ class Signer:
 
     def _retire(self) -> None:
         self.refusal = _STALE
-        self._buffer.write(Retired(_STALE))
+        self._buffer.write(SigningDisabled(_STALE))

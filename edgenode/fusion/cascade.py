@@ -41,7 +41,10 @@ class CascadePolicy(Protocol):
 
 @dataclass(frozen=True)
 class ParallelCascade:
-    """The m-parallel cascade of Kumazawa et al. 2024, section III-A, with the largest models first."""
+    """The default cascade policy: ask `parallel` more nodes at each stage, largest models first, until sure.
+
+    It is the m-parallel cascade of Kumazawa et al. 2024, section III-A.
+    """
 
     parallel: int = DEFAULT_PARALLEL
     threshold: float = DEFAULT_THRESHOLD

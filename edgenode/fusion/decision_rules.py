@@ -44,7 +44,7 @@ def read_prediction(prediction: bytes, classes: int) -> Vote:
 
 @dataclass
 class Standing:
-    """What one consensus rule remembers of the voters: a score out of ONE each, and whose turn it is."""
+    """What one consensus rule remembers of the voters: a score from 0 to 65,535 each, and whose turn it is."""
 
     scores: list[int]
     pointer: int = 0
@@ -56,6 +56,7 @@ class DecisionRule:
 
     # Given the votes that do not abstain and how many voters may lie. It updates the standing.
     decide: Callable[[Votes, int, Standing], Ruling]
+    # What a new voter's score starts at.
     first_score: int
     read_vote: Callable[[bytes, int], Vote] = read_prediction
 
@@ -191,10 +192,11 @@ def _improve(vote: Vote, columns: dict[int, list[int]], eligible: Collection[int
     return {label: 0} | {each: share * ONE // total for each, share in improved.items()}
 
 
-DEFAULT_RULE = "robust"
-RULES = {
+CLASSIFICATION_RULES = {
     "robust": DecisionRule(robust, ONE),
     "qoi": DecisionRule(qoi, 0),
     "qoi-median": DecisionRule(partial(qoi, combine=_median), 0),
     "qoi-imsp": DecisionRule(qoi_imsp, 0),
 }
+# The rules of every task. A vote names only its rule, so no two tasks may share a name.
+RULES = {**CLASSIFICATION_RULES}

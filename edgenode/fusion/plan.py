@@ -25,7 +25,7 @@ NEVER = 2.0
 
 @dataclass(frozen=True)
 class Stage:
-    """Ask `size` more nodes, then stop for the images that are sure enough, or hopeless."""
+    """Ask `size` more nodes, then stop for the images that are sure enough, or below `give_up`."""
 
     size: Annotated[int, Meta(ge=1)]
     measure: str = "margin"

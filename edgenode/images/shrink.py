@@ -1,4 +1,4 @@
-"""Making an image small enough to travel, once, at its sender."""
+"""Making an image small at its sender: `reduce` resizes it, `pack` compresses it, and `shrink` does both."""
 
 import contextlib
 import io
@@ -57,7 +57,7 @@ class InputSpec:
 
 
 def reduce(photo: bytes | Image.Image, spec: InputSpec) -> Image.Image | None:
-    """As much of a file or an RGB picture as the models use. None if it is light or has no detail to spare."""
+    """As much of a file or an RGB picture as the models use. None if it is small already."""
     side = spec.side
     if isinstance(photo, bytes):
         if len(photo) <= UNSHRUNK_MAX_BYTES or min(dimensions(photo)) <= side:

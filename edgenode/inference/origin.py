@@ -24,7 +24,7 @@ from edgenode.wire import node_pb2 as wire
 
 # Peers are given up on this much before the deadline, so that the answer still reaches the caller in time.
 _RESERVE_SHARE, _RESERVE_MAX_S = 0.25, 0.5
-# Clients are told to keep a query within these. Each node adds messages, which a larger query spreads.
+# Clients are told to keep a query within these. With more nodes it may hold more images, to save messages.
 _QUERY_S, _QUERY_IMAGES_PER_NODE, _QUERY_IMAGES_MOST = 0.05, 16, 64
 _SHORT_SIDE_MAX = 4 * limits.MODEL_MAX_SIDE_PIXELS
 
@@ -82,8 +82,8 @@ class Origin:
         self.installed: Calibration | None = None
         self.calibration: AppliedCalibration | None = None
         self._cluster = cluster
-        for watchers in (cluster.epoch_watchers, self.peers.watchers, host.watchers):
-            watchers.append(lambda *_: self._refresh())
+        for listeners in (cluster.epoch_listeners, self.peers.listeners, host.listeners):
+            listeners.append(lambda *_: self._refresh())
         self._refresh()
 
     def calibrate(self, calibration: Calibration) -> None:

@@ -20,7 +20,7 @@ _HEDGE_FACTOR = 4
 
 
 class Poll:
-    """One round of asking `wanted` peers about the same images. One that fails or is slow is replaced by a spare.
+    """Sends the same images to `wanted` peers and collects their answers, replacing a slow or failed peer.
 
     Peers are taken off the front of `unasked`, and the rest are left there for later stages.
     """

@@ -12,11 +12,11 @@ from edgenode.errors import ModelError, UsageError
 from edgenode.images.preprocess import Geometry
 from edgenode.models import graphs
 from edgenode.models.graphs import GraphBuilder, GraphRunner
+from edgenode.models.input_adapter import OnnxInputAdapter, input_candidates
 from edgenode.models.model_file import check_not_source, save, serialize
-from edgenode.models.network_input import NetworkInput, input_candidates
-from edgenode.models.network_output import find_output
 from edgenode.models.normalization import Normalization
 from edgenode.models.onnx_loading import load_onnx, make_portable
+from edgenode.models.output_adapter import find_output
 from edgenode.serving.card import INPUT, OUTPUT, Card
 from edgenode.serving.selftest import probe_images
 
@@ -72,7 +72,7 @@ def convert(
 
 def _wrap(
     network: onnx.ModelProto,
-    network_input: NetworkInput,
+    network_input: OnnxInputAdapter,
     draft: Card,
     normalization: Normalization | None,
     size: int | tuple[int, int] | None,

@@ -15,7 +15,7 @@ from edgenode.inference.origin import Origin
 from edgenode.logs import configure_logging
 from edgenode.membership import Membership
 from edgenode.node import lock
-from edgenode.node.open_inference.service import InferenceService
+from edgenode.node.open_inference.service import OpenInferenceService
 from edgenode.node.services.admin import AdminService
 from edgenode.node.services.classify import ClassifyService
 from edgenode.node.services.joining import JoiningService
@@ -57,14 +57,14 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
         **StatusService(cluster, origin, problems).handlers(),
         **JoiningService(cluster, host, voting).handlers(),
         **AdminService(cluster, origin, problems).handlers(),
-        **InferenceService(cluster, origin, classify).handlers(),
+        **OpenInferenceService(cluster, origin, classify).handlers(),
     }
     server = AuthorizingServer(cluster.listen_address, cluster.identity, cluster.membership, handlers)
-    cluster.epoch_watchers += [
+    cluster.epoch_listeners += [
         server.set_membership,
         lambda each: stop_if_removed(cluster.name, each, stopping),
     ]
-    cluster.epoch_followers.append(host.follow)
+    cluster.slow_epoch_listeners.append(host.follow)
 
     async with contextlib.AsyncExitStack() as running:
         running.callback(host.batcher.close)

@@ -88,7 +88,7 @@ class ModelHost:
         # Held while the model files or the classes change.
         self.changing = asyncio.Lock()
         # Called after each change of model.
-        self.watchers: list[Callable[[], None]] = []
+        self.listeners: list[Callable[[], None]] = []
         self._problems, self.threads, self._lie = problems, threads, lie
         self._why_none = ""
         self.serve(self._load_matching(membership))
@@ -123,8 +123,8 @@ class ModelHost:
             _log.info("serving %s on %s", served.model.card.name, served.model.provider)
         else:
             self._problems.report("model", self._why_none)
-        for watcher in self.watchers:
-            watcher()
+        for listener in self.listeners:
+            listener()
 
     async def follow(self, membership: Membership) -> None:
         if self.served is None or not self.served.fits(membership):

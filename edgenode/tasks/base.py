@@ -54,9 +54,13 @@ class Task(ABC):
     def to_votes(self, rows: Sequence[Predictions] | Predictions) -> list[bytes]:
         """Each row as the integers that a voter signs and `decision_rules` read. An empty vote abstains."""
 
-    @abstractmethod
     def to_json(self, top: Sequence[Score]) -> dict[str, Any]:
-        """The keys of a printed result that say what was found."""
+        """The keys of a printed result that say what was found. Add to them: `verify` reads `top`."""
+        return {
+            "label": top[0].label,
+            "confidence": round(top[0].probability, 6),
+            "top": [{"label": label, "probability": round(value, 6)} for label, value in top],
+        }
 
     @abstractmethod
     def to_text(self, top: Sequence[Score]) -> tuple[str, str]:

@@ -1,13 +1,12 @@
 """The task `classify`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgenode.fusion import combine
-from edgenode.fusion.decision_rules import ONE, RULES
+from edgenode.fusion.decision_rules import CLASSIFICATION_RULES, ONE
 from edgenode.fusion.imsp import IMSP_RULES
 from edgenode.limits import VOTE_TOP_CLASSES
 from edgenode.membership import DEFAULT_TASK
@@ -20,7 +19,7 @@ class Classification(Task):
     name = DEFAULT_TASK
     ensemble_rules = combine.ENSEMBLE_RULES
     imsp_rules = IMSP_RULES
-    decision_rules = RULES
+    decision_rules = CLASSIFICATION_RULES
 
     def shape(self, images: int, classes: int) -> tuple[int, ...]:
         return images, classes
@@ -51,13 +50,6 @@ class Classification(Task):
         pairs = np.empty((len(table), min(VOTE_TOP_CLASSES, table.shape[1]), 2), dtype=">u2")
         pairs[..., 0], pairs[..., 1] = combine.top_classes(table, pairs.shape[1])
         return [row.tobytes() if sound else b"" for row, sound in zip(pairs, is_sound.tolist(), strict=True)]
-
-    def to_json(self, top: Sequence[Score]) -> dict[str, Any]:
-        return {
-            "label": top[0].label,
-            "confidence": round(top[0].probability, 6),
-            "top": [{"label": label, "probability": round(value, 6)} for label, value in top],
-        }
 
     def to_text(self, top: Sequence[Score]) -> tuple[str, str]:
         best, *others = (f"{label} {value:.1%}" for label, value in top)

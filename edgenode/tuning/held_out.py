@@ -24,7 +24,7 @@ class HeldOutFold:
     """Some images of a `HeldOutSet`, and a calibration that was not fitted to them."""
 
     calibration: Calibration
-    images: Labels
+    image_indices: Labels
     outputs: Outputs
     augmented: Outputs | None
 
@@ -74,4 +74,4 @@ class HeldOutSet:
         return ReplayResult(*map(self._in_order, columns))
 
     def _in_order(self, pieces: list[NDArray[Any]]) -> NDArray[Any]:
-        return np.concatenate(pieces)[np.concatenate([fold.images for fold in self.folds]).argsort()]
+        return np.concatenate(pieces)[np.concatenate([fold.image_indices for fold in self.folds]).argsort()]

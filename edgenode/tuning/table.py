@@ -11,7 +11,7 @@ from edgenode.fusion import combine
 from edgenode.fusion.calibration import Calibration
 from edgenode.fusion.cascade import DEFAULT_PARALLEL, DEFAULT_THRESHOLD, CascadePolicy, ParallelCascade
 from edgenode.fusion.combine import Probabilities
-from edgenode.fusion.decision_rules import RULES
+from edgenode.fusion.decision_rules import CLASSIFICATION_RULES
 from edgenode.fusion.fitting import thresholds
 from edgenode.fusion.fitting.outputs import Labels, Outputs
 from edgenode.fusion.imsp import IMSP_RULES
@@ -194,7 +194,7 @@ class EvaluationTable:
         agreement_ms = 1000 * _AGREEMENT_ROUND_TRIPS * float(np.median(round_trips_s or [0.0]))
         for count in range(liars_tolerated(voters) + 1):
             votes = liars.votes_with_liars(answers, liars.spread_liars(voters, count))
-            for rule in RULES:
+            for rule in CLASSIFICATION_RULES:
                 name = f"{rule}, {count} {'liar' if count == 1 else 'liars'}"
                 row = self._all_nodes("consensus", name, liars.decide(rule, votes), images)
                 yield replace(row, latency_ms=row.latency_ms + agreement_ms)

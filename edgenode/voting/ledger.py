@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from edgenode.consensus import window
 from edgenode.consensus.committee import Rejected, Statement
-from edgenode.consensus.effects import Decided, Evidence, Installed, Retired, RoundState, Write
+from edgenode.consensus.effects import Decided, Evidence, Installed, RoundState, SigningDisabled, Write
 from edgenode.consensus.replica import SavedState
 from edgenode.errors import CertificateError, ClusterError
 from edgenode.files import refuse_newer, write_atomically
@@ -193,7 +193,7 @@ class Ledger:
                     " AND NOT EXISTS (SELECT 1 FROM evidence WHERE node = ?1 AND epoch = ?2)",
                     (write.node, write.epoch, *statements, EVIDENCE_MAX),
                 )
-            case Retired():
+            case SigningDisabled():
                 facts["retired"] = write.reason.encode()
 
     def _add_proofs(self, proofs: Sequence[bytes]) -> None:

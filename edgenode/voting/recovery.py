@@ -27,7 +27,7 @@ class Recovered:
 def recover(
     folder: Path, founding: Membership, identity: SigningIdentity, verifier: Verifier, history_max_bytes: int
 ) -> Recovered:
-    """Blocks. Teaches `verifier` the stored epochs."""
+    """Rebuilds a replica from the ledger, and gives `verifier` the stored epochs. It waits for the disk."""
     try:
         ledger = Ledger.open(folder, founding, history_max_bytes)
         try:

@@ -14,7 +14,7 @@ from edgenode.background import BackgroundTasks
 from edgenode.consensus import archive
 from edgenode.consensus.certificates import Verifier, issue
 from edgenode.consensus.committee import PHASES, Rejected
-from edgenode.consensus.effects import Decided, Effects, Evidence, Installed, Outgoing, Retired, Write
+from edgenode.consensus.effects import Decided, Effects, Evidence, Installed, Outgoing, SigningDisabled, Write
 from edgenode.consensus.signer import SigningIdentity
 from edgenode.consensus.votes import VoteRequest, key_of, subject_of
 from edgenode.errors import (
@@ -25,7 +25,7 @@ from edgenode.errors import (
     OverloadedError,
     UnavailableError,
 )
-from edgenode.fusion.decision_rules import DEFAULT_RULE, ONE
+from edgenode.fusion.decision_rules import ONE
 from edgenode.membership import Membership
 from edgenode.tasks import find_task
 from edgenode.voting import recovery
@@ -66,7 +66,8 @@ class Voter:
             recovery.recover, folder, founding, self._identity, self._verifier, history_max_bytes
         )
         self._send, self._on_epoch = send, on_epoch
-        self._scorer = Scorer(score, find_task(founding.task))
+        self.task = find_task(founding.task)
+        self._scorer = Scorer(score, self.task)
         self._calls = PendingCalls()
         self._reachable: set[str] = set()
         self._lookups = Lookups(lambda reader: self._writer.read(reader), send, self._calls, self._verifier)
@@ -188,7 +189,7 @@ class Voter:
             leader=committee.names[replica.agreement.leader],
             voting=voting,
             reason="" if voting else replica.signer.refusal or unlisted,
-            standing=standings(DEFAULT_RULE),
+            standing=standings(next(iter(self.task.decision_rules))),
             rewards=standings("qoi"),
             rejected=replica.rejections,
             evidence=map(_describe_evidence, self._evidence),
@@ -218,7 +219,7 @@ class Voter:
         self._step_soon()
 
     def _lose_ledger(self, cause: str) -> None:
-        """The replica has counted promises that never reached the disk, so it goes too."""
+        """Stops voting. The replica is replaced too, since it holds signed state that never reached the disk."""
         if self._is_running:
             self._calls.fail_all(UnavailableError(f"This node cannot write its ledger. {_RETRY}"))
             refusal = f"it cannot write its ledger ({cause}): it votes again once the disk has room"
@@ -226,7 +227,7 @@ class Voter:
             self._tasks.start(self._regain_ledger())
 
     async def _regain_ledger(self) -> None:
-        """As a restart would: the ledger holds every promise that was sent, so it is safe to go on from it."""
+        """Reopens the ledger as a restart would. That is safe, since nothing signed is sent before it is stored."""
         while True:
             await asyncio.sleep(limits.LEDGER_RETRY_MS / 1000)
             if not await asyncio.to_thread(recovery.has_room, self._folder):
@@ -290,7 +291,7 @@ class Voter:
                         "%s signed two conflicting messages at height %d.", write.node, write.first.height
                     )
                     self._evidence.append(write)
-            case Retired():
+            case SigningDisabled():
                 _log.error("This node no longer votes, because %s.", write.reason)
 
     def _announce(self, decided: Decided) -> None:

@@ -204,16 +204,16 @@ class ModelDescription(_message.Message):
     def __init__(self, name: _Optional[str] = ..., digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., provider: _Optional[str] = ..., seconds_per_image: _Optional[float] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ...) -> None: ...
 
 class PeerDescription(_message.Message):
-    __slots__ = ("name", "up", "round_trip_s", "trouble")
+    __slots__ = ("name", "up", "round_trip_s", "error")
     NAME_FIELD_NUMBER: _ClassVar[int]
     UP_FIELD_NUMBER: _ClassVar[int]
     ROUND_TRIP_S_FIELD_NUMBER: _ClassVar[int]
-    TROUBLE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
     name: str
     up: bool
     round_trip_s: float
-    trouble: str
-    def __init__(self, name: _Optional[str] = ..., up: bool = ..., round_trip_s: _Optional[float] = ..., trouble: _Optional[str] = ...) -> None: ...
+    error: str
+    def __init__(self, name: _Optional[str] = ..., up: bool = ..., round_trip_s: _Optional[float] = ..., error: _Optional[str] = ...) -> None: ...
 
 class VoterDescription(_message.Message):
     __slots__ = ("height", "head", "leader", "voting", "reason", "standing", "rewards", "rejected", "evidence")

@@ -83,10 +83,10 @@ def test_a_silent_peer_is_given_up_sooner_when_it_was_asked_and_is_dialled_again
         if is_asked:
             await rig.ask(1)
         rig.tick(ticks)
-        assert not rig.link.trouble
+        assert not rig.link.error
         rig.tick(1)
         await until(lambda: not rig.link.up)
-        assert "silent" in rig.link.trouble and rig.answers == [None] * is_asked
+        assert "silent" in rig.link.error and rig.answers == [None] * is_asked
         await rig.come_up()
         assert rig.changes == [True, False, True]
 
@@ -100,7 +100,7 @@ def test_a_node_that_was_itself_frozen_ends_its_late_asks_but_does_not_blame_the
         await rig.ask(2, timeout_s=5000)
         rig.clock.now += 3600
         rig.tick(1)
-        assert rig.answers == [None] and rig.link.up and not rig.link.trouble
+        assert rig.answers == [None] and rig.link.up and not rig.link.error
 
     run(test)
 
@@ -108,7 +108,7 @@ def test_a_node_that_was_itself_frozen_ends_its_late_asks_but_does_not_blame_the
 def test_an_address_that_shows_another_certificate_is_not_taken_for_the_peers(run):
     async def test(rig):
         rig.link.suggest(rig.known.addresses["node-0"])
-        await until(lambda: rig.link.trouble)
+        await until(lambda: rig.link.error)
         assert not rig.link.up and not rig.own.has_received()
         rig.link.suggest(rig.known.addresses["node-1"])
         await rig.come_up()

@@ -2,28 +2,28 @@
 
 from edgenode.fusion.decision_rules import pack_pairs
 from tests.consensus import clusters
-from tests.consensus.bench import Bench
+from tests.consensus.replica_group import ReplicaGroup
 
 
-def admit(bench, name):
-    founder = bench.replicas[0]
+def admit(group, name):
+    founder = group.replicas[0]
     following = clusters.amended(founder.chain.committee.membership, add=name)
-    founder.submit_change(bench.now, following.signed, bench.now + 60_000)
-    bench.wait(10_000)
+    founder.submit_change(group.now, following.signed, group.now + 60_000)
+    group.wait(10_000)
     assert founder.chain.committee.membership == following
     return following
 
 
 def four_voters():
-    """The bench, in which node-4 has heard nothing, and the membership lists of epochs 0 to 3."""
-    bench = Bench(5, membership=clusters.founding(1))
-    bench.passes = lambda sender, receiver, _: sender != 4 and receiver != 4
-    return bench, [bench.membership, *(admit(bench, name) for name in bench.names[1:4])]
+    """The group, in which node-4 has heard nothing, and the membership lists of epochs 0 to 3."""
+    group = ReplicaGroup(5, membership=clusters.founding(1))
+    group.passes = lambda sender, receiver, _: sender != 4 and receiver != 4
+    return group, [group.membership, *(admit(group, name) for name in group.names[1:4])]
 
 
 def founders_fork(*request_ids):
     """Epoch 0 played again by the founder alone, who sees fog in everything."""
-    fork = Bench(1)
+    fork = ReplicaGroup(1)
     fork.predictions = {0: pack_pairs([(clusters.CLASSES.index("fog"), 60_000)])}
     for request_id in request_ids:
         fork.submit(0, request_id)

@@ -11,17 +11,17 @@ from edgenode.errors import CertificateError
 from edgenode.fusion.decision_rules import ONE, pack_pairs
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
-from tests.consensus.bench import Bench
+from tests.consensus.replica_group import ReplicaGroup
 
 
 @cache
 def decided():
-    bench = Bench(7)
-    bench.predictions |= {4: pack_pairs([(2, ONE)]), 5: b""}
-    del bench.predictions[6]
-    bench.submit(0, *"abcde")
-    bench.wait(200)
-    return bench
+    group = ReplicaGroup(7)
+    group.predictions |= {4: pack_pairs([(2, ONE)]), 5: b""}
+    del group.predictions[6]
+    group.submit(0, *"abcde")
+    group.wait(200)
+    return group
 
 
 def with_commits(certificate, **commits):
@@ -51,10 +51,10 @@ def test_a_certificate_tells_the_whole_decision():
 
 
 def test_too_many_abstentions_leave_no_label():
-    bench = Bench()
-    bench.predictions |= dict.fromkeys([1, 2, 3], b"")
-    bench.submit(0, "a")
-    decision = Verifier([bench.membership]).verify(bench.certificates(0)[0])
+    group = ReplicaGroup()
+    group.predictions |= dict.fromkeys([1, 2, 3], b"")
+    group.submit(0, "a")
+    decision = Verifier([group.membership]).verify(group.certificates(0)[0])
     assert (decision.label, decision.top, decision.contested) == (None, (), True)
 
 
@@ -71,11 +71,11 @@ def test_no_changed_or_missing_byte_passes_even_after_the_original_has():
 
 
 def test_only_a_quorum_of_distinct_commits_certifies():
-    bench, verifier = decided(), Verifier([clusters.founding(7)])
-    certificate = bench.certificates(0)[0]
-    certified = wire.CertifiedHeader.FromString(bench.decided[0][0].certified)
+    group, verifier = decided(), Verifier([clusters.founding(7)])
+    certificate = group.certificates(0)[0]
+    certified = wire.CertifiedHeader.FromString(group.decided[0][0].certified)
     voters, signatures = list(certified.commits.voters), list(certified.commits.signatures)
-    prepares = [bench.sign(voter, PREPARE, 0, digest_of(certified.header)).signature for voter in voters]
+    prepares = [group.sign(voter, PREPARE, 0, digest_of(certified.header)).signature for voter in voters]
     for commits, reason in [
         ({"voters": voters[:4], "signatures": signatures[:4]}, "too few signatures"),
         ({"voters": voters[:1] * 5, "signatures": signatures[:1] * 5}, "malformed quorum"),
@@ -100,16 +100,16 @@ def test_a_blocks_signatures_are_checked_once():
 
 
 def test_an_older_membership_verifies_a_newer_certificate_given_the_proofs():
-    bench = Bench()
-    first = clusters.amended(bench.membership, classes=("ash", "fire"))
+    group = ReplicaGroup()
+    first = clusters.amended(group.membership, classes=("ash", "fire"))
     second = clusters.amended(first, remove="node-3")
     for membership in (first, second):
-        bench.replicas[1].submit_change(0, membership.signed, 1000)
-        bench.settle()
-    bench.submit(1, "a")
-    proofs, (certificate,) = [each.proof for each in bench.decided[1] if each.proof], bench.certificates(1)
+        group.replicas[1].submit_change(0, membership.signed, 1000)
+        group.settle()
+    group.submit(1, "a")
+    proofs, (certificate,) = [each.proof for each in group.decided[1] if each.proof], group.certificates(1)
 
-    verifier = Verifier([bench.membership])
+    verifier = Verifier([group.membership])
     with pytest.raises(UnknownEpochError, match="epoch 2"):
         verifier.verify(certificate)
     with pytest.raises(CertificateError, match="proof of epoch 1"):
@@ -119,9 +119,9 @@ def test_an_older_membership_verifies_a_newer_certificate_given_the_proofs():
     assert verifier.verify(certificate).label == "ash"
 
     never_ordered = wire.EpochProof.FromString(proofs[0])
-    never_ordered.change = clusters.amended(bench.membership, add="intruder").signed
+    never_ordered.change = clusters.amended(group.membership, add="intruder").signed
     with pytest.raises(CertificateError, match="orders no such change"):
-        follow_epoch(bench.membership, never_ordered.SerializeToString())
+        follow_epoch(group.membership, never_ordered.SerializeToString())
 
 
 def test_a_merkle_path_proves_one_leaf_at_one_place():

@@ -12,27 +12,27 @@ from edgenode.consensus.committee import COMMIT
 from edgenode.fusion.decision_rules import pack_pairs, read_prediction
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
-from tests.consensus.bench import Bench, encode, subject
+from tests.consensus.replica_group import ReplicaGroup, encode, subject
 
 
 def stalled_bench():
     """Node 0 has led one height, and been voted out at the next with its block prepared."""
-    bench = Bench()
-    bench.submit(0, "a")
-    bench.passes = lambda sender, receiver, message: message.statement.phase != COMMIT
-    bench.submit(0, "b")
-    bench.wait(1500)
-    return bench
+    group = ReplicaGroup()
+    group.submit(0, "a")
+    group.passes = lambda sender, receiver, message: message.statement.phase != COMMIT
+    group.submit(0, "b")
+    group.wait(1500)
+    return group
 
 
 @cache
 def genuine_messages():
     """From the same past as the test's: a voter shown its own signature from another would rightly retire."""
-    bench = stalled_bench()
-    said = {message.SerializeToString() for sender, _, message in bench.sent if sender == 0}
+    group = stalled_bench()
+    said = {message.SerializeToString() for sender, _, message in group.sent if sender == 0}
     return [
         *sorted(said),
-        encode(blocks={"blocks": [wire.StoredBlock.FromString(bench.decided[0][0].stored).certified]}),
+        encode(blocks={"blocks": [wire.StoredBlock.FromString(group.decided[0][0].stored).certified]}),
     ]
 
 
@@ -80,20 +80,20 @@ well_formed_nonsense = fields_of(wire.ConsensusMessage.DESCRIPTOR).map(lambda ki
 @settings(max_examples=60, deadline=None)
 @given(st.lists(st.binary() | corrupted() | well_formed_nonsense | signed_nonsense(), min_size=1, max_size=6))
 def test_the_honest_decide_whatever_one_voter_sends(messages):
-    bench = stalled_bench()
-    bench.passes = lambda sender, receiver, _: 0 not in (sender, receiver)
+    group = stalled_bench()
+    group.passes = lambda sender, receiver, _: 0 not in (sender, receiver)
     for message in messages:
-        for replica in bench.replicas[1:]:
-            replica.receive(bench.now, "node-0", message)
-        bench.settle()
-    bench.submit(1, "honest")
-    bench.wait(5000)
-    verifier = Verifier([bench.membership])
-    assert "honest" in [verifier.verify(each).request_id for each in bench.certificates(2)]
+        for replica in group.replicas[1:]:
+            replica.receive(group.now, "node-0", message)
+        group.settle()
+    group.submit(1, "honest")
+    group.wait(5000)
+    verifier = Verifier([group.membership])
+    assert "honest" in [verifier.verify(each).request_id for each in group.certificates(2)]
 
 
 def test_oversized_messages_are_rejected():
-    replica = Bench().replicas[1]
+    replica = ReplicaGroup().replicas[1]
     for message in [
         encode(proposal={"block": {"body": bytes(3 * limits.BLOCK_MAX_BYTES)}}),
         encode(votes={"batches": [{"batch": bytes(limits.VOTE_BATCH_MAX_BYTES + 1)}]}),
@@ -106,7 +106,7 @@ def test_oversized_messages_are_rejected():
 
 
 def test_messages_from_the_future_take_bounded_room():
-    replica = Bench().replicas[1]
+    replica = ReplicaGroup().replicas[1]
     for height in range(2, 1000):
         replica.receive(0, "node-0", encode(statement={"height": height}))
     kept = sum(len(replica._early.release(height)) for height in range(2, 1000))

@@ -9,9 +9,9 @@ from edgenode.inference.request import Request
 from edgenode.tasks.classification import Classification
 from edgenode.wire import consensus_pb2 as wire
 from edgenode.wire import node_pb2
-from tests.consensus.bench import encode
 from tests.consensus.known_faults import known_fault, promise
 from tests.consensus.old_epochs import admit, founders_fork, four_voters
+from tests.consensus.replica_group import encode
 
 
 def is_refused(check, *arguments):
@@ -25,9 +25,9 @@ def is_refused(check, *arguments):
 @known_fault
 @pytest.mark.parametrize("blocks", [1, 2], ids=["in place of its last block", "after its last block"])
 def test_a_certificate_that_contradicts_the_end_of_its_epoch_is_refused(blocks):
-    bench, epochs = four_voters()
+    group, epochs = four_voters()
     verifier = Verifier(epochs[:1])
-    assert verifier.follow([block.proof for block in bench.decided[2]]) == epochs[1:]
+    assert verifier.follow([block.proof for block in group.decided[2]]) == epochs[1:]
     forged = founders_fork(*map(str, range(blocks))).certificates(0)[-1]
     promise(is_refused(verifier.verify, forged), "a block that epoch 0 never had was accepted")
 
@@ -46,12 +46,12 @@ def test_a_new_request_is_not_answered_from_an_earlier_epoch():
 
 @known_fault
 def test_a_newcomer_ends_on_the_history_that_admitted_it():
-    bench, _ = four_voters()
-    admit(bench, "node-4")
-    newcomer = bench.replicas[4]
+    group, _ = four_voters()
+    admit(group, "node-4")
+    newcomer = group.replicas[4]
     forged = [wire.StoredBlock.FromString(each.stored).certified for each in founders_fork("x").decided[0]]
-    newcomer.receive(bench.now, "node-0", encode(blocks=wire.CertifiedBlocks(blocks=forged, height=2)))
-    bench.passes = lambda sender, receiver, _: sender != 0 or receiver != 4
-    bench.wait(60_000)
-    promise(not bench.certificates(4), "the newcomer recorded a decision of the founder's fork")
-    promise(newcomer.chain.head == bench.replicas[2].chain.head, "the newcomer never caught up")
+    newcomer.receive(group.now, "node-0", encode(blocks=wire.CertifiedBlocks(blocks=forged, height=2)))
+    group.passes = lambda sender, receiver, _: sender != 0 or receiver != 4
+    group.wait(60_000)
+    promise(not group.certificates(4), "the newcomer recorded a decision of the founder's fork")
+    promise(newcomer.chain.head == group.replicas[2].chain.head, "the newcomer never caught up")

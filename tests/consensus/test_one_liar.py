@@ -9,23 +9,23 @@ from edgenode.consensus.votes import Subject, key_of
 from edgenode.fusion.decision_rules import pack_pairs
 from edgenode.limits import VOTE_BATCH_MAX_BYTES
 from edgenode.wire import consensus_pb2 as wire
-from tests.consensus.bench import FIRE, Bench, encode, subject
 from tests.consensus.known_faults import known_fault, promise
+from tests.consensus.replica_group import FIRE, ReplicaGroup, encode, subject
 
 FIRST_LEADER, HONEST, LAST = 0, 1, 3
 
 
-def decisions(bench, voter):
-    return list(map(Verifier([bench.membership]).verify, bench.certificates(voter)))
+def decisions(group, voter):
+    return list(map(Verifier([group.membership]).verify, group.certificates(voter)))
 
 
 @known_fault
 def test_an_even_split_is_contested():
-    bench = Bench()
+    group = ReplicaGroup()
     for voter in (0, 1):
-        bench.predictions[voter] = pack_pairs([(3, 55_000)])
-    bench.submit(HONEST, "split")
-    (decision,) = decisions(bench, HONEST)
+        group.predictions[voter] = pack_pairs([(3, 55_000)])
+    group.submit(HONEST, "split")
+    (decision,) = decisions(group, HONEST)
     assert len(decision.backers) == 2 and not decision.omissions
     promise(decision.contested, "two votes of four passed as agreement")
 
@@ -33,8 +33,8 @@ def test_an_even_split_is_contested():
 @known_fault
 def test_a_leader_that_leaves_others_out_does_not_win_the_lead_back_for_ever():
     """Its blocks get prepared but not committed, so the next leader must repeat them, with its name on them."""
-    bench = Bench()
-    collector = bench.replicas[FIRST_LEADER].collector
+    group = ReplicaGroup()
+    collector = group.replicas[FIRST_LEADER].collector
     everyones = collector.proposable
     collector.proposable = lambda now, expected: [each for each in everyones(now, expected) if each.is_own]
 
@@ -46,13 +46,13 @@ def test_a_leader_that_leaves_others_out_does_not_win_the_lead_back_for_ever():
             return (message.statement.phase, message.statement.view) != (COMMIT, 0)
         return True
 
-    bench.passes = is_delivered
+    group.passes = is_delivered
     wanted = {f"honest-{number}" for number in range(20)}
     for second in range(60):
-        bench.submit(FIRST_LEADER, f"own-{second}")
-        bench.submit(HONEST, *wanted & {f"honest-{second}"})
-        bench.wait(1000)
-    decided = {each.request_id for each in decisions(bench, HONEST)}
+        group.submit(FIRST_LEADER, f"own-{second}")
+        group.submit(HONEST, *wanted & {f"honest-{second}"})
+        group.wait(1000)
+    decided = {each.request_id for each in decisions(group, HONEST)}
     assert decided
     promise(wanted <= decided, f"{len(wanted - decided)} of the honest origin's requests were never decided")
 
@@ -60,34 +60,34 @@ def test_a_leader_that_leaves_others_out_does_not_win_the_lead_back_for_ever():
 @known_fault
 @pytest.mark.parametrize(("field", "value"), [("rule", "qoi-median"), ("original_digest", bytes(32))])
 def test_a_copy_of_a_request_with_one_field_changed_does_not_displace_it(field, value):
-    bench = Bench()
+    group = ReplicaGroup()
     # The liar withholds its vote, so the true request waits for it while the copy gets all four.
-    del bench.predictions[LAST]
-    liar, asked = bench.replicas[LAST].collector, []
+    del group.predictions[LAST]
+    liar, asked = group.replicas[LAST].collector, []
     for number in range(10):
         request_id = f"photo-{number}"
         asked.append(Subject.decode(subject(request_id)))
-        bench.submit(HONEST, request_id)
+        group.submit(HONEST, request_id)
         copy = asked[-1]._replace(**{field: value}).encode()
-        liar.submit(bench.now, copy, key_of(copy), request_id.encode(), bench.now + 60_000)
-        liar.scored(bench.now, b"model", {copy: FIRE})
-        bench.wait(400)
+        liar.submit(group.now, copy, key_of(copy), request_id.encode(), group.now + 60_000)
+        liar.scored(group.now, b"model", {copy: FIRE})
+        group.wait(400)
     decided = [
         Subject(each.request_id, each.image_digest, each.original_digest, each.rule)
-        for each in decisions(bench, HONEST)
+        for each in decisions(group, HONEST)
     ]
     assert decided
     promise(set(asked) <= set(decided), "requests were decided only in the liar's form")
 
 
-def with_an_unknown_field(bench):
+def with_an_unknown_field(group):
     # The first byte is the tag: field 14, of bytes.
     return bytes([14 << 3 | 2]) + wire.BlockBody(change=bytes(200_000)).SerializeToString()[1:]
 
 
-def with_batches(bench, also_about=()):
+def with_batches(group, also_about=()):
     batches = [
-        bench.votes(
+        group.votes(
             FIRST_LEADER, [*also_about, *(subject(f"none-{row}-{each}") for each in range(50))]
         ).write()
         for row in range(40)
@@ -95,32 +95,32 @@ def with_batches(bench, also_about=()):
     return wire.BlockBody(batches=batches).SerializeToString()
 
 
-def with_repeated_votes(bench):
-    return with_batches(bench, [subject("real")])
+def with_repeated_votes(group):
+    return with_batches(group, [subject("real")])
 
 
 @known_fault
 @pytest.mark.parametrize("padding", [with_an_unknown_field, with_batches, with_repeated_votes])
 def test_a_padded_block_does_not_reach_the_history(padding):
-    bench = Bench()
-    bench.passes = lambda sender, _, message: sender != FIRST_LEADER or message.WhichOneof("kind") == "votes"
-    bench.submit(HONEST, "real")
+    group = ReplicaGroup()
+    group.passes = lambda sender, _, message: sender != FIRST_LEADER or message.WhichOneof("kind") == "votes"
+    group.submit(HONEST, "real")
     plain = next(
-        message.proposal.block for *_, message in bench.sent if message.WhichOneof("kind") == "proposal"
+        message.proposal.block for *_, message in group.sent if message.WhichOneof("kind") == "proposal"
     )
-    padded = wire.Block(body=plain.body + padding(bench))
+    padded = wire.Block(body=plain.body + padding(group))
     padded.header = Header.decode(plain.header)._replace(body=digest_of(padded.body)).encode()
-    prepare = bench.sign(FIRST_LEADER, PREPARE, 0, digest_of(padded.header))
+    prepare = group.sign(FIRST_LEADER, PREPARE, 0, digest_of(padded.header))
     for voter in (1, 2, 3):
-        bench.replicas[voter].receive(
-            bench.now,
-            bench.names[FIRST_LEADER],
+        group.replicas[voter].receive(
+            group.now,
+            group.names[FIRST_LEADER],
             encode(proposal=wire.Proposal(prepare=prepare, block=padded)),
         )
-    bench.wait(5000)
-    assert [each.request_id for each in decisions(bench, HONEST)] == ["real"]
-    kept = sum(len(block.stored) for block in bench.decided[HONEST])
-    promise(kept <= len(bench.names) * VOTE_BATCH_MAX_BYTES, f"one decision took {kept:,} bytes of history")
+    group.wait(5000)
+    assert [each.request_id for each in decisions(group, HONEST)] == ["real"]
+    kept = sum(len(block.stored) for block in group.decided[HONEST])
+    promise(kept <= len(group.names) * VOTE_BATCH_MAX_BYTES, f"one decision took {kept:,} bytes of history")
 
 
 def vote(label):
@@ -133,12 +133,12 @@ def test_a_liars_own_requests_do_not_cost_a_good_voter_its_say():
     sure, doubtful = pack_pairs([(0, 65_000)]), pack_pairs([(1, 33_000), (0, 32_000)])
 
     def label_after(baits):
-        bench = Bench()
-        bench.predictions = {0: vote(2), 1: vote(2), 2: vote(0), LAST: vote(2)}
-        bench.submit(LAST, *(f"bait-{number}" for number in range(baits)))
-        bench.predictions = {0: pack_pairs([(0, 33_000), (1, 32_000)]), 1: doubtful, 2: sure, LAST: vote(1)}
-        bench.submit(HONEST, "real")
-        return decisions(bench, HONEST)[-1].label
+        group = ReplicaGroup()
+        group.predictions = {0: vote(2), 1: vote(2), 2: vote(0), LAST: vote(2)}
+        group.submit(LAST, *(f"bait-{number}" for number in range(baits)))
+        group.predictions = {0: pack_pairs([(0, 33_000), (1, 32_000)]), 1: doubtful, 2: sure, LAST: vote(1)}
+        group.submit(HONEST, "real")
+        return decisions(group, HONEST)[-1].label
 
     assert label_after(0) == "fire"
     promise(label_after(64) == "fire", "another member's requests changed the answer")
@@ -147,9 +147,9 @@ def test_a_liars_own_requests_do_not_cost_a_good_voter_its_say():
 @known_fault
 def test_a_leader_that_picks_which_votes_count_does_not_go_on_unnoticed():
     """Two honest voters of three see fire. The leader counts only one of them, and sides with the third."""
-    bench = Bench()
-    bench.predictions = {FIRST_LEADER: vote(1), 1: vote(1), 2: FIRE, LAST: FIRE}
-    collector = bench.replicas[FIRST_LEADER].collector
+    group = ReplicaGroup()
+    group.predictions = {FIRST_LEADER: vote(1), 1: vote(1), 2: FIRE, LAST: FIRE}
+    collector = group.replicas[FIRST_LEADER].collector
     with_every_vote = collector.proposable
 
     def without_the_last(now, expected):
@@ -160,9 +160,9 @@ def test_a_leader_that_picks_which_votes_count_does_not_go_on_unnoticed():
 
     collector.proposable = without_the_last
     for number in range(200):
-        bench.submit(2, f"photo-{number}")
-        bench.wait(100)
-    decided = decisions(bench, 2)
+        group.submit(2, f"photo-{number}")
+        group.wait(100)
+    decided = decisions(group, 2)
     assert len(decided) == 200
     dictated = [each for each in decided if each.omissions and each.label != "fire" and not each.contested]
     promise(len(dictated) <= 10, f"the leader chose {len(dictated)} of 200 labels, none marked contested")

@@ -10,11 +10,11 @@ from edgenode.consensus.votes import split_votes
 from edgenode.limits import NODES_MAX
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
-from tests.consensus.bench import FIRE, Bench, encode, subject
+from tests.consensus.replica_group import FIRE, ReplicaGroup, encode, subject
 
 
-def decisions(bench, voter):
-    return [Verifier([bench.membership]).verify(each) for each in bench.certificates(voter)]
+def decisions(group, voter):
+    return [Verifier([group.membership]).verify(each) for each in group.certificates(voter)]
 
 
 def test_any_two_quorums_share_an_honest_voter_and_the_honest_make_one():
@@ -32,38 +32,38 @@ def test_a_healthy_cluster_uses_no_timer_shows_votes_only_to_the_leader_and_chec
         checked[signature] += 1
         return verify_ed25519(key, signature, content)
 
-    bench = Bench(verify=verify)
-    bench.submit(1, *map(str, range(32)))
-    assert [len(bench.certificates(voter)) for voter in range(4)] == [32] * 4
-    assert {receiver for _, receiver, message in bench.sent if message.HasField("votes")} == {0}
+    group = ReplicaGroup(verify=verify)
+    group.submit(1, *map(str, range(32)))
+    assert [len(group.certificates(voter)) for voter in range(4)] == [32] * 4
+    assert {receiver for _, receiver, message in group.sent if message.HasField("votes")} == {0}
     # One batch of votes, one prepare and one commit from each, checked at most once by each of the others.
     assert len(checked) <= 3 * 4 and max(checked.values()) == 3
 
 
 def test_a_large_cluster_sends_seven_messages_a_voter_for_a_block():
-    bench = Bench(16)
-    bench.sent.clear()
-    bench.submit(0, "a")
-    assert [len(bench.certificates(voter)) for voter in range(16)] == [1] * 16
-    assert len(bench.sent) == 7 * 15
+    group = ReplicaGroup(16)
+    group.sent.clear()
+    group.submit(0, "a")
+    assert [len(group.certificates(voter)) for voter in range(16)] == [1] * 16
+    assert len(group.sent) == 7 * 15
 
 
 @pytest.mark.parametrize("phase", [PREPARE, COMMIT])
 def test_a_leader_that_relays_nothing_delays_a_block_by_one_resend_and_one_fetch(phase):
-    bench = Bench(7)
-    bench.passes = lambda sender, receiver, message: message.relay.phase != phase
-    bench.submit(1, "a")
-    assert not bench.certificates(1)
-    bench.wait(limits.RESEND_MS + limits.FETCH_GRACE_MS)
-    assert [len(bench.certificates(voter)) for voter in range(7)] == [1] * 7
+    group = ReplicaGroup(7)
+    group.passes = lambda sender, receiver, message: message.relay.phase != phase
+    group.submit(1, "a")
+    assert not group.certificates(1)
+    group.wait(limits.RESEND_MS + limits.FETCH_GRACE_MS)
+    assert [len(group.certificates(voter)) for voter in range(7)] == [1] * 7
 
 
 def test_a_relay_counts_only_with_a_quorum_of_sound_signatures():
-    bench = Bench(7)
-    bench.passes = lambda sender, receiver, message: message.relay.phase != COMMIT
-    bench.submit(1, "a")
-    sound = next(message.relay for _, _, message in bench.sent if message.relay.phase == COMMIT)
-    prepares = next(message.relay for _, _, message in bench.sent if message.relay.phase == PREPARE)
+    group = ReplicaGroup(7)
+    group.passes = lambda sender, receiver, message: message.relay.phase != COMMIT
+    group.submit(1, "a")
+    sound = next(message.relay for _, _, message in group.sent if message.relay.phase == COMMIT)
+    prepares = next(message.relay for _, _, message in group.sent if message.relay.phase == PREPARE)
     voters, signatures = sound.quorum.voters[:], sound.quorum.signatures[:]
     spoilt = [
         wire.Quorum(voters=voters[1:], signatures=signatures[1:]),
@@ -72,77 +72,77 @@ def test_a_relay_counts_only_with_a_quorum_of_sound_signatures():
         prepares.quorum,
     ]
     for quorum in [*spoilt, sound.quorum]:
-        assert not bench.certificates(1)
+        assert not group.certificates(1)
         relay = wire.Relay(phase=COMMIT, height=1, digest=sound.digest, quorum=quorum)
-        bench.replicas[1].receive(bench.now, "node-0", encode(relay=relay))
-        bench.settle()
-    assert len(bench.certificates(1)) == 1
+        group.replicas[1].receive(group.now, "node-0", encode(relay=relay))
+        group.settle()
+    assert len(group.certificates(1)) == 1
 
 
 def test_an_idle_cluster_is_nearly_silent():
-    bench = Bench()
-    bench.submit(1, "a")
-    bench.wait(20_000)
-    bench.sent.clear()
-    bench.wait(10 * limits.IDLE_HEARTBEAT_MS)
-    assert Counter(message.WhichOneof("kind") for _, _, message in bench.sent) == {"heartbeat": 10 * 4 * 3}
+    group = ReplicaGroup()
+    group.submit(1, "a")
+    group.wait(20_000)
+    group.sent.clear()
+    group.wait(10 * limits.IDLE_HEARTBEAT_MS)
+    assert Counter(message.WhichOneof("kind") for _, _, message in group.sent) == {"heartbeat": 10 * 4 * 3}
 
 
 @pytest.mark.parametrize(("link_breaks", "simulated_ms"), [(True, 100), (False, 1500)])
 def test_a_dead_leader_is_replaced_once(link_breaks, simulated_ms):
-    bench = Bench()
-    bench.passes = lambda sender, receiver, _: 0 not in (sender, receiver)
-    for replica in bench.replicas[1:] if link_breaks else ():
+    group = ReplicaGroup()
+    group.passes = lambda sender, receiver, _: 0 not in (sender, receiver)
+    for replica in group.replicas[1:] if link_breaks else ():
         replica.set_reachable("node-0", False)
-    bench.submit(2, "a")
-    bench.wait(simulated_ms)
-    bench.submit(2, "b")
-    assert [each.request_id for each in decisions(bench, 2)] == ["a", "b"]
+    group.submit(2, "a")
+    group.wait(simulated_ms)
+    group.submit(2, "b")
+    assert [each.request_id for each in decisions(group, 2)] == ["a", "b"]
 
 
 def test_an_isolated_voter_does_not_run_ahead():
-    bench = Bench()
-    bench.passes = lambda sender, receiver, message: not message.HasField("statement")
-    bench.submit(1, "a")
-    bench.passes = lambda *_: False
-    bench.wait(600_000)
-    assert [replica.agreement.view for replica in bench.replicas] == [1] * 4
+    group = ReplicaGroup()
+    group.passes = lambda sender, receiver, message: not message.HasField("statement")
+    group.submit(1, "a")
+    group.passes = lambda *_: False
+    group.wait(600_000)
+    assert [replica.agreement.view for replica in group.replicas] == [1] * 4
 
 
 def test_a_hung_voter_delays_one_request_by_the_vote_window_and_not_the_next():
-    bench = Bench()
-    del bench.predictions[3]
-    bench.submit(1, "a")
-    assert decisions(bench, 1) == []
-    bench.wait(limits.VOTE_WINDOW_MS)
-    bench.submit(1, "b")
-    assert [each.omissions for each in decisions(bench, 1)] == [("node-3",)] * 2
+    group = ReplicaGroup()
+    del group.predictions[3]
+    group.submit(1, "a")
+    assert decisions(group, 1) == []
+    group.wait(limits.VOTE_WINDOW_MS)
+    group.submit(1, "b")
+    assert [each.omissions for each in decisions(group, 1)] == [("node-3",)] * 2
 
 
 def test_a_leader_that_decides_other_requests_cannot_starve_one():
-    bench = Bench()
-    proposable = bench.replicas[0].collector.proposable
-    bench.replicas[0].collector.proposable = lambda *arguments: [
+    group = ReplicaGroup()
+    proposable = group.replicas[0].collector.proposable
+    group.replicas[0].collector.proposable = lambda *arguments: [
         entry for entry in proposable(*arguments) if entry.subject != subject("victim")
     ]
-    bench.submit(2, "victim")
+    group.submit(2, "victim")
     for number in range(25):
-        bench.submit(0, str(number))
-        bench.wait(200)
-    assert "victim" in [each.request_id for each in decisions(bench, 2)]
+        group.submit(0, str(number))
+        group.wait(200)
+    assert "victim" in [each.request_id for each in decisions(group, 2)]
 
 
 def test_a_leader_serves_origins_in_turn_and_only_for_its_term():
-    bench = Bench(block_requests=2, term_heights=3)
-    bench.passes = lambda sender, receiver, message: not message.HasField("statement")
-    bench.submit(1, "first")
-    bench.submit(1, "a1", "a2", "a3")
-    bench.submit(2, "b1")
-    bench.passes = lambda *_: True
-    bench.wait(limits.RESEND_MS)
-    assert [each.request_id for each in decisions(bench, 3)] == ["first", "a1", "b1", "a2", "a3"]
+    group = ReplicaGroup(block_requests=2, term_heights=3)
+    group.passes = lambda sender, receiver, message: not message.HasField("statement")
+    group.submit(1, "first")
+    group.submit(1, "a1", "a2", "a3")
+    group.submit(2, "b1")
+    group.passes = lambda *_: True
+    group.wait(limits.RESEND_MS)
+    assert [each.request_id for each in decisions(group, 3)] == ["first", "a1", "b1", "a2", "a3"]
     headers = [
-        Header.decode(wire.CertifiedHeader.FromString(each.certified).header) for each in bench.decided[3]
+        Header.decode(wire.CertifiedHeader.FromString(each.certified).header) for each in group.decided[3]
     ]
     assert [each.proposer for each in headers] == [0, 0, 1]
 
@@ -151,28 +151,28 @@ class TestProposals:
     """Node 3 is shown proposals made by hand."""
 
     def setup_method(self):
-        self.bench = Bench()
+        self.group = ReplicaGroup()
 
     def block(self, proposer, request_id="a", voters=(0, 1, 2)):
-        chain = Bench().replicas[proposer].chain
+        chain = ReplicaGroup().replicas[proposer].chain
         chain.has_quorum = lambda votes: True
-        batches = [self.bench.votes(voter, [subject(request_id)]) for voter in voters]
+        batches = [self.group.votes(voter, [subject(request_id)]) for voter in voters]
         return chain.build(proposer, [subject(request_id)], batches, b"").block
 
     def prepares(self, view, block, voters=(0, 1, 2)):
         signatures = [
-            self.bench.sign(voter, PREPARE, view, digest_of(block.header)).signature for voter in voters
+            self.group.sign(voter, PREPARE, view, digest_of(block.header)).signature for voter in voters
         ]
         return wire.Quorum(view=view, voters=voters, signatures=signatures)
 
     def view_change(self, voter, view, prepared_view=0, block=None):
-        return self.bench.sign(
+        return self.group.sign(
             voter, VIEW_CHANGE, view, digest_of(block.header) if block else b"", prepared_view
         )
 
     def verdict(self, sender, view, block, **justification):
-        prepare = self.bench.sign(sender, PREPARE, view, digest_of(block.header))
-        replica = self.bench.replicas[3]
+        prepare = self.group.sign(sender, PREPARE, view, digest_of(block.header))
+        replica = self.group.replicas[3]
         replica.rejections.clear()
         replica.receive(
             0, f"node-{sender}", encode(proposal={"prepare": prepare, "block": block, **justification})
@@ -191,9 +191,9 @@ class TestProposals:
         assert self.verdict(0, 0, self.block(0)) == "accepted"
 
     def test_a_forged_vote_spoils_the_block(self):
-        batches = [self.bench.votes(voter, [subject("a")]) for voter in range(3)]
+        batches = [self.group.votes(voter, [subject("a")]) for voter in range(3)]
         batches[2].signature = batches[1].signature
-        block = self.bench.replicas[0].chain.build(0, [subject("a")], batches, b"").block
+        block = self.group.replicas[0].chain.build(0, [subject("a")], batches, b"").block
         assert self.verdict(0, 0, block) == "bad signature"
 
     def test_a_later_view_needs_a_quorum_of_its_own_view_changes(self):
@@ -218,19 +218,19 @@ class TestProposals:
 
 
 def test_replayed_votes_never_decide_a_key_again():
-    bench = Bench(window_keys=4)
-    replay = encode(votes={"batches": [bench.votes(voter, [subject("0")]).write() for voter in range(4)]})
+    group = ReplicaGroup(window_keys=4)
+    replay = encode(votes={"batches": [group.votes(voter, [subject("0")]).write() for voter in range(4)]})
     for number in range(8):
-        bench.submit(1, str(number))
-        bench.replicas[0].receive(bench.now, "node-3", replay)
-        bench.settle()
-    assert [each.request_id for each in decisions(bench, 0)] == list("01234567")
-    assert bench.replicas[0].rejections == {"expired votes": 4}
-    assert len(bench.replicas[0].chain.window.heights) == 4
+        group.submit(1, str(number))
+        group.replicas[0].receive(group.now, "node-3", replay)
+        group.settle()
+    assert [each.request_id for each in decisions(group, 0)] == list("01234567")
+    assert group.replicas[0].rejections == {"expired votes": 4}
+    assert len(group.replicas[0].chain.window.heights) == 4
 
 
 def test_another_clusters_messages_are_rejected():
-    ours, theirs = Bench(), Bench(membership=clusters.founding(4, cluster_id=b"other"))
+    ours, theirs = ReplicaGroup(), ReplicaGroup(membership=clusters.founding(4, cluster_id=b"other"))
     theirs.submit(0, "a")
     signed = [
         (sender, message)
@@ -243,20 +243,20 @@ def test_another_clusters_messages_are_rejected():
 
 
 def test_a_flood_fills_only_its_senders_quota_and_expires():
-    bench, quota = Bench(), limits.PEER_PENDING_MAX_REQUESTS
-    leader = bench.replicas[0]
+    group, quota = ReplicaGroup(), limits.PEER_PENDING_MAX_REQUESTS
+    leader = group.replicas[0]
     for part in split_votes(dict.fromkeys((subject(f"junk-{each}") for each in range(2 * quota)), FIRE)):
-        leader.receive(0, "node-3", encode(votes={"batches": [bench.votes(3, part).write()]}))
+        leader.receive(0, "node-3", encode(votes={"batches": [group.votes(3, part).write()]}))
     assert len(leader.collector.pool.entries) == quota and leader.rejections["over quota"]
-    forwarded = [bench.votes(voter, [subject("forwarded")]).write() for voter in (1, 2, 3)]
+    forwarded = [group.votes(voter, [subject("forwarded")]).write() for voter in (1, 2, 3)]
     leader.receive(0, "node-3", encode(votes={"batches": forwarded}))
-    bench.submit(1, "honest")
-    bench.wait(limits.PENDING_LIFETIME_MS + limits.SWEEP_MS)
-    assert [each.request_id for each in decisions(bench, 0)] == ["honest", "forwarded"]
+    group.submit(1, "honest")
+    group.wait(limits.PENDING_LIFETIME_MS + limits.SWEEP_MS)
+    assert [each.request_id for each in decisions(group, 0)] == ["honest", "forwarded"]
     assert not leader.collector.pool.entries and not +leader.collector.pool.requests
 
 
 def test_an_image_must_match_its_digest():
-    replica = Bench().replicas[0]
+    replica = ReplicaGroup().replicas[0]
     replica.receive(0, "node-1", encode(requests={"subjects": [subject("a")], "images": [b"another image"]}))
     assert replica.rejections == {"wrong image": 1} and not replica.collector.pool.entries

@@ -30,7 +30,7 @@ from edgenode.watch.alerts import as_jpeg
 from edgenode.watch.delivery.outbox import Outbox, read_outbox
 from edgenode.watch.sources.photos import folder_frames
 from tests.consensus import clusters
-from tests.consensus.bench import Bench, encode
+from tests.consensus.replica_group import ReplicaGroup, encode
 from tests.support import colour_model, flat
 
 pytestmark = pytest.mark.timeout(60)
@@ -86,11 +86,11 @@ def test_records_of_double_signing():
 
 
 def test_waiting_membership_changes():
-    bench = Bench()
-    changes = [clusters.amended(bench.membership, add=f"new-{number}").signed for number in range(9)]
+    group = ReplicaGroup()
+    changes = [clusters.amended(group.membership, add=f"new-{number}").signed for number in range(9)]
     for change in [*changes, bytes(limits.MIB + 1)]:
-        bench.replicas[1].receive(0, "node-2", encode(change=change))
-    assert bench.replicas[1].rejections == {"over quota": 1, "oversized": 1}
+        group.replicas[1].receive(0, "node-2", encode(change=change))
+    assert group.replicas[1].rejections == {"over quota": 1, "oversized": 1}
 
 
 def test_writes_waiting_for_the_disk():

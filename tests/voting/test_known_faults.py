@@ -10,9 +10,9 @@ from edgenode.limits import BLOCK_MAX_REQUESTS, PEER_PENDING_MAX_REQUESTS
 from edgenode.node.daemon import stop_if_removed
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
-from tests.consensus.bench import encode, subject
 from tests.consensus.known_faults import known_fault, promise
 from tests.consensus.old_epochs import founders_fork
+from tests.consensus.replica_group import encode, subject
 from tests.voting.cluster import PATIENCE_S, in_cluster, request, until
 
 

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
+from edgenode.errors import UsageError
+
 if TYPE_CHECKING:
     from PIL import Image
 
@@ -29,6 +31,12 @@ class Mode(ABC):
     def rules(self, task: Task) -> Collection[str]:
         """The rules that a caller may choose from."""
         return ()
+
+    def rule(self, task: Task, chosen: str) -> str:
+        """The rule that the caller chose, or else the task's first."""
+        if chosen and chosen not in self.rules(task):
+            raise UsageError(f"The task {task.name} has no rule {chosen}: use {', '.join(self.rules(task))}.")
+        return chosen or next(iter(self.rules(task)))
 
     @abstractmethod
     def shrink(self, request: Request, photo: bytes | Image.Image, spec: InputSpec, is_local: bool) -> bytes:

@@ -15,7 +15,6 @@ from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.certificates import Decision
 from edgenode.consensus.votes import VoteRequest
 from edgenode.errors import CertificateError, EdgenodeError, UnavailableError, UsageError
-from edgenode.fusion.decision_rules import DEFAULT_RULE
 from edgenode.images import shrink
 from edgenode.inference.modes.base import Mode
 from edgenode.inference.request import Request, Result, as_failure, read_failure
@@ -52,7 +51,7 @@ class ConsensusMode(Mode):
         digests = query.message.original_digests[:] or [b""] * len(images)
         if not len(images) == len(request_ids) == len(digests):
             raise UsageError("A consensus query has one request id for each image.")
-        rule = query.options.rule or DEFAULT_RULE
+        rule = self.rule(origin.voter.task, query.options.rule)
         requests = [VoteRequest(*fields, rule) for fields in zip(request_ids, images, digests, strict=True)]
         timeout_s = query.deadline_less(_RESERVE_SHARE, _RESERVE_MAX_S) - time.monotonic()
         decided = await origin.voter.decide(requests, timeout_s)
@@ -105,7 +104,7 @@ def _checked(request: Request, certificate: bytes, task: Task, verifier: Verifie
     asked = (request.request_id, digest_of(request.image), request.original_digest)
     if (decision.request_id, decision.image_digest, decision.original_digest) != asked:
         raise CertificateError("The node answered with the certificate of another request.")
-    if decision.rule != (options.rule or DEFAULT_RULE):
+    if decision.rule != request.options.mode.rule(task, options.rule):
         raise CertificateError(
             f"This request id was decided under the rule {decision.rule}, not the one asked for."
         )

@@ -6,7 +6,7 @@ import itertools
 import time
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,6 @@ from edgenode import limits
 from edgenode.consensus import Verifier
 from edgenode.errors import UnavailableError, UsageError
 from edgenode.fusion import cascade
-from edgenode.fusion.combine import FusionRule
 from edgenode.images import shrink
 from edgenode.inference.modes.base import Mode
 from edgenode.inference.request import Request, Result, as_failure, read_failure
@@ -155,9 +154,9 @@ class EnsembleMode(FusedMode):
 
     async def fuse(self, origin: Origin, query: ImageQuery) -> FusedAnswer:
         stacked, own, nodes, missing = await origin.ask_everyone(query)
-        weights, rules = origin.calibration, query.served.task.ensemble_rules
+        weights, task = origin.calibration, query.served.task
         if query.options.rule or weights is None or query.served is not origin.host.served:
-            fused = _rule(rules, query)(stacked)
+            fused = task.ensemble_rules[self.rule(task, query.options.rule)](stacked)
         else:
             fused = weights.fuse(nodes, stacked)
             if not own.unreadable:
@@ -175,7 +174,8 @@ class ImspMode(FusedMode):
 
     async def fuse(self, origin: Origin, query: ImageQuery) -> FusedAnswer:
         stacked, own, nodes, missing = await origin.ask_everyone(query)
-        return FusedAnswer(_rule(query.served.task.imsp_rules, query)(stacked), own, nodes, missing)
+        rule = query.served.task.imsp_rules[self.rule(query.served.task, query.options.rule)]
+        return FusedAnswer(rule(stacked), own, nodes, missing)
 
 
 class CascadeMode(FusedMode):
@@ -213,9 +213,5 @@ class CascadeMode(FusedMode):
         given = {key: getattr(options, key) for key in ("parallel", "threshold") if options.HasField(key)}
         if origin.calibration and origin.calibration.cascade and not given:
             return origin.calibration.cascade
-        rule = _rule(task.ensemble_rules, query)
+        rule = next(iter(task.ensemble_rules.values()))
         return cascade.ParallelCascade(**given, rule=rule, confidence=task.confidence)
-
-
-def _rule(rules: Mapping[str, FusionRule], query: ImageQuery) -> FusionRule:
-    return rules[query.options.rule or next(iter(rules))]

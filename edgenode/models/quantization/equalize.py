@@ -70,7 +70,7 @@ def _same_channels(network: FloatGraph, tensors: Sequence[str]) -> bool:
 
 
 def _relative(values: Array) -> Array:
-    """No channel counts as quieter than the median: one that these images never woke may wake on others."""
+    """No range counts as less than the median: a channel that these images leave at zero may not be on others."""
     floor = max(float(np.median(values)), float(values.max()) / 64, 1e-12)
     return np.asarray(np.maximum(values / floor, 1))
 

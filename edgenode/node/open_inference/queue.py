@@ -48,7 +48,7 @@ class _RequestGroup:
     requests: list[tuple[str, int, PendingResponse]] = field(default_factory=list)
 
 
-class InferenceQueue:
+class OpenInferenceQueue:
     """Joins requests that arrive together into one query, as the SDK does for itself."""
 
     def __init__(self, cluster: ClusterState, origin: Origin, classify: ClassifyService) -> None:
@@ -60,7 +60,7 @@ class InferenceQueue:
         self._tasks = BackgroundTasks()
         self._quiet_turns = _QUIET_TURNS_ALONE
         self._follow_epoch(cluster.membership)
-        cluster.epoch_watchers.append(self._follow_epoch)
+        cluster.epoch_listeners.append(self._follow_epoch)
 
     def submit(
         self, request: oip.ModelInferRequest, caller: str, remaining_s: float | None

@@ -16,7 +16,7 @@ from edgenode.errors import EdgenodeError, UsageError
 from edgenode.inference.modes import MODES
 from edgenode.inference.origin import Origin
 from edgenode.membership import ROLES, Member
-from edgenode.node.open_inference.queue import InferenceQueue, PendingResponse
+from edgenode.node.open_inference.queue import OpenInferenceQueue, PendingResponse
 from edgenode.node.open_inference.request import IMAGE, PROBABILITIES, VERSION, check_model, outputs_of
 from edgenode.node.services.classify import ClassifyService
 from edgenode.wire import inference_pb2 as oip
@@ -25,12 +25,12 @@ SERVICE = "inference.GRPCInferenceService"
 _PLATFORM = "edgenode"
 
 
-class InferenceService:
+class OpenInferenceService:
     """Serves standard clients such as tritonclient. To them, each mode is a model."""
 
     def __init__(self, cluster: ClusterState, origin: Origin, classify: ClassifyService) -> None:
         self._cluster, self._origin = cluster, origin
-        self._queue = InferenceQueue(cluster, origin, classify)
+        self._queue = OpenInferenceQueue(cluster, origin, classify)
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         methods: dict[str, Handler] = {

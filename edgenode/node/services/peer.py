@@ -31,7 +31,7 @@ class PeerService:
         self._worked_at: WeakKeyDictionary[SendQueue, float] = WeakKeyDictionary()
         self._beats = 0
         self._timer: asyncio.TimerHandle | None = None
-        host.watchers.append(self._beat)
+        host.listeners.append(self._beat)
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         return {rpc.INFER: self._infer}

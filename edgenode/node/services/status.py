@@ -41,7 +41,7 @@ class StatusService:
             epoch=self._cluster.membership.epoch,
             model=self._model(),
             peers=[
-                wire.PeerDescription(name=link.name, up=link.up, round_trip_s=seconds, trouble=link.trouble)
+                wire.PeerDescription(name=link.name, up=link.up, round_trip_s=seconds, error=link.error)
                 for link, seconds in zip(links, times, strict=True)
             ],
             calibration=origin.installed.summary if origin.installed else "",

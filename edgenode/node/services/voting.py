@@ -35,7 +35,7 @@ class VotingService:
             score=self._run_model,
             on_epoch=cluster.enter_epoch,
         )
-        cluster.peers.watchers.append(lambda link: self.voter.set_reachable(link.name, link.up))
+        cluster.peers.listeners.append(lambda link: self.voter.set_reachable(link.name, link.up))
         problems.include(self._problems)
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:

@@ -2,7 +2,7 @@
 
 from edgenode.consensus import archive, window
 from edgenode.consensus.certificates import issue
-from edgenode.consensus.effects import Decided, Evidence, Installed, Retired, RoundState
+from edgenode.consensus.effects import Decided, Evidence, Installed, RoundState, SigningDisabled
 from edgenode.consensus.replica import Replica, SavedState
 from edgenode.consensus.votes import key_of
 from edgenode.wire import consensus_pb2 as wire
@@ -127,7 +127,7 @@ class Host:
             self.when_stored(self.announce, record)
         else:
             self.start_writing()
-        if self.is_honest and isinstance(record, Installed | Evidence | Retired):
+        if self.is_honest and isinstance(record, Installed | Evidence | SigningDisabled):
             self.world.referee.on_record(self.name, record)
 
     def when_stored(self, action, *arguments):

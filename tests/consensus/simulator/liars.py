@@ -45,7 +45,7 @@ class Silent(Liar):
         pass
 
 
-class Babbler(Liar):
+class MalformedVoter(Liar):
     """Signs predictions in the wrong form."""
 
     def predict(self, image, classes):
@@ -90,7 +90,7 @@ class Equivocator(Liar):
             self.say(peers, statement=self.sign(phase, prepare.height, prepare.view, prepare.digest))
 
 
-class Usurper(Liar):
+class BlockReplacer(Liar):
     """As a new leader, proposes a block of its own in place of the prepared one."""
 
     def send(self, peers, message):
@@ -118,7 +118,7 @@ class Censor(Liar):
         ]
 
 
-class Stuffer(Liar):
+class EarlyProposer(Liar):
     """Proposes requests with whatever votes it has, quorum or not."""
 
     def boot(self):
@@ -128,7 +128,7 @@ class Stuffer(Liar):
         self.replica.collector.proposable = lambda now, _expected: proposable(now, [])
 
 
-class Hoarder(Liar):
+class PartialRelay(Liar):
     """Leads, but relays each quorum to only some."""
 
     def send(self, peers, message):
@@ -186,4 +186,16 @@ class Twin(Liar):
     twin = None
 
 
-BEHAVIOURS = [Liar, Silent, Babbler, Equivocator, Usurper, Censor, Stuffer, Hoarder, Replayer, Forger, Twin]
+BEHAVIOURS = [
+    Liar,
+    Silent,
+    MalformedVoter,
+    Equivocator,
+    BlockReplacer,
+    Censor,
+    EarlyProposer,
+    PartialRelay,
+    Replayer,
+    Forger,
+    Twin,
+]

@@ -25,7 +25,7 @@ def encode(**kind):
     return wire.ConsensusMessage(**kind).SerializeToString()
 
 
-class Bench:
+class ReplicaGroup:
     def __init__(self, size=4, membership=None, **parameters):
         self.membership = membership or clusters.founding(size)
         self.names = clusters.names(size)

@@ -1,4 +1,4 @@
-"""The nodes that turn whatever a network gives into probabilities."""
+"""The ONNX operators that turn whatever an imported model gives into probabilities."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _PASS_THROUGH = frozenset(
 
 
 @dataclass(frozen=True)
-class NetworkOutput:
+class OnnxOutputAdapter:
     """The output tensor that holds a network's class scores, and the activation already applied to it."""
 
     name: str
@@ -50,7 +50,7 @@ class NetworkOutput:
             builder.add("Div", value, builder.add("ReduceSum", value, np.array([1])), output=OUTPUT)
 
 
-def find_output(graph: onnx.GraphProto, runs: list[list[Any]], batch: int, classes: int) -> NetworkOutput:
+def find_output(graph: onnx.GraphProto, runs: list[list[Any]], batch: int, classes: int) -> OnnxOutputAdapter:
     """The first output with a score for each class. `runs` holds all the outputs for each of a few images."""
     seen = []
     for index, output in enumerate(graph.output):
@@ -63,7 +63,9 @@ def find_output(graph: onnx.GraphProto, runs: list[list[Any]], batch: int, class
         seen.append(width)
         if width == classes or (width, classes, len(graph.output)) == (1, 2, 1):
             rows = np.stack([run[index].reshape(batch, width)[0] for run in runs])
-            return NetworkOutput(output.name, _activation(_last_operator(graph, output.name), rows), width)
+            return OnnxOutputAdapter(
+                output.name, _activation(_last_operator(graph, output.name), rows), width
+            )
     if seen and max(seen) > 1:
         raise ModelError(
             f"It gives {max(seen):,} scores an image, and there are {classes:,} labels: "

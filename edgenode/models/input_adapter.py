@@ -1,4 +1,4 @@
-"""The nodes that turn RGB bytes into whatever a network takes."""
+"""The ONNX operators that turn RGB bytes into whatever an imported model takes."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
 @dataclass(frozen=True)
-class NetworkInput:
+class OnnxInputAdapter:
     """One way to read a network's input tensor as an image. A size that the network leaves open is None."""
 
     name: str
@@ -88,7 +88,7 @@ class NetworkInput:
         return width, height
 
 
-def input_candidates(graph: onnx.GraphProto) -> list[NetworkInput]:
+def input_candidates(graph: onnx.GraphProto) -> list[OnnxInputAdapter]:
     """The ways in which the graph's input can be an image, likeliest first."""
     if len(graph.input) != 1:
         names = ", ".join(value.name for value in graph.input)
@@ -105,7 +105,7 @@ def input_candidates(graph: onnx.GraphProto) -> list[NetworkInput]:
         size = dict(zip(layout, dims, strict=True))
         for channels in (3, 1):
             if size.get("C", 1) in (channels, None):
-                candidate = NetworkInput(
+                candidate = OnnxInputAdapter(
                     name, tensor.elem_type, layout, size.get("N", 1), channels, size["W"], size["H"]
                 )
                 found.append((size.get("C", 1) is None, candidate))

@@ -109,6 +109,10 @@ class Connection:
         silence_s = min(_SILENCE_MAX_S, _SILENCE_SHARE * timeout_s)
         stream = self._stream
         silent = stream is not None and not self._pinned and self._clock() - stream.heard_at > silence_s
+        if self._avoided and self._search and self._search.is_stalled(3 * silence_s):
+            # An avoided node is better than none: with no quorum it can still answer by itself.
+            self._avoided.clear()
+            self._search = None
         try:
             if self._search is None and (stream is None or silent):
                 self._search = NodeSearch(
@@ -123,11 +127,11 @@ class Connection:
                 self._use(node)
         except EdgenodeError as error:
             self._search = None
-            self._avoided.clear()
-            if stream is None:
-                self._fail_queued(error)
-            else:
+            if stream:
                 stream.heard_at = self._clock()
+            elif not self._avoided:
+                self._fail_queued(error)
+            self._avoided.clear()
         return True
 
     def _candidates(self) -> list[str]:
@@ -225,12 +229,10 @@ class Connection:
 
 
 def _lateness(request: Request) -> DeadlineError:
-    message = f"No answer came within {request.options.timeout_s:g} s"
-    if request.request_id:
-        return DeadlineError(
-            f"{message}, so the outcome is unknown: retry with the request id {request.request_id}."
-        )
-    return DeadlineError(f"{message}: check `edgenode status`, or raise the timeout.")
+    advice = (
+        "the outcome is unknown" if request.request_id else "check `edgenode status`, or raise the timeout"
+    )
+    return DeadlineError(f"No answer came within {request.options.timeout_s:g} s: {advice}.")
 
 
 class Stream:

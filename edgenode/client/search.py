@@ -31,7 +31,7 @@ class NodeSearch:
         self._candidates = list(candidates)
         self._unasked = list(candidates)
         self._relocation: Future[list[str]] | None = None
-        self._others_at = clock() + head_start_s
+        self._started, self._head_start_s = clock(), head_start_s
         self._wake = wake
         self._calls: dict[str, Any] = {}
         self._errors: list[EdgenodeError] = []
@@ -48,7 +48,7 @@ class NodeSearch:
                 other.cancel()
             self._session.note_greeting(node, call.result())
             return node
-        if not self._calls or self._clock() >= self._others_at:
+        if not self._calls or self._clock() >= self._started + self._head_start_s:
             self._greet(len(self._unasked))
         if self._calls or self._relocating():
             return None
@@ -57,6 +57,10 @@ class NodeSearch:
         raise UnavailableError(
             f"No node answers: start them with `edgenode up` or `edgenode run`. {self._errors[0]}"
         )
+
+    def is_stalled(self, patience_s: float) -> bool:
+        """Whether every candidate has failed, or none has answered for this long."""
+        return self._relocation is not None or self._clock() > self._started + patience_s
 
     def _relocating(self) -> bool:
         """When nobody answers, ask once whether the candidates have moved, and greet those that have."""

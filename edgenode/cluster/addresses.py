@@ -9,7 +9,7 @@ from edgenode.errors import UsageError
 DEFAULT_PORT = 7410
 EVERY_INTERFACE = "[::]"
 _ADDRESS = re.compile(
-    r"(?P<host>[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}|\[[0-9A-Fa-f:.]+(%[\w.-]+)?\])(:(?P<port>\d{1,5}))?"
+    r"(?!\d+$)(?P<host>[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}|\[[0-9A-Fa-f:.]+(%[\w.-]+)?\])(:(?P<port>\d{1,5}))?"
 )
 
 

@@ -70,7 +70,7 @@ def _check_node(folder: Folder, name: str, cluster: ClusterFile, start_with: str
         yield ok(f"{name} settings", "valid")
     except SettingsError as error:
         settings = NodeSettings()
-        yield problem(f"{name} settings", str(error), "Correct it: docs/devices.md lists every key.")
+        yield problem(f"{name} settings", str(error), "Correct it. docs/devices.md leads to every key.")
     if unknown := sorted(settings.peers.keys() - cluster.membership.by_name.keys()):
         detail = f"[peers] names {', '.join(unknown)}, which the cluster does not have."
         yield warning(f"{name} settings", detail, "Correct the name, or delete the line.")

@@ -48,7 +48,7 @@ def _check_up(node: NodeStatus, up: Collection[str]) -> Iterator[Finding]:
             yield problem(name, f"It has no link to {peer}, which runs: {cause.rstrip('.')}.", remedy)
     # The node's own list, word for word, as `status` and the dashboard show it.
     for reported in node.problems:
-        yield problem(name, reported, f"See the log of {name}, and the recovery steps in docs/devices.md.")
+        yield problem(name, reported, f"See the log of {name}, and docs/devices.md or docs/watch.md.")
 
 
 def _why_down(session: Session, node: NodeStatus) -> Finding:

@@ -16,7 +16,7 @@ from PIL import Image
 from edgenode import limits
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.votes import check_request_id
-from edgenode.errors import EdgenodeError, ImageError, UsageError, rebuild
+from edgenode.errors import DeadlineError, EdgenodeError, ImageError, UnavailableError, UsageError, rebuild
 from edgenode.images import decode
 from edgenode.images.preprocess import Pixels, as_ppm, as_rgb
 from edgenode.images.shrink import UNSHRUNK_MAX_BYTES, InputSpec, unchanged
@@ -116,7 +116,9 @@ class Request:
 
     def failure(self, error: EdgenodeError) -> Result:
         # Each request has an error of its own, since it names the file and may be raised in any thread.
-        own = type(error)(f"{self.file}: {error}" if self.file else str(error))
+        text = f"{self.file}: {error}" if self.file else str(error)
+        is_open = self.request_id and self.image and type(error) in (DeadlineError, UnavailableError)
+        own = type(error)(f"{text} Retry with the request id {self.request_id}." if is_open else text)
         if self.request_id and self.image:
             own.request_id = self.request_id
         return Result(self.options.mode.name, request_id=own.request_id, exception=own)

@@ -109,6 +109,8 @@ def _explain(error: Exception, root: type, value: Any) -> str:
             if fields[name].required:
                 return f"the key {prefix}{name} is missing."
     wanted = _WORDING.get(type(kind)) or f"one of {', '.join(kind.values)}"
+    if isinstance(kind, inspect.VarTupleType) and _fields(kind.item_type):
+        wanted = f"written as [[{key}]]"
     if type(value) in _NUMBERS.get(type(kind), ()):
         wanted = f"from {kind.ge:,.10g} to {kind.le:,.10g}"
     return f"{key or 'the file'} is {wanted}, not {_shown(value)}."

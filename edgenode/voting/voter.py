@@ -37,7 +37,7 @@ from edgenode.wire.node_pb2 import DoubleSigning, VoterDescription
 
 _log = logging.getLogger(__name__)
 
-_RETRY = "The outcome is unknown: a retry with the same request id is decided at most once."
+_UNKNOWN = "The outcome is unknown."
 
 
 def _now_ms() -> int:
@@ -92,7 +92,7 @@ class Voter:
         self._is_running = False
         if self._timer:
             self._timer.cancel()
-        self._calls.fail_all(UnavailableError(f"The node is stopping. {_RETRY}"))
+        self._calls.fail_all(UnavailableError(f"The node is stopping. {_UNKNOWN}"))
         self._new_epoch.set()
         await self._tasks.cancel()
         await self._writer.close()
@@ -133,7 +133,7 @@ class Voter:
                 timer.cancel()
                 self._calls.forget(call)
         if not call.is_complete:
-            call.fail_rest(DeadlineError(f"{self._lateness('No decision came', timeout_s)} {_RETRY}"))
+            call.fail_rest(DeadlineError(self._lateness("No decision came")))
         return call.results()
 
     async def change(self, signed: bytes, timeout_s: float) -> Membership:
@@ -153,10 +153,8 @@ class Voter:
         try:
             await asyncio.wait_for(new_epoch.wait(), timeout_s)
         except asyncio.TimeoutError:
-            lateness = self._lateness("The membership change was not ordered", timeout_s)
-            raise DeadlineError(
-                f"{lateness} The outcome is unknown: check the status, or try again."
-            ) from None
+            lateness = self._lateness("The membership change was not ordered")
+            raise DeadlineError(f"{lateness} Check the status, or try again.") from None
         self._require_running()
         if self._verifier.committee(wanted.epoch).membership.digest != wanted.digest:
             raise ClusterError("Another membership change was ordered first: try again.")
@@ -195,18 +193,18 @@ class Voter:
             evidence=map(_describe_evidence, self._evidence),
         )
 
+    def missing_quorum(self) -> str:
+        """Why nothing can be decided just now. Empty if enough voters are in reach."""
+        committee, present = self._replica.chain.committee, len(self._replica.peers.expected_voters)
+        reach = f"{present} of {committee.size} voters can be reached, and {committee.quorum} are needed"
+        return f"There is no quorum: {reach}." if present < committee.quorum else ""
+
     def _require_running(self) -> None:
         if not self._is_running:
             raise UnavailableError("This node's consensus is not running.")
 
-    def _lateness(self, what: str, timeout_s: float) -> str:
-        committee, present = self._replica.chain.committee, len(self._replica.peers.expected_voters)
-        if present >= committee.quorum:
-            return f"{what} within {timeout_s:g} s."
-        return (
-            f"{what} within {timeout_s:g} s: there is no quorum, as {present} of {committee.size} voters "
-            f"can be reached and {committee.quorum} are needed."
-        )
+    def _lateness(self, what: str) -> str:
+        return f"{what} in time. {_UNKNOWN} {self.missing_quorum()}".rstrip()
 
     def _adopt(self, recovered: recovery.Recovered) -> None:
         self._replica, self._evidence = recovered.replica, recovered.evidence
@@ -221,7 +219,7 @@ class Voter:
     def _lose_ledger(self, cause: str) -> None:
         """Stops voting. The replica is replaced too, since it holds signed state that never reached the disk."""
         if self._is_running:
-            self._calls.fail_all(UnavailableError(f"This node cannot write its ledger. {_RETRY}"))
+            self._calls.fail_all(UnavailableError(f"This node cannot write its ledger. {_UNKNOWN}"))
             refusal = f"it cannot write its ledger ({cause}): it votes again once the disk has room"
             self._adopt(recovery.follower(self._founding, self._identity, refusal))
             self._tasks.start(self._regain_ledger())
@@ -238,7 +236,7 @@ class Voter:
             recovered.ledger.close()
         _log.info("The ledger can be written again, so this node votes again.")
         follower = self._writer
-        self._calls.fail_all(UnavailableError(f"This node has reopened its ledger. {_RETRY}"))
+        self._calls.fail_all(UnavailableError(f"This node has reopened its ledger. {_UNKNOWN}"))
         self._adopt(recovered)
         await follower.close()
 
@@ -319,7 +317,7 @@ class Voter:
                 self._lookups.on_recalled(recalled)
         for key in effects.abandoned:
             if not self._recall_if_decided(key):
-                self._calls.settle(key, UnavailableError(f"This node was far behind the others. {_RETRY}"))
+                self._calls.settle(key, UnavailableError(f"This node was far behind the others. {_UNKNOWN}"))
 
     def _recall_if_decided(self, key: bytes) -> bool:
         height = self._replica.chain.window.heights.get(key)

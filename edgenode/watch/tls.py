@@ -50,7 +50,7 @@ def tls_context(url: Url) -> ssl.SSLContext:
 
 def why_untrusted(url: Url, detail: str) -> str:
     if url.pin:
-        return f"its certificate is not trusted ({detail or 'it is another'}): {url.pin} is pinned"
+        return f"its certificate is not trusted ({detail or 'it differs from the pin'}): {url.pin} is pinned"
     remedy = f"--pin-{url.key} FILE, or pin_{url.key} in node.toml"
     return f"its certificate is not trusted ({detail}). If it is the right one, pin it with {remedy}"
 

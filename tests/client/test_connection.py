@@ -124,9 +124,31 @@ def test_an_origin_that_got_no_decision_is_not_given_the_next_request(connect):
     request = caller.ask(mode="consensus")
     late = {0: {"kind": "DeadlineError", "message": "no quorum"}}
     first.reply(query_at(first), certificates=[b""], failures=late)
-    assert caller.result().exception.request_id == request.request_id
+    error = caller.result().exception
+    assert error.request_id == request.request_id and request.request_id in str(error)
     following = caller.ask(mode="consensus")
     assert list(query_at(second).request_ids) == [following.request_id]
+
+
+@pytest.mark.parametrize("other", ["stopped", "frozen"])
+def test_an_origin_that_got_no_decision_is_still_used_if_no_other_node_answers(connect, other):
+    caller, first, second = connect()
+    if other == "stopped":
+        second.stop()
+    second.is_frozen = True
+    caller.ask(mode="consensus")
+    first.reply(query_at(first), certificates=[b""], failures={0: {"kind": "DeadlineError"}})
+    caller.result()
+    request = caller.ask(timeout=10)
+
+    def came_back():
+        if other == "frozen":
+            caller.clock.now = min(caller.clock() + 0.1, request.started + 4)
+        return first.has_received()
+
+    eventually(came_back)
+    first.answer(query_at(first))
+    assert caller.result().nodes == ["node-0"]
 
 
 def test_closing_fails_what_is_in_flight(connect):

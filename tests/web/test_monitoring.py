@@ -106,3 +106,13 @@ def test_the_metric_status_and_doctor_agree_on_a_nodes_problems(start_cluster, t
     assert "\nedgenode_problems 3.0\n" in fetch(port)
     found = edgenode("doctor", "--dir", cluster.folder.path, "--json", status=1).stdout
     assert all(json.dumps(each) in found for each in problems)
+
+
+def test_a_lost_quorum_is_a_problem_until_it_is_back(start_cluster, tmp_path):
+    port = free_port()
+    cluster = start_cluster([colour_model(tmp_path / f"{name}.onnx") for name in "ab"], metrics_port=port)
+    cluster.down(["node-1"])
+    eventually(lambda: "\nedgenode_problems 1.0\n" in fetch(port))
+    assert "There is no quorum: 1 of 2" in edgenode("status", "--json", "--dir", cluster.folder.path).stdout
+    cluster.up()
+    eventually(lambda: "\nedgenode_problems 0.0\n" in fetch(port))

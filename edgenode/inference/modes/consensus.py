@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from edgenode.consensus import Verifier, quorum_size
+from edgenode.consensus import Verifier
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.certificates import Decision
 from edgenode.consensus.votes import VoteRequest
@@ -43,8 +43,7 @@ class ConsensusMode(Mode):
         return shrink.shrink(photo, spec.for_a_vote())
 
     def is_ready(self, origin: Origin) -> bool:
-        links = origin.peers.links.values()
-        return 1 + sum(link.up for link in links) >= quorum_size(1 + len(links))
+        return not origin.voter.missing_quorum()
 
     async def answer(self, origin: Origin, query: ImageQuery) -> wire.Reply:
         images, request_ids = query.images, query.message.request_ids

@@ -59,6 +59,8 @@ class VotingService:
         status = self.voter.status()
         if not status.voting:
             yield f"It does not vote, because {status.reason}."
+        elif missing := self.voter.missing_quorum():
+            yield missing
         for each in status.evidence:
             yield f"It has proof that {each.node} signed two conflicting messages at height {each.height}."
 

@@ -55,7 +55,7 @@ def test_the_manifests_fit_the_kubernetes_schemas(tmp_path):
     ("program", "body", "arguments", "status", "message"),
     [
         ("getconf", "echo 32", [], 1, "install 64-bit Raspberry Pi OS"),
-        ("python3", "exit 1", [], 1, "Python 3.10 or later"),
+        ("python3", "exit 1", [], 1, "Python 3.10 to 3.14"),
         ("id", "echo 1000", [], 1, "run it with sudo"),
         ("id", "echo 1000", ["--extra"], 2, "no option --extra"),
         ("id", "echo 1000", ["--extras"], 2, "needs a value"),

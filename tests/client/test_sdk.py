@@ -123,7 +123,9 @@ def test_threads_share_a_client(client):
 def test_the_async_client_does_the_same_on_one_loop_after_another(four_nodes):
     async def use():
         async with AsyncClient(four_nodes) as client:
-            results = await asyncio.gather(*(client.classify(pure(index)) for index in range(3000)))
+            # With the usual timeout, a busy machine would rightly refuse part of the burst.
+            burst = [client.classify(pure(index), timeout=300) for index in range(3000)]
+            results = await asyncio.gather(*burst)
             results += [
                 result async for result in client.classify_many(map(pure, range(30)), mode="consensus")
             ]

@@ -60,8 +60,8 @@ class ClusterState:
 
     async def _follow_epoch(self) -> None:
         await self.peers.follow(self.membership, self.file.addresses)
-        for follower in self.slow_epoch_listeners:
-            await follower(self.membership)
+        for listener in self.slow_epoch_listeners:
+            await listener(self.membership)
         await self._save({})
 
     def _note_address(self, link: PeerLink) -> None:

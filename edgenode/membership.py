@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -50,6 +51,13 @@ class Member:
         return wire.Member(**asdict(self))
 
 
+class EpochEnd(NamedTuple):
+    """The last block of an epoch, which ordered the next list."""
+
+    height: int
+    block_digest: bytes
+
+
 @dataclass(frozen=True)
 class Membership:
     """The signed list of members and classes for one epoch. `found`, `first` and `successor` check it."""
@@ -67,6 +75,8 @@ class Membership:
     # The digest of epoch 0. It tells apart two clusters that one founder's invitation has made.
     founding: bytes
     signed: bytes = field(repr=False)
+    # Where the epoch before ended. The admin cannot sign this: it comes from that epoch's proof.
+    previous_end: EpochEnd | None = field(default=None, compare=False)
 
     @cached_property
     def nodes(self) -> tuple[Member, ...]:

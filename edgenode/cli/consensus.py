@@ -16,6 +16,7 @@ _IMAGE_FORMS = {
     "original": "  The sender says that it shrank the image given; the voters saw only the smaller copy.",
     None: "",
 }
+_OLD_KEYS = "  Too few of today's voters are among them to rule out a forgery with old keys."
 
 
 def verify(
@@ -47,8 +48,16 @@ def verify(
             print_line(Text.assemble(("INVALID", "bold red"), f"  {name}: {printable(check.error)}"))
         else:
             about = "  It is about another image." if image and not check.image else _IMAGE_FORMS[check.image]
-            facts = f"  {name}: {printable(check.label or '')}, decided at height {check.height}.{about}"
-            print_line(Text.assemble(("valid", "bold green"), facts))
+            ended = ", which has ended" if check.epoch_ended else ""
+            facts = (
+                f"  {name}: {printable(check.label or '')}, decided at height {check.height}.  {check.signed} of "
+                f"{check.voters} voters signed it in epoch {check.epoch}{ended}."
+            )
+            print_line(
+                Text.assemble(
+                    ("valid", "bold green"), facts, ("" if check.vouched else _OLD_KEYS, "yellow"), about
+                )
+            )
     if any(check.error for check in checks):
         raise typer.Exit(1)
 

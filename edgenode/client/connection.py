@@ -14,6 +14,7 @@ from edgenode import limits
 from edgenode.client.search import HEAD_START_S, NodeSearch
 from edgenode.client.session import Session
 from edgenode.cluster import rpc
+from edgenode.consensus import liars_tolerated
 from edgenode.errors import CertificateError, DeadlineError, EdgenodeError, UnavailableError
 from edgenode.inference.request import Request, Result, describe_requests, read_failure
 from edgenode.wire import node_pb2 as wire
@@ -30,6 +31,7 @@ _SILENCE_MAX_S = 0.5
 _IN_FLIGHT_MAX_IMAGES = limits.CALLER_QUEUE_MAX_IMAGES // 4
 _IN_FLIGHT_MAX_BYTES = limits.CALLER_QUEUE_MAX_BYTES // 4
 _MESSAGE_BYTES = limits.MIB
+_BURST_GAP_S = 0.0002
 
 
 class Connection:
@@ -45,12 +47,13 @@ class Connection:
         read_reply: ReadReply,
         finish: Finish,
         clock: Callable[[], float] = time.monotonic,
+        first: str | None = None,
     ) -> None:
         self._session, self._clock = session, clock
         self._pinned = pinned
         self._read_reply = read_reply
         self._finish = finish
-        self.origin = session.node_names(pinned)[0]
+        self.origin = first or session.node_names(pinned)[0]
         # Nodes that have refused or spoiled a request since the last good reply.
         self._avoided: set[str] = set()
         self._queued: deque[Request] = deque()
@@ -72,6 +75,13 @@ class Connection:
             if not self._used or self._stream is None:
                 self._woken.set()
             self._used = True
+
+    def return_to(self, node: str) -> None:
+        """Try this node again, after a failover."""
+        self.origin, stream = node, self._stream
+        self._avoided = self._avoided - {node}
+        if stream and stream.node != node:
+            stream.end(UnavailableError(f"The client has gone back to {node}."))
 
     def close(self) -> None:
         with self._changed:
@@ -186,10 +196,17 @@ class Connection:
                     late += stream.forget(query_id)
                 else:
                     live.append(requests[0])
+            is_withheld = stream is not None and self._may_be_withheld(stream, now)
         self._finish(late, [request.failure(_lateness(request)) for request in late])
-        if stream and any(request.options.mode.is_certified for request in late):
+        if stream and (is_withheld or any(request.options.mode.is_certified for request in late)):
             self._avoid(stream)
         return min((request.options.timeout_s for request in live), default=None)
+
+    def _may_be_withheld(self, stream: Stream, now: float) -> bool:
+        """Whether a consensus query has used half of its time here. It may try as many more origins as may lie."""
+        liars = liars_tolerated(len(self._session.membership.nodes))
+        firsts = ((stream.sent[query_id][0], sent_at) for query_id, sent_at in stream.sent_at.items())
+        return any(first.refusals < liars and 2 * now > sent_at + first.deadline for first, sent_at in firsts)
 
     def _on_reply(self, stream: Stream, reply: wire.Reply, requests: list[Request]) -> None:
         try:
@@ -253,6 +270,8 @@ class Stream:
     ) -> None:
         self.node, self._clock = node, clock
         self.sent: dict[int, list[Request]] = {}
+        # Of the consensus queries among them.
+        self.sent_at: dict[int, float] = {}
         # When the node last spoke, or was given work while it had none.
         self.heard_at = self._clock()
         self.error: EdgenodeError | None = None
@@ -263,6 +282,8 @@ class Stream:
         self._on_end = on_end
         self._ids = itertools.count(1)
         self._images = self._bytes = 0
+        # Whether the last query was not the only request in flight.
+        self._is_busy = False
         self._call = rpc.CLASSIFY.on(session.channel(node))(self._messages())
         threading.Thread(target=self._read, name="edgenode-replies", daemon=True).start()
 
@@ -276,6 +297,7 @@ class Stream:
     def forget(self, query_id: int) -> list[Request]:
         """Take a query out of flight. The caller holds `changed`."""
         requests = self.sent.pop(query_id, [])
+        self.sent_at.pop(query_id, None)
         self._images -= len(requests)
         self._bytes -= sum([len(request.image) for request in requests])
         if self._queued:
@@ -292,6 +314,7 @@ class Stream:
             with self._changed:
                 while not self.error and not self._can_send():
                     self._changed.wait()
+                self._let_burst_end()
                 if self.error:
                     return
                 message, now, until = wire.Queries(), self._clock(), self._bytes + _MESSAGE_BYTES
@@ -301,7 +324,15 @@ class Stream:
                 room = max(1, self._session.hints.query_images)
                 while room and self._can_send() and self._bytes < until:
                     room -= self._add_query(message, now, room, until)
-            yield message
+            if message.queries:
+                yield message
+
+    def _let_burst_end(self) -> None:
+        """Every voter signs and checks each consensus query, so requests that are being made together share one."""
+        queued, most = self._queued, self._session.hints.query_images
+        is_burst = self._is_busy and queued and queued[0].options.mode.is_certified
+        while is_burst and len(queued) < most and self._changed.wait(_BURST_GAP_S):
+            pass
 
     def _add_query(self, message: wire.Queries, now: float, most: int, until_bytes: int) -> int:
         first = self._queued[0]
@@ -317,6 +348,7 @@ class Stream:
             requests.append(self._queued.popleft())
             self._bytes += len(request.image)
         self._images += len(requests)
+        self._is_busy = self._images > 1
         query_id = next(self._ids)
         self.sent[query_id] = requests
         query = message.queries.add(
@@ -326,6 +358,9 @@ class Stream:
             images=[request.image for request in requests],
         )
         describe_requests(query, requests)
+        if options.mode.is_certified:
+            self._session.authorize(self.node, query, requests)
+            self.sent_at[query_id] = now
         return len(requests)
 
     def _read(self) -> None:

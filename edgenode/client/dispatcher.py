@@ -10,8 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from edgenode import limits
 from edgenode.client.connection import Connection
+from edgenode.client.origin_rotation import OriginRotation
 from edgenode.client.search import find_node
 from edgenode.client.session import Session, check_not_forked
+from edgenode.consensus import liars_tolerated
 from edgenode.errors import DeadlineError, EdgenodeError, ImageError, OverloadedError, UsageError
 from edgenode.inference.request import ImageSource, Options, Request, Result
 from edgenode.wire import node_pb2 as wire
@@ -35,9 +37,11 @@ class Dispatcher:
         """`notify` is called, in any thread, with requests whose `result` has just been set."""
         self.session = Session(directory)
         self._notify = notify
-        self._connections: dict[str | None, Connection] = {}
+        # By the node that it is pinned to, and the one that it tries first.
+        self._connections: dict[tuple[str | None, str | None], Connection] = {}
+        self._rotation = OriginRotation()
         self._backlog = Backlog()
-        self._lock = threading.Lock()
+        self._lock, self._rotating = threading.Lock(), threading.Lock()
         self._closed = False
         self._shrinkers = ThreadPoolExecutor(SHRINK_THREADS, "edgenode-shrink")
 
@@ -46,8 +50,10 @@ class Dispatcher:
     ) -> Request:
         """Raises for wrong usage only. Any other failure becomes the request's result."""
         check_not_forked()
-        connection = self._connections.get(options.node) or self._open_connection(options.node)
-        request = Request(options, time.monotonic(), request_id, waiter)
+        session, connection = self.session, self._connection_for(options)
+        request = Request(
+            options, time.monotonic(), request_id, waiter, session.name, session.membership.epoch
+        )
         try:
             self._backlog.admit(request, is_paced)
             request.read(source, self.session.spec)
@@ -71,15 +77,36 @@ class Dispatcher:
             connection.close()
         self.session.close()
 
-    def _open_connection(self, node: str | None) -> Connection:
-        if node is not None and node not in self.session.membership.by_name:
-            find_node(self.session, node)
+    def _connection_for(self, options: Options) -> Connection:
+        session = self.session
+        if not options.mode.is_certified:
+            return self._connection(options.node, None)
+        # Here a mistake can still be raised. It is next needed by the thread that signs the query.
+        options.mode.rule(session.task, options.message.rule)
+        if options.node or not liars_tolerated(len(session.membership.nodes)):
+            return self._connection(options.node, None)
+        with self._rotating:
+            for _ in session.membership.nodes:
+                origin = self._rotation.choose(session.node_names(), session.is_on_this_device)
+                connection = self._connection(None, origin)
+                if connection.origin != origin and self._rotation.note_failure(origin):
+                    connection.return_to(origin)
+                if connection.origin == origin:
+                    break
+            return connection
+
+    def _connection(self, pinned: str | None, first: str | None) -> Connection:
+        if connection := self._connections.get((pinned, first)):
+            return connection
+        if pinned is not None and pinned not in self.session.membership.by_name:
+            find_node(self.session, pinned)
         with self._lock:
             if self._closed:
                 raise UsageError("The client is closed.")
-            if node not in self._connections:
-                self._connections[node] = Connection(self.session, node, self._read_reply, self._finish)
-            return self._connections[node]
+            if (pinned, first) not in self._connections:
+                connection = Connection(self.session, pinned, self._read_reply, self._finish, first=first)
+                self._connections[pinned, first] = connection
+            return self._connections[pinned, first]
 
     def _shrink_and_send(self, connection: Connection, request: Request) -> None:
         try:
@@ -98,7 +125,7 @@ class Dispatcher:
             self._finish([request], [request.failure(ImageError(f"The image cannot be prepared: {error!r}"))])
 
     def _shrink_again(self, requests: Sequence[Request]) -> None:
-        connection = self._open_connection(requests[0].options.node)
+        connection = self._connection_for(requests[0].options)
         for request in requests:
             self._shrinkers.submit(self._shrink_and_send, connection, request)
 
@@ -108,7 +135,14 @@ class Dispatcher:
         if reply.outdated and requests[0].reduced_for:
             self._shrink_again(requests)
             return None
-        return requests[0].options.mode.read_reply(reply, requests, self.session.task, self.session.verifier)
+        session, mode = self.session, requests[0].options.mode
+        results = mode.read_reply(reply, requests, session.task, session.verifier)
+        for result in results if mode.is_certified else ():
+            session.heights[node] = result.height or session.heights.get(node, 0)
+            if result.missing:
+                with self._rotating:
+                    self._rotation.note_missing(node, result.missing, len(session.membership.nodes))
+        return results
 
     def _finish(self, requests: Sequence[Request], results: Sequence[Result]) -> None:
         now = time.monotonic()

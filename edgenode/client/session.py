@@ -3,8 +3,9 @@
 import contextlib
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import grpc
@@ -12,9 +13,12 @@ import grpc
 from edgenode.client.bootstrap import find_moved, load_cluster
 from edgenode.cluster import addresses, rpc, transport
 from edgenode.cluster.folder import Folder
-from edgenode.consensus import Verifier
-from edgenode.errors import EdgenodeError, UnavailableError, UsageError
+from edgenode.consensus import Verifier, follow_epochs
+from edgenode.consensus.requests import Authorization, key_of
+from edgenode.consensus.signatures import sign_with_tls_key
+from edgenode.errors import CertificateError, EdgenodeError, UnavailableError, UsageError
 from edgenode.images.shrink import InputSpec
+from edgenode.inference.request import Request
 from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE, Membership
 from edgenode.tasks import find_task
 from edgenode.wire import node_pb2 as wire
@@ -44,6 +48,14 @@ class Session:
         self.task = find_task(self.membership.task)
         self.identity = self.folder.identity(*roles)
         self.set_hints(wire.ClientHints())
+        own = self.folder.certificate_file(NODE)
+        self._own_certificate = own.read_bytes() if own.exists() else None
+        member = self.membership.by_certificate.get(self.identity.certificate)
+        self.name = member.name if member else ""
+        # The last height that each node has shown. It is only ever said back to that node.
+        self.heights: dict[str, int] = {}
+        # The first epoch whose end is not known.
+        self._followed_to = min(set(range(len(self.cluster.epochs))) - self.cluster.ends.keys())
         self._following = threading.Lock()
         self._channels: dict[str, tuple[str, grpc.Channel]] = {}
         self._lock = threading.Lock()
@@ -52,14 +64,20 @@ class Session:
     def membership(self) -> Membership:
         return self.verifier.latest
 
+    @cached_property
+    def _sign(self) -> Callable[[bytes], bytes]:
+        return sign_with_tls_key(self.identity.key)
+
+    def authorize(self, origin: str, query: wire.Query, requests: Sequence[Request]) -> None:
+        """Signs a consensus query, so that no other member can ask in this one's name."""
+        keys = b"".join(key_of(request.subject(self.task).encode()) for request in requests)
+        query.asked_at = self.heights.get(origin, 0)
+        query.authorization = self._sign(Authorization(query.asked_at, keys).content(self.membership, origin))
+
     def node_names(self, only: str | None = None) -> list[str]:
         """All nodes, this device's own first; or just `only`, once it is known to be one."""
-        own = self.folder.certificate_file(NODE)
-        own_certificate = own.read_bytes() if own.exists() else None
-        names = [
-            node.name
-            for node in sorted(self.membership.nodes, key=lambda node: node.certificate != own_certificate)
-        ]
+        nodes = sorted(self.membership.nodes, key=lambda node: node.certificate != self._own_certificate)
+        names = [node.name for node in nodes]
         if only is not None and only not in names:
             raise UsageError(f"There is no node {only!r}: the nodes are {', '.join(names)}.")
         return names if only is None else [only]
@@ -97,6 +115,7 @@ class Session:
 
     def note_greeting(self, node: str, greeting: wire.Greeting) -> None:
         self.set_hints(greeting.hints)
+        self.heights[node] = greeting.height
         # A hint never replaces an address here, so that a liar cannot cut a client off from the other nodes.
         with self._lock:
             self.cluster = replace(self.cluster, addresses=dict(greeting.addresses) | self.cluster.addresses)
@@ -111,17 +130,25 @@ class Session:
         return list(found)
 
     def follow(self, node: str, epoch: int) -> None:
-        """Learn the membership lists up to `epoch`, which `node` says it is in, from their proofs."""
-        if epoch <= self.membership.epoch:
+        """Learn the membership lists up to `epoch`, which `node` says it is in, and where each one ended."""
+        if epoch <= self._followed_to:
             return
         with self._following:
-            proofs = self.call(rpc.EPOCHS, node, wire.EpochsRequest(after_epoch=self.membership.epoch)).proofs
-            # On a copy, so that a bad proof after a good one cannot leave the two records apart.
-            verifier = Verifier(self.cluster.epochs)
-            learned = verifier.follow(proofs)
+            request = wire.EpochsRequest(after_epoch=self._followed_to)
+            learned = follow_epochs(
+                self.cluster.epochs[self._followed_to], self.call(rpc.EPOCHS, node, request).proofs
+            )
+            if any(
+                each != known
+                for each, known in zip(learned, self.cluster.epochs[self._followed_to + 1 :], strict=False)
+            ):
+                raise CertificateError(
+                    f"{node} shows other membership lists than {self.folder.cluster_file}."
+                )
             with self._lock:
-                self.cluster = replace(self.cluster, epochs=(*self.cluster.epochs, *learned))
-                self.verifier = verifier
+                self.cluster = self.cluster.advanced(*learned)
+                self.verifier = Verifier(self.cluster.epochs)
+            self._followed_to += len(learned)
             self.note_greeting(node, self.call(rpc.GREET, node, wire.GreetRequest()))
             self._save({})
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from edgenode.client.session import Session
 from edgenode.cluster import rpc
-from edgenode.consensus import crashes_tolerated, liars_tolerated, quorum_size
+from edgenode.consensus import VERSION, crashes_tolerated, liars_tolerated, quorum_size
 from edgenode.errors import EdgenodeError
 from edgenode.images.preprocess import Geometry
 from edgenode.wire import node_pb2 as wire
@@ -141,6 +141,10 @@ def _describe_node(session: Session, name: str, measure_links: bool) -> NodeStat
 def _add_voter(status: NodeStatus, voter: wire.VoterDescription) -> None:
     status.height, status.head, status.leader = voter.height, voter.head.hex(), voter.leader
     status.standing, status.reward = voter.standing.get(status.name), voter.rewards.get(status.name)
+    if voter.version < VERSION:
+        status.problems.append(
+            "Its consensus is older than this release's: upgrade edgenode there, and restart it."
+        )
     status.voting, status.rejected = voter.voting, dict(voter.rejected)
     status.evidence = [
         {key.name: getattr(each, key.name) for key in each.DESCRIPTOR.fields} for each in voter.evidence

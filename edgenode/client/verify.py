@@ -32,6 +32,13 @@ class Verification:
     height: int | None = None
     # Which form of the given image it is about. The voters saw only the bytes sent.
     image: Literal["sent", "original"] | None = None
+    # How many voters signed it, and how many its epoch had.
+    signed: int | None = None
+    voters: int | None = None
+    epoch: int | None = None
+    epoch_ended: bool | None = None
+    # Whether more of the latest epoch's voters signed it than may lie.
+    vouched: bool | None = None
 
 
 def verify_results(text: str, cluster_file: Path, image: bytes | None = None) -> list[Verification]:
@@ -77,7 +84,18 @@ def _check(
                 f"{key} is {printed.get(key)!r:.200} here, but {signed!r:.200} was signed."
             )
     forms: dict[bytes | None, Any] = {decision.original_digest: "original", decision.image_digest: "sent"}
-    return Verification(name, None, decision.label, decision.request_id, decision.height, forms.get(digest))
+    return Verification(
+        file=name,
+        label=decision.label,
+        request_id=decision.request_id,
+        height=decision.height,
+        image=forms.get(digest),
+        signed=len(decision.signers),
+        voters=verifier.committee(decision.epoch).size,
+        epoch=decision.epoch,
+        epoch_ended=decision.epoch < verifier.latest.epoch,
+        vouched=verifier.is_vouched(decision),
+    )
 
 
 def _objects(text: str) -> Iterator[dict[str, Any]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import operator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +13,7 @@ import msgspec
 
 from edgenode.errors import ClusterError
 from edgenode.files import parse_versioned, write_atomically
-from edgenode.membership import Membership
+from edgenode.membership import EpochEnd, Membership
 
 FORMAT = 1
 
@@ -37,11 +38,20 @@ class ClusterFile:
     def membership(self) -> Membership:
         return self.epochs[-1]
 
-    def advanced(self, membership: Membership) -> ClusterFile:
-        """This file with the next epoch added. An epoch that it has already changes nothing."""
-        if membership.epoch <= self.membership.epoch:
-            return self
-        return replace(self, epochs=(*self.epochs, self.membership.successor(membership.signed)))
+    def advanced(self, *learned: Membership) -> ClusterFile:
+        """This file with the next epochs added. Of an epoch that it has, it takes only where the one before ended."""
+        epochs = list(self.epochs)
+        for each in learned:
+            if each.epoch >= len(epochs):
+                epochs.append(epochs[-1].successor(each.signed))
+            if each.previous_end and each == epochs[each.epoch]:
+                epochs[each.epoch] = each
+        return replace(self, epochs=tuple(epochs))
+
+    @property
+    def ends(self) -> dict[int, EpochEnd]:
+        """Where each epoch ended, as far as is known. A file of the first release has none until it is next used."""
+        return {each.epoch - 1: each.previous_end for each in self.epochs if each.previous_end}
 
     @classmethod
     def read(cls, path: Path) -> ClusterFile:
@@ -53,8 +63,12 @@ class ClusterFile:
         try:
             first, *later = (base64.b64decode(signed, validate=True) for signed in document["epochs"])
             epochs = [Membership.first(first)]
+            ends = {
+                each["epoch"]: EpochEnd(operator.index(each["height"]), bytes.fromhex(each["block"]))
+                for each in document.get("ends", ())
+            }
             for signed in later:
-                epochs.append(epochs[-1].successor(signed))
+                epochs.append(replace(epochs[-1].successor(signed), previous_end=ends.get(epochs[-1].epoch)))
             known = {name: str(address) for name, address in document["addresses"].items()}
             return cls(tuple(epochs), known, document)
         except (AttributeError, KeyError, TypeError, ValueError, ClusterError) as cause:
@@ -68,6 +82,10 @@ class ClusterFile:
             "format": FORMAT,
             "addresses": {name: address for name, address in self.addresses.items() if name not in removed},
             "epochs": [base64.b64encode(epoch.signed).decode() for epoch in self.epochs],
+            "ends": [
+                {"epoch": epoch, "height": end.height, "block": end.block_digest.hex()}
+                for epoch, end in self.ends.items()
+            ],
         }
         write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")
 

@@ -56,9 +56,9 @@ class Folder:
         """
         stored = self.read_cluster()
         names = {node: address for node, address in stored.addresses.items() if addresses.is_name(address)}
-        epochs = max(stored.epochs, known.epochs, key=len)
+        epochs = stored.advanced(*known.epochs).epochs
         merged = ClusterFile(epochs, known.addresses | stored.addresses | dict(moved) | names, stored.as_read)
-        if merged != stored:
+        if merged != stored or merged.ends != stored.ends:
             merged.write(self.cluster_file)
 
     def identity(self, *roles: str) -> TlsIdentity:

@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from edgenode.background import BackgroundTasks
 from edgenode.cluster import addresses, rpc
 from edgenode.cluster.folder import TlsIdentity
 from edgenode.cluster.peer_link import TICK_S, PeerLink
@@ -16,6 +17,7 @@ from edgenode.wire import peer_pb2 as wire
 
 _PROBES = 3
 _PROBE_TIMEOUT_S = 1.0
+_LAST_MESSAGES_S = 2.0
 
 
 class Peers:
@@ -34,6 +36,7 @@ class Peers:
         # Called when a link goes up or down, or its peer changes its model.
         self.listeners: list[Callable[[PeerLink], None]] = []
         self._fixed = fixed
+        self._closing = BackgroundTasks()
         self._ticker = asyncio.create_task(self._keep_ticking())
 
     async def follow(self, membership: Membership, known: Mapping[str, str]) -> None:
@@ -54,7 +57,8 @@ class Peers:
         }
         for name, link in self.links.items():
             link.is_fixed = name in self._fixed
-        await asyncio.gather(*(link.close() for link in old.values()))
+        for link in old.values():
+            self._closing.start(_close_soon(link))
 
     def addresses(self) -> dict[str, str]:
         return {name: link.address for name, link in self.links.items() if link.address}
@@ -82,6 +86,7 @@ class Peers:
 
     async def close(self) -> None:
         self._ticker.cancel()
+        await self._closing.cancel()
         await asyncio.gather(*(link.close() for link in self.links.values()))
 
     def problems(self) -> list[str]:
@@ -89,7 +94,7 @@ class Peers:
         return [f"{link.discarded} malformed answers from {link.name} were discarded." for link in spoiled]
 
     def _on_change(self, link: PeerLink) -> None:
-        for listener in self.listeners:
+        for listener in self.listeners if self.links.get(link.name, link) is link else ():
             listener(link)
 
     def _on_addresses(self, told: Mapping[str, str]) -> None:
@@ -104,3 +109,11 @@ class Peers:
             await asyncio.sleep(TICK_S)
             for link in self.links.values():
                 link.tick()
+
+
+async def _close_soon(link: PeerLink) -> None:
+    """A removed node still has to hear that this one knows of its removal."""
+    try:
+        await asyncio.sleep(_LAST_MESSAGES_S)
+    finally:
+        await link.close()

@@ -50,6 +50,9 @@ class ClusterState:
     def enter_epoch(self, membership: Membership) -> None:
         """Who is trusted changes at once. Links, the model and the file follow."""
         if membership.epoch <= self.membership.epoch:
+            if self.file.epochs[membership.epoch].previous_end != membership.previous_end:
+                self.file = self.file.advanced(membership)
+                self.updates.start(self._save({}))
             return
         _log.info("epoch %d has %d nodes", membership.epoch, len(membership.nodes))
         self.file = self.file.advanced(membership)

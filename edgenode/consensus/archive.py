@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from edgenode.consensus.blocks import DecisionLeaf, Header, MerkleTree
-from edgenode.consensus.certificates import Decision, Verifier, describe, issue
-from edgenode.consensus.votes import SignedBatch, count_votes, key_of
+from edgenode.consensus import version1
+from edgenode.consensus.blocks import DecisionLeaf, Header, MerkleTree, check_certified, digest_of
+from edgenode.consensus.certificates import CheckedHeader, Decision, Verifier, describe, issue
+from edgenode.consensus.committee import Rejected
+from edgenode.consensus.effects import ArchiveQuery, Backfilled
+from edgenode.consensus.requests import key_of
+from edgenode.consensus.votes import SealedGroup
 from edgenode.fusion.decision_rules import ONE
 from edgenode.limits import FETCH_MAX_BYTES, SNAPSHOT_CHUNK_BYTES
 from edgenode.wire import consensus_pb2 as wire
@@ -34,14 +38,19 @@ class DecisionRecord:
     votes: dict[str, tuple[str, float] | None]
 
 
-def answer(archive: Archive, query: wire.BlockQuery | wire.DecisionQuery) -> list[bytes]:
+def answer(archive: Archive, query: ArchiveQuery) -> list[bytes]:
     is_decided = 1 <= query.height <= archive.height
     if isinstance(query, wire.DecisionQuery):
         certificate = recall(archive, query.height, query.key) if is_decided else None
         recalled = wire.RecalledDecision(key=query.key, certificate=certificate)
         messages = [wire.ConsensusMessage(recalled=recalled)] if certificate else []
+    elif isinstance(query, wire.BackfillQuery):
+        earlier = _stored(archive, query.height, -1) if is_decided else []
+        messages = [wire.ConsensusMessage(backfilled=wire.BackfillBlocks(blocks=earlier))]
     elif is_decided:
-        messages = _blocks(archive, query.height) or _snapshot(archive, query.epoch)
+        messages = ([] if query.snapshot else _blocks(archive, query.height)) or _snapshot(
+            archive, query.epoch
+        )
     else:
         messages = [wire.ConsensusMessage(blocks=wire.CertifiedBlocks(height=archive.height + 1))]
     return [message.SerializeToString() for message in messages]
@@ -64,23 +73,50 @@ def history(block: bytes, verifier: Verifier) -> list[DecisionRecord]:
     header = Header.decode(stored.certified.block.header)
     committee = verifier.committee(header.epoch)
     classes = committee.membership.classes
-    body = wire.BlockBody.FromString(stored.certified.block.body)
-    counted = count_votes(body.subjects, [SignedBatch.read(each) for each in body.batches], len(classes))
+    checked, body = CheckedHeader.of(committee, header, stored.certified.commits), stored.certified.block.body
+    if header.version == 1:
+        counted, _ = version1.read_body(body, len(classes))
+    else:
+        groups = map(SealedGroup.read, wire.BlockBody.FromString(body).sealed)
+        counted = [request for sealed in groups for request in sealed.count(len(classes))]
     entries = []
-    for decision, votes in zip(stored.decisions, counted.values(), strict=True):
+    for decision, request in zip(stored.decisions, counted, strict=True):
         named = {
             committee.names[voter]: next(((classes[each], share / ONE) for each, share in vote.items()), None)
-            for voter, vote in votes.items()
+            for voter, vote in request.votes.items()
         }
-        entries.append(DecisionRecord(describe(committee, header.height, decision), named))
+        entries.append(DecisionRecord(describe(committee, checked, decision), named))
     return entries
 
 
-def _blocks(archive: Archive, height: int) -> list[wire.ConsensusMessage]:
+def check_backfill(reply: wire.BackfillBlocks, height: int, digest: bytes, verifier: Verifier) -> Backfilled:
+    """The blocks, if they are the one with this digest and its ancestors. So old keys cannot forge them."""
+    for stored in reply.blocks:
+        block = stored.certified.block
+        header = Header.decode(block.header)
+        if (
+            digest_of(block.header) != digest
+            or digest_of(block.body) != header.body
+            or len(stored.decisions) != header.decision_count
+            or MerkleTree(stored.decisions).root != header.decisions
+        ):
+            raise Rejected("wrong header")
+        certified = wire.CertifiedHeader(header=block.header, commits=stored.certified.commits)
+        check_certified(verifier.committee(header.epoch), certified)
+        digest = header.parent
+    return Backfilled(height, [each.SerializeToString() for each in reply.blocks], digest)
+
+
+def _stored(archive: Archive, height: int, step: int) -> list[wire.StoredBlock]:
     blocks, size = [], 0
     while size < FETCH_MAX_BYTES and (stored := archive.block(height)):
-        blocks.append(wire.StoredBlock.FromString(stored).certified)
-        height, size = height + 1, size + len(stored)
+        blocks.append(wire.StoredBlock.FromString(stored))
+        height, size = height + step, size + len(stored)
+    return blocks
+
+
+def _blocks(archive: Archive, height: int) -> list[wire.ConsensusMessage]:
+    blocks = [each.certified for each in _stored(archive, height, 1)]
     reply = wire.CertifiedBlocks(blocks=blocks, height=archive.height + 1)
     return [wire.ConsensusMessage(blocks=reply)] if blocks else []
 

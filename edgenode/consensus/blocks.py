@@ -9,9 +9,13 @@ from edgenode.consensus.committee import COMMIT, Committee, Rejected
 from edgenode.fusion.decision_rules import pack_pairs, unpack_pairs
 from edgenode.wire import consensus_pb2 as wire
 
+# Of the protocol, and so of the blocks that it makes.
+VERSION = 2
 NOTHING = bytes(32)
 
 _HEADER = struct.Struct(">QQHH32s32s32s32s32s32s")
+# What version 2 adds at the end: the version, and `previous_end`.
+_HEADER_2 = struct.Struct(_HEADER.format + "B32s")
 _OUTCOME = struct.Struct(">QQQB")
 
 
@@ -33,15 +37,25 @@ class Header(NamedTuple):
     state: bytes
     # NOTHING unless the block ends its epoch.
     next_configuration: bytes
+    version: int = 1
+    # The last block of the epoch before. NOTHING in epoch 0, and in an epoch whose first block is of version 1.
+    previous_end: bytes = NOTHING
 
     def encode(self) -> bytes:
-        return _HEADER.pack(*self)
+        return _HEADER.pack(*self[:-2]) if self.version == 1 else _HEADER_2.pack(*self)
 
     @classmethod
     def decode(cls, header: bytes) -> "Header":
-        if len(header) != _HEADER.size:
+        if len(header) == _HEADER.size:
+            return cls(*_HEADER.unpack(header))
+        if len(header) != _HEADER_2.size or header[_HEADER.size] != VERSION:
             raise Rejected("malformed header")
-        return cls(*_HEADER.unpack(header))
+        return cls(*_HEADER_2.unpack(header))
+
+    def check_decidable_by(self, commits: wire.Quorum) -> None:
+        """Version 1 could drop a block that every voter had prepared."""
+        if commits.unanimous and self.version == 1:
+            raise Rejected("malformed quorum")
 
 
 def check_certified(committee: Committee, certified: wire.CertifiedHeader) -> Header:
@@ -49,6 +63,7 @@ def check_certified(committee: Committee, certified: wire.CertifiedHeader) -> He
     header = Header.decode(certified.header)
     if header.configuration != committee.membership.digest:
         raise Rejected("other cluster")
+    header.check_decidable_by(certified.commits)
     digest = digest_of(certified.header)
     for commit in committee.statements_of(certified.commits, COMMIT, header.height, digest):
         committee.check_statement(commit)

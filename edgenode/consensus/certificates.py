@@ -1,17 +1,28 @@
 """Certificates, which prove a decision to anyone who knows the cluster, and the proofs that link epochs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from edgenode.consensus.blocks import DecisionLeaf, Header, MerkleTree, check_certified, merkle_proves
-from edgenode.consensus.committee import Committee, Rejected, VerifySignature, verify_ed25519
-from edgenode.consensus.votes import Subject
+from edgenode.consensus import version1
+from edgenode.consensus.blocks import (
+    NOTHING,
+    DecisionLeaf,
+    Header,
+    MerkleTree,
+    check_certified,
+    digest_of,
+    merkle_proves,
+)
+from edgenode.consensus.committee import Committee, Rejected
+from edgenode.consensus.requests import Subject
+from edgenode.consensus.signatures import VerifySignature, verify_ed25519
 from edgenode.errors import CertificateError, ClusterError
 from edgenode.fusion.decision_rules import ONE
 from edgenode.limits import CERTIFICATE_MAX_BYTES, CHECKED_HEADERS_MAX
-from edgenode.membership import Membership
+from edgenode.membership import EpochEnd, Membership
 from edgenode.wire import consensus_pb2 as wire
 
 
@@ -23,6 +34,8 @@ class Decision:
     image_digest: bytes
     original_digest: bytes
     rule: str
+    # The member that asked, or "MEMBER@NODE" where a node asked on its behalf. Empty in version 1.
+    requester: str
     # None when so many voters abstained that all the rest could be liars.
     label: str | None
     confidence: float
@@ -30,12 +43,19 @@ class Decision:
     top: tuple[tuple[str, float], ...]
     epoch: int
     height: int
+    # Fewer than a quorum back the label. In version 1: no more than may lie.
     contested: bool
     backers: tuple[str, ...]
     # The voters whose predictions the rule was given.
     counted: tuple[str, ...]
     abstentions: tuple[str, ...]
     omissions: tuple[str, ...]
+    # The voters whose signatures certify the block.
+    signers: tuple[str, ...]
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.request_id, self.image_digest, self.original_digest, self.rule, self.requester)
 
 
 class UnknownEpochError(CertificateError):
@@ -48,24 +68,36 @@ class UnknownEpochError(CertificateError):
         self.epoch = epoch
 
 
-def describe(committee: Committee, height: int, leaf: bytes) -> Decision:
-    outcome = DecisionLeaf.decode(leaf)
+class CheckedHeader(NamedTuple):
+    """A header whose signatures hold, and who made them."""
+
+    header: Header
+    signers: tuple[str, ...]
+
+    @classmethod
+    def of(cls, committee: Committee, header: Header, commits: wire.Quorum) -> "CheckedHeader":
+        return cls(header, tuple(committee.names[voter] for voter in sorted(commits.voters)))
+
+
+def describe(committee: Committee, checked: CheckedHeader, leaf: bytes) -> Decision:
+    outcome, is_version_1 = DecisionLeaf.decode(leaf), checked.header.version == 1
     classes = committee.membership.classes
     if any(each >= len(classes) for each, _ in outcome.top):
         raise Rejected("malformed decision")
     top = tuple((classes[each], share / ONE) for each, share in outcome.top)
     return Decision(
-        *Subject.decode(outcome.subject),
+        *(version1.decode_subject if is_version_1 else Subject.decode)(outcome.subject),
         label=top[0][0] if top else None,
         confidence=top[0][1] if top else 0.0,
         top=top,
         epoch=committee.membership.epoch,
-        height=height,
-        contested=outcome.backers.bit_count() <= committee.liars,
+        height=checked.header.height,
+        contested=outcome.backers.bit_count() < (committee.liars + 1 if is_version_1 else committee.quorum),
         backers=committee.named(outcome.backers),
         counted=committee.named(outcome.counted),
         abstentions=committee.named(outcome.abstained),
         omissions=committee.named(~(outcome.counted | outcome.abstained)),
+        signers=checked.signers,
     )
 
 
@@ -88,7 +120,35 @@ def follow_epoch(
     except (DecodeError, Rejected, ClusterError) as reason:
         cause = str(reason).rstrip(".")
         raise CertificateError(f"The proof of epoch {membership.epoch + 1} does not hold: {cause}.") from None
-    return following
+    return replace(following, previous_end=EpochEnd(header.height, digest_of(parsed.certified.header)))
+
+
+def follow_epochs(
+    known: Membership, proofs: Iterable[bytes], verify: VerifySignature = verify_ed25519
+) -> list[Membership]:
+    """The epochs after `known`, from their proofs, oldest first. Proofs of older epochs are passed over.
+
+    Each proof names the one before, so the keys of an old epoch cannot move its end.
+    """
+    learned: list[Membership] = []
+    for proof in proofs:
+        try:
+            header = Header.decode(wire.EpochProof.FromString(proof).certified.header)
+        except (DecodeError, Rejected):
+            raise CertificateError("An epoch proof is malformed.") from None
+        if header.epoch < known.epoch:
+            continue
+        if learned and not follows_on(header, known):
+            raise CertificateError(f"The proof of epoch {known.epoch} is not the one that the next names.")
+        known = follow_epoch(known, proof, verify)
+        learned.append(known)
+    return learned
+
+
+def follows_on(header: Header, membership: Membership) -> bool:
+    """Whether a header of this epoch agrees with what is known of how the epoch began."""
+    end = membership.previous_end
+    return end is None or header.previous_end in (NOTHING, end.block_digest)
 
 
 class Verifier:
@@ -97,7 +157,7 @@ class Verifier:
     def __init__(self, memberships: Iterable[Membership], verify: VerifySignature = verify_ed25519) -> None:
         self._verify = verify
         self._committees = {each.epoch: Committee(each, verify) for each in memberships}
-        self._checked: dict[bytes, Header] = {}
+        self._checked: dict[bytes, CheckedHeader] = {}
         self.latest = self._committees[max(self._committees)].membership
 
     def committee(self, epoch: int) -> Committee:
@@ -107,18 +167,21 @@ class Verifier:
 
     def follow(self, proofs: Iterable[bytes]) -> list[Membership]:
         """Learn newer epochs from their proofs, oldest first. Proofs of older epochs are passed over."""
-        learned = []
-        for proof in proofs:
-            try:
-                ended = Header.decode(wire.EpochProof.FromString(proof).certified.header).epoch
-            except (DecodeError, Rejected):
-                raise CertificateError("An epoch proof is malformed.") from None
-            if ended >= self.latest.epoch:
-                following = follow_epoch(self.latest, proof, self._verify)
-                self._committees[following.epoch] = Committee(following, self._verify)
-                self.latest = following
-                learned.append(following)
+        learned = follow_epochs(self.latest, proofs, self._verify)
+        for following in learned:
+            self._committees[following.epoch] = Committee(following, self._verify)
+            self.latest = following
+            self._checked = {}
         return learned
+
+    def is_vouched(self, decision: Decision) -> bool:
+        """Whether too many of the latest epoch's voters signed it for all of them to be liars.
+
+        If not, it rests on the keys of an epoch that has ended, whoever holds them now.
+        """
+        then, now = self.committee(decision.epoch), self.committee(self.latest.epoch)
+        keys = {then.keys[then.index[name]] for name in decision.signers}
+        return len(keys.intersection(now.keys)) > now.liars
 
     def verify(self, certificate: bytes) -> Decision:
         """What was decided. The caller compares its request id and digests with the ones that it sent."""
@@ -126,23 +189,31 @@ class Verifier:
             if len(certificate) > CERTIFICATE_MAX_BYTES:
                 raise Rejected("oversized")
             parsed = wire.DecisionCertificate.FromString(certificate)
-            header = self._header(parsed.certified)
-            leaf = parsed.decision
+            checked, leaf = self._header(parsed.certified), parsed.decision
+            header = checked.header
             if not merkle_proves(header.decisions, header.decision_count, parsed.index, leaf, parsed.path):
                 raise Rejected("the decision is not in the signed block")
-            return describe(self.committee(header.epoch), header.height, leaf)
+            return describe(self.committee(header.epoch), checked, leaf)
         except DecodeError:
             raise CertificateError("The certificate does not hold: malformed.") from None
         except Rejected as reason:
             raise CertificateError(f"The certificate does not hold: {reason}.") from None
 
-    def _header(self, certified: bytes) -> Header:
-        header = self._checked.get(certified)
-        if header is None:
+    def _header(self, certified: bytes) -> CheckedHeader:
+        checked = self._checked.get(certified)
+        if checked is None:
             parsed = wire.CertifiedHeader.FromString(certified)
-            header = check_certified(self.committee(Header.decode(parsed.header).epoch), parsed)
+            committee = self.committee(Header.decode(parsed.header).epoch)
+            header = check_certified(committee, parsed)
+            self._check_within_epoch(header, digest_of(parsed.header))
             # Emptied in one step, which threads that share a verifier can do safely.
             if len(self._checked) >= CHECKED_HEADERS_MAX:
                 self._checked.clear()
-            self._checked[certified] = header
-        return header
+            checked = self._checked[certified] = CheckedHeader.of(committee, header, parsed.commits)
+        return checked
+
+    def _check_within_epoch(self, header: Header, digest: bytes) -> None:
+        following = self._committees.get(header.epoch + 1)
+        end = following.membership.previous_end if following else None
+        if end and header.height >= end.height and digest != end.block_digest:
+            raise Rejected(f"epoch {header.epoch} ended with another block, at height {end.height}")

@@ -1,21 +1,31 @@
 """The replicated state, and how a block changes it."""
 
-import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 
 from edgenode import limits
-from edgenode.consensus.blocks import NOTHING, DecisionLeaf, Header, MerkleTree, check_certified, digest_of
-from edgenode.consensus.certificates import follow_epoch
-from edgenode.consensus.committee import Committee, Rejected, VerifySignature, verify_ed25519
+from edgenode.consensus import version1
+from edgenode.consensus.blocks import (
+    NOTHING,
+    VERSION,
+    DecisionLeaf,
+    Header,
+    MerkleTree,
+    check_certified,
+    digest_of,
+)
+from edgenode.consensus.certificates import follow_epochs, follows_on
+from edgenode.consensus.committee import Committee, Rejected
 from edgenode.consensus.effects import Decided
-from edgenode.consensus.votes import SignedBatch, Subject, count_votes, key_of
+from edgenode.consensus.requests import is_listed, read_unpadded
+from edgenode.consensus.signatures import VerifySignature, verify_by_certificate, verify_ed25519
+from edgenode.consensus.standings import Standings
+from edgenode.consensus.votes import CountedVotes, SealedGroup
 from edgenode.consensus.window import DecidedWindow, entries, extend_chain
 from edgenode.errors import CertificateError, ClusterError
 from edgenode.fusion import decision_rules
-from edgenode.fusion.decision_rules import RULES, Standing, Votes
-from edgenode.membership import Membership
+from edgenode.membership import EpochEnd, Membership
 from edgenode.wire import consensus_pb2 as wire
 from edgenode.wire.membership_pb2 import SignedConfiguration
 
@@ -30,6 +40,7 @@ class ProtocolParameters:
     block_requests: int = limits.BLOCK_MAX_REQUESTS
     term_heights: int = limits.LEADER_TERM_HEIGHTS
     verify: VerifySignature = verify_ed25519
+    verify_requester: VerifySignature = verify_by_certificate
 
 
 @dataclass(frozen=True)
@@ -39,11 +50,11 @@ class Candidate:
     block: wire.Block
     digest: bytes
     header: Header
-    batches: Sequence[SignedBatch]
+    sealed: Sequence[SealedGroup]
     keys: list[bytes]
     decisions: list[bytes]
     tree: MerkleTree
-    standings: dict[str, Standing]
+    standings: Standings
     window_head: bytes
     following: Membership | None
 
@@ -57,9 +68,11 @@ class Chain:
         # The height being decided. The first block has height 1.
         self.height = 1
         self.head = founding.digest
-        self.standings: dict[str, Standing] = {}
+        self.standings = Standings(self.committee.size, {})
         self.window = DecidedWindow(parameters.window_keys)
-        self._proposer = 0
+        # The epochs that the snapshot which it was restored from led through.
+        self.followed: list[Membership] = []
+        self._proposer, self._version, self._previous_end = 0, 1, NOTHING
 
     @classmethod
     def restore(
@@ -67,31 +80,32 @@ class Chain:
     ) -> "Chain":
         """The state in a snapshot, every part of which is checked against a certified header."""
         checkpoint = snapshot.checkpoint
-        memberships = [known]
         try:
-            for proof in snapshot.proofs:
-                memberships.append(follow_epoch(memberships[-1], proof, parameters.verify))
+            memberships = [known, *follow_epochs(known, snapshot.proofs, parameters.verify)]
         except CertificateError:
             raise Rejected("bad epoch proof") from None
-        chain = cls(memberships[-1], parameters)
-        header = Header.decode(checkpoint.certified.header)
+        chain, latest = cls(memberships[-1], parameters), memberships[-1]
+        header, digest = Header.decode(checkpoint.certified.header), digest_of(checkpoint.certified.header)
         signers = next((each for each in memberships if each.epoch == header.epoch), known)
         check_certified(Committee(signers, parameters.verify), checkpoint.certified)
-        current = header.configuration if header.next_configuration == NOTHING else header.next_configuration
-        chain.standings = {
-            each.rule: Standing(list(each.scores), each.pointer) for each in checkpoint.standings
-        }
+        if header.next_configuration == NOTHING:
+            is_current = signers is latest and follows_on(header, latest)
+        else:
+            is_current = latest.previous_end == (header.height, digest)
+        chain.standings = Standings.read(chain.committee.size, checkpoint.standings)
         chain.window = DecidedWindow.restore(
             parameters.window_keys, checkpoint.decided, checkpoint.window_tail, snapshot.window
         )
         if (
-            current != memberships[-1].digest
-            or not chain.standings.keys() <= RULES.keys()
-            or any(len(each.scores) != chain.committee.size for each in chain.standings.values())
+            not is_current
+            or len(memberships) != len(snapshot.proofs) + 1
+            or len(chain.standings.by_name) != len(checkpoint.standings)
+            or not chain.standings.is_well_formed
             or header.state != _state_digest(chain.standings, chain.window.decided, chain.window.head)
         ):
             raise Rejected("wrong snapshot")
-        chain._advance(header, digest_of(checkpoint.certified.header))
+        chain.followed = memberships[1:]
+        chain._advance(header, digest)
         return chain
 
     def leader(self, view: int) -> int:
@@ -99,42 +113,47 @@ class Chain:
         term_ended = self.height % self.parameters.term_heights == 0
         return (self._proposer + term_ended + view) % self.committee.size
 
-    def standing(self, rule: str) -> Standing:
-        """A copy, which the caller may change."""
-        known = self.standings.get(rule)
-        if known is None:
-            return Standing([RULES[rule].first_score] * self.committee.size)
-        return Standing(list(known.scores), known.pointer)
-
-    def build(
-        self, proposer: int, subjects: list[bytes], batches: list[SignedBatch], change: bytes
-    ) -> Candidate:
-        body = wire.BlockBody(subjects=subjects, batches=[each.write() for each in batches], change=change)
-        return self._execute(proposer, body.SerializeToString(), subjects, batches, change)
+    def build(self, proposer: int, sealed: Sequence[SealedGroup], change: bytes) -> Candidate:
+        body = wire.BlockBody(sealed=[each.write() for each in sealed], change=change).SerializeToString()
+        return self._execute(VERSION, proposer, body, sealed, self._count(sealed), change)
 
     def check(self, block: wire.Block) -> Candidate:
-        """Recompute a block. The caller checks the signatures of its batches."""
-        content = block.body
+        """Recompute a block. The caller checks the signatures on its votes."""
+        content, header = block.body, Header.decode(block.header)
         if len(content) > limits.BLOCK_MAX_BYTES:
             raise Rejected("oversized")
-        body = wire.BlockBody.FromString(content)
-        if (
-            len(body.subjects) > self.parameters.block_requests
-            or len(body.batches) > limits.BLOCK_MAX_BATCHES
-        ):
-            raise Rejected("oversized")
-        batches = [SignedBatch.read(each) for each in body.batches]
-        proposer = Header.decode(block.header).proposer
-        candidate = self._execute(proposer, content, list(body.subjects), batches, body.change)
+        if header.version < self._version:
+            raise Rejected("wrong header")
+        if header.version == 1:
+            sealed = []
+            counted, change = version1.read_body(content, len(self.committee.membership.classes))
+        else:
+            body = read_unpadded(wire.BlockBody, content)
+            if len(body.sealed) > self.parameters.block_requests:
+                raise Rejected("oversized")
+            sealed = list(map(SealedGroup.read, body.sealed))
+            counted, change = self._count(sealed), body.change
+        candidate = self._execute(header.version, header.proposer, content, sealed, counted, change)
         if candidate.block.header != block.header:
             raise Rejected("wrong header")
         return candidate
 
-    def check_batch(self, batch: SignedBatch) -> None:
-        if batch.voter >= self.committee.size:
-            raise Rejected("unknown voter")
-        if batch.epoch != self.committee.membership.epoch or batch.height < self.window.floor:
+    def check_sealed(self, sealed: SealedGroup) -> None:
+        """Whether a block could hold it, but for its signatures and for keys that are decided."""
+        committee, group = self.committee, sealed.group
+        if sealed.epoch != committee.membership.epoch or sealed.height < self.window.floor:
             raise Rejected("expired votes")
+        if not self.has_quorum(len(sealed.votes)):
+            raise Rejected("too few votes")
+        if group.origin not in committee.index or max(sealed.votes) >= committee.size:
+            raise Rejected("unknown voter")
+        if not is_listed(group.requester, committee.membership):
+            raise Rejected("unknown requester")
+        if len(group.keys) > self.parameters.block_requests:
+            raise Rejected("oversized")
+
+    def has_decided_any(self, keys: Sequence[bytes]) -> bool:
+        return not self.window.heights.keys().isdisjoint(keys)
 
     def has_quorum(self, votes: int) -> bool:
         return votes >= self.committee.quorum
@@ -157,14 +176,14 @@ class Chain:
         certified = wire.CertifiedHeader(header=candidate.block.header, commits=commits)
         proof = b""
         if following:
+            following = replace(following, previous_end=EpochEnd(candidate.header.height, candidate.digest))
             self.committee = Committee(following, self.parameters.verify)
             proof = wire.EpochProof(certified=certified, change=following.signed).SerializeToString()
-        standings = [
-            wire.RuleStanding(rule=rule, pointer=each.pointer, scores=each.scores)
-            for rule, each in self.standings.items()
-        ]
         checkpoint = wire.Checkpoint(
-            certified=certified, standings=standings, decided=window.decided, window_tail=window.tail
+            certified=certified,
+            standings=self.standings.write(),
+            decided=window.decided,
+            window_tail=window.tail,
         )
         stored = wire.StoredBlock(
             certified=wire.CertifiedBlock(block=candidate.block, commits=commits),
@@ -184,24 +203,43 @@ class Chain:
 
     def _advance(self, header: Header, digest: bytes) -> None:
         self.height, self.head, self._proposer = header.height + 1, digest, header.proposer
+        self._version = header.version
+        self._previous_end = header.previous_end if header.next_configuration == NOTHING else digest
+
+    def _count(self, sealed: Sequence[SealedGroup]) -> list[CountedVotes]:
+        if (
+            sum(len(each.group.keys) for each in sealed) > self.parameters.block_requests
+            or sum(len(each.votes) for each in sealed) > limits.BLOCK_MAX_VOTES
+        ):
+            raise Rejected("oversized")
+        counted = []
+        for each in sealed:
+            self.check_sealed(each)
+            counted += each.count(len(self.committee.membership.classes))
+        return counted
 
     def _execute(
-        self, proposer: int, body: bytes, subjects: list[bytes], batches: list[SignedBatch], change: bytes
+        self,
+        version: int,
+        proposer: int,
+        body: bytes,
+        sealed: Sequence[SealedGroup],
+        counted: list[CountedVotes],
+        change: bytes,
     ) -> Candidate:
         membership = self.committee.membership
-        if not subjects and not change:
+        if not counted and not change:
             raise Rejected("empty block")
-        for batch in batches:
-            self.check_batch(batch)
-        keys = [key_of(subject) for subject in subjects]
-        if len(set(keys)) != len(keys) or any(key in self.window.heights for key in keys):
+        keys = [each.key for each in counted]
+        if len(set(keys)) != len(keys) or self.has_decided_any(keys):
             raise Rejected("decided twice")
-        standings = {rule: self.standing(rule) for rule in self.standings}
-        counted = count_votes(subjects, batches, len(membership.classes))
-        decisions = [self._decide(subject, votes, standings) for subject, votes in counted.items()]
+        if version == 1 and any(voter >= self.committee.size for each in counted for voter in each.votes):
+            raise Rejected("unknown voter")
+        standings = self.standings.copy(keeps_shared=version == 1)
+        decisions = [self._decide(each, standings) for each in counted]
         following = self.successor(change) if change else None
         if following:
-            standings = {rule: self._carry_over(rule, each, following) for rule, each in standings.items()}
+            standings = standings.carried_over(membership, following)
         tree = MerkleTree(decisions)
         window_head = extend_chain(self.window.head, entries(self.height, keys))
         header = Header(
@@ -215,47 +253,32 @@ class Chain:
             decisions=tree.root,
             state=_state_digest(standings, self.window.decided + len(keys), window_head),
             next_configuration=following.digest if following else NOTHING,
+            version=version,
+            previous_end=NOTHING if version == 1 else self._previous_end,
         )
         encoded = header.encode()
-        block = wire.Block(header=encoded, body=body)
+        block, digest = wire.Block(header=encoded, body=body), digest_of(encoded)
         return Candidate(
-            block,
-            digest_of(encoded),
-            header,
-            batches,
-            keys,
-            decisions,
-            tree,
-            standings,
-            window_head,
-            following,
+            block, digest, header, sealed, keys, decisions, tree, standings, window_head, following
         )
 
-    def _decide(self, subject: bytes, votes: Votes, standings: dict[str, Standing]) -> bytes:
-        if not self.has_quorum(len(votes)):
-            raise Rejected("too few votes")
-        rule = Subject.decode(subject).rule
-        if rule not in standings:
-            standings[rule] = self.standing(rule)
-        top = decision_rules.decide(rule, votes, self.committee.liars, standings[rule])
+    def _decide(self, request: CountedVotes, standings: Standings) -> bytes:
+        standing = standings.get(request.rule, request.requester)
+        top = decision_rules.decide(request.rule, request.votes, self.committee.liars, standing)
+        # An origin can have an old authorization decided again once its keys have left the window.
+        if not request.requester or self.window.floor <= request.asked_at <= self.height:
+            standings.put(request.rule, request.requester, standing)
         label = top[0][0] if top else None
         counted = backers = abstained = 0
-        for voter, vote in votes.items():
+        for voter, vote in request.votes.items():
             if not vote:
                 abstained |= 1 << voter
                 continue
             counted |= 1 << voter
             if next(iter(vote)) == label:
                 backers |= 1 << voter
-        return DecisionLeaf(subject, top, counted, backers, abstained).encode()
-
-    def _carry_over(self, rule: str, standing: Standing, following: Membership) -> Standing:
-        scores = dict(zip(self.committee.keys, standing.scores, strict=True))
-        return Standing([scores.get(node.signing_key, RULES[rule].first_score) for node in following.nodes])
+        return DecisionLeaf(request.subject, top, counted, backers, abstained).encode()
 
 
-def _state_digest(standings: dict[str, Standing], decided: int, window_head: bytes) -> bytes:
-    state = sha256(decided.to_bytes(8, "big") + window_head)
-    for rule, each in sorted(standings.items()):
-        state.update(rule.encode() + struct.pack(f">x{len(each.scores) + 1}I", each.pointer, *each.scores))
-    return state.digest()
+def _state_digest(standings: Standings, decided: int, window_head: bytes) -> bytes:
+    return sha256(decided.to_bytes(8, "big") + window_head + standings.encode()).digest()

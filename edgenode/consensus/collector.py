@@ -1,287 +1,265 @@
-"""Collecting votes.
+"""A node as an origin: it sends its callers' images to the voters, collects their votes, and seals them.
 
-Votes go to the leader alone, and to everyone only when a request stays undecided. That saves messages,
-and keeps a liar from shaping its vote to the others'.
+Nobody else sees a vote before the seal. So where the origin is honest, no liar can shape its vote to the others', and
+no leader can choose the votes that count.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from itertools import islice
+from collections.abc import Collection, Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from edgenode import limits
-from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.chain import Chain
-from edgenode.consensus.committee import Rejected
 from edgenode.consensus.effects import EffectBuffer
-from edgenode.consensus.pool import PendingRequest, Pool, fill_block
+from edgenode.consensus.liveness import AbsentVoters, ResendTimer
+from edgenode.consensus.requests import Authorization, RequestGroup, is_listed
 from edgenode.consensus.signer import Signer
-from edgenode.consensus.votes import SignedBatch, Subject, key_of, split_votes
-from edgenode.errors import OverloadedError
+from edgenode.consensus.vote_queue import UnscoredGroup, VoteQueue
+from edgenode.consensus.votes import ModelVote, SealedGroup, SignedVote
 from edgenode.wire import consensus_pb2 as wire
 
-# An image is large, and a slow model is a likelier cause of a missing vote than a lost message.
-_RESENDS_BEFORE_IMAGES = 2
+
+class OwnRequest(NamedTuple):
+    """A request that this node is the origin of."""
+
+    subject: bytes
+    key: bytes
+    image: bytes
+
+
+@dataclass(eq=False, slots=True)
+class _OwnGroup:
+    """A group that this node is the origin of, from its submission to its decision."""
+
+    group: RequestGroup
+    images: list[bytes]
+    authorization: Authorization
+    expires_at: int
+    resend: ResendTimer
+    own_vote: ModelVote | None = None
+    # The other voters'. Each one's first is kept.
+    votes: dict[int, SignedVote] = field(default_factory=dict)
+    # The peers that have been reminded since they were last sent the images, and how often each was sent them.
+    reminded: set[str] = field(default_factory=set)
+    copies: Counter[str] = field(default_factory=Counter)
+    sealed: SealedGroup | None = None
+
+    @property
+    def requests(self) -> list[OwnRequest]:
+        return list(map(OwnRequest, self.group.encoded, self.group.keys, self.images))
 
 
 class VoteCollector:
-    """Gets images to the voters and their votes to the leader, and says which requests a block may hold."""
+    """Sees this node's own requests through to a seal, and keeps them until they are decided."""
 
-    def __init__(self, chain: Chain, signer: Signer, buffer: EffectBuffer) -> None:
+    def __init__(self, chain: Chain, signer: Signer, queue: VoteQueue, buffer: EffectBuffer) -> None:
         self.chain = chain
-        self.pool = Pool()
-        self._signer, self._buffer = signer, buffer
-        self._name = signer.identity.name
-        self._leaders: tuple[str, ...] = ()
-        self._skipped_until: dict[int, int] = {}
+        self.groups: dict[bytes, _OwnGroup] = {}
+        # When `seal` must next be called, if no vote comes first.
+        self.seal_at: int | None = None
+        self._signer, self._queue, self._buffer = signer, queue, buffer
+        self._by_key: dict[bytes, _OwnGroup] = {}
+        # Those with a quorum of votes but no seal, and since when. The oldest is first.
+        self._sealable: dict[_OwnGroup, int] = {}
+        self._absent = AbsentVoters()
+        self._requests: Counter[str] = Counter()
+        self._image_bytes: Counter[str] = Counter()
 
-    def submit(self, now: int, subject: bytes, key: bytes, image: bytes, expires_at: int) -> None:
-        pool = self.pool
-        entry = pool.entries.get(subject)
-        if entry is None or not entry.is_own:
-            if (
-                pool.requests[self._name] >= limits.OWN_PENDING_MAX_REQUESTS
-                or pool.image_bytes[self._name] + len(image) > limits.PEER_PENDING_MAX_BYTES
-            ):
-                raise OverloadedError("Too many requests are waiting for consensus at this node: try again.")
-            entry = entry or pool.add(subject, key, self._name, now, expires_at)
-            entry.is_own = True
-            pool.give_image(entry, self._name, image)
-            if entry.score:
-                self._send_images(self._signer.others, [entry])
-        entry.expires_at = max(entry.expires_at, expires_at)
-
-    def on_requests(self, now: int, peer: str, message: wire.VoteRequests) -> None:
-        pool, window = self.pool, self.chain.window
-        if len(message.subjects) != len(message.images) or len(message.subjects) > limits.BLOCK_MAX_REQUESTS:
-            raise Rejected("malformed request")
-        if message.height < window.floor:
-            raise Rejected("expired request")
-        if self._signer.voter is None:
-            return
-        for subject, image in zip(message.subjects, message.images, strict=True):
-            entry, key = pool.entries.get(subject), key_of(subject)
-            if key in window.heights or (entry and (entry.score or entry.image is not None)):
+    def submit(
+        self,
+        now: int,
+        requester: str,
+        requests: Sequence[OwnRequest],
+        authorization: Authorization,
+        expires_at: int,
+    ) -> list[bytes]:
+        """Returns the keys that there is no room for. A requester leaves as much room to the others as it takes."""
+        new: dict[bytes, OwnRequest] = {}
+        refused, count, size = [], self._requests[requester], self._image_bytes[requester]
+        room = (limits.ORIGIN_PENDING_MAX_REQUESTS - self._requests.total() + count) // 2
+        room_bytes = (limits.ORIGIN_PENDING_MAX_BYTES - self._image_bytes.total() + size) // 2
+        for request in requests:
+            if known := self._by_key.get(request.key):
+                known.expires_at = max(known.expires_at, expires_at)
+            elif request.key in new:
                 continue
-            if len(image) > limits.IMAGE_MAX_BYTES:
-                raise Rejected("oversized")
-            if Subject.decode(subject).image_digest != digest_of(image):
-                raise Rejected("wrong image")
-            if (
-                pool.requests[peer] - bool(entry and entry.owner == peer) >= limits.PEER_PENDING_MAX_REQUESTS
-                or pool.image_bytes[peer] + len(image) > limits.PEER_PENDING_MAX_BYTES
-            ):
-                raise Rejected("over quota")
-            entry = entry or pool.add(subject, key, peer, now, now)
-            entry.expires_at = now + limits.PENDING_LIFETIME_MS
-            pool.give_image(entry, peer, image)
+            elif count < room and size + len(request.image) <= room_bytes:
+                new[request.key], count, size = request, count + 1, size + len(request.image)
+            else:
+                refused.append(request.key)
+        for part in self._split(list(new.values())):
+            self._open(now, part, authorization, expires_at)
+        return refused
 
-    def unscored(self, count: int) -> list[tuple[bytes, bytes]]:
-        return [(entry.subject, entry.image or b"") for entry in islice(self.pool.unscored.values(), count)]
-
-    def scored(self, now: int, model_digest: bytes, predictions: dict[bytes, bytes]) -> None:
-        entries = []
-        for subject, prediction in predictions.items():
-            entry = self.pool.unscored.pop(subject, None)
-            if entry:
-                entry.score, entry.resend_at, entry.resends = (
-                    (model_digest, prediction),
-                    now + limits.RESEND_MS,
-                    0,
-                )
-                entries.append(entry)
-                if not entry.is_own:
-                    self.pool.drop_image(entry)
-        self._send_images(self._signer.others, entries)
-        self._vote(now, entries)
-
-    def withdraw(self, subject: bytes) -> bool:
-        entry = self.pool.unscored.get(subject)
-        if entry is None or not entry.is_own:
-            return False
-        self.pool.remove(entry)
-        return True
-
-    def on_votes(self, now: int, peer: str, batches: Sequence[SignedBatch]) -> None:
-        pool, decided = self.pool, self.chain.window.heights
-        sender = self.chain.committee.index[peer]
-        self._skipped_until.pop(sender, None)
-        for batch in batches:
-            self.chain.check_batch(batch)
-        # A vote that comes after its decision is not worth checking a signature for.
-        wanted = [
-            batch
-            for batch in batches
-            if any(subject in pool.entries or key_of(subject) not in decided for subject in batch.predictions)
-        ]
-        for batch in wanted:
-            self._signer.check_votes(batch)
-        unknown = {
-            (each, batch.voter) for batch in wanted for each in batch.predictions if each not in pool.entries
-        }
-        backing = Counter(subject for subject, _ in unknown)
-        refused = False
-        for batch in wanted:
-            for subject in batch.predictions:
-                entry = pool.entries.get(subject)
-                if entry is None:
-                    key, is_proven = key_of(subject), self.chain.has_quorum(backing[subject])
-                    if key in decided or not (is_proven or batch.voter == sender):
-                        continue
-                    # A quorum of votes has room of its own, so a full quota cannot keep it from the leader.
-                    if pool.requests[peer] >= limits.PEER_PENDING_MAX_REQUESTS * (2 if is_proven else 1):
-                        refused = True
-                        continue
-                    Subject.decode(subject)
-                    entry = pool.add(subject, key, peer, now, now + limits.PENDING_LIFETIME_MS)
-                self._count(now, entry, batch)
+    def on_scored(self, now: int, job: UnscoredGroup, model_digest: bytes) -> None:
+        """An image that this node's own model refuses is withdrawn, and so never enters the history."""
+        own = self.groups[job.group.digest]
+        refused = {key for key, each in zip(own.group.keys, job.predictions, strict=True) if each is None}
         if refused:
-            raise Rejected("over quota")
+            self._reopen(now, own, refused)
+        else:
+            own.own_vote = ModelVote(model_digest, [each or b"" for each in job.predictions])
+            self._note_votes(now, own)
 
-    def proposable(self, now: int, expected: Collection[int]) -> list[PendingRequest]:
-        """Those with a quorum of votes, and either every expected voter's or no time left to wait."""
-        awaited = {voter for voter in expected if self._skipped_until.get(voter, 0) <= now}
-        chosen = []
-        for entry in list(self.pool.ready.values()):
-            self._drop_expired_votes(entry)
-            if entry.subject not in self.pool.ready:
+    def on_vote(self, now: int, voter: int, reply: wire.VoteReply) -> None:
+        self._absent.note_present([voter])
+        own = self.groups.get(reply.group_digest)
+        if (
+            own is None
+            or own.sealed
+            or voter in own.votes
+            or reply.epoch != self.chain.committee.membership.epoch
+        ):
+            return
+        signed = SignedVote(ModelVote.read(reply.vote, own.group), reply.vote.signature)
+        self._signer.check_vote(voter, own.group.digest, signed)
+        own.votes[voter] = signed
+        self._note_votes(now, own)
+
+    def on_unknown(self, peer: str, reminder: wire.Reminder) -> None:
+        """A reminder follows the images on their link, so this shows that they were lost, and not just slow."""
+        own = self.groups.get(reminder.group_digest)
+        if own and not own.sealed and peer in own.reminded and own.copies[peer] == reminder.copies:
+            own.reminded.remove(peer)
+            self._send_images([peer], own)
+
+    def seal(self, now: int, expected: Collection[int]) -> list[tuple[SealedGroup, int]]:
+        """Those that have every expected voter's vote, or no time left to wait, each with when it expires."""
+        self.seal_at = None
+        sealed = []
+        for own, since in list(self._sealable.items()):
+            missing = self._absent.awaited(now, expected) - own.votes.keys() - {self._signer.voter}
+            if missing and now < since + limits.VOTE_WINDOW_MS:
+                self.seal_at = self.seal_at or since + limits.VOTE_WINDOW_MS
                 continue
-            if not awaited <= entry.votes.keys():
-                if now < entry.ready_at + limits.VOTE_WINDOW_MS:
-                    continue
-                # A hung voter then delays one request in a while, and not every one.
-                for voter in awaited - entry.votes.keys():
-                    self._skipped_until[voter] = now + limits.ABSENT_VOTER_SKIPPED_MS
-            chosen.append(entry)
-        return chosen
-
-    def follow(self, leaders: tuple[str, ...]) -> None:
-        """Hand the votes that are waiting to whoever has just become a leader."""
-        if leaders != self._leaders:
-            new = [leader for leader in leaders if leader not in self._leaders]
-            self._leaders = leaders
-            self._send_votes(new, self._own_batches(self.pool.entries.values()))
-            self._forward(new, self.pool.ready.values())
+            self._absent.note_absent(now, missing)
+            del self._sealable[own]
+            # It may have stopped voting since, and so have lost its own vote.
+            if self.chain.has_quorum(len(self._counted(own))):
+                sealed.append(self._seal(own))
+        return sealed
 
     def resend_to(self, peer: str) -> None:
-        """Send what a peer missed while its link was down."""
-        self._send_missing_images(peer, self.pool.entries.values())
-        if peer in self._leaders:
-            self._send_votes([peer], self._own_batches(self.pool.entries.values()))
+        """Its link is new, so it may have missed the images."""
+        for own in self.groups.values():
+            self._remind([peer], own)
 
-    def sweep(self, now: int, reachable: Collection[str], proposed: Collection[bytes]) -> None:
-        """Drop what has expired, and send again what has waited, unless its key is in the proposal."""
-        due: list[PendingRequest] = []
-        image_bytes = 0
-        for entry in list(self.pool.entries.values()):
-            if now >= entry.expires_at:
-                self.pool.remove(entry)
-            elif entry.key in proposed:
-                entry.resend_at = max(entry.resend_at, now + limits.RESEND_MS)
-            elif (
-                now >= entry.resend_at
-                and len(due) < limits.RESEND_MAX_REQUESTS
-                and image_bytes < limits.RESEND_MAX_IMAGE_BYTES
-            ):
-                self._drop_expired_votes(entry)
-                entry.resends += 1
-                entry.resend_at = now + min(limits.RESEND_MS << min(entry.resends, 8), limits.RESEND_MAX_MS)
-                image_bytes += len(entry.image or b"") if entry.is_own else 0
-                due.append(entry)
-        if not due:
-            return
-        self._vote(now, [entry for entry in due if self._signer.voter not in entry.votes])
-        self._send_votes(self._signer.others, self._own_batches(due))
-        self._forward(self._leaders, [entry for entry in due if entry.subject in self.pool.ready])
-        overdue = [entry for entry in due if entry.is_own and entry.resends > _RESENDS_BEFORE_IMAGES]
-        for peer in self._signer.others if overdue else ():
-            if peer in reachable:
-                self._send_missing_images(peer, overdue)
+    def sweep(self, now: int, reachable: Collection[str]) -> list[tuple[SealedGroup, int]]:
+        """Drops what has expired, and reminds voters of what has waited. Returns the seals that are still wanted."""
+        due: list[_OwnGroup] = []
+        for own in list(self.groups.values()):
+            if now >= own.expires_at:
+                self._close(own)
+            elif len(due) < limits.RESEND_MAX_GROUPS and own.resend.is_due(now):
+                due.append(own)
+                self._remind(reachable, own)
+        return [(own.sealed, own.expires_at) for own in due if own.sealed]
+
+    def begin_height(self, now: int, decided: Collection[bytes]) -> list[tuple[SealedGroup, int]]:
+        """Returns new seals for those that the window has moved past."""
+        for own in dict.fromkeys(filter(None, map(self._by_key.get, decided))):
+            # Where another origin was asked too, it may have had only some of them decided.
+            self._reopen(now, own, self.chain.window.heights)
+        floor, epoch = self.chain.window.floor, self.chain.committee.membership.epoch
+        return [
+            self._seal(own)
+            for own in self.groups.values()
+            if own.sealed and own.sealed.height < floor and own.sealed.epoch == epoch
+        ]
 
     def begin_epoch(self, now: int, classes_changed: bool) -> None:
         """Votes die with their epoch, and predictions with their classes."""
-        pool = self.pool
-        pool.ready.clear()
-        self._skipped_until.clear()
-        for entry in pool.entries.values():
-            entry.votes.clear()
-            entry.resend_at, entry.resends = now + limits.RESEND_MS, _RESENDS_BEFORE_IMAGES
-            if classes_changed:
-                entry.score = None
-                if entry.image is not None:
-                    pool.unscored[entry.subject] = entry
-        self._leaders = ()
-        self._vote(now, pool.entries.values())
+        self._sealable.clear()
+        self._absent = AbsentVoters()
+        for own in list(self.groups.values()):
+            if self._signer.index is None or not is_listed(
+                own.group.requester, self.chain.committee.membership
+            ):
+                self.abandon(own.group.keys)
+            elif classes_changed:
+                self._reopen(now, own, ())
+            else:
+                own.votes, own.sealed, own.resend = {}, None, ResendTimer(now)
+                self._remind(self._signer.others, own)
+                self._note_votes(now, own)
 
-    def _count(self, now: int, entry: PendingRequest, batch: SignedBatch) -> None:
-        known = entry.votes.get(batch.voter)
-        if known is None or known.height < batch.height:
-            entry.votes[batch.voter] = batch
-            if self.chain.has_quorum(len(entry.votes)) and entry.subject not in self.pool.ready:
-                entry.ready_at, entry.resend_at = now, min(entry.resend_at, now + limits.RESEND_MS)
-                self.pool.ready[entry.subject] = entry
+    def abandon(self, keys: Collection[bytes] | None = None) -> None:
+        """Gives up the groups that hold any of these keys, or all."""
+        for own in dict.fromkeys(filter(None, map(self._by_key.get, self._by_key if keys is None else keys))):
+            self._close(own)
+            self._buffer.effects.abandoned += own.group.keys
 
-    def _drop_expired_votes(self, entry: PendingRequest) -> None:
-        floor = self.chain.window.floor
-        for voter in [voter for voter, batch in entry.votes.items() if batch.height < floor]:
-            del entry.votes[voter]
-            if not self.chain.has_quorum(len(entry.votes)):
-                self.pool.ready.pop(entry.subject, None)
+    def _split(self, requests: list[OwnRequest]) -> Iterator[list[OwnRequest]]:
+        most = min(limits.GROUP_MAX_REQUESTS, self.chain.parameters.block_requests)
+        part: list[OwnRequest] = []
+        size = 0
+        for request in requests:
+            if part and (len(part) == most or size + len(request.image) > limits.GROUP_MAX_IMAGE_BYTES):
+                yield part
+                part, size = [], 0
+            part.append(request)
+            size += len(request.image)
+        if part:
+            yield part
 
-    def _vote(self, now: int, entries: Iterable[PendingRequest]) -> None:
-        if self._signer.voter is None:
-            return
-        by_model: dict[bytes, dict[bytes, bytes]] = {}
-        for entry in entries:
-            if entry.score:
-                by_model.setdefault(entry.score[0], {})[entry.subject] = entry.score[1]
-        batches = [
-            self._signer.sign_votes(self.chain.height, model_digest, part)
-            for model_digest, predictions in by_model.items()
-            for part in split_votes(predictions)
-        ]
-        for batch in batches:
-            for subject in batch.predictions:
-                self._count(now, self.pool.entries[subject], batch)
-        self._send_votes(self._leaders, batches)
+    def _open(
+        self, now: int, requests: list[OwnRequest], authorization: Authorization, expires_at: int
+    ) -> None:
+        subjects, images = [each.subject for each in requests], [each.image for each in requests]
+        group = RequestGroup.of(self._signer.identity.name, authorization.asked_at, subjects)
+        own = self.groups[group.digest] = _OwnGroup(
+            group, images, authorization, expires_at, ResendTimer(now)
+        )
+        self._by_key.update(dict.fromkeys(group.keys, own))
+        self._charge(own, 1)
+        self._send_images(self._signer.others, own)
+        self._queue.add(group, images, expires_at)
 
-    def _own_batches(self, entries: Iterable[PendingRequest]) -> list[SignedBatch]:
-        voter, floor = self._signer.voter, self.chain.window.floor
-        if voter is None:
-            return []
-        batches = dict.fromkeys(entry.votes[voter] for entry in entries if voter in entry.votes)
-        return [batch for batch in batches if batch.height >= floor]
+    def _close(self, own: _OwnGroup) -> None:
+        del self.groups[own.group.digest]
+        for key in own.group.keys:
+            del self._by_key[key]
+        self._sealable.pop(own, None)
+        self._queue.discard(own.group.digest)
+        self._charge(own, -1)
 
-    def _forward(self, leaders: Sequence[str], entries: Iterable[PendingRequest]) -> None:
-        """A liar may have sent its vote here alone, and a leader must not be blamed for lacking it."""
-        if leaders:
-            floor = self.chain.window.floor
-            _, batches = fill_block(entries, limits.RESEND_MAX_REQUESTS)
-            self._send_votes(leaders, [batch for batch in batches if batch.height >= floor])
+    def _reopen(self, now: int, own: _OwnGroup, without: Container[bytes]) -> None:
+        self._close(own)
+        if rest := [each for each in own.requests if each.key not in without]:
+            self._open(now, rest, own.authorization, own.expires_at)
 
-    def _send_votes(self, peers: Sequence[str], batches: Sequence[SignedBatch]) -> None:
-        for start in range(0, len(batches) if peers else 0, limits.BLOCK_MAX_BATCHES):
-            bundle = wire.VoteBundle(
-                batches=[each.write() for each in batches[start : start + limits.BLOCK_MAX_BATCHES]]
-            )
-            self._buffer.send(peers, wire.ConsensusMessage(votes=bundle))
+    def _charge(self, own: _OwnGroup, sign: int) -> None:
+        self._requests[own.group.requester] += sign * len(own.images)
+        self._image_bytes[own.group.requester] += sign * sum(map(len, own.images))
 
-    def _send_missing_images(self, peer: str, entries: Iterable[PendingRequest]) -> None:
-        voter = self.chain.committee.index[peer]
-        self._send_images([peer], [entry for entry in entries if voter not in entry.votes])
+    def _counted(self, own: _OwnGroup) -> dict[int, SignedVote]:
+        voter = self._signer.voter
+        if voter is None or own.own_vote is None:
+            return own.votes
+        return own.votes | {voter: SignedVote(own.own_vote, b"")}
 
-    def _send_images(self, peers: Sequence[str], entries: Iterable[PendingRequest]) -> None:
-        """Only images that this node is the origin of, and has seen to decode."""
-        messages: list[wire.ConsensusMessage] = []
-        count = size = 0
-        for entry in entries if peers else ():
-            if entry.is_own and entry.score and entry.image is not None:
-                count, size = count + 1, size + len(entry.image)
-                if not messages or count > limits.BLOCK_MAX_REQUESTS or size > limits.RESEND_MAX_IMAGE_BYTES:
-                    messages.append(
-                        wire.ConsensusMessage(requests=wire.VoteRequests(height=self.chain.height))
-                    )
-                    count, size = 1, len(entry.image)
-                messages[-1].requests.subjects.append(entry.subject)
-                messages[-1].requests.images.append(entry.image)
-        for message in messages:
-            self._buffer.send(peers, message)
+    def _note_votes(self, now: int, own: _OwnGroup) -> None:
+        if own.own_vote and self._signer.index is not None and self.chain.has_quorum(len(self._counted(own))):
+            self._sealable.setdefault(own, now)
+
+    def _seal(self, own: _OwnGroup) -> tuple[SealedGroup, int]:
+        votes = own.sealed.votes if own.sealed else self._counted(own)
+        own.sealed = self._signer.seal(self.chain.height, own.group, votes)
+        return own.sealed, own.expires_at
+
+    def _remind(self, peers: Collection[str], own: _OwnGroup) -> None:
+        index = self.chain.committee.index
+        for peer in () if own.sealed else peers:
+            if peer in index and index[peer] not in own.votes:
+                own.reminded.add(peer)
+                reminder = wire.Reminder(group_digest=own.group.digest, copies=own.copies[peer])
+                self._buffer.send([peer], wire.ConsensusMessage(reminder=reminder))
+
+    def _send_images(self, peers: Sequence[str], own: _OwnGroup) -> None:
+        own.copies.update(peers)
+        _, keys, signature = own.authorization
+        requests = wire.VoteRequests(
+            group=own.group.content, images=own.images, authorized_keys=keys, authorization=signature
+        )
+        self._buffer.send(peers, wire.ConsensusMessage(requests=requests))

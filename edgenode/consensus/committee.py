@@ -1,13 +1,10 @@
 """The voters of one epoch, and what their signatures cover."""
 
 import struct
-from functools import lru_cache
-from typing import NamedTuple, Protocol
+from hashlib import sha256
+from typing import NamedTuple
 
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-
-from edgenode.limits import MEMBERS_MAX
+from edgenode.consensus.signatures import VerifySignature, verify_ed25519
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
 
@@ -15,17 +12,14 @@ from edgenode.wire import consensus_pb2 as wire
 VIEW_CHANGE, PREPARE, COMMIT = 1, 2, 3
 PHASES = {VIEW_CHANGE: "view change", PREPARE: "prepare", COMMIT: "commit"}
 
+# The prepared view of a view change that names a block which its voter only accepted, in view 0.
+ONLY_ACCEPTED = 2**32 - 1
+
 _STATEMENT = struct.Struct(">BQII")
 
 
 class Rejected(Exception):
     """A peer's message is wrong. The reason is one of a fixed few, so it can key a counter."""
-
-
-class VerifySignature(Protocol):
-    """Checks one signature. The simulator passes a cheaper one than Ed25519."""
-
-    def __call__(self, key: bytes, signature: bytes, content: bytes, /) -> bool: ...
 
 
 def liars_tolerated(voters: int) -> int:
@@ -39,17 +33,6 @@ def quorum_size(voters: int) -> int:
 
 def crashes_tolerated(voters: int) -> int:
     return voters - quorum_size(voters)
-
-
-_public_key = lru_cache(MEMBERS_MAX)(Ed25519PublicKey.from_public_bytes)
-
-
-def verify_ed25519(key: bytes, signature: bytes, content: bytes) -> bool:
-    try:
-        _public_key(key).verify(signature, content)
-    except (InvalidSignature, ValueError):
-        return False
-    return True
 
 
 class Statement(NamedTuple):
@@ -70,7 +53,16 @@ class Statement(NamedTuple):
         )
 
     def write(self) -> wire.Statement:
-        return wire.Statement(**self._asdict())
+        voter, phase, height, view, digest, prepared_view, signature = self
+        return wire.Statement(
+            voter=voter,
+            phase=phase,
+            height=height,
+            view=view,
+            digest=digest,
+            prepared_view=prepared_view,
+            signature=signature,
+        )
 
     @property
     def position(self) -> tuple[int, int, int]:
@@ -90,15 +82,20 @@ class Committee:
         self.liars = liars_tolerated(self.size)
         self.quorum = quorum_size(self.size)
         # The configuration's digest covers the cluster's id, the epoch, the members and the classes.
+        # Statements mean what they meant in version 1, so what a voter signed before an upgrade still binds it.
         self._statement_domain = b"edgenode/v1/statement\0" + membership.digest
-        self._votes_domain = b"edgenode/v1/votes\0" + membership.digest
+        self._votes_domain = b"edgenode/v2/vote\0" + membership.digest
+        self._seal_domain = b"edgenode/v2/seal\0" + membership.digest
 
     def statement_content(self, statement: Statement) -> bytes:
         fields = _STATEMENT.pack(statement.phase, statement.height, statement.view, statement.prepared_view)
         return self._statement_domain + fields + statement.digest
 
-    def votes_content(self, batch: bytes) -> bytes:
-        return self._votes_domain + batch
+    def vote_content(self, vote: bytes) -> bytes:
+        return self._votes_domain + vote
+
+    def seal_content(self, tally: bytes) -> bytes:
+        return self._seal_domain + sha256(tally).digest()
 
     def check(self, voter: int, signature: bytes, content: bytes) -> None:
         if voter >= self.size:
@@ -118,6 +115,10 @@ class Committee:
             raise Rejected("malformed quorum")
         if not self.quorum <= len(voters) <= self.size:
             raise Rejected("too few signatures")
+        if quorum.unanimous:
+            if phase != COMMIT or quorum.view or len(voters) < self.size:
+                raise Rejected("malformed quorum")
+            phase = PREPARE
         return [
             Statement(voter, phase, height, quorum.view, digest, 0, signature)
             for voter, signature in zip(voters, quorum.signatures, strict=True)

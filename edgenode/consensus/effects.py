@@ -8,6 +8,7 @@ from edgenode.consensus.committee import Statement
 from edgenode.wire import consensus_pb2 as wire
 
 Outgoing = tuple[Sequence[str], bytes]
+ArchiveQuery = wire.BlockQuery | wire.DecisionQuery | wire.BackfillQuery
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class RoundState:
     # The Proposal accepted in this view, if any.
     accepted: bytes
     # The Quorum of prepares with the highest view, if any, and its Block unless that is the accepted one.
+    # With no such quorum, the Block that was accepted in view 0, once the voter has left that view.
     prepared: bytes
     prepared_block: bytes
 
@@ -43,10 +45,19 @@ class Decided:
 
 @dataclass(frozen=True)
 class Installed:
-    """A snapshot that replaces the state and the history."""
+    """A snapshot that replaces the state, and leaves a gap in the history."""
 
     height: int
     snapshot: wire.StateSnapshot
+
+
+@dataclass(frozen=True)
+class Backfilled:
+    """StoredBlocks that a snapshot had skipped, from `height` down, and the digest of the one below them."""
+
+    height: int
+    stored: list[bytes]
+    parent: bytes
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,7 @@ class SigningDisabled:
     reason: str
 
 
-Write = RoundState | Decided | Installed | Evidence | SigningDisabled
+Write = RoundState | Decided | Installed | Backfilled | Evidence | SigningDisabled
 
 
 @dataclass
@@ -80,8 +91,9 @@ class Effects:
     after_store: list[Outgoing] = field(default_factory=list)
     sends: list[Outgoing] = field(default_factory=list)
     # To be answered with `archive.answer`, after every write so far.
-    queries: list[tuple[str, wire.BlockQuery | wire.DecisionQuery]] = field(default_factory=list)
+    queries: list[tuple[str, ArchiveQuery]] = field(default_factory=list)
     recalled: list[wire.RecalledDecision] = field(default_factory=list)
+    backfilled: list[tuple[str, wire.BackfillBlocks]] = field(default_factory=list)
     # Keys of this node's own requests whose outcome it can no longer learn.
     abandoned: list[bytes] = field(default_factory=list)
 

@@ -1,120 +1,159 @@
-"""What waits for a block: requests with the votes on them, and membership changes."""
+"""What waits for a block: sealed groups, and membership changes."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, zip_longest
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import chain as chained
+from itertools import zip_longest
 
 from edgenode import limits
 from edgenode.consensus.chain import Chain
 from edgenode.consensus.committee import Rejected
 from edgenode.consensus.effects import EffectBuffer
-from edgenode.consensus.votes import SignedBatch
+from edgenode.consensus.liveness import Moment, ResendTimer
+from edgenode.consensus.signer import Signer
+from edgenode.consensus.votes import SealedGroup
 from edgenode.wire import consensus_pb2 as wire
 
-_FRAMING_BYTES = 16
+# A seal's signature and the tags around it.
+_FRAMING_BYTES = 80
 
 
 @dataclass(eq=False, slots=True)
-class PendingRequest:
-    """An undecided request as one voter holds it, with the votes seen so far."""
+class _WaitingGroup:
+    """A sealed group as one node holds it."""
 
-    subject: bytes
-    key: bytes
-    owner: str
+    sealed: SealedGroup
+    sender: str
+    arrived: Moment
     expires_at: int
-    resend_at: int
-    resends: int = 0
-    # Kept until it is scored; for this node's own requests, until it is decided.
-    image: bytes | None = None
-    is_own: bool = False
-    # This node's model's digest and prediction.
-    score: tuple[bytes, bytes] | None = None
-    votes: dict[int, SignedBatch] = field(default_factory=dict)
-    ready_at: int = 0
+    resend: ResendTimer
 
 
 class Pool:
-    """The undecided requests at one voter. Each is charged to the peer that brought it."""
+    """The sealed groups that one node knows to be undecided.
 
-    def __init__(self) -> None:
-        self.entries: dict[bytes, PendingRequest] = {}
-        # Both oldest first: those with a quorum of votes, and those that wait for the model.
-        self.ready: dict[bytes, PendingRequest] = {}
-        self.unscored: dict[bytes, PendingRequest] = {}
-        self.requests: Counter[str] = Counter()
-        self.image_bytes: Counter[str] = Counter()
-        self._by_key: dict[bytes, list[PendingRequest]] = {}
+    An origin sends its seal to the leader, and to everyone if it stays undecided. They pass it on to the leader, who
+    must not be blamed for lacking what a liar sent to them alone.
+    """
 
-    def add(self, subject: bytes, key: bytes, owner: str, now: int, expires_at: int) -> PendingRequest:
-        entry = self.entries[subject] = PendingRequest(
-            subject, key, owner, expires_at, now + limits.RESEND_MS
-        )
-        self._by_key.setdefault(key, []).append(entry)
-        self.requests[owner] += 1
-        return entry
+    def __init__(self, chain: Chain, signer: Signer, buffer: EffectBuffer) -> None:
+        self.chain = chain
+        # By the group's digest, oldest first.
+        self.waiting: dict[bytes, _WaitingGroup] = {}
+        self._signer, self._buffer = signer, buffer
+        self._name = signer.identity.name
+        self._leaders: Sequence[str] = ()
+        # By origin and sender, so that neither can use up the room that the other's word has.
+        self._requests: Counter[tuple[str, str]] = Counter()
+        # The height at which each origin last had a group decided.
+        self._served_at: Counter[str] = Counter()
 
-    def give_image(self, entry: PendingRequest, owner: str, image: bytes) -> None:
-        """The sender of the image takes over the charge."""
-        self.drop_image(entry)
-        self.requests[entry.owner] -= 1
-        self.requests[owner] += 1
-        self.image_bytes[owner] += len(image)
-        entry.owner, entry.image = owner, image
-        if entry.score is None:
-            self.unscored[entry.subject] = entry
+    @property
+    def oldest(self) -> Moment | None:
+        return next(iter(self.waiting.values())).arrived if self.waiting else None
 
-    def drop_image(self, entry: PendingRequest) -> None:
-        if entry.image is not None:
-            self.image_bytes[entry.owner] -= len(entry.image)
-            entry.image = None
+    def add_own(self, now: int, sealed: SealedGroup, expires_at: int) -> None:
+        known = self.waiting.get(sealed.group.digest)
+        if known is None or known.sealed is not sealed:
+            self._send(self._leaders, sealed)
+        self._keep(now, sealed, self._name, expires_at)
 
-    def remove(self, entry: PendingRequest) -> None:
-        same_key = self._by_key[entry.key]
-        same_key.remove(entry)
-        if not same_key:
-            del self._by_key[entry.key]
-        self._release(entry)
-
-    def remove_keys(self, keys: Iterable[bytes]) -> None:
-        for key in keys:
-            for entry in self._by_key.pop(key, ()):
-                self._release(entry)
-
-    def _release(self, entry: PendingRequest) -> None:
-        self.drop_image(entry)
-        self.requests[entry.owner] -= 1
-        del self.entries[entry.subject]
-        self.ready.pop(entry.subject, None)
-        self.unscored.pop(entry.subject, None)
-
-
-def fill_block(
-    entries: Iterable[PendingRequest], requests_max: int, used_bytes: int = 0
-) -> tuple[list[PendingRequest], list[SignedBatch]]:
-    """As many as fit in one block, taking the origins in turn and each one's oldest first."""
-    queues: dict[str, list[PendingRequest]] = {}
-    for each in entries:
-        queues.setdefault(each.owner, []).append(each)
-    chosen: dict[bytes, PendingRequest] = {}
-    batches: dict[bytes, SignedBatch] = {}
-    for entry in chain.from_iterable(zip_longest(*queues.values())):
-        if entry is None or entry.key in chosen:
-            continue
-        new = [batch for batch in entry.votes.values() if batch.content not in batches]
-        used_bytes += len(entry.subject) + _FRAMING_BYTES
-        for batch in new:
-            used_bytes += len(batch.content) + len(batch.signature) + _FRAMING_BYTES
+    def on_sealed(self, now: int, peer: str, sealed: SealedGroup) -> None:
+        group, known = sealed.group, self.waiting.get(sealed.group.digest)
+        if group.origin == self._name or self.chain.has_decided_any(group.keys):
+            return
+        expires_at = now + limits.PENDING_LIFETIME_MS
+        if known and known.sealed.height >= sealed.height:
+            # Only its origin can say that it is still wanted, or the others would keep it alive among them.
+            if peer == group.origin:
+                known.expires_at = expires_at
+            return
+        self.chain.check_sealed(sealed)
         if (
-            len(chosen) == requests_max
-            or used_bytes > limits.BLOCK_MAX_BYTES
-            or len(batches) + len(new) > limits.BLOCK_MAX_BATCHES
+            not known
+            and self._requests[group.origin, peer] + len(group.keys) > limits.ORIGIN_PENDING_MAX_REQUESTS
         ):
-            break
-        chosen[entry.key] = entry
-        for batch in new:
-            batches[batch.content] = batch
-    return list(chosen.values()), list(batches.values())
+            raise Rejected("over quota")
+        self._signer.check_seal(sealed)
+        self._keep(now, sealed, peer, expires_at)
+
+    def fill_block(self, used_bytes: int) -> list[SealedGroup]:
+        """As many as fit, taking the origins in turn and each one's oldest first."""
+        queues: dict[str, list[SealedGroup]] = {}
+        for each in self.waiting.values():
+            queues.setdefault(each.sealed.group.origin, []).append(each.sealed)
+        turns = zip_longest(*(queues[origin] for origin in sorted(queues, key=self._served_at.__getitem__)))
+        chosen, votes = [], 0
+        keys: set[bytes] = set()
+        for sealed in filter(None, chained.from_iterable(turns)):
+            if not keys.isdisjoint(sealed.group.keys):
+                continue
+            keys.update(sealed.group.keys)
+            used_bytes, votes = used_bytes + len(sealed.tally) + _FRAMING_BYTES, votes + len(sealed.votes)
+            if (
+                len(keys) > self.chain.parameters.block_requests
+                or used_bytes > limits.BLOCK_MAX_BYTES
+                or votes > limits.BLOCK_MAX_VOTES
+            ):
+                break
+            chosen.append(sealed)
+        return chosen
+
+    def follow(self, leaders: Sequence[str]) -> None:
+        """Hand what waits to whoever has just become a leader."""
+        if leaders != self._leaders:
+            new, self._leaders = [each for each in leaders if each not in self._leaders], leaders
+            for each in self.waiting.values():
+                self._send(new, each.sealed)
+
+    def resend_to(self, peer: str) -> None:
+        for each in self.waiting.values() if peer in self._leaders else ():
+            self._send([peer], each.sealed)
+
+    def sweep(self, now: int, proposed: Collection[bytes]) -> None:
+        """Drop what has expired, and send again what has waited, unless it is in the proposal."""
+        sent = 0
+        for each in list(self.waiting.values()):
+            group = each.sealed.group
+            if now >= each.expires_at:
+                self._remove(each)
+            elif (
+                group.keys[0] not in proposed and sent < limits.RESEND_MAX_GROUPS and each.resend.is_due(now)
+            ):
+                self._send(self._signer.others if group.origin == self._name else self._leaders, each.sealed)
+                sent += 1
+
+    def begin_height(self, decided: Sequence[SealedGroup]) -> None:
+        for sealed in decided:
+            self._served_at[sealed.group.origin] = self.chain.height
+        for each in list(self.waiting.values()):
+            if not self._is_live(each.sealed):
+                self._remove(each)
+
+    def _is_live(self, sealed: SealedGroup) -> bool:
+        chain = self.chain
+        is_current = sealed.epoch == chain.committee.membership.epoch and sealed.height >= chain.window.floor
+        return is_current and not chain.has_decided_any(sealed.group.keys)
+
+    def _keep(self, now: int, sealed: SealedGroup, sender: str, expires_at: int) -> None:
+        if known := self.waiting.get(sealed.group.digest):
+            known.sealed, known.expires_at = sealed, expires_at
+            return
+        arrived = Moment(now, self.chain.height)
+        self.waiting[sealed.group.digest] = _WaitingGroup(
+            sealed, sender, arrived, expires_at, ResendTimer(now)
+        )
+        self._requests[sealed.group.origin, sender] += len(sealed.group.keys)
+
+    def _remove(self, waiting: _WaitingGroup) -> None:
+        group = waiting.sealed.group
+        del self.waiting[group.digest]
+        self._requests[group.origin, waiting.sender] -= len(group.keys)
+
+    def _send(self, peers: Sequence[str], sealed: SealedGroup) -> None:
+        if peers:
+            self._buffer.send(peers, wire.ConsensusMessage(sealed=sealed.write()))
 
 
 @dataclass
@@ -135,7 +174,7 @@ class PendingChanges:
 
     @property
     def oldest(self) -> bytes:
-        return next((each.signed for each in self._waiting.values()), b"")
+        return next(iter(self._waiting.values())).signed if self._waiting else b""
 
     def add(self, chain: Chain, signed: bytes, expires_at: int, *, is_own: bool) -> None:
         if len(signed) > limits.CHANGE_MAX_BYTES:

@@ -4,8 +4,7 @@
 """
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
@@ -18,10 +17,12 @@ from edgenode.consensus.chain import Candidate, Chain, ProtocolParameters
 from edgenode.consensus.collector import VoteCollector
 from edgenode.consensus.committee import COMMIT, Committee, Rejected, Statement
 from edgenode.consensus.effects import EffectBuffer, Effects, Installed, RoundState
-from edgenode.consensus.liveness import HeartbeatTimer, Pacemaker, VoterPresence
-from edgenode.consensus.pool import PendingChanges, fill_block
+from edgenode.consensus.liveness import AbsentVoters, HeartbeatTimer, Moment, Pacemaker, VoterPresence
+from edgenode.consensus.pool import PendingChanges, Pool
+from edgenode.consensus.requests import KEY_BYTES
 from edgenode.consensus.signer import Signer, SigningIdentity
-from edgenode.consensus.votes import KEY_BYTES, SignedBatch
+from edgenode.consensus.vote_queue import UnscoredImage, VoteQueue
+from edgenode.consensus.votes import SealedGroup
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
 
@@ -45,9 +46,13 @@ class Replica:
         identity: SigningIdentity,
         saved: SavedState,
         parameters: ProtocolParameters,
+        known: Membership | None = None,
     ) -> None:
-        """Raises Rejected or DecodeError if what was saved does not hold together."""
-        self._buffer = EffectBuffer()
+        """`known` is the latest list that the node has from elsewhere, such as the one that it joined with.
+
+        Raises Rejected or DecodeError if what was saved does not hold together.
+        """
+        self._buffer, self._known = EffectBuffer(), known or founding
         self.chain = (
             Chain.restore(founding, parameters, saved.snapshot)
             if saved.snapshot
@@ -55,7 +60,9 @@ class Replica:
         )
         self.signer = Signer(identity, last_position(saved.round), saved.refusal, self._buffer)
         self.signer.enter_epoch(self.chain.committee)
-        self.collector = VoteCollector(self.chain, self.signer, self._buffer)
+        self.queue = VoteQueue(self.chain, self.signer, self._buffer)
+        self.collector = VoteCollector(self.chain, self.signer, self.queue, self._buffer)
+        self.pool = Pool(self.chain, self.signer, self._buffer)
         self.agreement = Agreement(self.chain, self.signer, self._buffer)
         self.rejections: Counter[str] = Counter()
         self.peers = VoterPresence(self.signer, self._buffer)
@@ -63,10 +70,14 @@ class Replica:
         self.wake_at = 0
         self._changes = PendingChanges(self._buffer)
         self._pacemaker = Pacemaker()
+        self._absent = AbsentVoters()
+        # When the leader stops waiting for the last prepares.
+        self._commit_at: int | None = None
         self._fetcher = Fetcher()
         self._early = EarlyMessages()
         self._released: list[tuple[str, bytes]] = []
         self._sweep_at: int | None = None
+        self._followed: tuple[Agreement, int, bool] | None = None
         self._heartbeats, self._place = HeartbeatTimer(), (0, 0, False)
         if saved.round and saved.round.height > self.chain.height:
             raise Rejected("malformed round")
@@ -77,42 +88,50 @@ class Replica:
         self._changes.add(self.chain, signed, expires_at, is_own=True)
         self._heartbeats.send_now(now)
 
+    def scored(
+        self, now: int, taken: list[UnscoredImage], model_digest: bytes, predictions: list[bytes | None]
+    ) -> None:
+        """What the model made of images from `queue.take`. None refuses an image, and an empty prediction abstains."""
+        for job in self.queue.finish(taken, model_digest, predictions):
+            self.collector.on_scored(now, job, model_digest)
+
     def set_reachable(self, peer: str, reachable: bool) -> None:
-        if not reachable:
-            self.peers.reachable.pop(peer, None)
-        elif peer != self.signer.identity.name:
-            self.peers.reachable[peer] = None
+        if peer == self.signer.identity.name:
+            return
+        self.peers.set_reachable(peer, reachable)
+        if reachable:
             self._fetcher.forget_query(peer)
             self.peers.send_heartbeat(peer, self.chain.height)
             if peer in self.chain.committee.index:
                 self.agreement.resend([peer])
                 self.collector.resend_to(peer)
+                self.pool.resend_to(peer)
 
     def receive(self, now: int, peer: str, message: bytes) -> None:
         """`peer` is the authenticated sender. A bad message is counted, and changes nothing else."""
-        with self.counting_rejections():
-            self._dispatch(now, peer, message)
-        self._decide_if_committed(now)
-
-    @contextmanager
-    def counting_rejections(self) -> Iterator[None]:
         try:
-            yield
+            self._dispatch(now, peer, message)
         except DecodeError:
             self.rejections["malformed"] += 1
         except Rejected as reason:
             self.rejections[str(reason)] += 1
+        self._decide_if_committed(now)
 
     def step(self, now: int) -> Effects:
         while True:
             while self._released:
                 self.receive(now, *self._released.pop(0))
-            self.collector.follow(self._leaders())
+            if (place := (self.agreement, self.agreement.view, self._is_leader_lost())) != self._followed:
+                self._followed = place
+                self.pool.follow(self._leaders())
+            self._pool_own(now, self.collector.seal(now, self.peers.expected_voters))
             if self._sweep_at is not None and now >= self._sweep_at:
                 self._sweep_at = None
                 accepted = self.agreement.accepted
-                self.collector.sweep(now, self.peers.reachable, set(accepted.keys) if accepted else ())
-            self._propose(now)
+                self._pool_own(now, self.collector.sweep(now, self.peers.reachable))
+                self.pool.sweep(now, set(accepted.keys) if accepted else ())
+            self._propose()
+            self._wait_for_stragglers(now)
             if self._decide_if_committed(now):
                 continue
             deadline = self._view_deadline(now)
@@ -121,15 +140,30 @@ class Replica:
             self.agreement.change_view(self.agreement.view + 1)
         self._send_heartbeats(now)
         if peer := self._fetcher.whom_to_ask(now):
-            query = wire.BlockQuery(epoch=self.chain.committee.membership.epoch, height=self.chain.height)
+            epoch, height = self.chain.committee.membership.epoch, self.chain.height
+            query = wire.BlockQuery(epoch=epoch, height=height, snapshot=self._is_outsider)
             self._buffer.send([peer], wire.ConsensusMessage(fetch=query))
-        if self._sweep_at is None and self.collector.pool.entries:
+        if self._sweep_at is None and (self.collector.groups or self.pool.waiting):
             self._sweep_at = now + limits.SWEEP_MS
-        timers = [deadline, self._heartbeats.due_at, self._sweep_at, self._fetcher.fetch_at]
-        if (ready_at := self._oldest_ready_at()) is not None and self.agreement.may_propose:
-            timers.append(ready_at + limits.VOTE_WINDOW_MS)
-        self.wake_at = min(timer for timer in timers if timer is not None)
+        timers = (
+            deadline,
+            self._heartbeats.due_at,
+            self._sweep_at,
+            self._fetcher.fetch_at,
+            self.collector.seal_at,
+            self._commit_at,
+        )
+        self.wake_at = min([timer for timer in timers if timer is not None])
         return self._buffer.take()
+
+    @property
+    def _is_outsider(self) -> bool:
+        """Whether its epoch is one that has ended and that it had no vote in, as a newcomer's first are.
+
+        Whoever holds such an epoch's keys can sign any history for it. So the node takes no block of it, and
+        waits for a snapshot that leads through the list that it knows.
+        """
+        return self.chain.committee.membership.epoch < self._known.epoch and self.signer.voter is None
 
     def _dispatch(self, now: int, peer: str, content: bytes) -> None:
         message = wire.ConsensusMessage.FromString(content)
@@ -138,37 +172,46 @@ class Replica:
         kind = message.WhichOneof("kind")
         if peer == self.signer.identity.name:
             raise Rejected("own name")
-        if kind != "requests" and kind != "votes" and len(content) > 2 * limits.BLOCK_MAX_BYTES:
+        if kind != "requests" and len(content) > 2 * limits.BLOCK_MAX_BYTES:
             raise Rejected("oversized")
         match kind:
+            case "requests":
+                self._require_voter(peer)
+                self.queue.on_requests(now, peer, message.requests)
+            case "vote":
+                self.collector.on_vote(now, self._require_voter(peer), message.vote)
+            case "sealed":
+                self._on_sealed(now, peer, SealedGroup.read(message.sealed), content)
+            case "proposal":
+                if self._is_current(now, peer, message.proposal.height, content):
+                    self.agreement.on_proposal(self._require_voter(peer), message.proposal)
             case "statement":
                 if statement := self._current(now, peer, message.statement, content):
                     self.agreement.on_statement(statement)
-            case "proposal":
-                if statement := self._current(now, peer, message.proposal.prepare, content):
-                    self.agreement.on_proposal(statement, message.proposal)
-            case "view_change":
-                if statement := self._current(now, peer, message.view_change.statement, content):
-                    self.agreement.on_view_change(statement, message.view_change)
             case "relay":
                 if self._is_current(now, peer, message.relay.height, content):
                     self.agreement.on_relay(message.relay)
-            case "votes":
-                self._on_votes(now, peer, message.votes, content)
-            case "requests":
+            case "view_change":
+                if statement := self._current(now, peer, message.view_change.statement, content):
+                    self.agreement.on_view_change(statement, message.view_change)
+            case "reminder" if len(message.reminder.group_digest) == len(self.chain.head):
                 self._require_voter(peer)
-                self.collector.on_requests(now, peer, message.requests)
+                self.queue.on_reminder(now, peer, message.reminder)
+            case "unknown":
+                self.collector.on_unknown(peer, message.unknown)
             case "change":
                 self._require_voter(peer)
                 self._changes.add(self.chain, message.change, now + limits.PENDING_LIFETIME_MS, is_own=False)
             case "heartbeat":
                 self._on_heartbeat(now, peer, message.heartbeat)
-            case "fetch":
-                self._buffer.effects.queries.append((peer, message.fetch))
+            case "fetch" | "backfill":
+                self._buffer.effects.queries.append((peer, getattr(message, kind)))
             case "recall" if len(message.recall.key) == KEY_BYTES:
                 self._buffer.effects.queries.append((peer, message.recall))
             case "recalled":
                 self._buffer.effects.recalled.append(message.recalled)
+            case "backfilled":
+                self._buffer.effects.backfilled.append((peer, message.backfilled))
             case "blocks":
                 self._on_blocks(now, peer, message.blocks)
             case "chunk":
@@ -178,6 +221,8 @@ class Replica:
                 raise Rejected("malformed")
 
     def _require_voter(self, peer: str) -> int:
+        if self._is_outsider:
+            raise Rejected("old epoch")
         if peer not in self.chain.committee.index:
             raise Rejected("unknown voter")
         return self.chain.committee.index[peer]
@@ -201,16 +246,13 @@ class Replica:
             raise Rejected("old height")
         return height == self.chain.height
 
-    def _on_votes(self, now: int, peer: str, bundle: wire.VoteBundle, content: bytes) -> None:
-        if len(bundle.batches) > limits.BLOCK_MAX_BATCHES:
-            raise Rejected("oversized")
-        batches = [SignedBatch.read(each) for each in bundle.batches]
-        if batches and batches[0].epoch > self.chain.committee.membership.epoch:
-            self._early.keep(peer, batches[0].height, content)
-            self._fetcher.note_ahead(now, peer, batches[0].height)
+    def _on_sealed(self, now: int, peer: str, sealed: SealedGroup, content: bytes) -> None:
+        if sealed.epoch > self.chain.committee.membership.epoch:
+            self._early.keep(peer, sealed.height, content)
+            self._fetcher.note_ahead(now, peer, sealed.height)
         else:
             self._require_voter(peer)
-            self.collector.on_votes(now, peer, batches)
+            self.pool.on_sealed(now, peer, sealed)
 
     def _on_heartbeat(self, now: int, peer: str, heartbeat: wire.Heartbeat) -> None:
         self.peers.on_heartbeat(peer, heartbeat)
@@ -222,7 +264,11 @@ class Replica:
     def _on_blocks(self, now: int, peer: str, reply: wire.CertifiedBlocks) -> None:
         before = self.chain.height
         for each in reply.blocks:
-            if Header.decode(each.block.header).height == self.chain.height:
+            header = Header.decode(each.block.header)
+            if header.height == self.chain.height:
+                if self._is_outsider:
+                    raise Rejected("old epoch")
+                header.check_decidable_by(each.commits)
                 # A quorum's commits vouch for the signatures on the votes.
                 self.signer.check_quorum(
                     each.commits, COMMIT, self.chain.height, digest_of(each.block.header)
@@ -237,30 +283,40 @@ class Replica:
         chain = Chain.restore(old.committee.membership, old.parameters, snapshot)
         if chain.height <= old.height:
             return
-        self.chain = self.collector.chain = chain
+        if self._is_outsider and self._known not in chain.followed:
+            raise Rejected("old epoch")
+        self.chain = self.queue.chain = self.collector.chain = self.pool.chain = chain
         self._buffer.write(Installed(chain.height - 1, snapshot))
-        # Past a gap in the window, voting again on a waiting request could decide it twice.
-        has_gap = chain.window.floor > old.height
-        for entry in list(self.collector.pool.entries.values()):
-            if has_gap or entry.key in chain.window.heights:
-                self.collector.pool.remove(entry)
-                if entry.is_own:
-                    self._buffer.effects.abandoned.append(entry.key)
-        self._begin_height(now, old.committee)
+        # Past a gap in the window, sealing a waiting request again could decide it twice.
+        self.collector.abandon(None if chain.window.floor > old.height else chain.window.heights)
+        self._begin_height(now, old.committee, (), ())
         self._heartbeats.send_now(now)
 
-    def _propose(self, now: int) -> None:
+    def _pool_own(self, now: int, seals: Iterable[tuple[SealedGroup, int]]) -> None:
+        for sealed, expires_at in seals:
+            self.pool.add_own(now, sealed, expires_at)
+
+    def _propose(self) -> None:
         agreement, change = self.agreement, self._changes.oldest
         if not agreement.may_propose:
             return
         if inherited := agreement.inherited():
             agreement.propose(inherited.candidate, inherited.prepares)
-        elif change or self.collector.pool.ready:
-            proposable = self.collector.proposable(now, self.peers.expected_voters)
-            entries, batches = fill_block(proposable, self.chain.parameters.block_requests, len(change))
-            if entries or change:
-                subjects = [entry.subject for entry in entries]
-                agreement.propose(self.chain.build(agreement.leader, subjects, batches, change))
+        elif change or self.pool.waiting:
+            agreement.propose(self.chain.build(agreement.leader, self.pool.fill_block(len(change)), change))
+
+    def _wait_for_stragglers(self, now: int) -> None:
+        """The last prepares save a phase and a flush, so a leader gives them a moment if it expects them all."""
+        stragglers, commit_at = self.agreement.stragglers, self._commit_at or now + limits.PREPARE_WINDOW_MS
+        self._commit_at = None
+        if not stragglers:
+            return
+        if now >= commit_at:
+            self._absent.note_absent(now, stragglers)
+        if stragglers <= self._absent.awaited(now, self.peers.expected_voters):
+            self._commit_at = commit_at
+        else:
+            self.agreement.stop_waiting()
 
     def _decide_if_committed(self, now: int) -> bool:
         if self.agreement.committed is None:
@@ -277,52 +333,61 @@ class Replica:
     def _decide(self, now: int, candidate: Candidate, commits: wire.Quorum) -> None:
         committee = self.chain.committee
         self._buffer.write(self.chain.apply(candidate, commits))
-        self.collector.pool.remove_keys(candidate.keys)
-        self._begin_height(now, committee)
+        if commits.unanimous:
+            self._absent.note_present(commits.voters)
+        self._begin_height(now, committee, candidate.keys, candidate.sealed)
 
-    def _begin_height(self, now: int, previous: Committee) -> None:
+    def _begin_height(
+        self, now: int, previous: Committee, keys: Sequence[bytes], sealed: Sequence[SealedGroup]
+    ) -> None:
         committee = self.chain.committee
+        self.pool.begin_height(sealed)
+        resealed = self.collector.begin_height(now, keys)
         if committee.membership.epoch != previous.membership.epoch:
             self.signer.enter_epoch(committee)
             self._changes.clear()
-            self.peers.not_voting.clear()
-            self.collector.begin_epoch(now, committee.membership.classes != previous.membership.classes)
+            self.peers.begin_epoch()
+            classes_changed = committee.membership.classes != previous.membership.classes
+            self.queue.begin_epoch(classes_changed)
+            self.collector.begin_epoch(now, classes_changed)
             self._heartbeats.send_now(now)
+        self._pool_own(now, resealed)
         self.signer.forget_statements()
-        self.agreement = Agreement(self.chain, self.signer, self._buffer)
+        self.agreement, self._commit_at = Agreement(self.chain, self.signer, self._buffer), None
+        leader, start = self.agreement.leader, Moment(now, self.chain.height)
+        # Before any proposal is heard: once a voter has accepted the censor's next block, it may have to repeat it.
+        is_censoring = self._pacemaker.is_censoring(committee.names[leader], start, self.pool.oldest)
+        if is_censoring and self.signer.voter not in (None, leader):
+            self.agreement.change_view(1)
         self._fetcher.advanced(now, self.chain.height)
         self._released += self._early.release(self.chain.height)
 
-    def _leaders(self) -> tuple[str, ...]:
-        """Who needs this node's votes. View 0 counts too, since this node may have left it alone."""
+    def _leaders(self) -> Sequence[str]:
+        """Who needs the sealed groups. View 0 counts too, since this node may have left it alone.
+
+        If the leader is lost they all do, so that they replace it at once.
+        """
         names = self.chain.committee.names
+        if self._is_leader_lost():
+            return self.signer.others
         leaders = dict.fromkeys((names[self.agreement.leader], names[self.chain.leader(0)]))
         return tuple(leader for leader in leaders if leader != self.signer.identity.name)
 
-    def _oldest_ready_at(self) -> int | None:
-        return next((entry.ready_at for entry in self.collector.pool.ready.values()), None)
+    def _is_leader_lost(self) -> bool:
+        expected = self.peers.expected_voters
+        return self.agreement.leader not in expected and len(expected) >= self.chain.committee.quorum
 
     def _has_work(self) -> bool:
         agreement = self.agreement
-        return bool(
-            agreement.accepted or agreement.prepared or self.collector.pool.ready or self._changes.oldest
-        )
+        return bool(agreement.accepted or agreement.lock or self.pool.waiting or self._changes.oldest)
 
     def _view_deadline(self, now: int) -> int | None:
-        agreement, committee, voter = self.agreement, self.chain.committee, self.signer.voter
-        leader = agreement.leader
-        self._pacemaker.enter(now, agreement.height, agreement.view, leader)
-        name = committee.names[leader]
-        is_lost = (
-            leader != voter
-            and not self.peers.is_voting(name)
-            and len(self.peers.expected_voters) >= committee.quorum
-        )
-        is_waiting = self._has_work() or (is_lost and self.collector.pool.entries)
-        if voter is None or not is_waiting or not agreement.has_gathered:
+        agreement = self.agreement
+        self._pacemaker.enter(now, agreement.height, agreement.view)
+        if self.signer.voter is None or not self._has_work() or not agreement.has_gathered:
             self._pacemaker.pause()
             return None
-        return self._pacemaker.deadline(now, is_lost, None if leader == voter else self._oldest_ready_at())
+        return self._pacemaker.deadline(now, self._is_leader_lost())
 
     def _send_heartbeats(self, now: int) -> None:
         """Send heartbeats when they are due, and repeat what may have been lost."""
@@ -331,7 +396,7 @@ class Replica:
         has_moved, self._place = place != self._place, place
         if has_moved:
             self._heartbeats.progressed(now)
-        if self._heartbeats.is_due(now, self._has_work() or bool(self.collector.pool.entries)):
+        if self._heartbeats.is_due(now, self._has_work() or bool(self.collector.groups)):
             for peer in self.peers.reachable:
                 self.peers.send_heartbeat(peer, self.chain.height)
             if not has_moved:

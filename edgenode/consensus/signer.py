@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.committee import Committee, Rejected, Statement
 from edgenode.consensus.effects import EffectBuffer, Evidence, SigningDisabled
-from edgenode.consensus.votes import SignedBatch
-from edgenode.limits import CHECKED_BATCHES_MAX, CHECKED_STATEMENTS_PER_VOTER_MAX
+from edgenode.consensus.requests import RequestGroup
+from edgenode.consensus.votes import ModelVote, SealedGroup, SignedVote
+from edgenode.limits import CHECKED_STATEMENTS_PER_VOTER_MAX, CHECKED_VOTES_MAX
 from edgenode.wire import consensus_pb2 as wire
 
 Position = tuple[int, int, int]
@@ -43,23 +44,24 @@ class Signer:
         self._first: Position | None = None
         self._latest = recorded
         self._double_signers: set[bytes] = set()
-        self._batches: OrderedDict[bytes, None] = OrderedDict()
+        self._checked: OrderedDict[tuple[int, bytes, bytes], None] = OrderedDict()
         self._statements: dict[int, dict[Position, Statement]] = {}
 
     def enter_epoch(self, committee: Committee) -> None:
         self.committee = committee
         self.others = tuple(name for name in committee.names if name != self.identity.name)
         voter = committee.index.get(self.identity.name)
-        self._index = (
+        # Its place on the list, whether or not it may vote.
+        self.index = (
             voter if voter is not None and committee.keys[voter] == self.identity.public_key else None
         )
-        self._batches.clear()
+        self._checked.clear()
         self.last_heard.clear()
 
     @property
     def voter(self) -> int | None:
         """This node's index, or None while it must not sign."""
-        return None if self.refusal else self._index
+        return None if self.refusal else self.index
 
     def forget_statements(self) -> None:
         self._statements.clear()
@@ -99,33 +101,49 @@ class Signer:
             self.committee.check_statement(statement)
             self._retire()
 
-    def sign_votes(self, height: int, model_digest: bytes, predictions: dict[bytes, bytes]) -> SignedBatch:
-        assert self.voter is not None
-        epoch = self.committee.membership.epoch
-        content = wire.VoteBatch(
-            epoch=epoch,
-            height=height,
-            voter=self.voter,
-            model_digest=model_digest,
-            subjects=predictions,
-            predictions=predictions.values(),
-        ).SerializeToString()
-        signature = self.identity.sign(self.committee.votes_content(content))
-        self._remember_batch(digest_of(content) + signature)
-        return SignedBatch(content, signature, epoch, height, self.voter, predictions)
+    def sign_vote(self, group_digest: bytes, vote: ModelVote) -> SignedVote:
+        return SignedVote(vote, self._sign_once(self.committee.vote_content(vote.content(group_digest))))
 
-    def check_votes(self, batch: SignedBatch) -> None:
-        if len(batch.signature) != 64:
-            raise Rejected("bad signature")
-        fingerprint = digest_of(batch.content) + batch.signature
-        if fingerprint not in self._batches:
-            self.committee.check(batch.voter, batch.signature, self.committee.votes_content(batch.content))
-            self._remember_batch(fingerprint)
+    def check_vote(self, voter: int, group_digest: bytes, signed: SignedVote) -> None:
+        self._check_once(
+            voter, signed.signature, self.committee.vote_content(signed.vote.content(group_digest))
+        )
 
-    def _remember_batch(self, fingerprint: bytes) -> None:
-        self._batches[fingerprint] = None
-        if len(self._batches) > CHECKED_BATCHES_MAX:
-            self._batches.popitem(last=False)
+    def seal(self, height: int, group: RequestGroup, votes: dict[int, SignedVote]) -> SealedGroup:
+        """A seal binds nobody, so a node that must not vote may still be an origin."""
+        epoch, votes = self.committee.membership.epoch, dict(sorted(votes.items()))
+        written = [signed.write(voter) for voter, signed in votes.items()]
+        tally = wire.Tally(epoch=epoch, height=height, group=group.content, votes=written).SerializeToString()
+        return SealedGroup(
+            tally, self._sign_once(self.committee.seal_content(tally)), epoch, height, group, votes
+        )
+
+    def check_seal(self, sealed: SealedGroup) -> None:
+        """The origin's signature, and every other voter's."""
+        origin = self.committee.index[sealed.group.origin]
+        self._check_once(origin, sealed.signature, self.committee.seal_content(sealed.tally))
+        for voter, signed in sealed.votes.items():
+            if voter != origin:
+                self.check_vote(voter, sealed.group.digest, signed)
+            elif signed.signature:
+                raise Rejected("padded")
+
+    def _sign_once(self, content: bytes) -> bytes:
+        assert self.index is not None
+        signature = self.identity.sign(content)
+        self._note_checked((self.index, digest_of(content), signature))
+        return signature
+
+    def _check_once(self, voter: int, signature: bytes, content: bytes) -> None:
+        fingerprint = (voter, digest_of(content), signature)
+        if fingerprint not in self._checked:
+            self.committee.check(voter, signature, content)
+            self._note_checked(fingerprint)
+
+    def _note_checked(self, fingerprint: tuple[int, bytes, bytes]) -> None:
+        self._checked[fingerprint] = None
+        if len(self._checked) > CHECKED_VOTES_MAX:
+            self._checked.popitem(last=False)
 
     def _remember(self, statement: Statement) -> None:
         known = self._statements.setdefault(statement.voter, {})

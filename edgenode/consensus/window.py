@@ -10,7 +10,7 @@ from hashlib import sha256
 
 from edgenode.consensus.blocks import NOTHING
 from edgenode.consensus.committee import Rejected
-from edgenode.consensus.votes import KEY_BYTES
+from edgenode.consensus.requests import KEY_BYTES
 
 ENTRY_BYTES = 8 + KEY_BYTES
 

@@ -35,11 +35,16 @@ def unpack_pairs(packed: bytes) -> Vote:
 
 def read_prediction(prediction: bytes, classes: int) -> Vote:
     """Empty for an abstention, which is what a prediction in the wrong form counts as."""
-    vote = unpack_pairs(prediction)
-    if not vote or 4 * len(vote) != len(prediction) or max(vote) >= classes:
+    layout = _PAIRS.get(len(prediction))
+    if not layout or not prediction:
         return {}
-    shares = list(vote.values())
-    return vote if sum(shares) <= ONE and shares[0] == max(shares) else {}
+    values = layout.unpack(prediction)
+    listed, shares = values[::2], values[1::2]
+    vote = dict(zip(listed, shares, strict=True))
+    is_sound = (
+        len(vote) == len(listed) and max(listed) < classes and sum(shares) <= ONE and shares[0] == max(shares)
+    )
+    return vote if is_sound else {}
 
 
 @dataclass

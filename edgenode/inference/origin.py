@@ -36,6 +36,8 @@ class ImageQuery:
     message: wire.Query
     options: wire.Options
     images: Sequence[bytes]
+    # The name of the member that called.
+    member: str
     # Callers take turns at the model.
     caller: Hashable
     deadline: float

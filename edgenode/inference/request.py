@@ -15,7 +15,7 @@ from PIL import Image
 
 from edgenode import limits
 from edgenode.consensus.blocks import digest_of
-from edgenode.consensus.votes import check_request_id
+from edgenode.consensus.requests import Subject, check_request_id
 from edgenode.errors import DeadlineError, EdgenodeError, ImageError, UnavailableError, UsageError, rebuild
 from edgenode.images import decode
 from edgenode.images.preprocess import Pixels, as_ppm, as_rgb
@@ -44,13 +44,20 @@ class Request:
     """One image on its way to an origin, until its `result` is set."""
 
     __slots__ = (
-        "deadline", "file", "image", "options", "original_digest", "photo", "reduced_for", "refusals",
-        "request_id", "result", "started", "waiter",
+        "deadline", "file", "image", "image_digest", "least_epoch", "options", "original_digest", "photo",
+        "reduced_for", "refusals", "request_id", "requester", "result", "started", "waiter",
     )  # fmt: skip
 
     def __init__(
-        self, options: Options, now: float, request_id: str | None = None, waiter: Any = None
+        self,
+        options: Options,
+        now: float,
+        request_id: str | None = None,
+        waiter: Any = None,
+        requester: str = "",
+        epoch: int = 0,
     ) -> None:
+        """`epoch` is the latest that the caller knows of."""
         if request_id is not None:
             if not options.mode.is_certified:
                 raise UsageError(f"A request id belongs to the consensus mode, not to {options.mode.name}.")
@@ -58,11 +65,14 @@ class Request:
         self.options = options
         # Only a certified mode's requests have one.
         self.request_id = request_id or (secrets.token_hex(12) if options.mode.is_certified else "")
+        self.requester = requester
+        # An id that is made up now cannot have been decided in an earlier epoch.
+        self.least_epoch = 0 if request_id else epoch
         # The client's own means of learning that `result` is set.
         self.waiter = waiter
         self.started, self.deadline = now, now + options.timeout_s
         self.file: str | None = None
-        self.image = self.original_digest = b""
+        self.image = self.image_digest = self.original_digest = b""
         # Set for a large photo, which is kept in case the cluster's models change before it arrives.
         self.photo: bytes | Path | Image.Image | None = None
         self.reduced_for: InputSpec | None = None
@@ -112,7 +122,12 @@ class Request:
         decode.check_size(len(image))
         self.image = image
         if self.request_id:
-            self.original_digest = digest_of(original or image)
+            self.image_digest = digest_of(image)
+            self.original_digest = digest_of(original) if original else self.image_digest
+
+    def subject(self, task: Task) -> Subject:
+        rule = self.options.mode.rule(task, self.options.message.rule)
+        return Subject(self.request_id, self.image_digest, self.original_digest, rule, self.requester)
 
     def failure(self, error: EdgenodeError) -> Result:
         # Each request has an error of its own, since it names the file and may be raised in any thread.

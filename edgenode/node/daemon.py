@@ -94,7 +94,7 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
 def stop_if_removed(name: str, membership: Membership, stopping: asyncio.Event) -> None:
     if name not in membership.by_name:
         _log.error("%s was removed from the cluster", name)
-        # Its last messages may still be needed to finish that very decision.
+        # The admin may be waiting for this very node to confirm the change.
         asyncio.get_running_loop().call_later(_REMOVED_LINGER_S, stopping.set)
 
 

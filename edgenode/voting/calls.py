@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from copy import copy
 
-from edgenode.consensus.votes import VoteRequest
+from edgenode.consensus.requests import VoteRequest
 from edgenode.errors import EdgenodeError
 
 

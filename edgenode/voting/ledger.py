@@ -7,21 +7,31 @@ from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
 from edgenode.consensus import window
 from edgenode.consensus.committee import Rejected, Statement
-from edgenode.consensus.effects import Decided, Evidence, Installed, RoundState, SigningDisabled, Write
+from edgenode.consensus.effects import (
+    Backfilled,
+    Decided,
+    Evidence,
+    Installed,
+    RoundState,
+    SigningDisabled,
+    Write,
+)
 from edgenode.consensus.replica import SavedState
 from edgenode.errors import CertificateError, ClusterError
 from edgenode.files import refuse_newer, write_atomically
-from edgenode.limits import EVIDENCE_MAX
+from edgenode.limits import EVIDENCE_MAX, HISTORY_GAPS_MAX
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
 
 FILE_NAME = "ledger.sqlite"
-FORMAT = 1
+# 2 may hold blocks of version 2. The tables are the same, so a ledger of format 1 only changes its number.
+FORMAT = 2
 # What reading a damaged ledger can raise.
 DAMAGE = (
     sqlite3.Error,
@@ -43,7 +53,15 @@ CREATE TABLE epochs (epoch INTEGER PRIMARY KEY, proof BLOB NOT NULL);
 CREATE TABLE evidence (node TEXT NOT NULL, epoch INTEGER NOT NULL, first BLOB NOT NULL, second BLOB NOT NULL);
 """
 _PAIR = struct.Struct(">QQ")
+_GAP = struct.Struct(">Q32s")
 _ROUND_PARTS = ("accepted", "prepared", "prepared_block")
+
+
+class Gap(NamedTuple):
+    """The newest of some blocks that a snapshot has skipped."""
+
+    height: int
+    digest: bytes
 
 
 def create_ledger(folder: Path, founding: Membership) -> None:
@@ -78,6 +96,7 @@ class Ledger:
         self._facts: dict[str, bytes] = dict(database.execute("SELECT name, value FROM facts"))
         self.height: int
         self.height, self._history_bytes = _PAIR.unpack(self._facts.get("extent", bytes(_PAIR.size)))
+        self.gaps = list(map(Gap._make, _GAP.iter_unpack(self._facts.get("gaps", b""))))
 
     @classmethod
     def open(cls, folder: Path, founding: Membership, history_max_bytes: int) -> "Ledger":
@@ -94,6 +113,8 @@ class Ledger:
             ledger = cls(database, history_max_bytes)
             if ledger._facts.get("founding") != founding.digest:
                 raise ClusterError(f"its ledger {path} belongs to another cluster")
+            if found < FORMAT:
+                database.execute(f"PRAGMA user_version = {FORMAT}")
         except BaseException as error:
             database.close()
             if "database is locked" in str(error):
@@ -130,6 +151,7 @@ class Ledger:
                     self._apply(each, facts)
                 self._prune()
                 facts["extent"] = _PAIR.pack(self.height, self._history_bytes)
+                facts["gaps"] = b"".join(_GAP.pack(*each) for each in self.gaps)
                 changed = [(name, value) for name, value in facts.items() if self._facts.get(name) != value]
                 self._database.executemany(
                     "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
@@ -186,6 +208,10 @@ class Ledger:
                 execute("INSERT INTO decided_keys VALUES (?, ?)", (write.height, write.snapshot.window))
                 self._add_proofs(write.snapshot.proofs)
                 self.height, facts["checkpoint"] = write.height, write.snapshot.checkpoint.SerializeToString()
+                head = sha256(write.snapshot.checkpoint.certified.header).digest()
+                self.gaps = [*self.gaps, Gap(write.height, head)][-HISTORY_GAPS_MAX:]
+            case Backfilled():
+                self._backfill(write)
             case Evidence():
                 statements = [each.write().SerializeToString() for each in (write.first, write.second)]
                 execute(
@@ -195,6 +221,20 @@ class Ledger:
                 )
             case SigningDisabled():
                 facts["retired"] = write.reason.encode()
+
+    def _backfill(self, write: Backfilled) -> None:
+        others = [gap for gap in self.gaps if gap.height != write.height]
+        if len(others) == len(self.gaps):
+            return
+        height = write.height
+        for stored in write.stored:
+            if not self._database.execute(
+                "INSERT OR IGNORE INTO blocks VALUES (?, ?)", (height, stored)
+            ).rowcount:
+                break
+            height, self._history_bytes = height - 1, self._history_bytes + len(stored)
+        is_closed = height == 0 or self.block(height) is not None
+        self.gaps = others if is_closed else sorted({*others, Gap(height, write.parent)})
 
     def _add_proofs(self, proofs: Sequence[bytes]) -> None:
         # Rows number themselves from 1, as the epochs that they prove do.
@@ -207,6 +247,7 @@ class Ledger:
             height, size = self._database.execute(oldest).fetchone()
             self._database.execute("DELETE FROM blocks WHERE height = ?", (height,))
             self._history_bytes -= size
+            self.gaps = [gap for gap in self.gaps if gap.height > height]
 
 
 def _checksummed(saved: RoundState) -> bytes:

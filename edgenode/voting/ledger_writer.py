@@ -1,7 +1,7 @@
 """Writing the ledger.
 
-A block costs two commits, one before the prepare and one before the commit. The decided block joins the
-next of them: if it is lost, the quorum that stored it as prepared decides it again.
+A block costs one commit before the prepare and, unless every voter prepares it, another before the commit. The decided
+block joins the next of them: if it is lost, the voters that stored it decide it again.
 """
 
 import asyncio

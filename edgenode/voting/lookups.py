@@ -9,8 +9,8 @@ from typing import Protocol, TypeVar
 
 from edgenode.consensus import archive
 from edgenode.consensus.certificates import Verifier
-from edgenode.consensus.committee import Rejected
-from edgenode.consensus.votes import Subject, key_of
+from edgenode.consensus.effects import ArchiveQuery
+from edgenode.consensus.requests import key_of
 from edgenode.errors import CertificateError, UnavailableError
 from edgenode.limits import HISTORY_PAGE_MAX_DECISIONS, PEER_QUERIES_MAX, RESEND_MS
 from edgenode.voting.calls import PendingCalls
@@ -18,7 +18,6 @@ from edgenode.voting.ledger import Ledger
 from edgenode.wire import consensus_pb2 as wire
 
 T = TypeVar("T")
-ArchiveQuery = wire.BlockQuery | wire.DecisionQuery
 
 
 class LedgerReader(Protocol):
@@ -39,12 +38,15 @@ class Lookups:
     ) -> None:
         self._read, self._send, self._calls, self._verifier = read, send, calls, verifier
         self._queries: Counter[str] = Counter()
+        # The keys that peers have been asked about, and the heights at which they were decided.
+        self._recalling: dict[bytes, int] = {}
 
-    def admit(self, peer: str, query: ArchiveQuery) -> None:
-        """Call before `answer`."""
+    def admit(self, peer: str, query: ArchiveQuery) -> bool:
+        """Call before `answer`. False if the peer has too many open."""
         if self._queries[peer] + _cost(query) > PEER_QUERIES_MAX:
-            raise Rejected("over quota")
+            return False
         self._queries[peer] += _cost(query)
+        return True
 
     async def answer(self, peer: str, query: ArchiveQuery) -> None:
         try:
@@ -61,18 +63,24 @@ class Lookups:
                 self._calls.settle(key, certificate)
         query = wire.ConsensusMessage(recall=wire.DecisionQuery(height=height, key=key)).SerializeToString()
         while key in self._calls.waiting:
+            self._recalling[key] = height
             self._send(list(peers), query)
             await asyncio.sleep(RESEND_MS / 1000)
+        self._recalling.pop(key, None)
 
-    def on_recalled(self, recalled: wire.RecalledDecision) -> None:
-        if recalled.key not in self._calls.waiting:
-            return
+    def on_recalled(self, recalled: wire.RecalledDecision) -> bool:
+        """False if it is not the decision that was asked for, or could have been forged with an old epoch's keys."""
+        height = self._recalling.get(recalled.key)
+        if height is None:
+            return True
         try:
             found = self._verifier.verify(recalled.certificate)
         except CertificateError:
-            raise Rejected("bad certificate") from None
-        subject = Subject(found.request_id, found.image_digest, found.original_digest, found.rule)
-        self._calls.settle(key_of(subject.encode()), recalled.certificate)
+            return False
+        is_wanted = (key_of(found.subject.encode()), found.height) == (recalled.key, height)
+        if is_sound := is_wanted and self._verifier.is_vouched(found):
+            self._calls.settle(recalled.key, recalled.certificate)
+        return is_sound
 
     async def history(self, after: int, limit: int) -> list[archive.DecisionRecord]:
         # By the time this read returns, the verifier knows the epoch of every block up to `top`.
@@ -94,4 +102,6 @@ class Lookups:
 
 def _cost(query: ArchiveQuery) -> int:
     """The answer to a block query can be a whole snapshot, so a peer has one at a time."""
-    return PEER_QUERIES_MAX // 2 + 1 if isinstance(query, wire.BlockQuery) else 1
+    if isinstance(query, wire.BlockQuery):
+        return PEER_QUERIES_MAX // 2 + 1
+    return PEER_QUERIES_MAX // 4 if isinstance(query, wire.BackfillQuery) else 1

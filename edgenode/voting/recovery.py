@@ -25,7 +25,12 @@ class Recovered:
 
 
 def recover(
-    folder: Path, founding: Membership, identity: SigningIdentity, verifier: Verifier, history_max_bytes: int
+    folder: Path,
+    founding: Membership,
+    known: Membership,
+    identity: SigningIdentity,
+    verifier: Verifier,
+    history_max_bytes: int,
 ) -> Recovered:
     """Rebuilds a replica from the ledger, and gives `verifier` the stored epochs. It waits for the disk."""
     try:
@@ -33,24 +38,29 @@ def recover(
         try:
             verifier.follow(ledger.proofs(0))
             return Recovered(
-                ledger, Replica(founding, identity, ledger.load(), ProtocolParameters()), ledger.evidence()
+                ledger,
+                Replica(founding, identity, ledger.load(), ProtocolParameters(), known),
+                ledger.evidence(),
             )
         except BaseException:
             ledger.close()
             raise
     except ClusterError as error:
-        return follower(founding, identity, str(error).rstrip("."))
+        return follower(founding, known, identity, str(error).rstrip("."))
     except DAMAGE as error:
         return follower(
-            founding, identity, f"its ledger is damaged ({error}): remove the node and let it join again"
+            founding,
+            known,
+            identity,
+            f"its ledger is damaged ({error}): remove the node and let it join again",
         )
 
 
-def follower(founding: Membership, identity: SigningIdentity, refusal: str) -> Recovered:
+def follower(founding: Membership, known: Membership, identity: SigningIdentity, refusal: str) -> Recovered:
     """It catches up in memory, so it still learns of new members and can still be an origin."""
     ledger = Ledger.volatile(founding, VOLATILE_HISTORY_MAX_BYTES)
     return Recovered(
-        ledger, Replica(founding, identity, SavedState(refusal=refusal), ProtocolParameters()), []
+        ledger, Replica(founding, identity, SavedState(refusal=refusal), ProtocolParameters(), known), []
     )
 
 

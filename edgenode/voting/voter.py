@@ -13,10 +13,13 @@ from edgenode import limits
 from edgenode.background import BackgroundTasks
 from edgenode.consensus import archive
 from edgenode.consensus.certificates import Verifier, issue
-from edgenode.consensus.committee import PHASES, Rejected
+from edgenode.consensus.collector import OwnRequest
+from edgenode.consensus.committee import Rejected
 from edgenode.consensus.effects import Decided, Effects, Evidence, Installed, Outgoing, SigningDisabled, Write
+from edgenode.consensus.requests import Authorization, VoteRequest, key_of, subject_of
+from edgenode.consensus.signatures import sign_with_ed25519
 from edgenode.consensus.signer import SigningIdentity
-from edgenode.consensus.votes import VoteRequest, key_of, subject_of
+from edgenode.consensus.vote_queue import UnscoredImage
 from edgenode.errors import (
     ClusterError,
     DeadlineError,
@@ -25,19 +28,21 @@ from edgenode.errors import (
     OverloadedError,
     UnavailableError,
 )
-from edgenode.fusion.decision_rules import ONE
 from edgenode.membership import Membership
 from edgenode.tasks import find_task
 from edgenode.voting import recovery
+from edgenode.voting.backfill import Backfill
 from edgenode.voting.calls import PendingCall, PendingCalls
+from edgenode.voting.description import describe_voter
 from edgenode.voting.ledger_writer import LedgerWriter
 from edgenode.voting.lookups import Lookups
 from edgenode.voting.scoring import RunModel, Scorer
-from edgenode.wire.node_pb2 import DoubleSigning, VoterDescription
+from edgenode.wire.node_pb2 import VoterDescription
 
 _log = logging.getLogger(__name__)
 
 _UNKNOWN = "The outcome is unknown."
+_FULL = "Too many requests are waiting for consensus at this node: try again."
 
 
 def _now_ms() -> int:
@@ -50,7 +55,7 @@ class Voter:
     def __init__(
         self,
         folder: Path,
-        founding: Membership,
+        epochs: Sequence[Membership],
         name: str,
         signing_key: Ed25519PrivateKey,
         *,
@@ -59,18 +64,22 @@ class Voter:
         on_epoch: Callable[[Membership], None],
         history_max_bytes: int = limits.HISTORY_MAX_BYTES,
     ) -> None:
-        self._folder, self._founding = folder, founding
-        self._identity = SigningIdentity(name, signing_key.public_key().public_bytes_raw(), signing_key.sign)
-        self._verifier = Verifier([founding])
-        self._recover = partial(
-            recovery.recover, folder, founding, self._identity, self._verifier, history_max_bytes
+        """`epochs` are the lists that the node has, from the first on. `on_epoch` is told of each later one."""
+        self._folder, self._founding, self._known = folder, epochs[0], epochs[-1]
+        self._identity = SigningIdentity(
+            name,
+            signing_key.public_key().public_bytes_raw(),
+            sign_with_ed25519(signing_key.private_bytes_raw()),
         )
+        self._verifier = Verifier(epochs[:1])
+        self._history_max_bytes, self._told_epoch = history_max_bytes, 0
         self._send, self._on_epoch = send, on_epoch
-        self.task = find_task(founding.task)
+        self.task = find_task(self._founding.task)
         self._scorer = Scorer(score, self.task)
         self._calls = PendingCalls()
         self._reachable: set[str] = set()
         self._lookups = Lookups(lambda reader: self._writer.read(reader), send, self._calls, self._verifier)
+        self._backfill = Backfill(lambda: self._writer, send, self._reachable, self._verifier)
         self._tasks = BackgroundTasks()
         self._has_images, self._new_epoch = asyncio.Event(), asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -81,10 +90,22 @@ class Voter:
     def membership(self) -> Membership:
         return self._verifier.latest
 
+    @property
+    def height(self) -> int:
+        """Of the last decided block."""
+        return self._replica.chain.height - 1
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether it has been removed, and waits to hear that the others have come as far."""
+        return self._told_epoch < self.membership.epoch
+
     async def start(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._adopt(await asyncio.to_thread(self._recover))
         self._tasks.start(self._score_for_ever())
+        self._tasks.start(self._backfill.run())
+        self._tell_epochs()
 
     async def close(self) -> None:
         if not self._is_running:
@@ -108,23 +129,38 @@ class Voter:
         (self._reachable.add if reachable else self._reachable.discard)(peer)
         if self._is_running:
             self._replica.set_reachable(peer, reachable)
+            self._backfill.wake()
             self._step_soon()
 
-    async def decide(self, requests: Sequence[VoteRequest], timeout_s: float) -> list[bytes | EdgenodeError]:
-        """A certificate or an error for each request."""
+    async def decide(
+        self,
+        requests: Sequence[VoteRequest],
+        timeout_s: float,
+        requester: str | None = None,
+        authorization: Authorization | None = None,
+    ) -> list[bytes | EdgenodeError]:
+        """A certificate or an error for each request. The node itself is the requester, unless another is named."""
         call, now, timeout_s = PendingCall(requests), _now_ms(), min(limits.TIMEOUT_MAX_S, timeout_s)
+        requester, keys, undecided = requester or self._identity.name, [], []
         for index, request in enumerate(requests):
             try:
-                self._require_running()
-                subject = subject_of(request)
-                key = key_of(subject)
-                if not self._recall_if_decided(key):
-                    self._replica.collector.submit(now, subject, key, request[1], now + int(1000 * timeout_s))
+                self._require_origin()
+                subject = subject_of(request, requester)
+                keys.append(key := key_of(subject))
                 self._calls.wait(key, call, index)
+                if not self._recall_if_decided(key):
+                    undecided.append(OwnRequest(subject, key, request.image))
             except EdgenodeError as error:
                 call.settle(index, error)
+        if undecided:
+            signed = (
+                authorization._replace(keys=b"".join(keys)) if authorization else Authorization(self.height)
+            )
+            for key in self._replica.collector.submit(
+                now, requester, undecided, signed, now + int(1000 * timeout_s)
+            ):
+                self._calls.settle(key, OverloadedError(_FULL))
         if not call.is_complete:
-            self._wake_scorer()
             self._step_soon()
             timer = self._loop.call_later(timeout_s, call.stop_waiting)
             try:
@@ -173,25 +209,7 @@ class Voter:
         return await self._lookups.history(after, limit)
 
     def status(self) -> VoterDescription:
-        replica = self._replica
-        chain, committee, voting = replica.chain, replica.chain.committee, replica.signer.voter is not None
-
-        def standings(rule: str) -> dict[str, float]:
-            scores = zip(committee.names, chain.standing(rule).scores, strict=True)
-            return {name: score / ONE for name, score in scores}
-
-        unlisted = f"its key is not a voter's in epoch {committee.membership.epoch}"
-        return VoterDescription(
-            height=chain.height - 1,
-            head=chain.head,
-            leader=committee.names[replica.agreement.leader],
-            voting=voting,
-            reason="" if voting else replica.signer.refusal or unlisted,
-            standing=standings(next(iter(self.task.decision_rules))),
-            rewards=standings("qoi"),
-            rejected=replica.rejections,
-            evidence=map(_describe_evidence, self._evidence),
-        )
+        return describe_voter(self._replica, self.task, self._evidence)
 
     def missing_quorum(self) -> str:
         """Why nothing can be decided just now. Empty if enough voters are in reach."""
@@ -203,8 +221,18 @@ class Voter:
         if not self._is_running:
             raise UnavailableError("This node's consensus is not running.")
 
+    def _require_origin(self) -> None:
+        self._require_running()
+        if self.is_leaving:
+            raise UnavailableError("This node has been removed from the cluster.")
+
     def _lateness(self, what: str) -> str:
         return f"{what} in time. {_UNKNOWN} {self.missing_quorum()}".rstrip()
+
+    def _recover(self) -> recovery.Recovered:
+        return recovery.recover(
+            self._folder, self._founding, self._known, self._identity, self._verifier, self._history_max_bytes
+        )
 
     def _adopt(self, recovered: recovery.Recovered) -> None:
         self._replica, self._evidence = recovered.replica, recovered.evidence
@@ -221,7 +249,7 @@ class Voter:
         if self._is_running:
             self._calls.fail_all(UnavailableError(f"This node cannot write its ledger. {_UNKNOWN}"))
             refusal = f"it cannot write its ledger ({cause}): it votes again once the disk has room"
-            self._adopt(recovery.follower(self._founding, self._identity, refusal))
+            self._adopt(recovery.follower(self._founding, self._known, self._identity, refusal))
             self._tasks.start(self._regain_ledger())
 
     async def _regain_ledger(self) -> None:
@@ -265,6 +293,7 @@ class Voter:
         self._look_up(effects)
         self._writer.start_writing()
         self._wake_scorer()
+        self._tell_epochs()
         # A timer that fires too early costs one idle step, which is cheaper than moving it at every step.
         if self._timer is None or self._replica.wake_at < self._timer_at:
             if self._timer:
@@ -283,6 +312,7 @@ class Voter:
                 self._writer.when_stored(partial(self._announce, write))
             case Installed():
                 self._writer.when_stored(partial(self._learn_epochs, write.snapshot.proofs))
+                self._writer.when_stored(self._backfill.wake)
             case Evidence() if len(self._evidence) < limits.EVIDENCE_MAX:
                 if all((each.node, each.epoch) != (write.node, write.epoch) for each in self._evidence):
                     _log.warning(
@@ -301,23 +331,38 @@ class Voter:
             self._learn_epochs([decided.proof])
 
     def _learn_epochs(self, proofs: Sequence[bytes]) -> None:
-        for membership in self._verifier.follow(proofs):
+        if self._verifier.follow(proofs):
             self._new_epoch.set()
             self._new_epoch = asyncio.Event()
             self._wake_scorer()
-            self._on_epoch(membership)
+            self._tell_epochs()
+
+    def _tell_epochs(self) -> None:
+        """The node stops on hearing of its removal, so that waits: it may hold the only proof of the new epoch."""
+        while self.is_leaving:
+            following = self._verifier.committee(self._told_epoch + 1).membership
+            is_removal = following.epoch > self._known.epoch and self._identity.name not in following.by_name
+            if is_removal and not self._replica.peers.has_epoch_spread:
+                return
+            self._told_epoch = following.epoch
+            self._known = max(self._known, following, key=lambda each: each.epoch)
+            self._on_epoch(following)
 
     def _look_up(self, effects: Effects) -> None:
         for peer, query in effects.queries:
-            with self._replica.counting_rejections():
-                self._lookups.admit(peer, query)
+            if self._lookups.admit(peer, query):
                 self._tasks.start(self._lookups.answer(peer, query))
+            else:
+                self._replica.rejections["over quota"] += 1
         for recalled in effects.recalled:
-            with self._replica.counting_rejections():
-                self._lookups.on_recalled(recalled)
+            if not self._lookups.on_recalled(recalled):
+                self._replica.rejections["bad certificate"] += 1
+        for peer, reply in effects.backfilled:
+            self._backfill.on_reply(peer, reply)
         for key in effects.abandoned:
             if not self._recall_if_decided(key):
-                self._calls.settle(key, UnavailableError(f"This node was far behind the others. {_UNKNOWN}"))
+                cause = "This node fell far behind the others, or the members changed."
+                self._calls.settle(key, UnavailableError(f"{cause} {_UNKNOWN}"))
 
     def _recall_if_decided(self, key: bytes) -> bool:
         height = self._replica.chain.window.heights.get(key)
@@ -326,7 +371,7 @@ class Voter:
         return height is not None
 
     def _wake_scorer(self) -> None:
-        if self._replica.collector.pool.unscored:
+        if self._replica.queue.has_images:
             self._has_images.set()
 
     def _agreed_classes(self) -> tuple[str, ...] | None:
@@ -338,36 +383,19 @@ class Voter:
         while True:
             await self._has_images.wait()
             self._has_images.clear()
-            classes, waiting = (
-                self._agreed_classes(),
-                self._replica.collector.unscored(self._scorer.batch_size),
-            )
-            if classes is None or not waiting:
+            replica, classes = self._replica, self._agreed_classes()
+            if classes is None or not (taken := replica.queue.take(_now_ms(), self._scorer.batch_size)):
                 continue
-            model_digest, results = await self._scorer.predict([image for _, image in waiting], len(classes))
-            if self._agreed_classes() == classes:
-                self._vote(model_digest, [subject for subject, _ in waiting], results)
+            model_digest, results = await self._scorer.predict([each.image for each in taken], len(classes))
+            replica.scored(_now_ms(), taken, model_digest, list(map(self._as_prediction, taken, results)))
             self._step_soon()
 
-    def _vote(self, model_digest: bytes, subjects: list[bytes], results: list[bytes | EdgenodeError]) -> None:
-        predictions = {}
-        for subject, result in zip(subjects, results, strict=True):
-            if isinstance(result, ImageError | OverloadedError) and self._replica.collector.withdraw(subject):
-                self._calls.settle(key_of(subject), result)
-            else:
-                predictions[subject] = result if isinstance(result, bytes) else b""
-        self._replica.collector.scored(_now_ms(), model_digest, predictions)
-
-
-def _describe_evidence(found: Evidence) -> DoubleSigning:
-    first, second = (each.write().SerializeToString().hex() for each in (found.first, found.second))
-    height, view, phase = found.first.position
-    return DoubleSigning(
-        node=found.node,
-        epoch=found.epoch,
-        height=height,
-        view=view,
-        phase=PHASES[phase],
-        first=first,
-        second=second,
-    )
+    def _as_prediction(self, image: UnscoredImage, result: bytes | EdgenodeError) -> bytes | None:
+        if isinstance(result, bytes):
+            return result
+        if image.job.group.origin != self._identity.name or not isinstance(
+            result, ImageError | OverloadedError
+        ):
+            return b""
+        self._calls.settle(image.key, result)
+        return None

@@ -6,12 +6,16 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ConsensusMessage(_message.Message):
-    __slots__ = ("requests", "votes", "proposal", "statement", "view_change", "change", "heartbeat", "fetch", "blocks", "chunk", "recall", "recalled", "relay")
+    __slots__ = ("requests", "vote", "reminder", "unknown", "sealed", "proposal", "statement", "view_change", "relay", "change", "heartbeat", "fetch", "blocks", "chunk", "recall", "recalled", "backfill", "backfilled")
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
-    VOTES_FIELD_NUMBER: _ClassVar[int]
+    VOTE_FIELD_NUMBER: _ClassVar[int]
+    REMINDER_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    SEALED_FIELD_NUMBER: _ClassVar[int]
     PROPOSAL_FIELD_NUMBER: _ClassVar[int]
     STATEMENT_FIELD_NUMBER: _ClassVar[int]
     VIEW_CHANGE_FIELD_NUMBER: _ClassVar[int]
+    RELAY_FIELD_NUMBER: _ClassVar[int]
     CHANGE_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     FETCH_FIELD_NUMBER: _ClassVar[int]
@@ -19,12 +23,17 @@ class ConsensusMessage(_message.Message):
     CHUNK_FIELD_NUMBER: _ClassVar[int]
     RECALL_FIELD_NUMBER: _ClassVar[int]
     RECALLED_FIELD_NUMBER: _ClassVar[int]
-    RELAY_FIELD_NUMBER: _ClassVar[int]
+    BACKFILL_FIELD_NUMBER: _ClassVar[int]
+    BACKFILLED_FIELD_NUMBER: _ClassVar[int]
     requests: VoteRequests
-    votes: VoteBundle
+    vote: VoteReply
+    reminder: Reminder
+    unknown: Reminder
+    sealed: SealedVotes
     proposal: Proposal
     statement: Statement
     view_change: ViewChange
+    relay: Relay
     change: bytes
     heartbeat: Heartbeat
     fetch: BlockQuery
@@ -32,58 +41,113 @@ class ConsensusMessage(_message.Message):
     chunk: SnapshotChunk
     recall: DecisionQuery
     recalled: RecalledDecision
-    relay: Relay
-    def __init__(self, requests: _Optional[_Union[VoteRequests, _Mapping]] = ..., votes: _Optional[_Union[VoteBundle, _Mapping]] = ..., proposal: _Optional[_Union[Proposal, _Mapping]] = ..., statement: _Optional[_Union[Statement, _Mapping]] = ..., view_change: _Optional[_Union[ViewChange, _Mapping]] = ..., change: _Optional[bytes] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., fetch: _Optional[_Union[BlockQuery, _Mapping]] = ..., blocks: _Optional[_Union[CertifiedBlocks, _Mapping]] = ..., chunk: _Optional[_Union[SnapshotChunk, _Mapping]] = ..., recall: _Optional[_Union[DecisionQuery, _Mapping]] = ..., recalled: _Optional[_Union[RecalledDecision, _Mapping]] = ..., relay: _Optional[_Union[Relay, _Mapping]] = ...) -> None: ...
+    backfill: BackfillQuery
+    backfilled: BackfillBlocks
+    def __init__(self, requests: _Optional[_Union[VoteRequests, _Mapping]] = ..., vote: _Optional[_Union[VoteReply, _Mapping]] = ..., reminder: _Optional[_Union[Reminder, _Mapping]] = ..., unknown: _Optional[_Union[Reminder, _Mapping]] = ..., sealed: _Optional[_Union[SealedVotes, _Mapping]] = ..., proposal: _Optional[_Union[Proposal, _Mapping]] = ..., statement: _Optional[_Union[Statement, _Mapping]] = ..., view_change: _Optional[_Union[ViewChange, _Mapping]] = ..., relay: _Optional[_Union[Relay, _Mapping]] = ..., change: _Optional[bytes] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., fetch: _Optional[_Union[BlockQuery, _Mapping]] = ..., blocks: _Optional[_Union[CertifiedBlocks, _Mapping]] = ..., chunk: _Optional[_Union[SnapshotChunk, _Mapping]] = ..., recall: _Optional[_Union[DecisionQuery, _Mapping]] = ..., recalled: _Optional[_Union[RecalledDecision, _Mapping]] = ..., backfill: _Optional[_Union[BackfillQuery, _Mapping]] = ..., backfilled: _Optional[_Union[BackfillBlocks, _Mapping]] = ...) -> None: ...
+
+class Group(_message.Message):
+    __slots__ = ("origin", "asked_at", "subjects")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    ASKED_AT_FIELD_NUMBER: _ClassVar[int]
+    SUBJECTS_FIELD_NUMBER: _ClassVar[int]
+    origin: str
+    asked_at: int
+    subjects: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, origin: _Optional[str] = ..., asked_at: _Optional[int] = ..., subjects: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class VoteRequests(_message.Message):
-    __slots__ = ("height", "subjects", "images")
-    HEIGHT_FIELD_NUMBER: _ClassVar[int]
-    SUBJECTS_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("group", "images", "authorized_keys", "authorization")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
     IMAGES_FIELD_NUMBER: _ClassVar[int]
-    height: int
-    subjects: _containers.RepeatedScalarFieldContainer[bytes]
+    AUTHORIZED_KEYS_FIELD_NUMBER: _ClassVar[int]
+    AUTHORIZATION_FIELD_NUMBER: _ClassVar[int]
+    group: bytes
     images: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, height: _Optional[int] = ..., subjects: _Optional[_Iterable[bytes]] = ..., images: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    authorized_keys: bytes
+    authorization: bytes
+    def __init__(self, group: _Optional[bytes] = ..., images: _Optional[_Iterable[bytes]] = ..., authorized_keys: _Optional[bytes] = ..., authorization: _Optional[bytes] = ...) -> None: ...
 
-class VoteBatch(_message.Message):
-    __slots__ = ("epoch", "height", "voter", "model_digest", "subjects", "predictions")
-    EPOCH_FIELD_NUMBER: _ClassVar[int]
-    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+class GroupVote(_message.Message):
+    __slots__ = ("voter", "model_digest", "predictions", "signature")
     VOTER_FIELD_NUMBER: _ClassVar[int]
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
-    SUBJECTS_FIELD_NUMBER: _ClassVar[int]
     PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
-    epoch: int
-    height: int
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     voter: int
     model_digest: bytes
-    subjects: _containers.RepeatedScalarFieldContainer[bytes]
     predictions: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, epoch: _Optional[int] = ..., height: _Optional[int] = ..., voter: _Optional[int] = ..., model_digest: _Optional[bytes] = ..., subjects: _Optional[_Iterable[bytes]] = ..., predictions: _Optional[_Iterable[bytes]] = ...) -> None: ...
-
-class SignedVotes(_message.Message):
-    __slots__ = ("batch", "signature")
-    BATCH_FIELD_NUMBER: _ClassVar[int]
-    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
-    batch: bytes
     signature: bytes
-    def __init__(self, batch: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, voter: _Optional[int] = ..., model_digest: _Optional[bytes] = ..., predictions: _Optional[_Iterable[bytes]] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
-class VoteBundle(_message.Message):
-    __slots__ = ("batches",)
-    BATCHES_FIELD_NUMBER: _ClassVar[int]
-    batches: _containers.RepeatedCompositeFieldContainer[SignedVotes]
-    def __init__(self, batches: _Optional[_Iterable[_Union[SignedVotes, _Mapping]]] = ...) -> None: ...
+class VoteReply(_message.Message):
+    __slots__ = ("epoch", "group_digest", "vote")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    GROUP_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    VOTE_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    group_digest: bytes
+    vote: GroupVote
+    def __init__(self, epoch: _Optional[int] = ..., group_digest: _Optional[bytes] = ..., vote: _Optional[_Union[GroupVote, _Mapping]] = ...) -> None: ...
+
+class Reminder(_message.Message):
+    __slots__ = ("group_digest", "copies")
+    GROUP_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    COPIES_FIELD_NUMBER: _ClassVar[int]
+    group_digest: bytes
+    copies: int
+    def __init__(self, group_digest: _Optional[bytes] = ..., copies: _Optional[int] = ...) -> None: ...
+
+class Tally(_message.Message):
+    __slots__ = ("epoch", "height", "group", "votes")
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    VOTES_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    height: int
+    group: bytes
+    votes: _containers.RepeatedCompositeFieldContainer[GroupVote]
+    def __init__(self, epoch: _Optional[int] = ..., height: _Optional[int] = ..., group: _Optional[bytes] = ..., votes: _Optional[_Iterable[_Union[GroupVote, _Mapping]]] = ...) -> None: ...
+
+class SealedVotes(_message.Message):
+    __slots__ = ("tally", "signature")
+    TALLY_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    tally: bytes
+    signature: bytes
+    def __init__(self, tally: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class BlockBody(_message.Message):
+    __slots__ = ("change", "sealed")
+    CHANGE_FIELD_NUMBER: _ClassVar[int]
+    SEALED_FIELD_NUMBER: _ClassVar[int]
+    change: bytes
+    sealed: _containers.RepeatedCompositeFieldContainer[SealedVotes]
+    def __init__(self, change: _Optional[bytes] = ..., sealed: _Optional[_Iterable[_Union[SealedVotes, _Mapping]]] = ...) -> None: ...
+
+class Version1Body(_message.Message):
     __slots__ = ("subjects", "batches", "change")
+    class Batch(_message.Message):
+        __slots__ = ("voter", "subjects", "predictions")
+        VOTER_FIELD_NUMBER: _ClassVar[int]
+        SUBJECTS_FIELD_NUMBER: _ClassVar[int]
+        PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
+        voter: int
+        subjects: _containers.RepeatedScalarFieldContainer[bytes]
+        predictions: _containers.RepeatedScalarFieldContainer[bytes]
+        def __init__(self, voter: _Optional[int] = ..., subjects: _Optional[_Iterable[bytes]] = ..., predictions: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    class SignedBatch(_message.Message):
+        __slots__ = ("batch",)
+        BATCH_FIELD_NUMBER: _ClassVar[int]
+        batch: Version1Body.Batch
+        def __init__(self, batch: _Optional[_Union[Version1Body.Batch, _Mapping]] = ...) -> None: ...
     SUBJECTS_FIELD_NUMBER: _ClassVar[int]
     BATCHES_FIELD_NUMBER: _ClassVar[int]
     CHANGE_FIELD_NUMBER: _ClassVar[int]
     subjects: _containers.RepeatedScalarFieldContainer[bytes]
-    batches: _containers.RepeatedCompositeFieldContainer[SignedVotes]
+    batches: _containers.RepeatedCompositeFieldContainer[Version1Body.SignedBatch]
     change: bytes
-    def __init__(self, subjects: _Optional[_Iterable[bytes]] = ..., batches: _Optional[_Iterable[_Union[SignedVotes, _Mapping]]] = ..., change: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, subjects: _Optional[_Iterable[bytes]] = ..., batches: _Optional[_Iterable[_Union[Version1Body.SignedBatch, _Mapping]]] = ..., change: _Optional[bytes] = ...) -> None: ...
 
 class Block(_message.Message):
     __slots__ = ("header", "body")
@@ -112,14 +176,16 @@ class Statement(_message.Message):
     def __init__(self, voter: _Optional[int] = ..., phase: _Optional[int] = ..., height: _Optional[int] = ..., view: _Optional[int] = ..., digest: _Optional[bytes] = ..., prepared_view: _Optional[int] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class Quorum(_message.Message):
-    __slots__ = ("view", "voters", "signatures")
+    __slots__ = ("view", "voters", "signatures", "unanimous")
     VIEW_FIELD_NUMBER: _ClassVar[int]
     VOTERS_FIELD_NUMBER: _ClassVar[int]
     SIGNATURES_FIELD_NUMBER: _ClassVar[int]
+    UNANIMOUS_FIELD_NUMBER: _ClassVar[int]
     view: int
     voters: _containers.RepeatedScalarFieldContainer[int]
     signatures: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, view: _Optional[int] = ..., voters: _Optional[_Iterable[int]] = ..., signatures: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    unanimous: bool
+    def __init__(self, view: _Optional[int] = ..., voters: _Optional[_Iterable[int]] = ..., signatures: _Optional[_Iterable[bytes]] = ..., unanimous: bool = ...) -> None: ...
 
 class Relay(_message.Message):
     __slots__ = ("phase", "height", "digest", "quorum")
@@ -134,16 +200,18 @@ class Relay(_message.Message):
     def __init__(self, phase: _Optional[int] = ..., height: _Optional[int] = ..., digest: _Optional[bytes] = ..., quorum: _Optional[_Union[Quorum, _Mapping]] = ...) -> None: ...
 
 class Proposal(_message.Message):
-    __slots__ = ("prepare", "block", "view_changes", "prepared")
-    PREPARE_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("height", "view", "block", "view_changes", "prepared")
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    VIEW_FIELD_NUMBER: _ClassVar[int]
     BLOCK_FIELD_NUMBER: _ClassVar[int]
     VIEW_CHANGES_FIELD_NUMBER: _ClassVar[int]
     PREPARED_FIELD_NUMBER: _ClassVar[int]
-    prepare: Statement
+    height: int
+    view: int
     block: Block
     view_changes: _containers.RepeatedCompositeFieldContainer[Statement]
     prepared: Quorum
-    def __init__(self, prepare: _Optional[_Union[Statement, _Mapping]] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., view_changes: _Optional[_Iterable[_Union[Statement, _Mapping]]] = ..., prepared: _Optional[_Union[Quorum, _Mapping]] = ...) -> None: ...
+    def __init__(self, height: _Optional[int] = ..., view: _Optional[int] = ..., block: _Optional[_Union[Block, _Mapping]] = ..., view_changes: _Optional[_Iterable[_Union[Statement, _Mapping]]] = ..., prepared: _Optional[_Union[Quorum, _Mapping]] = ...) -> None: ...
 
 class ViewChange(_message.Message):
     __slots__ = ("statement", "prepared", "block")
@@ -168,12 +236,14 @@ class Heartbeat(_message.Message):
     def __init__(self, epoch: _Optional[int] = ..., height: _Optional[int] = ..., voting: bool = ..., last_heard: _Optional[_Union[Statement, _Mapping]] = ...) -> None: ...
 
 class BlockQuery(_message.Message):
-    __slots__ = ("epoch", "height")
+    __slots__ = ("epoch", "height", "snapshot")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     height: int
-    def __init__(self, epoch: _Optional[int] = ..., height: _Optional[int] = ...) -> None: ...
+    snapshot: bool
+    def __init__(self, epoch: _Optional[int] = ..., height: _Optional[int] = ..., snapshot: bool = ...) -> None: ...
 
 class CertifiedBlock(_message.Message):
     __slots__ = ("block", "commits")
@@ -208,14 +278,14 @@ class EpochProof(_message.Message):
     def __init__(self, certified: _Optional[_Union[CertifiedHeader, _Mapping]] = ..., change: _Optional[bytes] = ...) -> None: ...
 
 class RuleStanding(_message.Message):
-    __slots__ = ("rule", "pointer", "scores")
-    RULE_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("name", "pointer", "scores")
+    NAME_FIELD_NUMBER: _ClassVar[int]
     POINTER_FIELD_NUMBER: _ClassVar[int]
     SCORES_FIELD_NUMBER: _ClassVar[int]
-    rule: str
+    name: str
     pointer: int
     scores: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, rule: _Optional[str] = ..., pointer: _Optional[int] = ..., scores: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., pointer: _Optional[int] = ..., scores: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
     __slots__ = ("certified", "standings", "decided", "window_tail")
@@ -266,6 +336,18 @@ class RecalledDecision(_message.Message):
     key: bytes
     certificate: bytes
     def __init__(self, key: _Optional[bytes] = ..., certificate: _Optional[bytes] = ...) -> None: ...
+
+class BackfillQuery(_message.Message):
+    __slots__ = ("height",)
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    def __init__(self, height: _Optional[int] = ...) -> None: ...
+
+class BackfillBlocks(_message.Message):
+    __slots__ = ("blocks",)
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    blocks: _containers.RepeatedCompositeFieldContainer[StoredBlock]
+    def __init__(self, blocks: _Optional[_Iterable[_Union[StoredBlock, _Mapping]]] = ...) -> None: ...
 
 class DecisionCertificate(_message.Message):
     __slots__ = ("certified", "decision", "index", "path")

@@ -12,7 +12,7 @@ class Queries(_message.Message):
     def __init__(self, queries: _Optional[_Iterable[_Union[Query, _Mapping]]] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("id", "options", "timeout_ms", "images", "request_ids", "original_digests", "reduced_for")
+    __slots__ = ("id", "options", "timeout_ms", "images", "request_ids", "original_digests", "reduced_for", "authorization", "asked_at")
     ID_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
@@ -20,6 +20,8 @@ class Query(_message.Message):
     REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
     ORIGINAL_DIGESTS_FIELD_NUMBER: _ClassVar[int]
     REDUCED_FOR_FIELD_NUMBER: _ClassVar[int]
+    AUTHORIZATION_FIELD_NUMBER: _ClassVar[int]
+    ASKED_AT_FIELD_NUMBER: _ClassVar[int]
     id: int
     options: Options
     timeout_ms: int
@@ -27,7 +29,9 @@ class Query(_message.Message):
     request_ids: _containers.RepeatedScalarFieldContainer[str]
     original_digests: _containers.RepeatedScalarFieldContainer[bytes]
     reduced_for: InputSpec
-    def __init__(self, id: _Optional[int] = ..., options: _Optional[_Union[Options, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., request_ids: _Optional[_Iterable[str]] = ..., original_digests: _Optional[_Iterable[bytes]] = ..., reduced_for: _Optional[_Union[InputSpec, _Mapping]] = ...) -> None: ...
+    authorization: bytes
+    asked_at: int
+    def __init__(self, id: _Optional[int] = ..., options: _Optional[_Union[Options, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., request_ids: _Optional[_Iterable[str]] = ..., original_digests: _Optional[_Iterable[bytes]] = ..., reduced_for: _Optional[_Union[InputSpec, _Mapping]] = ..., authorization: _Optional[bytes] = ..., asked_at: _Optional[int] = ...) -> None: ...
 
 class Options(_message.Message):
     __slots__ = ("mode", "rule", "top", "parallel", "threshold", "tta", "probabilities")
@@ -139,7 +143,7 @@ class GreetRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Greeting(_message.Message):
-    __slots__ = ("hints", "addresses")
+    __slots__ = ("hints", "addresses", "height")
     class AddressesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -149,9 +153,11 @@ class Greeting(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     HINTS_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
     hints: ClientHints
     addresses: _containers.ScalarMap[str, str]
-    def __init__(self, hints: _Optional[_Union[ClientHints, _Mapping]] = ..., addresses: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    height: int
+    def __init__(self, hints: _Optional[_Union[ClientHints, _Mapping]] = ..., addresses: _Optional[_Mapping[str, str]] = ..., height: _Optional[int] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
     __slots__ = ("measure_links",)
@@ -216,7 +222,7 @@ class PeerDescription(_message.Message):
     def __init__(self, name: _Optional[str] = ..., up: bool = ..., round_trip_s: _Optional[float] = ..., error: _Optional[str] = ...) -> None: ...
 
 class VoterDescription(_message.Message):
-    __slots__ = ("height", "head", "leader", "voting", "reason", "standing", "rewards", "rejected", "evidence")
+    __slots__ = ("height", "head", "leader", "voting", "reason", "standing", "rewards", "rejected", "evidence", "version")
     class StandingEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -247,6 +253,7 @@ class VoterDescription(_message.Message):
     REWARDS_FIELD_NUMBER: _ClassVar[int]
     REJECTED_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     height: int
     head: bytes
     leader: str
@@ -256,7 +263,8 @@ class VoterDescription(_message.Message):
     rewards: _containers.ScalarMap[str, float]
     rejected: _containers.ScalarMap[str, int]
     evidence: _containers.RepeatedCompositeFieldContainer[DoubleSigning]
-    def __init__(self, height: _Optional[int] = ..., head: _Optional[bytes] = ..., leader: _Optional[str] = ..., voting: bool = ..., reason: _Optional[str] = ..., standing: _Optional[_Mapping[str, float]] = ..., rewards: _Optional[_Mapping[str, float]] = ..., rejected: _Optional[_Mapping[str, int]] = ..., evidence: _Optional[_Iterable[_Union[DoubleSigning, _Mapping]]] = ...) -> None: ...
+    version: int
+    def __init__(self, height: _Optional[int] = ..., head: _Optional[bytes] = ..., leader: _Optional[str] = ..., voting: bool = ..., reason: _Optional[str] = ..., standing: _Optional[_Mapping[str, float]] = ..., rewards: _Optional[_Mapping[str, float]] = ..., rejected: _Optional[_Mapping[str, int]] = ..., evidence: _Optional[_Iterable[_Union[DoubleSigning, _Mapping]]] = ..., version: _Optional[int] = ...) -> None: ...
 
 class DoubleSigning(_message.Message):
     __slots__ = ("node", "epoch", "height", "view", "phase", "first", "second")

@@ -68,18 +68,20 @@ class Answer(_message.Message):
     def __init__(self, id: _Optional[int] = ..., probabilities: _Optional[bytes] = ..., unreadable: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Profile(_message.Message):
-    __slots__ = ("model_digest", "macs", "spec", "seconds_per_image", "unix_time")
+    __slots__ = ("model_digest", "macs", "spec", "seconds_per_image", "unix_time", "consensus_version")
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
     MACS_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SECONDS_PER_IMAGE_FIELD_NUMBER: _ClassVar[int]
     UNIX_TIME_FIELD_NUMBER: _ClassVar[int]
+    CONSENSUS_VERSION_FIELD_NUMBER: _ClassVar[int]
     model_digest: bytes
     macs: int
     spec: _node_pb2.InputSpec
     seconds_per_image: float
     unix_time: float
-    def __init__(self, model_digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., spec: _Optional[_Union[_node_pb2.InputSpec, _Mapping]] = ..., seconds_per_image: _Optional[float] = ..., unix_time: _Optional[float] = ...) -> None: ...
+    consensus_version: int
+    def __init__(self, model_digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., spec: _Optional[_Union[_node_pb2.InputSpec, _Mapping]] = ..., seconds_per_image: _Optional[float] = ..., unix_time: _Optional[float] = ..., consensus_version: _Optional[int] = ...) -> None: ...
 
 class Envelopes(_message.Message):
     __slots__ = ("messages",)

@@ -1,14 +1,21 @@
 """Repeatable keys and memberships."""
 
+from datetime import datetime
 from functools import cache
 from hashlib import blake2b, sha256
 
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding
 
+from edgenode.consensus.requests import Authorization
 from edgenode.consensus.signer import SigningIdentity
-from edgenode.membership import NODE, Member, Membership
+from edgenode.membership import CLIENT, NODE, Member, Membership
 
 CLASSES = ("fire", "smoke", "fog", "clear")
+CLIENTS = ("client-0", "client-1")
 
 
 @cache
@@ -16,8 +23,21 @@ def private_key(name):
     return Ed25519PrivateKey.from_private_bytes(sha256(name.encode()).digest())
 
 
+@cache
+def tls_key(name):
+    return ec.derive_private_key(int.from_bytes(sha256(name.encode()).digest()[:16], "big"), ec.SECP256R1())
+
+
+@cache
 def member(name):
-    return Member(name, NODE, name.encode(), private_key(name).public_key().public_bytes_raw())
+    """A node, unless its name says that it is a client."""
+    subject, day = x509.Name.from_rfc4514_string(f"CN={name}"), datetime(2000, 1, 1)
+    builder = x509.CertificateBuilder(subject, subject, tls_key(name).public_key(), 1, day, day)
+    # An Ed25519 signature is the same every time, so the lists' digests are too.
+    certificate = builder.sign(private_key(name), None).public_bytes(Encoding.PEM)
+    if name.startswith("client"):
+        return Member(name, CLIENT, certificate)
+    return Member(name, NODE, certificate, private_key(name).public_key().public_bytes_raw())
 
 
 def names(size):
@@ -26,7 +46,7 @@ def names(size):
 
 @cache
 def founding(size, classes=CLASSES, cluster_id=b"test"):
-    members = [member(name) for name in names(size)]
+    members = [member(name) for name in [*names(size), *CLIENTS]]
     return Membership.found(private_key("admin"), cluster_id, "test", members, classes)
 
 
@@ -45,9 +65,17 @@ def identity(name, real=True):
     )
 
 
+def authorization(membership, requester, origin, keys, asked_at=0, real=True):
+    unsigned = Authorization(asked_at, b"".join(keys))
+    content = unsigned.content(membership, origin)
+    if real:
+        return unsigned._replace(signature=tls_key(requester).sign(content, ec.ECDSA(hashes.SHA256())))
+    return unsigned._replace(signature=_keyed_hash(member(requester).certificate, content))
+
+
 def verify_keyed_hash(key, signature, content):
     return signature == _keyed_hash(key, content)
 
 
 def _keyed_hash(key, content):
-    return blake2b(content, key=key).digest()
+    return blake2b(key + content).digest()

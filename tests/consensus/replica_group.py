@@ -4,10 +4,11 @@ from edgenode.consensus import archive
 from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.certificates import issue
 from edgenode.consensus.chain import ProtocolParameters
+from edgenode.consensus.collector import OwnRequest
 from edgenode.consensus.committee import Committee, Statement
 from edgenode.consensus.effects import Decided
 from edgenode.consensus.replica import Replica, SavedState
-from edgenode.consensus.votes import Subject, key_of
+from edgenode.consensus.requests import Subject, key_of
 from edgenode.fusion.decision_rules import pack_pairs
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
@@ -16,9 +17,11 @@ from tests.consensus.simulator.host import Disk
 FIRE = pack_pairs([(0, 50_000), (1, 10_000)])
 
 
-def subject(request_id, rule="robust"):
+def subject(request_id, rule="robust", requester="client-0"):
     """Its image is the bytes of its id."""
-    return Subject(request_id, digest_of(request_id.encode()), digest_of(b"original"), rule).encode()
+    return Subject(
+        request_id, digest_of(request_id.encode()), digest_of(b"original"), rule, requester
+    ).encode()
 
 
 def encode(**kind):
@@ -41,10 +44,15 @@ class ReplicaGroup:
                 replica.set_reachable(name, True)
         self.settle()
 
-    def submit(self, origin, *request_ids):
-        for request_id in request_ids:
-            asked = subject(request_id)
-            self.replicas[origin].collector.submit(self.now, asked, key_of(asked), request_id.encode(), 10**9)
+    def submit(self, origin, *request_ids, requester="client-0", rule="robust"):
+        """As the SDK asks: with the requester's signature, unless the origin asks on its behalf."""
+        replica, subjects = self.replicas[origin], [subject(each, rule, requester) for each in request_ids]
+        keys, signer = list(map(key_of, subjects)), requester.rpartition("@")[2]
+        signed = clusters.authorization(
+            self.membership, signer, self.names[origin], keys, replica.chain.height - 1
+        )
+        requests = list(map(OwnRequest, subjects, keys, (each.encode() for each in request_ids)))
+        assert not replica.collector.submit(self.now, requester, requests, signed, 10**9)
         self.settle()
 
     def settle(self):
@@ -75,14 +83,11 @@ class ReplicaGroup:
         content = Committee(self.membership).statement_content(statement)
         return statement._replace(signature=clusters.private_key(self.names[voter]).sign(content)).write()
 
-    def votes(self, voter, subjects, height=1):
-        return self.replicas[voter].signer.sign_votes(height, b"model", dict.fromkeys(subjects, FIRE))
-
     def _step(self, voter):
         replica = self.replicas[voter]
         if voter in self.predictions:
-            waiting = [each for each, _ in replica.collector.unscored(10_000)]
-            replica.collector.scored(self.now, b"model", dict.fromkeys(waiting, self.predictions[voter]))
+            while taken := replica.queue.take(self.now, 10_000):
+                replica.scored(self.now, taken, b"model", [self.predictions[voter]] * len(taken))
         effects = replica.step(self.now)
         self.decided[voter] += [each for each in effects.writes if isinstance(each, Decided)]
         for peer, query in effects.queries:

@@ -6,7 +6,7 @@ import functools
 import numpy as np
 
 from edgenode.consensus import Verifier
-from edgenode.consensus.votes import VoteRequest
+from edgenode.consensus.requests import VoteRequest
 from edgenode.errors import ImageError
 from edgenode.voting.ledger import create_ledger
 from edgenode.voting.voter import Voter
@@ -69,7 +69,7 @@ class Cluster:
     async def start(self, name):
         voter = Voter(
             self.folder / name,
-            self.founding,
+            [self.founding],
             name,
             clusters.private_key(name),
             send=functools.partial(self._send, name),

@@ -11,9 +11,8 @@ import numpy as np
 from PIL import Image
 
 from edgenode.consensus import Verifier
-from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.certificates import Decision
-from edgenode.consensus.votes import VoteRequest
+from edgenode.consensus.requests import Authorization, VoteRequest, on_behalf
 from edgenode.errors import CertificateError, EdgenodeError, UnavailableError, UsageError
 from edgenode.images import shrink
 from edgenode.inference.modes.base import Mode
@@ -53,7 +52,14 @@ class ConsensusMode(Mode):
         rule = self.rule(origin.voter.task, query.options.rule)
         requests = [VoteRequest(*fields, rule) for fields in zip(request_ids, images, digests, strict=True)]
         timeout_s = query.deadline_less(_RESERVE_SHARE, _RESERVE_MAX_S) - time.monotonic()
-        decided = await origin.voter.decide(requests, timeout_s)
+        if signature := query.message.authorization:
+            requester, authorization = (
+                query.member,
+                Authorization(query.message.asked_at, signature=signature),
+            )
+        else:
+            requester, authorization = on_behalf(query.member, origin.name), None
+        decided = await origin.voter.decide(requests, timeout_s, requester, authorization)
         return wire.Reply(
             certificates=[each if isinstance(each, bytes) else b"" for each in decided],
             failures={at: as_failure(each) for at, each in enumerate(decided) if not isinstance(each, bytes)},
@@ -100,12 +106,20 @@ def as_result(decision: Decision, certificate: bytes, task: Task, top: int) -> R
 
 def _checked(request: Request, certificate: bytes, task: Task, verifier: Verifier) -> Result:
     decision, options = verifier.verify(certificate), request.options.message
-    asked = (request.request_id, digest_of(request.image), request.original_digest)
-    if (decision.request_id, decision.image_digest, decision.original_digest) != asked:
-        raise CertificateError("The node answered with the certificate of another request.")
-    if decision.rule != request.options.mode.rule(task, options.rule):
+    if not decision.requester:
         raise CertificateError(
-            f"This request id was decided under the rule {decision.rule}, not the one asked for."
+            "The node's consensus is older than this release's: upgrade edgenode on every node."
+        )
+    if decision.subject != request.subject(task):
+        raise CertificateError("The node answered with the certificate of another request.")
+    if decision.epoch < request.least_epoch:
+        raise CertificateError(
+            f"The node answered from epoch {decision.epoch}, which ended before the request was made."
+        )
+    if decision.epoch < verifier.latest.epoch and not verifier.is_vouched(decision):
+        raise CertificateError(
+            f"The node answered from epoch {decision.epoch}, and too few of today's voters signed that for it to be "
+            "trusted: see `edgenode history`, or ask with a new request id."
         )
     try:
         result = as_result(decision, certificate, task, options.top)

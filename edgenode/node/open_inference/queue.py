@@ -10,6 +10,7 @@ from edgenode import limits
 from edgenode.background import BackgroundTasks
 from edgenode.cluster.state import ClusterState
 from edgenode.consensus import Verifier
+from edgenode.consensus.requests import on_behalf
 from edgenode.errors import EdgenodeError, ImageError, UsageError
 from edgenode.images import shrink
 from edgenode.inference.origin import Origin
@@ -39,7 +40,7 @@ class _RequestGroup:
     """Requests that will share one query."""
 
     spec: InferSpec
-    quota: Quota
+    caller: str
     timeout_ms: int
     arrived: float
     images: list[bytes] = field(default_factory=list)
@@ -56,7 +57,7 @@ class OpenInferenceQueue:
         self._task = find_task(cluster.membership.task)
         self._loop = asyncio.get_running_loop()
         self._quotas: dict[str, Quota] = defaultdict(lambda: Quota(origin.host.quota))
-        self._open: dict[tuple[InferSpec, Quota, int], _RequestGroup] = {}
+        self._open: dict[tuple[InferSpec, str, int], _RequestGroup] = {}
         self._tasks = BackgroundTasks()
         self._quiet_turns = _QUIET_TURNS_ALONE
         self._follow_epoch(cluster.membership)
@@ -74,7 +75,7 @@ class OpenInferenceQueue:
         quota, size = self._quotas[caller], sum(map(len, images))
         quota.take(len(images), size)
         timeout_ms = spec.timeout_ms or (0 if remaining_s is None else _coarse_ms(remaining_s))
-        key = (spec, quota, timeout_ms)
+        key = (spec, caller, timeout_ms)
         group = self._open.get(key)
         if group is None or spec.request_id or len(group.images) + len(images) > self._room:
             group = self._open[key] = _RequestGroup(*key, time.monotonic())
@@ -99,7 +100,7 @@ class OpenInferenceQueue:
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(group.images) == count else 0
         self._quiet_turns = _QUIET_TURNS_CROWDED if len(group.requests) > 1 else _QUIET_TURNS_ALONE
-        key = (group.spec, group.quota, group.timeout_ms)
+        key = (group.spec, group.caller, group.timeout_ms)
         if self._open.get(key) is group:
             del self._open[key]
         try:
@@ -116,14 +117,18 @@ class OpenInferenceQueue:
             failure = EdgenodeError(f"{self._origin.name} failed ({error!r}): see its log.")
             responses = [failure] * len(group.requests)
         finally:
-            group.quota.release(len(group.images), group.size)
+            self._quotas[group.caller].release(len(group.images), group.size)
         for (_, _, pending), response in zip(group.requests, responses, strict=True):
             if not pending.done():
                 pending.set_result(response)
 
     async def _answer(self, group: _RequestGroup) -> list[Result]:
         options, classes = group.spec.options, self._cluster.membership.classes
-        requests = [Request(options, group.arrived, group.spec.request_id) for _ in group.images]
+        requester, epoch = on_behalf(group.caller, self._origin.name), self._cluster.membership.epoch
+        requests = [
+            Request(options, group.arrived, group.spec.request_id, None, requester, epoch)
+            for _ in group.images
+        ]
         # In the other modes the origin shrinks a photo later, and only if it has to leave the device.
         if options.mode.is_certified and max(map(len, group.images)) > shrink.UNSHRUNK_MAX_BYTES:
             await asyncio.to_thread(_shrink_all, requests, group.images, self._origin.spec)
@@ -132,7 +137,9 @@ class OpenInferenceQueue:
                 request.set_image(image)
         query, images = wire.Query(timeout_ms=group.timeout_ms), [request.image for request in requests]
         describe_requests(query, requests)
-        reply = await self._classify.reply_to(query, options, images, group.quota, group.arrived)
+        reply = await self._classify.reply_to(
+            query, options, images, group.caller, self._quotas[group.caller], group.arrived
+        )
         if reply.HasField("failure"):
             raise read_failure(reply.failure)
         if classes != self._cluster.membership.classes:

@@ -72,7 +72,7 @@ class ClassifyService:
             query: wire.Query, options: Options, images: list[bytes], size: int, at: float
         ) -> None:
             try:
-                send(query.id, await self.reply_to(query, options, images, quota, at))
+                send(query.id, await self.reply_to(query, options, images, caller.name, quota, at))
             finally:
                 quota.release(len(images), size)
 
@@ -97,12 +97,18 @@ class ClassifyService:
             writer.cancel()
 
     async def reply_to(
-        self, query: wire.Query, options: Options, images: Sequence[bytes], caller: Hashable, arrived: float
+        self,
+        query: wire.Query,
+        options: Options,
+        images: Sequence[bytes],
+        member: str,
+        caller: Hashable,
+        arrived: float,
     ) -> wire.Reply:
         origin, deadline = self._origin, arrived + (query.timeout_ms / 1000 or DEFAULT_TIMEOUT_S)
         try:
             reply = await options.mode.answer(
-                origin, ImageQuery(query, options.message, images, caller, deadline)
+                origin, ImageQuery(query, options.message, images, member, caller, deadline)
             )
         except EdgenodeError as error:
             reply = wire.Reply(failure=as_failure(error))

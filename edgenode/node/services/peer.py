@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 from weakref import WeakKeyDictionary
 
-from edgenode import limits
+from edgenode import consensus, limits
 from edgenode.cluster import addresses, rpc
 from edgenode.cluster.peer_link import ACTIVE_S, HEARTBEAT_S, IDLE_BEATS
 from edgenode.cluster.send_queue import SendQueue
@@ -99,7 +99,9 @@ class PeerService:
                 send_queue.put(heartbeat)
 
     def _heartbeat(self, known: dict[str, str] | None) -> bytes:
-        return wire.Answers(profile=self._host.profile(), addresses=known).SerializeToString()
+        profile = self._host.profile()
+        profile.consensus_version = consensus.VERSION
+        return wire.Answers(profile=profile, addresses=known).SerializeToString()
 
     def _start(self, ask: wire.Ask, quota: Quota, send_queue: SendQueue) -> None:
         ask_id, images, served = ask.id, ask.images[:], self._host.served

@@ -25,7 +25,11 @@ class StatusService:
         return {rpc.GREET: self._greet, rpc.DESCRIBE: self._describe}
 
     async def _greet(self, request: wire.GreetRequest, context: Context, caller: Member) -> wire.Greeting:
-        return wire.Greeting(hints=self._origin.hints, addresses=self._cluster.peers.addresses())
+        return wire.Greeting(
+            hints=self._origin.hints,
+            addresses=self._cluster.peers.addresses(),
+            height=self._origin.voter.height,
+        )
 
     async def _describe(
         self, request: wire.DescribeRequest, context: Context, caller: Member

@@ -6,9 +6,10 @@ from typing import Any
 
 from edgenode import limits
 from edgenode.cluster import rpc
+from edgenode.cluster.peer_link import PeerLink
 from edgenode.cluster.server import Context, Handler
 from edgenode.cluster.state import ClusterState
-from edgenode.consensus import follow_epoch
+from edgenode.consensus import VERSION
 from edgenode.consensus.archive import DecisionRecord
 from edgenode.errors import UnavailableError
 from edgenode.membership import NODE, Member
@@ -28,14 +29,14 @@ class VotingService:
         self._cluster, self._host = cluster, host
         self.voter = Voter(
             cluster.folder.path,
-            cluster.file.epochs[0],
+            cluster.file.epochs,
             cluster.name,
             cluster.folder.signing_key(NODE),
             send=cluster.peers.send_consensus,
             score=self._run_model,
             on_epoch=cluster.enter_epoch,
         )
-        cluster.peers.listeners.append(lambda link: self.voter.set_reachable(link.name, link.up))
+        cluster.peers.listeners.append(self._follow_link)
         problems.include(self._problems)
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
@@ -48,16 +49,23 @@ class VotingService:
 
     async def start(self) -> None:
         await self.voter.start()
-        # A crash can leave cluster.json behind the ledger.
-        for proof in await self.voter.epoch_proofs(self._cluster.membership.epoch):
-            self._cluster.enter_epoch(follow_epoch(self._cluster.membership, proof))
 
     async def epoch_proofs(self, after_epoch: int) -> list[bytes]:
         return await self.voter.epoch_proofs(min(after_epoch, 2**62))
 
+    def _follow_link(self, link: PeerLink) -> None:
+        self.voter.set_reachable(link.name, link.up and link.profile.consensus_version == VERSION)
+
     def _problems(self) -> Iterator[str]:
-        status = self.voter.status()
-        if not status.voting:
+        status, links = self.voter.status(), self._cluster.peers.links.values()
+        if older := [link.name for link in links if link.up and link.profile.consensus_version < VERSION]:
+            yield f"It cannot vote with {', '.join(older)}, whose consensus is older: upgrade edgenode there."
+        if self.voter.is_leaving:
+            yield (
+                f"It has been removed, and stops once the other nodes confirm epoch {self.voter.membership.epoch}. "
+                "If `edgenode status` shows them in that epoch, you may stop it."
+            )
+        elif not status.voting:
             yield f"It does not vote, because {status.reason}."
         elif missing := self.voter.missing_quorum():
             yield missing
@@ -81,7 +89,7 @@ class VotingService:
     async def _history(self, request: wire.HistoryRequest, context: Context, _: Member) -> wire.HistoryPage:
         after = request.after_height
         if request.last_blocks:
-            after = max(after, self.voter.status().height - request.last_blocks)
+            after = max(after, self.voter.height - request.last_blocks)
         return wire.HistoryPage(entries=map(_as_message, await self.voter.history(after, _HISTORY_PAGE)))
 
     async def _epochs(self, request: wire.EpochsRequest, context: Context, _: Member) -> wire.EpochProofs:

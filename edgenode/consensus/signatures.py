@@ -1,0 +1,68 @@
+"""The two kinds of signature: a voter's, and a requester's, who has only the key of its TLS certificate."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Protocol
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_seed_keypair
+from nacl.exceptions import BadSignatureError
+
+from edgenode.errors import ClusterError
+from edgenode.limits import MEMBERS_MAX
+
+SIGNATURE_BYTES = 64
+
+_ECDSA = ec.ECDSA(hashes.SHA256())
+
+
+class VerifySignature(Protocol):
+    """Checks one signature. The simulator passes a cheaper one."""
+
+    def __call__(self, key: bytes, signature: bytes, content: bytes, /) -> bool: ...
+
+
+def sign_with_ed25519(seed: bytes) -> Callable[[bytes], bytes]:
+    _, secret = crypto_sign_seed_keypair(seed)
+    return lambda content: crypto_sign(content, secret)[:SIGNATURE_BYTES]
+
+
+def verify_ed25519(key: bytes, signature: bytes, content: bytes) -> bool:
+    # libsodium takes the two lengths on trust.
+    if len(key) != 32 or len(signature) != SIGNATURE_BYTES:
+        return False
+    try:
+        crypto_sign_open(signature + content, key)
+    except BadSignatureError:
+        return False
+    return True
+
+
+def sign_with_tls_key(pem: bytes) -> Callable[[bytes], bytes]:
+    try:
+        key = serialization.load_pem_private_key(pem, None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise ClusterError("This member's key is damaged: remove the member, and let it join again.")
+    return partial(key.sign, signature_algorithm=_ECDSA)
+
+
+def verify_by_certificate(certificate: bytes, signature: bytes, content: bytes) -> bool:
+    try:
+        _certified_key(certificate).verify(signature, content, _ECDSA)
+    except (InvalidSignature, UnsupportedAlgorithm, ValueError):
+        return False
+    return True
+
+
+@lru_cache(MEMBERS_MAX)
+def _certified_key(certificate: bytes) -> ec.EllipticCurvePublicKey:
+    from cryptography import x509  # Slow to import, and only a voter needs it.
+
+    key = x509.load_pem_x509_certificate(certificate).public_key()
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise UnsupportedAlgorithm("The certificate's key is not an elliptic curve's.")
+    return key

@@ -12,7 +12,7 @@ from edgenode.consensus.requests import Subject, key_of
 from edgenode.fusion.decision_rules import pack_pairs
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
-from tests.consensus.simulator.host import Disk
+from tests.consensus.disk import Disk
 
 FIRE = pack_pairs([(0, 50_000), (1, 10_000)])
 

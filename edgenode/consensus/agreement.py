@@ -144,8 +144,8 @@ class Agreement:
             view_changes=[each.write() for each in self._justification()],
             prepared=prepares,
         )
-        self._buffer.send(self._signer.others, wire.ConsensusMessage(proposal=proposal))
         self._accept(candidate, proposal)
+        self._send_proposal(self._signer.others)
 
     def on_proposal(self, sender: int, proposal: wire.Proposal) -> None:
         if sender != self._chain.leader(proposal.view):
@@ -224,8 +224,7 @@ class Agreement:
                 # A block is large, and a voter that has prepared it has it on disk.
                 names = self._committee.names
                 served = {names[each.voter] for each in self._prepares.values() if each.view >= self.view}
-                lacking = [peer for peer in peers if peer not in served]
-                self._buffer.send(lacking, wire.ConsensusMessage(proposal=self._proposal))
+                self._send_proposal([peer for peer in peers if peer not in served])
             self._send_prepare(peers, self.accepted)
             if self._has_committed():
                 self._send_commit(peers, self.accepted)
@@ -356,6 +355,11 @@ class Agreement:
             if self.lock.candidate is not self.accepted or (self.view and not prepares):
                 block = self.lock.candidate.block.SerializeToString()
         self._buffer.write(RoundState(self.height, self.view, accepted, prepares, block))
+
+    def _send_proposal(self, peers: Sequence[str]) -> None:
+        """In view 0 it holds no statement, so the others store it while the leader does."""
+        send = self._buffer.send_after_store if self.view else self._buffer.send
+        send(peers, wire.ConsensusMessage(proposal=self._proposal))
 
     def _send_prepare(self, peers: Sequence[str], candidate: Candidate) -> None:
         prepare = self._signer.sign(PREPARE, self.height, self.view, candidate.digest)

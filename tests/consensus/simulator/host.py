@@ -4,8 +4,10 @@ from edgenode.consensus import archive
 from edgenode.consensus.certificates import issue
 from edgenode.consensus.effects import Decided, Evidence, Installed, SigningDisabled
 from edgenode.consensus.replica import Replica, SavedState
-from edgenode.consensus.votes import key_of
+from tests.consensus import clusters
 from tests.consensus.disk import Disk
+
+LINGER_MS = 2000
 
 
 class Host:
@@ -15,15 +17,27 @@ class Host:
         self.world, self.name, self.random = world, name, world.random
         self.disk = Disk(world.blocks_kept)
         self.model_ms = self.random.choice(world.model_times_ms)
+        self.joined_with = next(each for each in world.epochs if name in each.by_name)
         self.replica = None
         self.life = 0
+        self.has_left = False
+
+    @property
+    def stored_membership(self):
+        """The list that it would start with."""
+        return self.world.epochs[max(len(self.disk.proofs), self.joined_with.epoch)]
+
+    @property
+    def membership(self):
+        return self.replica.chain.committee.membership
 
     def boot(self):
         world, disk = self.world, self.disk
         saved = SavedState(disk.snapshot(0) if disk.height else None, disk.round)
-        self.replica = Replica(world.founding, world.identity(self.name), saved, world.parameters)
+        identity = world.identity(self.name)
+        self.replica = Replica(world.founding, identity, saved, world.parameters, self.joined_with)
         self.unwritten, self.held_back, self.callers = [], [], {}
-        self.is_writing = self.is_scoring = self.is_step_due = False
+        self.is_writing = self.is_scoring = self.is_step_due = self.is_leaving = False
         self.timer_at = None
         self.step_soon()
 
@@ -49,16 +63,25 @@ class Host:
         self.replica.receive(self.world.now, peer, message)
         self.step_soon()
 
-    def submit(self, request):
-        key = key_of(request.subject)
-        if key in self.replica.chain.window.heights:
-            height = self.replica.chain.window.heights[key]
-            self.later(2, self.when_stored, self.world.referee.on_known, request, height)
-            self.callers[key] = request
-        else:
-            self.callers[key] = request
-            self.replica.collector.submit(self.world.now, request.subject, key, request.image, 10**9)
-            self.step_soon()
+    def submit(self, requests):
+        """They are one requester's, and it signs for them together."""
+        world, chain, requester = self.world, self.replica.chain, requests[0].requester
+        undecided = []
+        for request in requests:
+            own = request.own
+            self.callers[own.key] = request
+            if own.key in chain.window.heights:
+                self.later(
+                    2, self.when_stored, world.referee.on_known, request, chain.window.heights[own.key]
+                )
+            else:
+                undecided.append(own)
+        keys = [request.own.key for request in requests]
+        signed = clusters.authorization(
+            world.founding, requester, self.name, keys, chain.height - 1, world.is_real
+        )
+        self.replica.collector.submit(world.now, requester, undecided, signed, 10**9)
+        self.step_soon()
 
     def step_soon(self):
         if not self.is_step_due:
@@ -78,11 +101,15 @@ class Host:
             self.start_writing()
             self.held_back.append((self.answer, (peer, query)))
         for key in effects.abandoned:
-            world.retry(self.callers.pop(key))
-        if self.replica.collector.pool.unscored and not self.is_scoring:
+            if request := self.callers.pop(key, None):
+                world.retry([request])
+        if not self.is_scoring and (taken := self.replica.queue.take(world.now, 3)):
             self.is_scoring = True
-            classes = self.replica.chain.committee.membership.classes
-            self.later(self.model_ms, self.score, self.replica.collector.unscored(3), classes)
+            self.later(self.model_ms, self.score, taken, self.membership.classes)
+        is_removed = self.name not in self.stored_membership.by_name
+        if is_removed and not self.is_leaving and self.replica.peers.has_epoch_spread:
+            self.is_leaving = True
+            self.later(LINGER_MS, world.leave, self)
         if self.timer_at is None or self.replica.wake_at < self.timer_at:
             self.timer_at = self.replica.wake_at
             self.later(max(1, self.timer_at - world.now), self.on_timer, self.timer_at)
@@ -95,10 +122,10 @@ class Host:
 
     def record(self, record):
         self.unwritten.append(record)
+        if not isinstance(record, Decided) or record.proof:
+            self.start_writing()
         if isinstance(record, Decided):
             self.when_stored(self.announce, record)
-        else:
-            self.start_writing()
         if self.is_honest and isinstance(record, Installed | Evidence | SigningDisabled):
             self.world.referee.on_record(self.name, record)
 
@@ -119,11 +146,12 @@ class Host:
         held_back, self.held_back, self.unwritten, self.is_writing = self.held_back, [], [], False
         for action, arguments in held_back:
             action(*arguments)
+        self.step_soon()
 
     def send_all(self, sends):
         for peers, message in sends:
             if self.is_honest:
-                self.world.referee.on_sent(self.name, message)
+                self.world.referee.on_sent(self.name, peers, message)
             self.send(peers, message)
 
     def send(self, peers, message):
@@ -141,12 +169,13 @@ class Host:
                 certificate = issue(decided.certified, decided.decisions, decided.tree, index)
                 self.world.referee.on_certificate(request, certificate)
 
-    def score(self, waiting, classes):
+    def score(self, taken, classes):
         self.is_scoring = False
-        if classes == self.replica.chain.committee.membership.classes:
-            predictions = {subject: self.predict(image, classes) for subject, image in waiting}
-            self.replica.collector.scored(self.world.now, b"model", predictions)
+        self.replica.scored(
+            self.world.now, taken, b"model", [self.predict(each.image, classes) for each in taken]
+        )
         self.step_soon()
 
     def predict(self, image, classes):
-        return self.world.requests[image].prediction(self.name, classes)
+        request = self.world.requests.get(image)
+        return request.prediction(self.name, classes) if request else b""

@@ -1,5 +1,7 @@
 """Links that delay, lose, reorder, duplicate and partition, until they heal."""
 
+from collections import defaultdict
+
 from google.protobuf.message import DecodeError
 
 from edgenode.wire import consensus_pb2 as wire
@@ -8,8 +10,9 @@ from edgenode.wire import consensus_pb2 as wire
 class Network:
     def __init__(self, world):
         self.world, self.random = world, world.random
-        self.sides = {}
-        self.change_weather()
+        # Whatever these hosts send is lost, until then.
+        self.muted_until = defaultdict(int)
+        self.heal()
 
     def change_weather(self):
         choose = self.random.choice
@@ -20,19 +23,19 @@ class Network:
         self.jammed_phase = choose([None, None, 2, 3, 3])
         self.spared = choose(self.world.hosts)
         is_split = self.random.random() < 0.4
-        self.sides = {host: self.random.randrange(2) if is_split else 0 for host in self.world.hosts}
+        self.sides.update({host: self.random.randrange(2) if is_split else 0 for host in self.world.hosts})
         for host in self.world.hosts:
             if twin := getattr(host, "twin", None):
                 self.sides[host] = 1 - self.sides[twin] if is_split else 0
 
     def heal(self):
         self.delay_ms, self.loss, self.duplication, self.jammed_phase = 5, 0, 0, None
-        self.sides = dict.fromkeys(self.world.hosts, 0)
+        self.sides = defaultdict(int)
 
     def send(self, sender, peers, message):
         random = self.random.random
         is_jammed = self.jammed_phase and self._phase(message) == self.jammed_phase
-        for peer in peers:
+        for peer in peers if self.world.now >= self.muted_until[sender] else ():
             for host in self.world.by_name[peer]:
                 if self.sides[host] != self.sides[sender] or (self.loss and random() < self.loss):
                     continue
@@ -50,10 +53,15 @@ class Network:
         except DecodeError:
             return None
         # A decided block would let the others catch up, so it is jammed with the commits.
-        return 3 if parsed.HasField("blocks") else parsed.statement.phase or parsed.relay.phase
+        return (
+            3
+            if parsed.WhichOneof("kind") in ("blocks", "chunk")
+            else parsed.statement.phase or parsed.relay.phase
+        )
 
     def _deliver(self, sender, host, message):
-        if host.replica:
+        # As TLS does, a node hears only those on its list.
+        if host.replica and sender in host.stored_membership.by_name:
             host.receive(sender, message)
 
     def report_links(self):

@@ -1,57 +1,55 @@
-"""One run: a storm of faults with requests in it, then calm, in which every request must be answered."""
+"""One run: a cluster grows, meets a storm of faults with requests in it, and then a calm in which all are answered.
+
+Hosts turn into liars as soon as every epoch that an honest member is still in tolerates one more. They lie on
+through the calm, at whose end each honest origin must have a new request answered in time.
+"""
 
 import heapq
-from dataclasses import dataclass, field
+from copy import deepcopy
+from functools import partial
 from itertools import count
 from random import Random
 
-from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.chain import ProtocolParameters
-from edgenode.consensus.committee import verify_ed25519
-from edgenode.consensus.votes import Subject
-from edgenode.fusion.decision_rules import RULES, pack_pairs
+from edgenode.fusion.decision_rules import RULES
+from edgenode.limits import ABSENT_VOTER_SKIPPED_MS
 from tests.consensus import clusters
-from tests.consensus.simulator.host import Host
-from tests.consensus.simulator.liars import BEHAVIOURS, Twin
+from tests.consensus.simulator import liars, request_liars
+from tests.consensus.simulator.host import LINGER_MS, Host
 from tests.consensus.simulator.network import Network
 from tests.consensus.simulator.referee import Referee, liars_allowed, require, votes_needed
+from tests.consensus.simulator.request import Request
 
 SETTLE_MS = 300_000
-# One seed in so many signs with Ed25519. It shares no factor with ten, so every size gets its turn.
+# For a request in the calm. The storm may have raised the first timeout to 8 s, and three liars may lead in a row.
+ANSWER_MS = 60_000
+# One seed in so many has real signatures. It shares no factor with ten, so every size gets its turn.
 REAL_SIGNATURES_EVERY = 53
 
-
-@dataclass
-class Request:
-    id: str
-    rule: str
-    lie: str
-    # Each honest node's label, or None where its model fails.
-    labels: dict
-    attempts: int = 0
-    is_answered: bool = False
-    heights: list = field(default_factory=list)
-
-    @property
-    def image(self):
-        return self.id.encode()
-
-    @property
-    def subject(self):
-        return Subject(self.id, digest_of(self.image), digest_of(self.image), self.rule).encode()
-
-    def label(self, name):
-        return self.labels[name]
-
-    def prediction(self, name, classes):
-        if self.labels[name] is None:
-            return b""
-        best = classes.index(self.labels[name])
-        return pack_pairs([(best, 30_000), ((best + 1) % len(classes), 25_000)])
+BEHAVIOURS = [
+    liars.Liar,
+    liars.Silent,
+    liars.MalformedVoter,
+    liars.Equivocator,
+    liars.BlockReplacer,
+    liars.Censor,
+    liars.Usurper,
+    liars.EarlySealer,
+    liars.PartialRelay,
+    liars.Replayer,
+    liars.Forger,
+    liars.Twin,
+    request_liars.Copier,
+    request_liars.Baiter,
+    request_liars.Flooder,
+    request_liars.Padder,
+    request_liars.VotePicker,
+    request_liars.OldKeyHolder,
+]
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, behaviours=BEHAVIOURS):
         self.random = random = Random(seed)
         self.size = seed % 10 + 1
         self.is_real = seed % REAL_SIGNATURES_EVERY == 0
@@ -59,50 +57,61 @@ class World:
         self.storm_ms = random.choice([1000, 3000, 6000])
         self.disk_ms = random.choice([2, 30])
         self.model_times_ms = random.choice([[1], [1, 10], [1, 10, 700]])
+        self.has_timely_models = max(self.model_times_ms) < 100
         self.blocks_kept = random.choice([1, 1000, 1000])
         self.crash_chance = random.choice([0, 0.02, 0.15]) / self.size
+        shared = random.choice(behaviours)
+        self.kinds = [random.choice([shared, shared, random.choice(behaviours)]) for _ in range(4)]
+        cheap = (
+            {} if self.is_real else dict.fromkeys(["verify", "verify_requester"], clusters.verify_keyed_hash)
+        )
+        # A censor could have a tiny window's worth decided before its clock ran out, which restarts the clock.
+        is_censored = any(issubclass(kind, liars.Censor) for kind in self.kinds)
         self.parameters = ProtocolParameters(
-            window_keys=random.choice([4, 1000]),
+            window_keys=1000 if is_censored else random.choice([4, 1000]),
             block_requests=random.choice([1, 3]),
             term_heights=random.choice([2, 5, 1000]),
-            verify=verify_ed25519 if self.is_real else clusters.verify_keyed_hash,
+            **cheap,
         )
-        self.founding = clusters.founding(self.size)
-        self.plan_membership()
+        self.plan_membership(is_grown=random.random() < (1 if shared is request_liars.OldKeyHolder else 0.1))
         self.cast_hosts()
         self.network, self.referee = Network(self), Referee(self)
-        self.requests, self.by_id = {}, {}
-        self.is_stormy = True
-        self.lacks_quorum = random.random() < 0.05
+        self.requests, self.liars = {}, set()
+        self.is_stormy = self.lacks_quorum = self.is_settled = False
 
-    def plan_membership(self):
-        self.epochs = [self.founding]
-        for step in range(self.random.choice([0, 0, 0, 1, 2])):
+    def plan_membership(self, is_grown):
+        random = self.random
+        self.epochs = [clusters.founding(min(self.size, random.choice([1, 1, 2])) if is_grown else self.size)]
+        for name in clusters.names(self.size)[len(self.epochs[0].nodes) :]:
+            self.epochs.append(clusters.amended(self.epochs[-1], add=name))
+        self.founding, self.storm_epoch = self.epochs[0], len(self.epochs) - 1
+        for step in range(random.choice([0, 0, 1, 1, 2])):
             last = self.epochs[-1]
-            # node-0 stays, so that there is always an origin.
-            leaving = self.random.choice(last.nodes).name
+            # One voter stays, so that there is always an origin.
+            leaving = random.choice(last.nodes).name
             options = [{"add": f"new-{step}"}, {"classes": last.classes[::-1]}]
-            options += [{"remove": leaving}] if leaving != "node-0" else []
-            self.epochs.append(clusters.amended(last, **self.random.choice(options)))
+            options += [{"remove": leaving}] if leaving != f"node-{self.size - 1}" else []
+            self.epochs.append(clusters.amended(last, **random.choice(options)))
 
     def cast_hosts(self):
         random = self.random
         names = list(dict.fromkeys(node.name for epoch in self.epochs for node in epoch.nodes))
-        allowed = min(liars_allowed(len(epoch.nodes)) for epoch in self.epochs)
-        staying = [name for name in names if all(name in epoch.by_name for epoch in self.epochs)]
-        self.liars = random.sample(names, random.choice([allowed, allowed, random.randint(0, allowed)]))
-        # The first leader lies more often than chance would have it.
-        if self.liars and "node-0" not in self.liars and random.random() < 0.4:
-            self.liars[0] = "node-0"
-        shared = random.choice(BEHAVIOURS)
-        self.by_name = {}
-        for name in names:
-            kind = random.choice([shared, shared, random.choice(BEHAVIOURS)]) if name in self.liars else Host
-            self.by_name[name] = [kind(self, name) for _ in range(2 if kind is Twin else 1)]
-            if kind is Twin:
-                self.by_name[name][1].twin = self.by_name[name][0]
-        self.hosts = [host for hosts in self.by_name.values() for host in hosts]
-        self.origins = [self.by_name[name][0] for name in staying if name not in self.liars]
+        self.by_name = {name: [Host(self, name)] for name in names}
+        self.hosts = [host for (host,) in self.by_name.values()]
+        self.requesters = [*clusters.CLIENTS, *names]
+        # In the order in which they would turn. The founders lie more often than chance would have it.
+        suspects = [name for name in names if name != f"node-{self.size - 1}"]
+        if random.random() < (0.3 if self.storm_epoch else 0.6):
+            random.shuffle(suspects)
+        self.suspects = suspects[: random.choice([4, 4, 4, random.randrange(3)])]
+
+    @property
+    def origins(self):
+        """The honest hosts that are members from the storm to the end."""
+        lasting = self.epochs[self.storm_epoch :]
+        return [
+            each for each in self.hosts if each.is_honest and all(each.name in e.by_name for e in lasting)
+        ]
 
     def identity(self, name):
         return clusters.identity(name, self.is_real)
@@ -111,66 +120,145 @@ class World:
         heapq.heappush(self.events, (self.now + delay_ms, next(self.order), action, arguments))
 
     def run(self):
-        random = self.random
-        awake = set(self.by_name)
-        if self.lacks_quorum:
-            awake = random.sample(clusters.names(self.size), votes_needed(self.size) - 1)
+        self.later(0, self.found if self.storm_epoch else self.storm)
+        while not self.is_settled:
+            self.now, _, action, arguments = heapq.heappop(self.events)
+            action(*arguments)
+        seen = self.referee.seen
         for host in self.hosts:
-            if host.name in awake:
-                host.boot()
-        self.network.report_links()
-        for number in range(random.randint(2, 8)):
-            self.later(random.randrange(self.storm_ms), self.ask, self.invent_request(number))
+            seen[f"hosts: {type(host).__name__}"] += 1
+            seen["messages rejected"] += (
+                host.replica.rejections.total() if host.is_honest and host.replica else 0
+            )
+        seen["runs on real signatures"] += self.is_real
+        most = liars_allowed(len(self.epochs[-1].nodes))
+        seen["runs that ended with f liars, f > 0"] += (
+            0 < most == len(self.liars & self.epochs[-1].by_name.keys())
+        )
+        return seen
+
+    def found(self):
+        self.restart_all()
+        for number in range(self.random.randrange(3)):
+            self.later(100 * number, self.ask, [self.invent_request(clusters.CLIENTS[0])], self.hosts[0])
+        self.later(300, self.grow)
+
+    def grow(self):
+        """The joins before the storm. The last newcomer may start only once the storm has."""
+        epoch = self.referee.verifier.latest.epoch
+        require(self.now < SETTLE_MS, f"progress: the cluster grew no further than epoch {epoch}")
+        if epoch == self.storm_epoch:
+            return self.storm()
+        self.restart_all()
+        if self.hosts[0].membership.epoch < self.storm_epoch:
+            self.submit_change(self.hosts[0])
+        return self.later(100, self.grow)
+
+    def storm(self):
+        random = self.random
+        self.lacks_quorum = not self.storm_epoch and random.random() < 0.05
+        first = self.hosts[: self.size]
+        for host in random.sample(first, votes_needed(self.size) - 1) if self.lacks_quorum else first:
+            self.later(random.choice([0, 2000]) if host.joined_with.epoch else 0, self.restart, host)
+        self.is_stormy = True
+        self.later(0, self.change_weather)
+        self.later(0, self.turn_liars)
+        for _ in range(random.randint(2, 6)):
+            requester = random.choice(clusters.CLIENTS)
+            requests = [self.invent_request(requester) for _ in range(random.choice([1, 1, 2]))]
+            self.later(random.randrange(self.storm_ms), self.ask, requests)
+            if random.random() < 0.3:
+                self.later(random.randrange(self.storm_ms), self.ask_anyone, requests[:1])
         for _ in range(random.randint(0, 4)):
             self.later(random.randrange(self.storm_ms), self.change_weather)
         self.later(random.randrange(self.storm_ms), self.press_change)
         self.later(self.storm_ms, self.calm)
-        self.is_settled = False
-        while not self.is_settled:
-            self.now, _, action, arguments = heapq.heappop(self.events)
-            action(*arguments)
-        for host in self.hosts:
-            self.referee.seen[f"hosts: {type(host).__name__}"] += 1
-            self.referee.seen["messages rejected"] += host.replica.rejections.total() if host.is_honest else 0
-        self.referee.seen["runs on Ed25519"] += self.is_real
-        return self.referee.seen
 
-    def invent_request(self, number):
+    def turn_liars(self):
+        members = [host for host in self.hosts if host.is_honest and not host.has_left]
+        in_use = self.epochs[min(host.stored_membership.epoch for host in members) :]
+        for name in [name for name in self.suspects if name not in self.liars]:
+            (host,), turned = self.by_name[name], self.liars | {name}
+            if host.replica and all(
+                len(turned & e.by_name.keys()) <= liars_allowed(len(e.nodes)) for e in in_use
+            ):
+                self.turn(host, self.kinds[len(self.liars)])
+        self.later(200, self.turn_liars)
+
+    def turn(self, host, kind):
+        self.liars.add(host.name)
+        self.retry(host.callers.values())
+        host.__class__ = kind
+        host.turn()
+        if kind is liars.Twin:
+            twin = kind(self, host.name)
+            twin.twin, twin.disk = host, deepcopy(host.disk)
+            self.by_name[host.name].append(twin)
+            self.hosts.append(twin)
+            self.restart(twin)
+            twin.turn()
+
+    def invent_request(self, requester):
         random = self.random
         truth, lie = random.sample(clusters.CLASSES, 2)
-        choices = random.choice([[truth], [truth, truth, truth, None, *clusters.CLASSES]])
+        choices = random.choice([[truth], [truth, lie], [truth, truth, truth, None, *clusters.CLASSES]])
         labels = {name: random.choice(choices) for name in self.by_name}
-        request = Request(f"request-{number}", random.choice(list(RULES)), lie, labels)
-        self.requests[request.image] = self.by_id[request.id] = request
-        if random.random() < 0.2:
-            self.later(random.randrange(self.storm_ms), self.ask, request)
+        request = Request(f"request-{len(self.requests)}", random.choice(list(RULES)), requester, lie, labels)
+        self.requests[request.image] = request
         return request
 
-    def ask(self, request):
-        origin = self.random.choice(self.origins)
-        if origin.replica:
-            request.attempts += 1
-            origin.submit(request)
-        else:
-            self.retry(request)
+    def ask(self, requests, origin=None):
+        origin = origin or self.random.choice(self.origins)
+        if not origin.replica:
+            return self.retry(requests)
+        for request in requests:
+            request.epoch = request.epoch if request.origins else self.referee.verifier.latest.epoch
+            request.origins.append(origin.name)
+        return origin.submit(requests)
 
-    def retry(self, request):
-        """Only when the origin has died or given up: otherwise the protocol itself must see it through."""
-        self.later(200, self.ask, request)
+    def ask_anyone(self, requests):
+        """A second copy, as after a timeout, perhaps through a liar."""
+        self.ask(requests, self.random.choice(self.hosts[: self.size]))
+
+    def retry(self, requests):
+        """Only when the origin has died, given up or turned: otherwise the protocol itself must see them through."""
+        for request in requests:
+            if request.requester in clusters.CLIENTS and not request.is_answered:
+                self.later(200, self.ask, [request])
+
+    def submit_change(self, origin):
+        if origin.replica and origin.name in origin.membership.by_name:
+            for following in self.epochs[origin.membership.epoch + 1 :][:1]:
+                origin.replica.submit_change(self.now, following.signed, 10**9)
+                origin.step_soon()
 
     def press_change(self):
         """The admin asks one origin for the next epoch, until there is none left."""
         if self.referee.verifier.latest.epoch < len(self.epochs) - 1:
-            origin = self.origins[0]
-            epoch = origin.replica.chain.committee.membership.epoch if origin.replica else len(self.epochs)
-            if epoch + 1 < len(self.epochs):
-                origin.replica.submit_change(self.now, self.epochs[epoch + 1].signed, 10**9)
-                origin.step_soon()
+            self.submit_change(self.origins[0])
             self.later(1500, self.press_change)
 
+    def begin_epoch(self, membership):
+        for host in self.hosts:
+            # The worst moment for an outage: it may be the only one that has decided its own removal.
+            if host.replica and host.name not in membership.by_name and self.random.random() < 0.5:
+                self.network.muted_until[host] = self.now + 2 * LINGER_MS
+        if membership.epoch > self.storm_epoch:
+            for host in self.hosts:
+                if host.joined_with == membership:
+                    self.later(self.random.choice([1, 1000]), self.restart, host)
+
+    def leave(self, host):
+        self.referee.seen["voters that left"] += 1
+        host.crash()
+        host.has_left = True
+        self.retry(host.callers.values())
+        self.network.report_links()
+
     def change_weather(self):
-        self.network.change_weather()
-        self.later(self.random.choice([0, 0, 2000]), self.network.report_links)
+        if self.is_stormy:
+            self.network.change_weather()
+            self.later(self.random.choice([0, 0, 2000]), self.network.report_links)
 
     def after_step(self, host):
         # The moments around a write are the dangerous ones.
@@ -178,42 +266,66 @@ class World:
         if self.is_stormy and host.is_honest and self.random.random() < chance:
             self.referee.seen["crashes"] += 1
             host.crash()
-            for request in host.callers.values():
-                self.retry(request)
+            self.retry(host.callers.values())
             self.later(self.random.choice([0, 2000]), self.network.report_links)
             self.later(self.random.choice([1, 1, 100, 2000]), self.restart, host)
 
     def restart(self, host):
-        if host.replica is None:
+        if host.replica is None and not host.has_left:
             host.boot()
             self.network.report_links()
+
+    def restart_all(self):
+        for host in self.hosts:
+            if host.joined_with.epoch <= self.referee.verifier.latest.epoch:
+                self.restart(host)
 
     def calm(self):
         self.is_stormy = self.lacks_quorum = False
         self.network.heal()
-        for host in self.hosts:
-            self.restart(host)
+        self.restart_all()
         self.network.report_links()
-        self.later(1, self.check_progress)
+        self.later(
+            1,
+            self.await_answers,
+            self.now + SETTLE_MS,
+            partial(self.later, ABSENT_VOTER_SKIPPED_MS, self.ask_each_origin),
+        )
 
-    def check_progress(self):
-        waiting = [request.id for request in self.requests.values() if not request.is_answered]
-        members = [host for host in self.hosts if host.is_honest and host.name in self.epochs[-1].by_name]
-        top = max(self.referee.headers, default=0)
-        behind = [host.name for host in members if host.replica.chain.height != top + 1]
+    def await_answers(self, deadline, then, height=None):
+        """Until every honest request is answered, and every honest member has the blocks decided by then."""
+        asked = [each for each in self.requests.values() if each.requester in clusters.CLIENTS]
+        waiting = [each.id for each in asked if not each.is_answered]
         unordered = len(self.epochs) - 1 - self.referee.verifier.latest.epoch
-        self.is_settled = not (waiting or behind or unordered)
+        if height is None and not waiting and not unordered:
+            height = max(self.referee.headers, default=0)
+        members = [host for host in self.hosts if host.is_honest and host.name in self.epochs[-1].by_name]
+        behind = [
+            host.name for host in members if not host.replica or host.replica.chain.height <= (height or 0)
+        ]
+        if height is not None and not behind:
+            return then()
         require(
-            self.now < self.storm_ms + SETTLE_MS,
+            self.now < deadline,
             f"progress: unanswered {waiting}, behind {behind}, {unordered} changes not ordered",
         )
-        self.later(100, self.check_progress)
+        return self.later(100, self.await_answers, deadline, then, height)
+
+    def ask_each_origin(self):
+        for origin in self.origins:
+            request = self.invent_request(clusters.CLIENTS[0])
+            request.deadline = self.now + ANSWER_MS
+            self.ask([request], origin)
+        self.await_answers(self.now + ANSWER_MS, self.finish)
+
+    def finish(self):
+        self.is_settled = True
 
 
-def run(seed):
+def run(seed, behaviours=BEHAVIOURS):
     """Counts of what happened. Any failure is an AssertionError that names the seed."""
     try:
-        return World(seed).run()
+        return World(seed, behaviours).run()
     except Exception as failure:
         replay = f"python -m tests.consensus.simulator --first {seed} --runs 1"
         raise AssertionError(f"{failure!r} with seed {seed}. Replay it: {replay}") from failure

@@ -1,8 +1,7 @@
 """A cluster that grew by joins, whose founder still holds the only key of epoch 0."""
 
-from edgenode.fusion.decision_rules import pack_pairs
 from tests.consensus import clusters
-from tests.consensus.replica_group import ReplicaGroup
+from tests.consensus.replica_group import ReplicaGroup, vote_for
 
 
 def admit(group, name):
@@ -11,7 +10,7 @@ def admit(group, name):
     founder.submit_change(group.now, following.signed, group.now + 60_000)
     group.wait(10_000)
     assert founder.chain.committee.membership == following
-    return following
+    return founder.chain.committee.membership
 
 
 def four_voters():
@@ -24,7 +23,7 @@ def four_voters():
 def founders_fork(*request_ids):
     """Epoch 0 played again by the founder alone, who sees fog in everything."""
     fork = ReplicaGroup(1)
-    fork.predictions = {0: pack_pairs([(clusters.CLASSES.index("fog"), 60_000)])}
+    fork.predictions = {0: vote_for("fog")}
     for request_id in request_ids:
         fork.submit(0, request_id)
     return fork

@@ -46,9 +46,12 @@ def test_an_answer_that_takes_a_minute_still_counts_and_is_not_asked_for_each_se
         lambda snapshot: setattr(snapshot.checkpoint, "decided", 3),
         lambda snapshot: setattr(snapshot.checkpoint, "window_tail", bytes(32)),
         lambda snapshot: setattr(snapshot.checkpoint.standings[0], "pointer", 1),
+        lambda snapshot: setattr(snapshot.checkpoint.standings[0], "name", "robust client-1"),
         lambda snapshot: snapshot.checkpoint.standings.pop(),
+        lambda snapshot: snapshot.checkpoint.standings.append(snapshot.checkpoint.standings[0]),
         lambda snapshot: snapshot.checkpoint.certified.commits.signatures.reverse(),
         lambda snapshot: snapshot.proofs.pop(),
+        lambda snapshot: snapshot.proofs.append(snapshot.proofs[0]),
     ],
 )
 def test_every_part_of_a_snapshot_is_checked(group, spoil):

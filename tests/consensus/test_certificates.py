@@ -4,14 +4,15 @@ from functools import cache
 
 import pytest
 
-from edgenode.consensus import Decision, UnknownEpochError, Verifier, follow_epoch
+from edgenode.consensus import Decision, UnknownEpochError, Verifier, follow_epochs
 from edgenode.consensus.blocks import MerkleTree, digest_of, merkle_proves
-from edgenode.consensus.committee import PREPARE, verify_ed25519
+from edgenode.consensus.committee import COMMIT, PREPARE
+from edgenode.consensus.signatures import verify_ed25519
 from edgenode.errors import CertificateError
 from edgenode.fusion.decision_rules import ONE, pack_pairs
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
-from tests.consensus.replica_group import ReplicaGroup
+from tests.consensus.replica_group import ReplicaGroup, vote_for
 
 
 @cache
@@ -37,17 +38,31 @@ def test_a_certificate_tells_the_whole_decision():
         image_digest=digest_of(b"c"),
         original_digest=digest_of(b"original"),
         rule="robust",
+        requester="client-0",
         label="fire",
         confidence=50_000 / ONE,
         top=(("fire", 50_000 / ONE), ("smoke", 10_000 / ONE)),
         epoch=0,
         height=1,
-        contested=False,
+        contested=True,
         backers=("node-0", "node-1", "node-2", "node-3"),
         counted=("node-0", "node-1", "node-2", "node-3", "node-4"),
         abstentions=("node-5",),
         omissions=("node-6",),
+        signers=tuple(clusters.names(7)),
     )
+
+
+@pytest.mark.parametrize(
+    ("size", "backers", "contested"),
+    [(1, 1, False), (4, 2, True), (4, 3, False), (7, 4, True), (7, 5, False)],
+)
+def test_a_label_is_contested_unless_a_quorum_backs_it(size, backers, contested):
+    group = ReplicaGroup(size)
+    group.predictions = {voter: vote_for("fire" if voter < backers else "smoke") for voter in range(size)}
+    group.submit(0, "a")
+    (decision,) = group.decisions(0)
+    assert (len(decision.counted), len(decision.backers), decision.contested) == (size, backers, contested)
 
 
 def test_too_many_abstentions_leave_no_label():
@@ -70,19 +85,27 @@ def test_no_changed_or_missing_byte_passes_even_after_the_original_has():
                 verifier.verify(edited)
 
 
-def test_only_a_quorum_of_distinct_commits_certifies():
+def test_only_a_quorum_of_distinct_commits_or_every_first_prepare_certifies():
     group, verifier = decided(), Verifier([clusters.founding(7)])
     certificate = group.certificates(0)[0]
-    certified = wire.CertifiedHeader.FromString(group.decided[0][0].certified)
-    voters, signatures = list(certified.commits.voters), list(certified.commits.signatures)
-    prepares = [group.sign(voter, PREPARE, 0, digest_of(certified.header)).signature for voter in voters]
-    for commits, reason in [
-        ({"voters": voters[:4], "signatures": signatures[:4]}, "too few signatures"),
-        ({"voters": voters[:1] * 5, "signatures": signatures[:1] * 5}, "malformed quorum"),
-        ({"voters": voters, "signatures": prepares}, "bad signature"),
+    digest = digest_of(wire.CertifiedHeader.FromString(group.decided[0][0].certified).header)
+
+    def signed(phase, voters, view=0, unanimous=False):
+        signatures = [group.sign(voter, phase, view, digest).signature for voter in voters]
+        return with_commits(certificate, view=view, voters=voters, signatures=signatures, unanimous=unanimous)
+
+    assert len(verifier.verify(signed(COMMIT, range(5), view=1)).signers) == 5
+    assert len(verifier.verify(signed(PREPARE, range(7), unanimous=True)).signers) == 7
+    for spoilt, reason in [
+        (signed(COMMIT, range(4)), "too few signatures"),
+        (signed(COMMIT, [0] * 5), "malformed quorum"),
+        (signed(PREPARE, range(7)), "bad signature"),
+        (signed(PREPARE, range(6), unanimous=True), "malformed quorum"),
+        (signed(PREPARE, [*range(6), 0], unanimous=True), "malformed quorum"),
+        (signed(PREPARE, range(7), view=1, unanimous=True), "malformed quorum"),
     ]:
         with pytest.raises(CertificateError, match=reason):
-            verifier.verify(with_commits(certificate, **commits))
+            verifier.verify(spoilt)
 
 
 def test_a_certificate_means_nothing_to_another_cluster_with_the_same_keys():
@@ -121,7 +144,7 @@ def test_an_older_membership_verifies_a_newer_certificate_given_the_proofs():
     never_ordered = wire.EpochProof.FromString(proofs[0])
     never_ordered.change = clusters.amended(group.membership, add="intruder").signed
     with pytest.raises(CertificateError, match="orders no such change"):
-        follow_epoch(group.membership, never_ordered.SerializeToString())
+        follow_epochs(group.membership, [never_ordered.SerializeToString()])
 
 
 def test_a_merkle_path_proves_one_leaf_at_one_place():

@@ -2,26 +2,30 @@
 
 from functools import cache
 
+import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgenode import limits
-from edgenode.consensus import Verifier
 from edgenode.consensus.committee import COMMIT
 from edgenode.fusion.decision_rules import pack_pairs, read_prediction
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
-from tests.consensus.replica_group import ReplicaGroup, encode, subject
+from tests.consensus.replica_group import FIRE, ReplicaGroup, encode, request_group, subject
 
 
 def stalled_bench():
     """Node 0 has led one height, and been voted out at the next with its block prepared."""
     group = ReplicaGroup()
     group.submit(0, "a")
-    group.passes = lambda sender, receiver, message: message.statement.phase != COMMIT
+    # Node 3 is kept from the proposal, or its prepare would decide the block.
+    group.passes = lambda sender, receiver, message: (
+        message.statement.phase != COMMIT and not (receiver == 3 and message.HasField("proposal"))
+    )
     group.submit(0, "b")
     group.wait(1500)
+    assert (len(group.decided[1]), group.replicas[1].agreement.view) == (1, 1)
     return group
 
 
@@ -42,7 +46,10 @@ def fields_of(descriptor):
         if field.message_type:
             value = fields_of(field.message_type)
         elif field.type == FieldDescriptor.TYPE_BYTES:
-            value = st.binary(max_size=40) | st.sampled_from([bytes(32), bytes(64), bytes(212), subject("a")])
+            likely = [*map(bytes, (16, 32, 64, 212, 245)), FIRE, subject("a"), request_group(0, "c").content]
+            value = st.binary(max_size=40) | st.sampled_from(likely)
+        elif field.type == FieldDescriptor.TYPE_STRING:
+            value = st.sampled_from(["", "node-0", "node-1", "stranger", "robust client-0"])
         else:
             value = (
                 st.booleans()
@@ -65,13 +72,13 @@ def corrupted(draw):
 
 @st.composite
 def signed_nonsense(draw):
-    batch = wire.VoteBatch(**draw(fields_of(wire.VoteBatch.DESCRIPTOR)) | {"voter": 0, "epoch": 0})
-    batch.predictions[:] = [*batch.predictions, b"", b"", b"", b""][: len(batch.subjects)]
-    content = batch.SerializeToString()
-    signature = clusters.private_key("node-0").sign(
-        b"edgenode/v1/votes\0" + clusters.founding(4).digest + content
-    )
-    return encode(votes={"batches": [{"batch": content, "signature": signature}]})
+    """A sound tally with some of its fields replaced, under its origin's seal."""
+    signers = ReplicaGroup()
+    sound = signers.tally(request_group(0, "c"))
+    nonsense = draw(fields_of(wire.Tally.DESCRIPTOR))
+    replaced = {name: nonsense[name] for name in draw(st.sets(st.sampled_from(sorted(nonsense))))}
+    tally = wire.Tally(**{"height": 1, "group": sound.group, "votes": sound.votes} | replaced)
+    return encode(sealed=signers.seal(0, tally))
 
 
 well_formed_nonsense = fields_of(wire.ConsensusMessage.DESCRIPTOR).map(lambda kind: encode(**kind))
@@ -88,21 +95,45 @@ def test_the_honest_decide_whatever_one_voter_sends(messages):
         group.settle()
     group.submit(1, "honest")
     group.wait(5000)
-    verifier = Verifier([group.membership])
-    assert "honest" in [verifier.verify(each).request_id for each in group.certificates(2)]
+    assert "honest" in group.decided_ids(2)
 
 
 def test_oversized_messages_are_rejected():
     replica = ReplicaGroup().replicas[1]
     for message in [
         encode(proposal={"block": {"body": bytes(3 * limits.BLOCK_MAX_BYTES)}}),
-        encode(votes={"batches": [{"batch": bytes(limits.VOTE_BATCH_MAX_BYTES + 1)}]}),
-        encode(votes={"batches": [{}] * (limits.BLOCK_MAX_BATCHES + 1)}),
+        encode(
+            proposal={"height": 1, "block": {"header": bytes(212), "body": bytes(limits.BLOCK_MAX_BYTES + 1)}}
+        ),
+        encode(proposal={"height": 1, "view": 4, "view_changes": [{}] * 5}),
+        encode(
+            requests={"group": request_group(0, "a").content, "images": [bytes(limits.IMAGE_MAX_BYTES + 1)]}
+        ),
         encode(chunk={"count": 2**31}),
         encode(change=clusters.amended(clusters.founding(4), add="new").signed + b"\x7a\x64" + bytes(100)),
     ]:
         replica.receive(0, "node-0", message)
-    assert replica.rejections == {"oversized": 5}
+    assert replica.rejections == {"oversized": 6}
+
+
+@pytest.mark.parametrize(
+    "subjects",
+    [
+        pytest.param([], id="none"),
+        pytest.param([subject(str(each)) for each in range(limits.GROUP_MAX_REQUESTS + 1)], id="too many"),
+        pytest.param([subject("a")] * 2, id="one twice"),
+        pytest.param([subject("a", requester="node-0"), subject("b")], id="two requesters"),
+        pytest.param([subject("a", rule="guess")], id="an unknown rule"),
+        pytest.param([subject("a" * (limits.REQUEST_ID_MAX_CHARACTERS + 1))], id="a long id"),
+        pytest.param([subject("a")[:64]], id="only digests"),
+    ],
+)
+def test_a_group_of_unsound_subjects_is_not_scored(subjects):
+    replica = ReplicaGroup().replicas[1]
+    content = wire.Group(origin="node-0", subjects=subjects).SerializeToString()
+    images = [each.rpartition(b" ")[2] for each in subjects]
+    replica.receive(0, "node-0", encode(requests={"group": content, "images": images}))
+    assert replica.rejections == {"malformed request": 1} and not replica.queue.has_images
 
 
 def test_messages_from_the_future_take_bounded_room():

@@ -3,18 +3,15 @@ from collections import Counter
 import pytest
 
 from edgenode import limits
-from edgenode.consensus import Verifier, crashes_tolerated, liars_tolerated, quorum_size
+from edgenode.consensus import crashes_tolerated, liars_tolerated, quorum_size, version1
 from edgenode.consensus.blocks import Header, digest_of
-from edgenode.consensus.committee import COMMIT, PREPARE, VIEW_CHANGE, verify_ed25519
-from edgenode.consensus.votes import split_votes
+from edgenode.consensus.committee import COMMIT, ONLY_ACCEPTED, PREPARE, VIEW_CHANGE
+from edgenode.consensus.signatures import verify_ed25519
+from edgenode.consensus.votes import SealedGroup
 from edgenode.limits import NODES_MAX
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
-from tests.consensus.replica_group import FIRE, ReplicaGroup, encode, subject
-
-
-def decisions(group, voter):
-    return [Verifier([group.membership]).verify(each) for each in group.certificates(voter)]
+from tests.consensus.replica_group import FIRE, ReplicaGroup, encode, request_group
 
 
 def test_any_two_quorums_share_an_honest_voter_and_the_honest_make_one():
@@ -25,7 +22,7 @@ def test_any_two_quorums_share_an_honest_voter_and_the_honest_make_one():
     assert tolerated == [(0, 0), (0, 1), (1, 1), (2, 2), (5, 5)]
 
 
-def test_a_healthy_cluster_uses_no_timer_shows_votes_only_to_the_leader_and_checks_each_signature_once():
+def test_a_healthy_cluster_uses_no_timer_and_checks_each_signature_once():
     checked = Counter()
 
     def verify(key, signature, content):
@@ -35,24 +32,23 @@ def test_a_healthy_cluster_uses_no_timer_shows_votes_only_to_the_leader_and_chec
     group = ReplicaGroup(verify=verify)
     group.submit(1, *map(str, range(32)))
     assert [len(group.certificates(voter)) for voter in range(4)] == [32] * 4
-    assert {receiver for _, receiver, message in group.sent if message.HasField("votes")} == {0}
-    # One batch of votes, one prepare and one commit from each, checked at most once by each of the others.
-    assert len(checked) <= 3 * 4 and max(checked.values()) == 3
+    # One seal, three votes and four prepares, checked at most once by each of the others.
+    assert len(checked) == 8 and max(checked.values()) == 3
 
 
-def test_a_large_cluster_sends_seven_messages_a_voter_for_a_block():
-    group = ReplicaGroup(16)
-    group.sent.clear()
-    group.submit(0, "a")
-    assert [len(group.certificates(voter)) for voter in range(16)] == [1] * 16
-    assert len(group.sent) == 7 * 15
+def without_relays(phase, mute):
+    """The prepares of `mute` are lost too, so that a block needs commits."""
+    return lambda sender, _, message: (
+        message.relay.phase != phase and (sender, message.statement.phase) != (mute, PREPARE)
+    )
 
 
-@pytest.mark.parametrize("phase", [PREPARE, COMMIT])
-def test_a_leader_that_relays_nothing_delays_a_block_by_one_resend_and_one_fetch(phase):
+@pytest.mark.parametrize(("phase", "mute"), [(PREPARE, 6), (COMMIT, 6), (COMMIT, None)])
+def test_a_leader_that_relays_nothing_delays_a_block_by_one_resend_and_one_fetch(phase, mute):
     group = ReplicaGroup(7)
-    group.passes = lambda sender, receiver, message: message.relay.phase != phase
-    group.submit(1, "a")
+    group.passes = without_relays(phase, mute)
+    group.submit(0, "a")
+    group.wait(limits.PREPARE_WINDOW_MS)
     assert not group.certificates(1)
     group.wait(limits.RESEND_MS + limits.FETCH_GRACE_MS)
     assert [len(group.certificates(voter)) for voter in range(7)] == [1] * 7
@@ -60,22 +56,22 @@ def test_a_leader_that_relays_nothing_delays_a_block_by_one_resend_and_one_fetch
 
 def test_a_relay_counts_only_with_a_quorum_of_sound_signatures():
     group = ReplicaGroup(7)
-    group.passes = lambda sender, receiver, message: message.relay.phase != COMMIT
-    group.submit(1, "a")
-    sound = next(message.relay for _, _, message in group.sent if message.relay.phase == COMMIT)
-    prepares = next(message.relay for _, _, message in group.sent if message.relay.phase == PREPARE)
+    group.passes = without_relays(COMMIT, mute=6)
+    group.submit(0, "a")
+    group.wait(limits.PREPARE_WINDOW_MS)
+    relays = {relay.phase: relay for *_, relay in group.messages("relay")}
+    sound, prepares = relays[COMMIT], relays[PREPARE].quorum
     voters, signatures = sound.quorum.voters[:], sound.quorum.signatures[:]
     spoilt = [
         wire.Quorum(voters=voters[1:], signatures=signatures[1:]),
         wire.Quorum(voters=voters[:1] * 5, signatures=signatures[:1] * 5),
         wire.Quorum(voters=voters, signatures=signatures[::-1]),
-        prepares.quorum,
+        prepares,
+        wire.Quorum(voters=prepares.voters, signatures=prepares.signatures, unanimous=True),
     ]
     for quorum in [*spoilt, sound.quorum]:
         assert not group.certificates(1)
-        relay = wire.Relay(phase=COMMIT, height=1, digest=sound.digest, quorum=quorum)
-        group.replicas[1].receive(group.now, "node-0", encode(relay=relay))
-        group.settle()
+        group.deliver(0, [1], relay=wire.Relay(phase=COMMIT, height=1, digest=sound.digest, quorum=quorum))
     assert len(group.certificates(1)) == 1
 
 
@@ -97,7 +93,8 @@ def test_a_dead_leader_is_replaced_once(link_breaks, simulated_ms):
     group.submit(2, "a")
     group.wait(simulated_ms)
     group.submit(2, "b")
-    assert [each.request_id for each in decisions(group, 2)] == ["a", "b"]
+    group.wait(0 if link_breaks else limits.PREPARE_WINDOW_MS)
+    assert group.decided_ids(2) == ["a", "b"]
 
 
 def test_an_isolated_voter_does_not_run_ahead():
@@ -113,34 +110,22 @@ def test_a_hung_voter_delays_one_request_by_the_vote_window_and_not_the_next():
     group = ReplicaGroup()
     del group.predictions[3]
     group.submit(1, "a")
-    assert decisions(group, 1) == []
+    assert group.decisions(1) == []
     group.wait(limits.VOTE_WINDOW_MS)
     group.submit(1, "b")
-    assert [each.omissions for each in decisions(group, 1)] == [("node-3",)] * 2
-
-
-def test_a_leader_that_decides_other_requests_cannot_starve_one():
-    group = ReplicaGroup()
-    proposable = group.replicas[0].collector.proposable
-    group.replicas[0].collector.proposable = lambda *arguments: [
-        entry for entry in proposable(*arguments) if entry.subject != subject("victim")
-    ]
-    group.submit(2, "victim")
-    for number in range(25):
-        group.submit(0, str(number))
-        group.wait(200)
-    assert "victim" in [each.request_id for each in decisions(group, 2)]
+    assert [each.omissions for each in group.decisions(1)] == [("node-3",)] * 2
 
 
 def test_a_leader_serves_origins_in_turn_and_only_for_its_term():
     group = ReplicaGroup(block_requests=2, term_heights=3)
     group.passes = lambda sender, receiver, message: not message.HasField("statement")
     group.submit(1, "first")
-    group.submit(1, "a1", "a2", "a3")
+    for request_id in ("a1", "a2", "a3"):
+        group.submit(1, request_id)
     group.submit(2, "b1")
     group.passes = lambda *_: True
     group.wait(limits.RESEND_MS)
-    assert [each.request_id for each in decisions(group, 3)] == ["first", "a1", "b1", "a2", "a3"]
+    assert group.decided_ids(3) == ["first", "b1", "a1", "a2", "a3"]
     headers = [
         Header.decode(wire.CertifiedHeader.FromString(each.certified).header) for each in group.decided[3]
     ]
@@ -155,9 +140,19 @@ class TestProposals:
 
     def block(self, proposer, request_id="a", voters=(0, 1, 2)):
         chain = ReplicaGroup().replicas[proposer].chain
-        chain.has_quorum = lambda votes: True
-        batches = [self.group.votes(voter, [subject(request_id)]) for voter in voters]
-        return chain.build(proposer, [subject(request_id)], batches, b"").block
+        chain.check_sealed = lambda sealed: None
+        sealed = self.group.seal(0, self.group.tally(request_group(0, request_id), voters))
+        return chain.build(proposer, [SealedGroup.read(sealed)], b"").block
+
+    def old_block(self, proposer):
+        """Of version 1, whose votes carry no signature that anybody checks."""
+        subject = bytes(32) + b"\6robust" + bytes(32) + b"old"
+        batches = [
+            {"batch": {"voter": each, "subjects": [subject], "predictions": [FIRE]}} for each in range(3)
+        ]
+        body = wire.Version1Body(subjects=[subject], batches=batches).SerializeToString()
+        counted, _ = version1.read_body(body, len(clusters.CLASSES))
+        return self.group.replicas[3].chain._execute(1, proposer, body, [], counted, b"").block
 
     def prepares(self, view, block, voters=(0, 1, 2)):
         signatures = [
@@ -171,11 +166,10 @@ class TestProposals:
         )
 
     def verdict(self, sender, view, block, **justification):
-        prepare = self.group.sign(sender, PREPARE, view, digest_of(block.header))
         replica = self.group.replicas[3]
         replica.rejections.clear()
         replica.receive(
-            0, f"node-{sender}", encode(proposal={"prepare": prepare, "block": block, **justification})
+            0, f"node-{sender}", encode(proposal={"height": 1, "view": view, "block": block, **justification})
         )
         return "accepted" if replica.agreement.accepted else next(iter(replica.rejections))
 
@@ -183,7 +177,6 @@ class TestProposals:
         assert self.verdict(1, 0, self.block(1)) == "not the leader"
         assert self.verdict(0, 0, self.block(1)) == "wrong header"
         assert self.verdict(0, 0, self.block(0, voters=(0, 1))) == "too few votes"
-        assert self.verdict(0, 0, self.block(0, voters=(0, 1, 1))) == "too few votes"
         assert self.verdict(0, 0, wire.Block(header=self.block(0).header)) == "empty block"
         assert self.verdict(0, 0, wire.Block(header=self.block(0).header, body=self.block(0, "b").body)) == (
             "wrong header"
@@ -191,9 +184,11 @@ class TestProposals:
         assert self.verdict(0, 0, self.block(0)) == "accepted"
 
     def test_a_forged_vote_spoils_the_block(self):
-        batches = [self.group.votes(voter, [subject("a")]) for voter in range(3)]
-        batches[2].signature = batches[1].signature
-        block = self.group.replicas[0].chain.build(0, [subject("a")], batches, b"").block
+        tally = self.group.tally(request_group(0, "a"))
+        tally.votes[2].signature = tally.votes[1].signature
+        block = (
+            self.group.replicas[0].chain.build(0, [SealedGroup.read(self.group.seal(0, tally))], b"").block
+        )
         assert self.verdict(0, 0, block) == "bad signature"
 
     def test_a_later_view_needs_a_quorum_of_its_own_view_changes(self):
@@ -216,47 +211,102 @@ class TestProposals:
         assert verdict(high, self.prepares(1, high, voters=(0, 1))) == "too few signatures"
         assert verdict(high, self.prepares(1, high)) == "accepted"
 
+    def test_a_leader_cannot_replace_a_block_that_every_voter_may_have_prepared(self):
+        first, fresh = self.block(0, "first"), self.block(1, "fresh")
+        honest = [self.view_change(voter, 1, ONLY_ACCEPTED, first) for voter in (0, 2)]
+        denial = self.view_change(1, 1)
+        for changes in (
+            [*honest, denial],
+            [*honest, denial, denial],
+            [self.view_change(1, 1, ONLY_ACCEPTED, fresh), *honest],
+            [*honest, self.view_change(3, 1, ONLY_ACCEPTED, first), denial],
+        ):
+            assert self.verdict(1, 1, fresh, view_changes=changes) == "unjustified"
+        boast = [*honest, self.view_change(1, 1, 0, fresh)]
+        alone = self.prepares(0, fresh, voters=[1])
+        assert self.verdict(1, 1, fresh, view_changes=boast, prepared=alone) == "too few signatures"
+        assert self.verdict(1, 1, first, view_changes=[*honest, denial]) == "accepted"
 
-def test_replayed_votes_never_decide_a_key_again():
+    def test_a_block_that_two_voters_deny_need_not_be_repeated(self):
+        first = self.block(0, "first")
+        changes = [
+            self.view_change(0, 1, ONLY_ACCEPTED, first),
+            self.view_change(1, 1),
+            self.view_change(2, 1),
+        ]
+        assert self.verdict(1, 1, self.block(1, "fresh"), view_changes=changes) == "accepted"
+
+    def test_a_prepared_block_goes_before_one_that_was_only_accepted(self):
+        first, prepared = self.block(0, "first"), self.block(1, "prepared")
+        changes = [self.view_change(voter, 2, ONLY_ACCEPTED, first) for voter in (0, 1)]
+        changes.append(self.view_change(2, 2, 1, prepared))
+        assert self.verdict(2, 2, first, view_changes=changes) == "unjustified"
+        assert (
+            self.verdict(2, 2, prepared, view_changes=changes, prepared=self.prepares(1, prepared))
+            == "accepted"
+        )
+
+    def test_a_block_of_version_1_is_accepted_only_if_a_quorum_had_prepared_it(self):
+        silent = [self.view_change(voter, 1) for voter in (0, 2)]
+        assert self.verdict(0, 0, self.old_block(0)) == "wrong header"
+        old = self.old_block(1)
+        changes = [*silent, self.view_change(1, 1, ONLY_ACCEPTED, old)]
+        assert self.verdict(1, 1, old, view_changes=changes) == "wrong header"
+        changes = [*silent, self.view_change(1, 1, 0, old)]
+        assert self.verdict(1, 1, old, view_changes=changes, prepared=self.prepares(0, old)) == "accepted"
+
+    def test_a_block_of_version_1_is_decided_by_commits_and_not_by_every_prepare(self):
+        old = self.old_block(0)
+        everyone = self.prepares(0, old, voters=range(4))
+        everyone.unanimous = True
+        self.group.deliver(0, [3], blocks={"blocks": [{"block": old, "commits": everyone}]})
+        assert self.group.replicas[3].rejections == {"malformed quorum": 1}
+        signatures = [
+            self.group.sign(voter, COMMIT, 0, digest_of(old.header)).signature for voter in range(3)
+        ]
+        commits = wire.Quorum(voters=range(3), signatures=signatures)
+        self.group.deliver(0, [3], blocks={"blocks": [{"block": old, "commits": commits}]})
+        assert [(each.request_id, each.requester) for each in self.group.decisions(3)] == [("old", "")]
+
+
+def test_a_replayed_seal_never_decides_a_key_again():
     group = ReplicaGroup(window_keys=4)
-    replay = encode(votes={"batches": [group.votes(voter, [subject("0")]).write() for voter in range(4)]})
     for number in range(8):
         group.submit(1, str(number))
-        group.replicas[0].receive(group.now, "node-3", replay)
-        group.settle()
-    assert [each.request_id for each in decisions(group, 0)] == list("01234567")
+        group.deliver(3, [0], sealed=group.messages("sealed")[0][2])
+    assert group.decided_ids(0) == list("01234567")
     assert group.replicas[0].rejections == {"expired votes": 4}
     assert len(group.replicas[0].chain.window.heights) == 4
 
 
 def test_another_clusters_messages_are_rejected():
     ours, theirs = ReplicaGroup(), ReplicaGroup(membership=clusters.founding(4, cluster_id=b"other"))
-    theirs.submit(0, "a")
-    signed = [
-        (sender, message)
-        for sender, receiver, message in theirs.sent
-        if receiver == 1 and message.WhichOneof("kind") in ("proposal", "statement")
-    ]
-    for sender, message in signed:
-        ours.replicas[1].receive(0, f"node-{sender}", message.SerializeToString())
-    assert ours.replicas[1].rejections == {"bad signature": len(signed)}
+    theirs.submit(2, "a")
+    for kind, reason in [
+        ("requests", "unauthorized request"),
+        ("sealed", "bad signature"),
+        ("proposal", "wrong header"),
+        ("statement", "bad signature"),
+        ("relay", "bad signature"),
+    ]:
+        sender, _, content = theirs.messages(kind)[0]
+        ours.replicas[3].rejections.clear()
+        ours.deliver(sender, [3], **{kind: content})
+        assert ours.replicas[3].rejections == {reason: 1}, kind
 
 
-def test_a_flood_fills_only_its_senders_quota_and_expires():
-    group, quota = ReplicaGroup(), limits.PEER_PENDING_MAX_REQUESTS
-    leader = group.replicas[0]
-    for part in split_votes(dict.fromkeys((subject(f"junk-{each}") for each in range(2 * quota)), FIRE)):
-        leader.receive(0, "node-3", encode(votes={"batches": [group.votes(3, part).write()]}))
-    assert len(leader.collector.pool.entries) == quota and leader.rejections["over quota"]
-    forwarded = [group.votes(voter, [subject("forwarded")]).write() for voter in (1, 2, 3)]
-    leader.receive(0, "node-3", encode(votes={"batches": forwarded}))
-    group.submit(1, "honest")
+def test_a_flood_of_seals_fills_only_its_senders_quota_and_expires():
+    group, size = ReplicaGroup(), limits.GROUP_MAX_REQUESTS
+    group.passes = lambda *_: False
+    fitting, voter = limits.ORIGIN_PENDING_MAX_REQUESTS // size, group.replicas[2]
+    for part in range(fitting + 3):
+        junk = request_group(3, *(f"junk-{part}-{each}" for each in range(size)))
+        group.deliver(3, [2], sealed=group.seal(3, group.tally(junk)))
+    assert len(voter.pool.waiting) == fitting and voter.rejections == {"over quota": 3}
+    group.deliver(3, [2], sealed=group.seal(1, group.tally(request_group(1, "forwarded"))))
+    group.deliver(1, [2], sealed=group.seal(1, group.tally(request_group(1, "honest"))))
+    assert len(voter.pool.waiting) == fitting + 2
     group.wait(limits.PENDING_LIFETIME_MS + limits.SWEEP_MS)
-    assert [each.request_id for each in decisions(group, 0)] == ["honest", "forwarded"]
-    assert not leader.collector.pool.entries and not +leader.collector.pool.requests
-
-
-def test_an_image_must_match_its_digest():
-    replica = ReplicaGroup().replicas[0]
-    replica.receive(0, "node-1", encode(requests={"subjects": [subject("a")], "images": [b"another image"]}))
-    assert replica.rejections == {"wrong image": 1} and not replica.collector.pool.entries
+    assert not voter.pool.waiting
+    group.deliver(3, [2], sealed=group.seal(3, group.tally(junk)))
+    assert len(voter.pool.waiting) == 1

@@ -137,12 +137,17 @@ class Dispatcher:
             return None
         session, mode = self.session, requests[0].options.mode
         results = mode.read_reply(reply, requests, session.task, session.verifier)
-        for result in results if mode.is_certified else ():
-            session.heights[node] = result.height or session.heights.get(node, 0)
-            if result.missing:
-                with self._rotating:
-                    self._rotation.note_missing(node, result.missing, len(session.membership.nodes))
+        if mode.is_certified:
+            self._learn_from(node, results)
         return results
+
+    def _learn_from(self, origin: str, results: Sequence[Result]) -> None:
+        session = self.session
+        session.heights[origin] = results[-1].height or session.heights.get(origin, 0)
+        with self._rotating:
+            for result in () if session.is_on_this_device(origin) else results:
+                self._rotation.note_backers(origin, result.nodes, result.backers or ())
+                self._rotation.note_missing(origin, result.missing, len(session.membership.nodes))
 
     def _finish(self, requests: Sequence[Request], results: Sequence[Result]) -> None:
         now = time.monotonic()

@@ -27,6 +27,7 @@ from edgenode.serving.model import Model
 CHECKED_IMAGES = 200
 # A whole period of the slowest heartbeat.
 IDLE_S = 8
+ALL_UP_S = 3
 SOAK_REQUESTS = 1_000_000
 
 
@@ -47,6 +48,9 @@ def small_model_systems(models):
         **{
             f"edgenode, {n}-node consensus": partial(systems.nodes, many[:n], "consensus") for n in (4, 7, 16)
         },
+        "edgenode, 4-node consensus, origin not the leader": partial(
+            systems.nodes, four, "consensus", origin="node-3"
+        ),
     }
 
 
@@ -145,6 +149,18 @@ def compare_photos(arguments):
     return medians(samples) | {"edgenode, to a peer": {"most KB for 12 MP": max(map(len, sent)) / 1000}}
 
 
+def compare_large_model(arguments):
+    """The two modes that ask every node, on photos so small that the model is nearly all of the work."""
+    files, samples = photos.enlarged(arguments.photos, (256, 256), 12), defaultdict(lambda: defaultdict(list))
+    models = dict(zip(("float", "int8"), arguments.resnet, strict=True))
+    for _, kind, mode in itertools.product(range(arguments.rounds), models, ("ensemble", "consensus")):
+        with systems.nodes([models[kind]] * 4, mode) as running:
+            time.sleep(ALL_UP_S)
+            load.first_answer_s(running.ask, files[0], running.started)
+            samples[mode][f"{kind} p50 ms"].append(load.p50_ms(running.ask, files, 2 * arguments.seconds))
+    return medians(samples)
+
+
 def compare_rounds(arguments):
     from benchmarks import rounds  # It needs torch.
 
@@ -186,7 +202,7 @@ def main():
     parser.add_argument("--fit", type=Path, help="labelled images to fit the cascade on, for the slow link")
     parser.add_argument("--fashion-mnist", type=Path, help="the data set's folder, for training rounds")
     parser.add_argument(
-        "--parts", default="", help="a pattern for: small, photos, slow link, rounds, endurance"
+        "--parts", default="", help="a pattern for: small, photos, large model, slow link, rounds, endurance"
     )
     parser.add_argument(
         "--only", default="", help="only the small-model systems whose name matches this pattern"
@@ -198,6 +214,7 @@ def main():
     parts = {
         "small": compare_small,
         "photos": arguments.photos and arguments.resnet and compare_photos,
+        "large model": arguments.photos and arguments.resnet and compare_large_model,
         "slow link": arguments.fit and compare_slow_link,
         "rounds": arguments.fashion_mnist and compare_rounds,
         "endurance": endure,

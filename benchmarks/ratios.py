@@ -70,6 +70,12 @@ def rows(results):
         lambda: Row("4-node ensemble: throughput", rate(ensemble) / rate(RAY), 25, True),
         lambda: Row("4-node consensus: p50", p50(consensus) / p50(RAY), 0.5, False),
         lambda: Row("4-node consensus: throughput", rate(consensus) / rate(RAY), 10, True),
+        lambda: Row(
+            "Consensus on ResNet-18: p50",
+            ratio("large model", "float p50 ms", "consensus", "ensemble"),
+            1.2,
+            False,
+        ),
         lambda: Row("Memory of a node", memory("edgenode") / min(map(memory, SINGLE_PEERS)), 0.5, False),
         lambda: Row("First answer", small["edgenode"]["first answer s"], 1, False, " s"),
         lambda: Row(

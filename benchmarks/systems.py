@@ -219,7 +219,7 @@ def bare_stream(models):
 
 
 @contextlib.contextmanager
-def nodes(models, mode="local", through_triton=False):
+def nodes(models, mode="local", through_triton=False, origin=None):
     """edgenode from a plain install of its own, with its defaults: mutual TLS, and a ledger on disk."""
     python = python_of("edgenode")
     with tempfile.TemporaryDirectory(dir=python.parent.parent) as directory:
@@ -238,7 +238,7 @@ def nodes(models, mode="local", through_triton=False):
             async with AsyncClient(directory) as client:
 
                 async def ask(image):
-                    return top(await client.classify(image, mode=mode))
+                    return top(await client.classify(image, mode=mode, node=origin))
 
                 yield ask
 
@@ -247,7 +247,9 @@ def nodes(models, mode="local", through_triton=False):
             if through_triton:
                 yield Running(pids, started, *triton_clients_of(folder))
             else:
-                yield Running(pids, started, lambda image: top(client.classify(image, mode=mode)), connect)
+                yield Running(
+                    pids, started, lambda image: top(client.classify(image, mode=mode, node=origin)), connect
+                )
 
 
 mlserver = partial(open_inference_server, "mlserver")

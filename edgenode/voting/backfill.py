@@ -36,18 +36,29 @@ class Backfill:
         if answer := self._asked.pop(peer, None):
             answer.set_result(reply)
 
+    def on_lost(self, peer: str) -> None:
+        """Its link is down, so the next peer need not wait for its answer."""
+        self.on_reply(peer, wire.BackfillBlocks())
+
     async def run(self) -> None:
+        loop = asyncio.get_running_loop()
         while True:
+            has_gaps = False
             with suppress(UnavailableError):
                 for peer in list(self._reachable):
                     while await self._fill_some(peer):
                         pass
+                has_gaps = await self._writer().read(lambda ledger: bool(ledger.gaps))
+            # An answer may have been lost, or a peer may since have filled the same gap.
+            retry = loop.call_later(BACKFILL_TIMEOUT_MS / 1000, self.wake) if has_gaps else None
             await self._woken.wait()
+            if retry:
+                retry.cancel()
             self._woken.clear()
 
     async def _fill_some(self, peer: str) -> bool:
         for gap in await self._writer().read(lambda ledger: ledger.gaps[::-1]):
-            reply = await self._ask(peer, gap)
+            reply = await self._ask(peer, gap) if peer in self._reachable else None
             if reply is None:
                 return False
             try:

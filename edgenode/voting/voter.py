@@ -129,7 +129,10 @@ class Voter:
         (self._reachable.add if reachable else self._reachable.discard)(peer)
         if self._is_running:
             self._replica.set_reachable(peer, reachable)
-            self._backfill.wake()
+            if reachable:
+                self._backfill.wake()
+            else:
+                self._backfill.on_lost(peer)
             self._step_soon()
 
     async def decide(

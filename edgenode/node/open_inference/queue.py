@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class _RequestGroup:
+class _SharedQuery:
     """Requests that will share one query."""
 
     spec: InferSpec
@@ -57,7 +57,7 @@ class OpenInferenceQueue:
         self._task = find_task(cluster.membership.task)
         self._loop = asyncio.get_running_loop()
         self._quotas: dict[str, Quota] = defaultdict(lambda: Quota(origin.host.quota))
-        self._open: dict[tuple[InferSpec, str, int], _RequestGroup] = {}
+        self._open: dict[tuple[InferSpec, str, int], _SharedQuery] = {}
         self._tasks = BackgroundTasks()
         self._quiet_turns = _QUIET_TURNS_ALONE
         self._follow_epoch(cluster.membership)
@@ -78,7 +78,7 @@ class OpenInferenceQueue:
         key = (spec, caller, timeout_ms)
         group = self._open.get(key)
         if group is None or spec.request_id or len(group.images) + len(images) > self._room:
-            group = self._open[key] = _RequestGroup(*key, time.monotonic())
+            group = self._open[key] = _SharedQuery(*key, time.monotonic())
             self._tasks.start(self._run(group))
         group.images += images
         group.size += size
@@ -94,7 +94,7 @@ class OpenInferenceQueue:
         self._columns = {label: column for column, label in enumerate(membership.classes)}
         self._verifier = Verifier(self._cluster.file.epochs)
 
-    async def _run(self, group: _RequestGroup) -> None:
+    async def _run(self, group: _SharedQuery) -> None:
         quiet = 0
         while quiet < self._quiet_turns and (count := len(group.images)) < self._room:
             await asyncio.sleep(0)
@@ -122,7 +122,7 @@ class OpenInferenceQueue:
             if not pending.done():
                 pending.set_result(response)
 
-    async def _answer(self, group: _RequestGroup) -> list[Result]:
+    async def _answer(self, group: _SharedQuery) -> list[Result]:
         options, classes = group.spec.options, self._cluster.membership.classes
         requester, epoch = on_behalf(group.caller, self._origin.name), self._cluster.membership.epoch
         requests = [

@@ -81,15 +81,29 @@ class ScriptedNode:
 @contextmanager
 def scripted_nodes(path, count=2):
     """Gives the cluster's folder and its running nodes."""
-    folder, loop = Folder(path), asyncio.new_event_loop()
+    folder = Folder(path)
     create_cluster(folder, [colour_model(path / "model.onnx")] * count)
+    with _running(folder, [f"node-{index}" for index in range(count)]) as nodes:
+        yield folder, nodes
+
+
+@contextmanager
+def in_place_of(folder, name):
+    """Gives a scripted node with the key and the address of a real one that has been stopped."""
+    with _running(folder, [name]) as (node,):
+        yield node
+
+
+@contextmanager
+def _running(folder, names):
+    loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
-    nodes = [ScriptedNode(folder, f"node-{index}", loop) for index in range(count)]
+    nodes = [ScriptedNode(folder, name, loop) for name in names]
     try:
         for node in nodes:
             node.start()
-        yield folder, nodes
+        yield nodes
     finally:
         for node in nodes:
             node.is_frozen = False

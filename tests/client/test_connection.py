@@ -151,6 +151,18 @@ def test_an_origin_that_got_no_decision_is_still_used_if_no_other_node_answers(c
     assert caller.result().nodes == ["node-0"]
 
 
+def test_a_withheld_query_moves_to_another_origin_at_half_its_time(tmp_path):
+    with scripted_nodes(tmp_path, 4) as (folder, nodes), closing(Session(folder.path)) as session:
+        caller = Caller(session, None)
+        with closing(caller.connection):
+            request = caller.ask(mode="consensus", timeout=10)
+            query_at(nodes[0])
+            caller.clock.now += 5.5
+            again = query_at(nodes[1])
+            assert list(again.request_ids) == [request.request_id]
+            assert again.timeout_ms == pytest.approx(4500, abs=1)
+
+
 def test_closing_fails_what_is_in_flight(connect):
     caller, first, _ = connect()
     caller.ask()

@@ -36,7 +36,9 @@ def settle_and_audit(client, names, cluster_file):
     def still_histories():
         if before := head():
             histories = {name: client.ask("history", node=name) for name in names}
-            return head() == before and histories
+            # A newcomer may still be fetching the oldest blocks.
+            starts = {history[0]["height"] if history else 0 for history in histories.values()}
+            return head() == before and len(starts) == 1 and histories
         return None
 
     histories = eventually(still_histories, WAIT_TIMEOUT_S)

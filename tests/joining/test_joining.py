@@ -13,49 +13,8 @@ from PIL import Image
 from edgenode import Client, EdgenodeError
 from edgenode.joining import admin
 from edgenode.local.folders import free_address
-from tests.support import EDGENODE, colour_model, edgenode, eventually, flat, json_lines
-
-
-class Deployment:
-    """An admin's folder and the devices that it has invited, each daemon a real process."""
-
-    def __init__(self, root):
-        self.root, self.admin, self.daemons, self.addresses = root, root / "laptop", {}, {}
-        edgenode("init", "valley", "--dir", self.admin)
-
-    def invite(self, name, *flags):
-        if "--role" not in flags:
-            self.addresses[name] = free_address(self.addresses.values())
-            flags = (*flags, "--address", self.addresses[name])
-        line = edgenode("invite", name, "--dir", self.admin, *flags).stdout
-        assert line.startswith("edgenode join ") and line.count("\n") == 1
-        return line.split()[2]
-
-    def add(self, name, *flags):
-        edgenode("join", self.invite(name), "--dir", self.root / name, *flags)
-        self.run(name)
-
-    def run(self, name, *environment):
-        command = ["env", *environment, EDGENODE, "run", "--dir", self.root / name]
-        self.daemons[name] = subprocess.Popen(command)
-        eventually(lambda: self.answers(name))
-
-    def answers(self, name):
-        try:
-            with Client(self.root / name) as client:
-                return bool(
-                    client.classify(flat((255, 0, 0)), mode="local", node=name.removesuffix("-clone"))
-                )
-        except EdgenodeError:
-            return False
-
-    def model(self, name, **keywords):
-        return colour_model(self.root / f"{name}.onnx", **keywords)
-
-    def stop(self):
-        for daemon in self.daemons.values():
-            daemon.terminate()
-        assert [daemon.wait(60) for daemon in self.daemons.values()] == [0] * len(self.daemons)
+from tests.joining.deployment import Deployment
+from tests.support import edgenode, eventually, flat, json_lines
 
 
 @pytest.fixture
@@ -112,8 +71,8 @@ def test_a_cluster_grows_and_shrinks_while_its_certificates_stay_good(deployment
         }
 
     eventually(lambda: len(heads()) == 1)
-    history = json_lines(edgenode("history", "--node", "mast", "--dir", deployment.admin, "--json"))
-    assert history[0]["request_id"] == json.loads(early)["request_id"]
+    history = ("history", "--node", "mast", "--dir", deployment.admin, "--json")
+    eventually(lambda: json_lines(edgenode(*history))[0]["request_id"] == json.loads(early)["request_id"])
     keys = [
         *(deployment.root / "mast" / "keys").glob("*.key"),
         *(deployment.root / "mast" / "keys").glob("*.ed25519"),
@@ -227,6 +186,20 @@ def test_a_removal_that_would_cost_the_quorum_is_refused(deployment):
         "bring back or remove gate" in edgenode("remove", "barn", "--dir", deployment.admin, status=1).stderr
     )
     edgenode("remove", "gate", "--dir", deployment.admin)
+
+
+@pytest.mark.parametrize(
+    ("removed", "last"), [("ridge", "barn"), ("barn", "ridge")], ids=["leader", "follower"]
+)
+def test_a_removed_node_of_two_exits_and_the_last_goes_on(deployment, removed, last):
+    deployment.add("barn")
+    with Client(deployment.admin) as client:
+        eventually(lambda: all(node.voting and node.peers_up for node in client.status().nodes))
+        assert client.status().leader == "ridge"
+    edgenode("remove", removed, "--dir", deployment.admin)
+    assert deployment.daemons[removed].wait(60) == 0
+    with Client(deployment.admin) as client:
+        assert client.classify(flat((0, 255, 0)), mode="consensus", timeout=60).nodes == [last]
 
 
 def test_a_client_keeps_the_address_that_it_was_given(deployment):

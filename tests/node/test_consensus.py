@@ -13,6 +13,7 @@ from PIL import Image
 
 from edgenode import Client, DeadlineError
 from edgenode.client.verify import verify_results
+from edgenode.wire import consensus_pb2 as wire
 from tests.support import edgenode, eventually, flat, json_lines
 
 GREEN = flat((0, 200, 0))
@@ -130,6 +131,11 @@ def test_any_edit_of_a_signed_field_fails(four_nodes, signed):
     def error(**edits):
         return verify_results(json.dumps(signed[1] | edits), four_nodes / "cluster.json")[0].error
 
+    def read(certificate):
+        parsed = wire.DecisionCertificate.FromString(certificate)
+        parsed.certified = wire.CertifiedHeader.FromString(parsed.certified).SerializeToString()
+        return parsed
+
     assert error() is None
     top = signed[1]["top"]
     edits = {
@@ -153,7 +159,10 @@ def test_any_edit_of_a_signed_field_fails(four_nodes, signed):
     certificate = base64.b64decode(signed[1]["certificate"])
     for place in range(len(certificate)):
         edited = certificate[:place] + bytes([certificate[place] ^ 1 << place % 8]) + certificate[place + 1 :]
-        assert error(certificate=base64.b64encode(edited).decode()), place
+        # Protobuf reads any number but 0 as true.
+        assert error(certificate=base64.b64encode(edited).decode()) or read(edited) == read(certificate), (
+            place
+        )
 
 
 def test_another_clusters_file_verifies_nothing(signed, start_cluster, tmp_path):

@@ -1,3 +1,4 @@
+import base64
 import io
 import json
 import queue
@@ -11,7 +12,11 @@ from PIL import Image
 
 from edgenode import Client
 from edgenode.client.verify import verify_results
+from edgenode.cluster.cluster_file import ClusterFile
+from edgenode.consensus import Verifier
 from edgenode.inference.modes import MODES
+from edgenode.inference.modes.consensus import as_result
+from edgenode.tasks import find_task
 from tests.support import edgenode, flat
 
 triton = pytest.importorskip("tritonclient.grpc")
@@ -121,10 +126,18 @@ def test_parameters_are_those_of_the_sdk(stock, sdk):
 def test_a_certificate_is_about_the_file_that_was_sent(stock, sdk, four_nodes):
     photo = png(np.random.default_rng(1).integers((150, 0, 0), (256, 90, 90), (400, 400, 3), np.uint8))
     response = stock.infer("consensus", files(photo), parameters={"request_id": "stock-1"}, client_timeout=30)
-    printed = sdk.classify(photo, mode="consensus", request_id="stock-1").to_json()
-    printed["certificate"] = response.as_numpy("certificate")[0, 0].decode()
+    certificate = base64.b64decode(response.as_numpy("certificate")[0, 0])
+    verifier = Verifier(ClusterFile.read(four_nodes / "cluster.json").epochs)
+    decision = verifier.verify(certificate)
+    printed = as_result(decision, certificate, find_task(verifier.latest.task), 3).to_json()
     [verdict] = verify_results(json.dumps(printed), four_nodes / "cluster.json", photo)
     assert (verdict.error, verdict.label, verdict.image) == (None, "red", "original")
+
+    # A stock client does not sign, so its requests are the origin's word, and apart from the SDK's.
+    assert decision.requester == "client@node-0"
+    again = stock.infer("consensus", files(photo), parameters={"request_id": "stock-1"}, client_timeout=30)
+    assert verifier.verify(base64.b64decode(again.as_numpy("certificate")[0, 0])) == decision
+    assert sdk.classify(photo, mode="consensus", request_id="stock-1").height > decision.height
 
 
 def test_a_stream_answers_in_order_and_outlives_bad_requests(stock):

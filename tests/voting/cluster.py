@@ -6,10 +6,11 @@ import functools
 import numpy as np
 
 from edgenode.consensus import Verifier
-from edgenode.consensus.requests import VoteRequest
+from edgenode.consensus.requests import VoteRequest, key_of, subject_of
 from edgenode.errors import ImageError
 from edgenode.voting.ledger import create_ledger
 from edgenode.voting.voter import Voter
+from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
 
 PATIENCE_S = 60
@@ -52,11 +53,21 @@ async def until(condition):
     await asyncio.wait_for(poll(), PATIENCE_S)
 
 
+async def whole_history(voter, page=1000):
+    entries = []
+    while more := await voter.history(entries[-1].decision.height if entries else 0, page):
+        entries += more
+    return entries
+
+
 class Cluster:
     def __init__(self, folder, founding, options):
         self.folder, self.founding, self.options = folder, founding, options
         self.voters, self.epochs, self.models, self.sent = {}, {}, {}, []
         self.verifier = Verifier([founding])
+        # The lists that each node joined with, as its cluster.json would have them.
+        self.joined_with = {}
+        self.passes = lambda sender, receiver, message: True
 
     def __getitem__(self, index):
         return self.voters[f"node-{index}"]
@@ -66,10 +77,19 @@ class Cluster:
         create_ledger(self.folder / name, self.founding)
         await self.start(name)
 
+    async def admit(self, name):
+        """Has node-0 order a new voter's place on the list, and starts it."""
+        await self[0].change(clusters.amended(self[0].membership, add=name).signed, PATIENCE_S)
+        self.verifier.follow(await self[0].epoch_proofs(0))
+        self.joined_with[name] = [self.founding]
+        for each in self.epochs["node-0"][: self[0].membership.epoch]:
+            self.joined_with[name].append(self.joined_with[name][-1].successor(each.signed))
+        await self.add(name)
+
     async def start(self, name):
         voter = Voter(
             self.folder / name,
-            [self.founding],
+            self.joined_with.get(name, [self.founding]),
             name,
             clusters.private_key(name),
             send=functools.partial(self._send, name),
@@ -90,17 +110,33 @@ class Cluster:
         await voter.close()
 
     async def decide(self, origin, *requests):
-        results = await self[origin].decide(requests, PATIENCE_S)
-        assert all(isinstance(each, bytes) for each in results), results
-        return [self.verifier.verify(each) for each in results]
+        """The origin is the requester."""
+        return self._verified(await self[origin].decide(requests, PATIENCE_S))
+
+    async def decide_signed(self, origin, *requests, requester="client-0"):
+        """As the SDK asks, so that the requester is the same at every origin."""
+        keys = [key_of(subject_of(each, requester)) for each in requests]
+        signed = clusters.authorization(self.founding, requester, f"node-{origin}", keys, self[origin].height)
+        return self._verified(await self[origin].decide(requests, PATIENCE_S, requester, signed))
 
     async def converge(self):
         await until(lambda: len({voter.status().head for voter in self.voters.values()}) == 1)
 
+    def has_sent(self, name, kind):
+        return any(
+            sender == name and wire.ConsensusMessage.FromString(each).HasField(kind)
+            for sender, each in self.sent
+        )
+
+    def _verified(self, results):
+        assert all(isinstance(each, bytes) for each in results), results
+        return [self.verifier.verify(each) for each in results]
+
     def _send(self, sender, peers, message):
         self.sent.append((sender, message))
+        parsed = wire.ConsensusMessage.FromString(message)
         for peer in peers:
-            if peer in self.voters and sender in self.voters:
+            if peer in self.voters and sender in self.voters and self.passes(sender, peer, parsed):
                 asyncio.get_running_loop().call_soon(self.voters[peer].receive, sender, [message])
 
     async def _score(self, name, images):

@@ -31,7 +31,7 @@ def signed_by(cluster, name):
     kinds = (
         wire.ConsensusMessage.FromString(each).WhichOneof("kind") for who, each in cluster.sent if who == name
     )
-    return set(kinds) & {"votes", "proposal", "statement", "view_change"}
+    return set(kinds) & {"vote", "proposal", "statement", "relay", "view_change"}
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def signed_by(cluster, name):
         (lambda path: edit(path, "DELETE FROM decided_keys"), "is damaged"),
         (lambda path: edit(path, "UPDATE facts SET value = x'' WHERE name = 'accepted'"), "is damaged"),
         (lambda path: edit(path, "UPDATE facts SET value = x'ff' WHERE name = 'checkpoint'"), "is damaged"),
-        (lambda path: edit(path, "PRAGMA user_version = 2"), "has format 2, and this release reads up to 1"),
+        (lambda path: edit(path, "PRAGMA user_version = 3"), "has format 3, and this release reads up to 2"),
         (replace_with_another_clusters, "belongs to another cluster"),
     ],
 )
@@ -57,12 +57,7 @@ def test_a_node_that_cannot_trust_its_ledger_follows_but_never_signs(spoil, reas
         (decision,) = await cluster.decide(0, request(2))
         assert decision.omissions == ("node-0",)
         assert not cluster[0].status().voting and reason in cluster[0].status().reason
-        assert not any(
-            wire.VoteBatch.FromString(batch.batch).voter == 0
-            for _, message in cluster.sent
-            for batch in wire.ConsensusMessage.FromString(message).votes.batches
-        )
-        assert signed_by(cluster, "node-0") <= {"votes"}
+        assert not signed_by(cluster, "node-0")
 
     in_cluster(4)(check)(tmp_path)
 
@@ -96,7 +91,7 @@ async def test_a_node_that_cannot_write_sends_no_promise_until_the_disk_has_room
         await cluster.decide(0, request(2))
         await until(lambda: not cluster[2].status().voting)
         assert "cannot write its ledger" in cluster[2].status().reason
-        assert signed_by(cluster, "node-2") <= {"votes"}
+        assert signed_by(cluster, "node-2") <= {"vote"}
         assert (await cluster.decide(2, request(3)))[0].label == "fire"
     await until(lambda: cluster[2].status().voting)
     await cluster.stop("node-3")
@@ -112,7 +107,8 @@ def test_nothing_is_promised_or_answered_while_the_disk_is_busy(size, tmp_path):
         try:
             await until(lambda: cluster[0]._writer._writing)
             await asyncio.sleep(0.05)
-            assert not deciding.done() and signed_by(cluster, "node-0") <= {"votes"}
+            # A proposal is not signed, and binds its leader to nothing.
+            assert not deciding.done() and signed_by(cluster, "node-0") <= {"proposal"}
         finally:
             disk_is_free.set()
         await asyncio.gather(blocking, deciding)
@@ -120,22 +116,30 @@ def test_nothing_is_promised_or_answered_while_the_disk_is_busy(size, tmp_path):
     in_cluster(size)(check)(tmp_path)
 
 
-def test_a_block_costs_two_commits_and_an_idle_node_none(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("size", "each_costs"), [(2, 1), (3, 2)], ids=["all prepare", "one is down"])
+def test_a_block_costs_one_or_two_commits_and_an_idle_node_none(size, each_costs, tmp_path, monkeypatch):
+    # So that a busy machine cannot make a voter late.
+    for timer in ("PREPARE_WINDOW_MS", "VIEW_TIMEOUT_MS"):
+        monkeypatch.setattr(f"edgenode.limits.{timer}", 60_000)
     commits, write = [], Ledger.write
     monkeypatch.setattr(
         Ledger, "write", lambda ledger, writes: (commits.append(writes), write(ledger, writes))
     )
 
     async def check(cluster):
+        if size == 3:
+            await cluster.stop("node-2")
         await cluster.decide(1, request(1))
         await until(lambda: sum(isinstance(each, Decided) for writes in commits for each in writes) == 2)
-        assert sum(any(isinstance(each, RoundState) for each in writes) for writes in commits) <= 2 * 2
+        assert (
+            sum(any(isinstance(each, RoundState) for each in writes) for writes in commits) <= 2 * each_costs
+        )
         commits.clear()
         cluster.sent.clear()
         await until(lambda: len(cluster.sent) >= 4)
         assert commits == []
 
-    in_cluster(2)(check)(tmp_path)
+    in_cluster(size)(check)(tmp_path)
 
 
 @in_cluster(4)

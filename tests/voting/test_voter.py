@@ -4,20 +4,13 @@ import numpy as np
 import pytest
 
 from edgenode.consensus import UnknownEpochError
-from edgenode.consensus.votes import VoteRequest
+from edgenode.consensus.requests import RequestGroup, VoteRequest
 from edgenode.errors import ClusterError, DeadlineError, ImageError, ModelError, OverloadedError, UsageError
 from edgenode.fusion.decision_rules import RULES
-from edgenode.limits import OWN_PENDING_MAX_REQUESTS
+from edgenode.limits import ORIGIN_PENDING_MAX_REQUESTS
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
-from tests.voting.cluster import PATIENCE_S, in_cluster, request, until
-
-
-async def whole_history(voter, page=1000):
-    entries = []
-    while more := await voter.history(entries[-1].decision.height if entries else 0, page):
-        entries += more
-    return entries
+from tests.voting.cluster import PATIENCE_S, in_cluster, request, until, whole_history
 
 
 def kinds_sent(cluster):
@@ -55,20 +48,35 @@ async def test_concurrent_origins_leave_one_history(cluster):
 
 @in_cluster(4)
 async def test_a_retry_returns_the_first_decision_at_any_origin_and_after_a_restart(cluster):
-    first = await cluster.decide(0, request(1))
+    first = await cluster.decide_signed(0, request(1))
     await cluster.converge()
     await cluster.stop("node-2")
     await cluster.start("node-2")
-    assert await cluster.decide(2, request(1, rule="qoi")) == first
+    assert await cluster.decide_signed(2, request(1)) == first
     assert len(await whole_history(cluster[2])) == 1
+
+
+@in_cluster(4)
+async def test_the_same_id_under_another_rule_or_from_another_member_is_a_new_request(cluster):
+    decisions = [
+        *await cluster.decide_signed(0, request(1)),
+        *await cluster.decide_signed(0, request(1, rule="qoi")),
+        *await cluster.decide_signed(0, request(1), requester="client-1"),
+    ]
+    assert [(each.height, each.rule, each.requester) for each in decisions] == [
+        (1, "robust", "client-0"),
+        (2, "qoi", "client-0"),
+        (3, "robust", "client-1"),
+    ]
 
 
 @in_cluster(4)
 async def test_one_request_at_two_origins_at_once_is_decided_once(cluster):
     first, second = await asyncio.gather(
-        cluster.decide(1, request(1)), cluster.decide(2, request(1, rule="qoi"))
+        cluster.decide_signed(1, request(1)), cluster.decide_signed(2, request(1))
     )
     assert first == second
+    assert len(await whole_history(cluster[1])) == 1
 
 
 @in_cluster(4)
@@ -112,7 +120,7 @@ async def test_without_a_quorum_the_outcome_is_unknown_and_the_cluster_recovers(
 
 
 @in_cluster(4)
-async def test_bad_requests_fail_alone_and_are_never_broadcast(cluster):
+async def test_bad_requests_fail_alone_and_never_enter_the_history(cluster):
     bad = [
         request(1, "not an image"),
         request(2, rule="loudest"),
@@ -123,20 +131,27 @@ async def test_bad_requests_fail_alone_and_are_never_broadcast(cluster):
     ]
     results = await cluster[0].decide(bad, PATIENCE_S)
     assert [type(each) for each in results] == [ImageError] + [UsageError] * 5
-    assert kinds_sent(cluster) == {"heartbeat"}
+    # Only the model can tell an unreadable image, and the origin's runs while the others' do.
+    sent = {wire.ConsensusMessage.FromString(each).requests.group for _, each in cluster.sent} - {b""}
+    assert [each.request_id for group in sent for each in RequestGroup.read(group).subjects] == ["request-1"]
+    assert kinds_sent(cluster) <= {"heartbeat", "requests", "vote"}
     assert [type(each) for each in await cluster[0].decide([bad[0], request(3)], PATIENCE_S)] == [
         ImageError,
         bytes,
     ]
     assert await cluster[0].decide([], PATIENCE_S) == []
+    assert [each.decision.request_id for each in await whole_history(cluster[0])] == ["request-3"]
 
 
 @in_cluster(1)
 async def test_requests_past_the_quota_are_refused_at_once(cluster):
-    results = await cluster[0].decide(
-        [request(each) for each in range(OWN_PENDING_MAX_REQUESTS + 2)], PATIENCE_S
+    share = ORIGIN_PENDING_MAX_REQUESTS // 2
+    results, others = await asyncio.gather(
+        cluster[0].decide([request(each) for each in range(share + 2)], PATIENCE_S),
+        cluster.decide_signed(0, request("another member's")),
     )
-    assert [type(each) for each in results] == [bytes] * OWN_PENDING_MAX_REQUESTS + [OverloadedError] * 2
+    assert [type(each) for each in results] == [bytes] * share + [OverloadedError] * 2
+    assert others[0].label == "fire"
 
 
 @pytest.mark.parametrize(
@@ -230,18 +245,22 @@ async def test_past_the_history_limit_a_node_catches_up_by_snapshot(cluster):
     await cluster[0].change(changed.signed, PATIENCE_S)
     cluster.verifier.follow(await cluster[0].epoch_proofs(0))
     await cluster.decide(0, *(request(each) for each in range(1000)))
-    last = await cluster.decide(0, request("last"))
+    last = await cluster.decide_signed(0, request("last"))
     await cluster.converge()
     assert 1 <= len(await whole_history(cluster[0])) < 100
 
+    cluster.passes = lambda sender, receiver, message: not message.HasField("backfilled")
     await cluster.start("node-3")
     await cluster.converge()
     assert "chunk" in kinds_sent(cluster)
     assert await whole_history(cluster[3]) == []
-    assert await cluster.decide(3, request("last")) == last
+    assert await cluster.decide_signed(3, request("last")) == last
 
     await cluster.stop("node-3")
+    cluster.passes = lambda sender, receiver, message: True
     await cluster.start("node-3")
+    while await whole_history(cluster[3]) != await whole_history(cluster[0]):
+        await asyncio.sleep(0.01)
     await cluster.stop("node-1")
     (decision,) = await cluster.decide(3, request("after", "ash"))
     assert "node-3" in decision.backers

@@ -6,7 +6,7 @@ BIN := .venv/bin
 QUICK := $(wildcard tests/test_*.py tests/cluster/test_p*.py) \
     $(addprefix tests/,client consensus fusion images inference serving voting/test_voter.py node/test_guards.py) \
     $(addprefix tests/,coordinator/test_aggregation.py coordinator/test_settings.py watch/test_events.py) \
-    --ignore tests/fusion/test_fitting.py
+    --ignore tests/fusion/test_fitting.py --ignore tests/consensus/test_planted_faults.py
 export ORT_DISABLE_TELEMETRY := 1
 # The tests start hundreds of processes, which would each compile the checkout again.
 unexport PYTHONDONTWRITEBYTECODE

@@ -84,7 +84,7 @@ def history(
             label = f"{printable(entry.label)} {entry.confidence:.1%}" if entry.label else "no label"
             print_line(
                 Text.assemble(
-                    f"{entry.height:>7}  {entry.request_id}  ",
+                    f"{entry.height:>7}  {printable(entry.request_id)}  ",
                     (label, "bold green"),
                     (f"  backed by {len(entry.backers)} of {len(entry.votes)}, {entry.rule}", "dim"),
                     ("  contested" if entry.contested else "", "yellow"),

@@ -77,7 +77,7 @@ class OriginRotation:
         working = [name for name in nodes if self._failed_until.get(name, 0) <= now] or nodes
         if own := next(filter(is_on_this_device, working), None):
             return own
-        passed_over = self._disputed or self._doubted(nodes)
+        passed_over = self._disputed | self._doubted([name for name in nodes if name not in self._disputed])
         trusted = [name for name in working if name not in passed_over] or working
         # A program that asks once must not always ask the same node.
         after = nodes.index(self._origin) if self._origin in nodes else secrets.randbelow(len(nodes))

@@ -45,7 +45,8 @@ class Subject(NamedTuple):
             rule, requester, request_id = subject[64:].decode().split(" ", 2)
         except ValueError:
             raise Rejected("malformed request") from None
-        if rule not in RULES or not is_request_id(request_id):
+        # What is printable differs between Pythons, so the voters must not judge by it.
+        if rule not in RULES or not 0 < len(request_id) <= limits.REQUEST_ID_MAX_CHARACTERS:
             raise Rejected("malformed request")
         return cls(request_id, subject[32:64], subject[:32], rule, requester)
 
@@ -93,6 +94,8 @@ class RequestGroup:
     @classmethod
     @lru_cache(_GROUPS_KEPT)
     def read(cls, content: bytes) -> "RequestGroup":
+        if len(content) > limits.GROUP_MAX_BYTES:
+            raise Rejected("oversized")
         group = read_unpadded(wire.Group, content)
         encoded = group.subjects[:]
         if not 0 < len(encoded) <= limits.GROUP_MAX_REQUESTS or len(set(encoded)) < len(encoded):
@@ -127,12 +130,9 @@ def is_listed(requester: str, membership: Membership) -> bool:
     return all(name in membership.by_name for name in requester.split("@", 1))
 
 
-def is_request_id(text: str) -> bool:
-    return 0 < len(text) <= limits.REQUEST_ID_MAX_CHARACTERS and text.isprintable()
-
-
 def check_request_id(request_id: str) -> None:
-    if not isinstance(request_id, str) or not is_request_id(request_id):
+    is_text = isinstance(request_id, str) and request_id.isprintable()
+    if not is_text or not 0 < len(request_id) <= limits.REQUEST_ID_MAX_CHARACTERS:
         raise UsageError(f"A request id has 1 to {limits.REQUEST_ID_MAX_CHARACTERS} printable characters.")
 
 

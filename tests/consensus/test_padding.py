@@ -11,6 +11,7 @@ from tests.consensus.replica_group import FIRE, ReplicaGroup, request_group
 
 LIAR, HONEST = 0, (1, 2, 3)
 ROOM = limits.BLOCK_MAX_BYTES - 4 * limits.KIB
+GROUP_ROOM = limits.GROUP_MAX_BYTES - limits.KIB
 JUNK = bytes(ROOM)
 
 
@@ -93,15 +94,17 @@ def with_a_padded_change(body):
 PADDINGS = {
     **{
         f"an unknown field in the {level}": (level, after(field(15, JUNK)), "padded")
-        for level in ("body", "seal", "tally", "group", "vote")
+        for level in ("body", "seal", "tally", "vote")
     },
+    "an unknown field in the group": ("group", after(field(15, bytes(GROUP_ROOM))), "padded"),
+    "a long group": ("group", after(field(15, JUNK)), "oversized"),
     "a field of version 1": ("body", after(field(2, JUNK)), "padded"),
     "a change that a later one clears": ("body", after(field(3, JUNK) + b"\x1a\0"), "padded"),
     "the tally twice": ("seal", before(field(1, JUNK)), "padded"),
     "the seal's signature twice": ("seal", before(field(2, JUNK)), "padded"),
     "the group twice": ("tally", before(field(3, JUNK)), "padded"),
     "the height many times": ("tally", before(b"\x10\x01" * (ROOM // 2)), "padded"),
-    "the origin twice": ("group", before(field(1, b"x" * ROOM)), "padded"),
+    "the origin twice": ("group", before(field(1, b"x" * GROUP_ROOM)), "padded"),
     "the voter many times": ("vote", before(b"\x08\x00" * (ROOM // 2)), "padded"),
     "a number in more bytes than it needs": ("tally", with_long_varint, "padded"),
     "a signature on the origin's own vote": ("vote", after(field(4, JUNK)), "padded"),

@@ -178,8 +178,15 @@ def test_a_full_queue_refuses_the_excess_before_it_answers_the_rest(four_nodes):
 
 @pytest.mark.parametrize(
     "wrong",
-    [query(0), query(257), query(1, mode="fast"), query(1, timeout_ms=2**32 - 1), query(1, mode="consensus")],
-    ids=["no image", "too many", "mode", "timeout", "no request id"],
+    [
+        query(0),
+        query(257),
+        query(1, mode="fast"),
+        query(1, timeout_ms=2**32 - 1),
+        query(1, mode="consensus", authorization=b"x"),
+        query(1, mode="consensus", request_ids=["a"]),
+    ],
+    ids=["no image", "too many", "mode", "timeout", "no request id", "an old client"],
 )
 def test_a_wrong_query_is_refused_and_the_stream_goes_on(four_nodes, wrong):
     by_id = {reply.id: reply for reply in replies(four_nodes, [wrong, query(1, id=1)])}

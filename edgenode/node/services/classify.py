@@ -14,7 +14,7 @@ from edgenode.background import BackgroundTasks
 from edgenode.cluster import rpc
 from edgenode.cluster.send_queue import SendQueue
 from edgenode.cluster.server import Context, Handler
-from edgenode.errors import EdgenodeError
+from edgenode.errors import EdgenodeError, UsageError
 from edgenode.inference import DEFAULT_TIMEOUT_S
 from edgenode.inference.modes import MODES
 from edgenode.inference.options import read_options
@@ -85,6 +85,7 @@ class ClassifyService:
                     try:
                         check_image_count(len(images))
                         options = read_options(query.options.SerializeToString())
+                        _require_signed(query, options)
                         check_timeout(query.timeout_ms / 1000 or DEFAULT_TIMEOUT_S)
                         quota.take(len(images), size)
                     except EdgenodeError as error:
@@ -121,3 +122,9 @@ class ClassifyService:
             failed = len(images) if reply.HasField("failure") else len(reply.failures)
             self.counters[options.mode.name].record(len(images), failed, time.monotonic() - arrived)
         return reply
+
+
+def _require_signed(query: wire.Query, options: Options) -> None:
+    """Only an old SDK sends no signature here. It could not read the answer, and would ask every node in turn."""
+    if options.mode.is_certified and not query.authorization:
+        raise UsageError("This client's consensus is older than the node's: upgrade edgenode on the client.")

@@ -209,14 +209,15 @@ class Connection:
         return any(first.refusals < liars and 2 * now > sent_at + first.deadline for first, sent_at in firsts)
 
     def _on_reply(self, stream: Stream, reply: wire.Reply, requests: list[Request]) -> None:
+        is_doubted = self._is_doubted(stream.node, requests[0])
         try:
-            if reply.HasField("failure"):
-                raise read_failure(reply.failure)
+            if reply.HasField("failure") or (is_doubted and reply.failures):
+                raise read_failure(next(iter(reply.failures.values()), reply.failure))
             results = self._read_reply(stream.node, reply, requests)
         except EdgenodeError as error:
-            if type(error) in (UnavailableError, CertificateError) and not self._pinned:
+            if (is_doubted or type(error) in (UnavailableError, CertificateError)) and not self._pinned:
                 self._avoided.add(stream.node)
-                stream.end(error)
+                stream.end(UnavailableError(str(error)) if is_doubted else error)
                 self._retry(requests, error)
             else:
                 self._fail(requests, error)
@@ -228,6 +229,16 @@ class Connection:
             self._avoid(stream)
         else:
             self._avoided.clear()
+
+    def _is_doubted(self, node: str, request: Request) -> bool:
+        """Whether to ask another origin if this one fails the request. A failure comes with no certificate."""
+        return (
+            request.options.mode.is_certified
+            and not self._pinned
+            and request.refusals < liars_tolerated(len(self._session.membership.nodes))
+            and request.deadline - self._clock() > _SILENCE_SHARE * request.options.timeout_s
+            and not self._session.is_on_this_device(node)
+        )
 
     def _avoid(self, stream: Stream) -> None:
         """An origin that gets no decision may be cut off or withholding it, so the next request tries another."""

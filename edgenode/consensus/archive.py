@@ -79,8 +79,9 @@ def history(block: bytes, verifier: Verifier) -> list[DecisionRecord]:
     else:
         groups = map(SealedGroup.read, wire.BlockBody.FromString(body).sealed)
         counted = [request for sealed in groups for request in sealed.count(len(classes))]
-    entries = []
-    for decision, request in zip(stored.decisions, counted, strict=True):
+    entries, by_subject = [], {request.subject: request for request in counted}
+    for decision in stored.decisions:
+        request = by_subject[DecisionLeaf.decode(decision).subject]
         named = {
             committee.names[voter]: next(((classes[each], share / ONE) for each, share in vote.items()), None)
             for voter, vote in request.votes.items()

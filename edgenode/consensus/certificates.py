@@ -24,6 +24,9 @@ from edgenode.fusion.decision_rules import ONE
 from edgenode.limits import CERTIFICATE_MAX_BYTES, CHECKED_HEADERS_MAX
 from edgenode.membership import EpochEnd, Membership
 from edgenode.wire import consensus_pb2 as wire
+from edgenode.wire.membership_pb2 import SignedConfiguration
+
+_CHANGE_ENVELOPE_BYTES = 80
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,12 @@ def issue(certified: bytes, decisions: Sequence[bytes], tree: MerkleTree, index:
     ).SerializeToString()
 
 
+def check_unpadded_change(change: bytes) -> None:
+    """A change is kept for ever, and the admin's signature does not cover padding around it."""
+    if len(change) > len(SignedConfiguration.FromString(change).body) + _CHANGE_ENVELOPE_BYTES:
+        raise Rejected("oversized")
+
+
 def follow_epoch(
     membership: Membership, proof: bytes, verify: VerifySignature = verify_ed25519
 ) -> Membership:
@@ -115,6 +124,7 @@ def follow_epoch(
         parsed = wire.EpochProof.FromString(proof)
         header = check_certified(Committee(membership, verify), parsed.certified)
         following = membership.successor(parsed.change)
+        check_unpadded_change(parsed.change)
         if header.next_configuration != following.digest:
             raise Rejected("its block orders no such change")
     except (DecodeError, Rejected, ClusterError) as reason:
@@ -177,7 +187,8 @@ class Verifier:
     def is_vouched(self, decision: Decision) -> bool:
         """Whether too many of the latest epoch's voters signed it for all of them to be liars.
 
-        If not, it rests on the keys of an epoch that has ended, whoever holds them now.
+        Then an honest voter checked its votes while its epoch lasted. If not, it rests on the keys of an
+        epoch that has ended, whoever holds them now.
         """
         then, now = self.committee(decision.epoch), self.committee(self.latest.epoch)
         keys = {then.keys[then.index[name]] for name in decision.signers}

@@ -15,10 +15,10 @@ from edgenode.consensus.blocks import (
     check_certified,
     digest_of,
 )
-from edgenode.consensus.certificates import follow_epochs, follows_on
+from edgenode.consensus.certificates import check_unpadded_change, follow_epochs, follows_on
 from edgenode.consensus.committee import Committee, Rejected
 from edgenode.consensus.effects import Decided
-from edgenode.consensus.requests import is_listed, read_unpadded
+from edgenode.consensus.requests import RequestGroup, is_listed, read_unpadded
 from edgenode.consensus.signatures import VerifySignature, verify_by_certificate, verify_ed25519
 from edgenode.consensus.standings import Standings
 from edgenode.consensus.votes import CountedVotes, SealedGroup
@@ -27,9 +27,6 @@ from edgenode.errors import CertificateError, ClusterError
 from edgenode.fusion import decision_rules
 from edgenode.membership import EpochEnd, Membership
 from edgenode.wire import consensus_pb2 as wire
-from edgenode.wire.membership_pb2 import SignedConfiguration
-
-_CHANGE_ENVELOPE_BYTES = 80
 
 
 @dataclass(frozen=True)
@@ -152,8 +149,8 @@ class Chain:
         if len(group.keys) > self.parameters.block_requests:
             raise Rejected("oversized")
 
-    def has_decided_any(self, keys: Sequence[bytes]) -> bool:
-        return not self.window.heights.keys().isdisjoint(keys)
+    def has_decided(self, group: RequestGroup) -> bool:
+        return all(map(self.window.heights.__contains__, group.keys))
 
     def has_quorum(self, votes: int) -> bool:
         return votes >= self.committee.quorum
@@ -163,9 +160,7 @@ class Chain:
             following = self.committee.membership.successor(change)
         except ClusterError:
             raise Rejected("bad membership change") from None
-        # A change is kept for ever, and the admin's signature does not cover padding around it.
-        if len(change) > len(SignedConfiguration.FromString(change).body) + _CHANGE_ENVELOPE_BYTES:
-            raise Rejected("oversized")
+        check_unpadded_change(change)
         return following
 
     def apply(self, candidate: Candidate, commits: wire.Quorum) -> Decided:
@@ -215,7 +210,11 @@ class Chain:
         counted = []
         for each in sealed:
             self.check_sealed(each)
-            counted += each.count(len(self.committee.membership.classes))
+            if self.has_decided(each.group):
+                raise Rejected("decided twice")
+            # Another origin may have been asked too. If that voided the group, a lying one could void it key by key.
+            requests = each.count(len(self.committee.membership.classes))
+            counted += [request for request in requests if request.key not in self.window.heights]
         return counted
 
     def _execute(
@@ -231,7 +230,7 @@ class Chain:
         if not counted and not change:
             raise Rejected("empty block")
         keys = [each.key for each in counted]
-        if len(set(keys)) != len(keys) or self.has_decided_any(keys):
+        if len(set(keys)) != len(keys) or not self.window.heights.keys().isdisjoint(keys):
             raise Rejected("decided twice")
         if version == 1 and any(voter >= self.committee.size for each in counted for voter in each.votes):
             raise Rejected("unknown voter")

@@ -4,7 +4,7 @@ Nobody else sees a vote before the seal. So where the origin is honest, no liar 
 no leader can choose the votes that count.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,8 +12,9 @@ from typing import NamedTuple
 from edgenode import limits
 from edgenode.consensus.chain import Chain
 from edgenode.consensus.effects import EffectBuffer
+from edgenode.consensus.fair_shares import Holdings
 from edgenode.consensus.liveness import AbsentVoters, ResendTimer
-from edgenode.consensus.requests import Authorization, RequestGroup, is_listed
+from edgenode.consensus.requests import Authorization, RequestGroup, is_listed, member_of
 from edgenode.consensus.signer import Signer
 from edgenode.consensus.vote_queue import UnscoredGroup, VoteQueue
 from edgenode.consensus.votes import ModelVote, SealedGroup, SignedVote
@@ -35,8 +36,12 @@ class _OwnGroup:
     group: RequestGroup
     images: list[bytes]
     authorization: Authorization
+    opened_at: int
     expires_at: int
     resend: ResendTimer
+    # The keys that another origin has had decided, and the height of the first.
+    decided: set[bytes] = field(default_factory=set)
+    decided_from: int | None = None
     own_vote: ModelVote | None = None
     # The other voters'. Each one's first is kept.
     votes: dict[int, SignedVote] = field(default_factory=dict)
@@ -47,7 +52,9 @@ class _OwnGroup:
 
     @property
     def requests(self) -> list[OwnRequest]:
-        return list(map(OwnRequest, self.group.encoded, self.group.keys, self.images))
+        """Those that are undecided."""
+        requests = map(OwnRequest, self.group.encoded, self.group.keys, self.images)
+        return [each for each in requests if each.key not in self.decided]
 
 
 class VoteCollector:
@@ -60,11 +67,11 @@ class VoteCollector:
         self.seal_at: int | None = None
         self._signer, self._queue, self._buffer = signer, queue, buffer
         self._by_key: dict[bytes, _OwnGroup] = {}
-        # Those with a quorum of votes but no seal, and since when. The oldest is first.
+        # Those with a quorum of votes but no seal, and until when the other votes are waited for.
         self._sealable: dict[_OwnGroup, int] = {}
-        self._absent = AbsentVoters()
-        self._requests: Counter[str] = Counter()
-        self._image_bytes: Counter[str] = Counter()
+        # For each member, or a liar's slow request would have a voter passed over on another's.
+        self._absent: defaultdict[str, AbsentVoters] = defaultdict(AbsentVoters)
+        self._holdings = Holdings()
 
     def submit(
         self,
@@ -74,18 +81,16 @@ class VoteCollector:
         authorization: Authorization,
         expires_at: int,
     ) -> list[bytes]:
-        """Returns the keys that there is no room for. A requester leaves as much room to the others as it takes."""
+        """Returns the keys that there is no room for."""
         new: dict[bytes, OwnRequest] = {}
-        refused, count, size = [], self._requests[requester], self._image_bytes[requester]
-        room = (limits.ORIGIN_PENDING_MAX_REQUESTS - self._requests.total() + count) // 2
-        room_bytes = (limits.ORIGIN_PENDING_MAX_BYTES - self._image_bytes.total() + size) // 2
+        refused, (room, room_bytes) = [], self._holdings.room_for(member_of(requester))
         for request in requests:
             if known := self._by_key.get(request.key):
                 known.expires_at = max(known.expires_at, expires_at)
             elif request.key in new:
                 continue
-            elif count < room and size + len(request.image) <= room_bytes:
-                new[request.key], count, size = request, count + 1, size + len(request.image)
+            elif len(new) < room and len(request.image) <= room_bytes:
+                new[request.key], room_bytes = request, room_bytes - len(request.image)
             else:
                 refused.append(request.key)
         for part in self._split(list(new.values())):
@@ -103,7 +108,8 @@ class VoteCollector:
             self._note_votes(now, own)
 
     def on_vote(self, now: int, voter: int, reply: wire.VoteReply) -> None:
-        self._absent.note_present([voter])
+        for absent in self._absent.values():
+            absent.note_present([voter])
         own = self.groups.get(reply.group_digest)
         if (
             own is None
@@ -128,12 +134,13 @@ class VoteCollector:
         """Those that have every expected voter's vote, or no time left to wait, each with when it expires."""
         self.seal_at = None
         sealed = []
-        for own, since in list(self._sealable.items()):
-            missing = self._absent.awaited(now, expected) - own.votes.keys() - {self._signer.voter}
-            if missing and now < since + limits.VOTE_WINDOW_MS:
-                self.seal_at = self.seal_at or since + limits.VOTE_WINDOW_MS
+        for own, until in list(self._sealable.items()):
+            absent = self._absent[own.group.member]
+            missing = absent.awaited(now, expected) - own.votes.keys() - {self._signer.voter}
+            if missing and now < until:
+                self.seal_at = min(self.seal_at or until, until)
                 continue
-            self._absent.note_absent(now, missing)
+            absent.note_absent(now, missing)
             del self._sealable[own]
             # It may have stopped voting since, and so have lost its own vote.
             if self.chain.has_quorum(len(self._counted(own))):
@@ -148,20 +155,27 @@ class VoteCollector:
     def sweep(self, now: int, reachable: Collection[str]) -> list[tuple[SealedGroup, int]]:
         """Drops what has expired, and reminds voters of what has waited. Returns the seals that are still wanted."""
         due: list[_OwnGroup] = []
+        counts: Counter[str] = Counter()
         for own in list(self.groups.values()):
             if now >= own.expires_at:
                 self._close(own)
-            elif len(due) < limits.RESEND_MAX_GROUPS and own.resend.is_due(now):
+            elif counts[own.group.member] < limits.RESEND_MAX_GROUPS and own.resend.is_due(now):
                 due.append(own)
+                counts[own.group.member] += 1
                 self._remind(reachable, own)
         return [(own.sealed, own.expires_at) for own in due if own.sealed]
 
     def begin_height(self, now: int, decided: Collection[bytes]) -> list[tuple[SealedGroup, int]]:
         """Returns new seals for those that the window has moved past."""
-        for own in dict.fromkeys(filter(None, map(self._by_key.get, decided))):
-            # Where another origin was asked too, it may have had only some of them decided.
-            self._reopen(now, own, self.chain.window.heights)
         floor, epoch = self.chain.window.floor, self.chain.committee.membership.epoch
+        for key in decided:
+            if own := self._by_key.pop(key, None):
+                own.decided.add(key)
+                own.decided_from = own.decided_from or self.chain.height - 1
+        for own in [each for each in self.groups.values() if each.decided_from]:
+            # Once the window has forgotten one of its keys, the whole group could decide that key again.
+            if len(own.decided) == len(own.images) or (own.decided_from or 0) < floor:
+                self._reopen(now, own, ())
         return [
             self._seal(own)
             for own in self.groups.values()
@@ -171,7 +185,7 @@ class VoteCollector:
     def begin_epoch(self, now: int, classes_changed: bool) -> None:
         """Votes die with their epoch, and predictions with their classes."""
         self._sealable.clear()
-        self._absent = AbsentVoters()
+        self._absent.clear()
         for own in list(self.groups.values()):
             if self._signer.index is None or not is_listed(
                 own.group.requester, self.chain.committee.membership
@@ -180,7 +194,7 @@ class VoteCollector:
             elif classes_changed:
                 self._reopen(now, own, ())
             else:
-                own.votes, own.sealed, own.resend = {}, None, ResendTimer(now)
+                own.votes, own.sealed, own.opened_at, own.resend = {}, None, now, ResendTimer(now)
                 self._remind(self._signer.others, own)
                 self._note_votes(now, own)
 
@@ -188,7 +202,7 @@ class VoteCollector:
         """Gives up the groups that hold any of these keys, or all."""
         for own in dict.fromkeys(filter(None, map(self._by_key.get, self._by_key if keys is None else keys))):
             self._close(own)
-            self._buffer.effects.abandoned += own.group.keys
+            self._buffer.effects.abandoned += [each.key for each in own.requests]
 
     def _split(self, requests: list[OwnRequest]) -> Iterator[list[OwnRequest]]:
         most = min(limits.GROUP_MAX_REQUESTS, self.chain.parameters.block_requests)
@@ -209,29 +223,26 @@ class VoteCollector:
         subjects, images = [each.subject for each in requests], [each.image for each in requests]
         group = RequestGroup.of(self._signer.identity.name, authorization.asked_at, subjects)
         own = self.groups[group.digest] = _OwnGroup(
-            group, images, authorization, expires_at, ResendTimer(now)
+            group, images, authorization, now, expires_at, ResendTimer(now)
         )
         self._by_key.update(dict.fromkeys(group.keys, own))
-        self._charge(own, 1)
+        self._holdings.add(group.member, images)
         self._send_images(self._signer.others, own)
         self._queue.add(group, images, expires_at)
 
     def _close(self, own: _OwnGroup) -> None:
         del self.groups[own.group.digest]
         for key in own.group.keys:
-            del self._by_key[key]
+            if key not in own.decided:
+                del self._by_key[key]
         self._sealable.pop(own, None)
         self._queue.discard(own.group.digest)
-        self._charge(own, -1)
+        self._holdings.add(own.group.member, own.images, -1)
 
     def _reopen(self, now: int, own: _OwnGroup, without: Container[bytes]) -> None:
         self._close(own)
         if rest := [each for each in own.requests if each.key not in without]:
             self._open(now, rest, own.authorization, own.expires_at)
-
-    def _charge(self, own: _OwnGroup, sign: int) -> None:
-        self._requests[own.group.requester] += sign * len(own.images)
-        self._image_bytes[own.group.requester] += sign * sum(map(len, own.images))
 
     def _counted(self, own: _OwnGroup) -> dict[int, SignedVote]:
         voter = self._signer.voter
@@ -241,11 +252,13 @@ class VoteCollector:
 
     def _note_votes(self, now: int, own: _OwnGroup) -> None:
         if own.own_vote and self._signer.index is not None and self.chain.has_quorum(len(self._counted(own))):
-            self._sealable.setdefault(own, now)
+            # Each liar's images can take as much of one voter's time as these do.
+            window_ms = limits.VOTE_WINDOW_MS + self.chain.committee.liars * (now - own.opened_at)
+            self._sealable.setdefault(own, now + min(window_ms, limits.VOTE_WINDOW_MAX_MS))
 
     def _seal(self, own: _OwnGroup) -> tuple[SealedGroup, int]:
         votes = own.sealed.votes if own.sealed else self._counted(own)
-        own.sealed = self._signer.seal(self.chain.height, own.group, votes)
+        own.sealed = self._signer.seal(own.decided_from or self.chain.height, own.group, votes)
         return own.sealed, own.expires_at
 
     def _remind(self, peers: Collection[str], own: _OwnGroup) -> None:

@@ -1,7 +1,7 @@
 """What waits for a block: sealed groups, and membership changes."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain as chained
 from itertools import zip_longest
@@ -61,7 +61,7 @@ class Pool:
 
     def on_sealed(self, now: int, peer: str, sealed: SealedGroup) -> None:
         group, known = sealed.group, self.waiting.get(sealed.group.digest)
-        if group.origin == self._name or self.chain.has_decided_any(group.keys):
+        if group.origin == self._name or self.chain.has_decided(group):
             return
         expires_at = now + limits.PENDING_LIFETIME_MS
         if known and known.sealed.height >= sealed.height:
@@ -111,18 +111,20 @@ class Pool:
         for each in self.waiting.values() if peer in self._leaders else ():
             self._send([peer], each.sealed)
 
-    def sweep(self, now: int, proposed: Collection[bytes]) -> None:
+    def sweep(self, now: int, proposed: Sequence[SealedGroup]) -> None:
         """Drop what has expired, and send again what has waited, unless it is in the proposal."""
-        sent = 0
-        for each in list(self.waiting.values()):
-            group = each.sealed.group
+        skipped = {each.group.digest for each in proposed}
+        # Each origin has a share of its own, or a liar's groups could keep the rest from ever being sent.
+        sent: Counter[str] = Counter()
+        for digest, each in list(self.waiting.items()):
+            origin = each.sealed.group.origin
             if now >= each.expires_at:
                 self._remove(each)
             elif (
-                group.keys[0] not in proposed and sent < limits.RESEND_MAX_GROUPS and each.resend.is_due(now)
+                digest not in skipped and sent[origin] < limits.RESEND_MAX_GROUPS and each.resend.is_due(now)
             ):
-                self._send(self._signer.others if group.origin == self._name else self._leaders, each.sealed)
-                sent += 1
+                self._send(self._signer.others if origin == self._name else self._leaders, each.sealed)
+                sent[origin] += 1
 
     def begin_height(self, decided: Sequence[SealedGroup]) -> None:
         for sealed in decided:
@@ -134,7 +136,7 @@ class Pool:
     def _is_live(self, sealed: SealedGroup) -> bool:
         chain = self.chain
         is_current = sealed.epoch == chain.committee.membership.epoch and sealed.height >= chain.window.floor
-        return is_current and not chain.has_decided_any(sealed.group.keys)
+        return is_current and not chain.has_decided(sealed.group)
 
     def _keep(self, now: int, sealed: SealedGroup, sender: str, expires_at: int) -> None:
         if known := self.waiting.get(sealed.group.digest):

@@ -92,7 +92,7 @@ class Replica:
         self, now: int, taken: list[UnscoredImage], model_digest: bytes, predictions: list[bytes | None]
     ) -> None:
         """What the model made of images from `queue.take`. None refuses an image, and an empty prediction abstains."""
-        for job in self.queue.finish(taken, model_digest, predictions):
+        for job in self.queue.finish(now, taken, model_digest, predictions):
             self.collector.on_scored(now, job, model_digest)
 
     def set_reachable(self, peer: str, reachable: bool) -> None:
@@ -129,7 +129,7 @@ class Replica:
                 self._sweep_at = None
                 accepted = self.agreement.accepted
                 self._pool_own(now, self.collector.sweep(now, self.peers.reachable))
-                self.pool.sweep(now, set(accepted.keys) if accepted else ())
+                self.pool.sweep(now, accepted.sealed if accepted else ())
             self._propose()
             self._wait_for_stragglers(now)
             if self._decide_if_committed(now):
@@ -378,8 +378,10 @@ class Replica:
         return self.agreement.leader not in expected and len(expected) >= self.chain.committee.quorum
 
     def _has_work(self) -> bool:
+        # A block that was only accepted in an earlier view may never be repeated, so waiting for it could be endless.
         agreement = self.agreement
-        return bool(agreement.accepted or agreement.lock or self.pool.waiting or self._changes.oldest)
+        is_prepared = agreement.lock is not None and agreement.lock.prepares is not None
+        return bool(agreement.accepted or is_prepared or self.pool.waiting or self._changes.oldest)
 
     def _view_deadline(self, now: int) -> int | None:
         agreement = self.agreement

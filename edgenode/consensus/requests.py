@@ -4,6 +4,7 @@ The key is a digest of the whole subject, and is decided once. The subject names
 voted on. So no member can spend another's key, or move the standing that another's requests are decided by.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import sha256
@@ -13,6 +14,7 @@ from google.protobuf.message import Message
 
 from edgenode import limits
 from edgenode.consensus.committee import Rejected
+from edgenode.consensus.signatures import VerifySignature
 from edgenode.errors import ImageError, UsageError
 from edgenode.fusion.decision_rules import RULES
 from edgenode.membership import Membership
@@ -73,6 +75,17 @@ class Authorization(NamedTuple):
         fields = f"{origin} {self.asked_at} ".encode()
         return b"edgenode/v2/authorization\0" + membership.founding + fields + self.keys
 
+    def holds(self, membership: Membership, requester: str, origin: str, verify: VerifySignature) -> bool:
+        member = membership.by_name.get(requester)
+        return (
+            member is not None
+            and len(self.keys) <= limits.QUERY_MAX_IMAGES * KEY_BYTES
+            and verify(member.certificate, self.signature, self.content(membership, origin))
+        )
+
+    def covers(self, keys: Iterable[bytes]) -> bool:
+        return {self.keys[at : at + KEY_BYTES] for at in range(0, len(self.keys), KEY_BYTES)}.issuperset(keys)
+
 
 @dataclass(frozen=True, slots=True)
 class RequestGroup:
@@ -108,6 +121,10 @@ class RequestGroup:
         return cls(content, digest, group.origin, requester, group.asked_at, encoded, subjects, keys)
 
     @property
+    def member(self) -> str:
+        return member_of(self.requester)
+
+    @property
     def needs_authorization(self) -> bool:
         return self.requester.rpartition("@")[2] != self.origin
 
@@ -124,6 +141,11 @@ def read_unpadded(kind: type[M], content: bytes) -> M:
 def on_behalf(caller: str, origin: str) -> str:
     """The requester of a caller that does not sign. It names the origin, whose word is all that there is for it."""
     return f"{caller}@{origin}"
+
+
+def member_of(requester: str) -> str:
+    """Who is charged for a request, whether or not it signed."""
+    return requester.partition("@")[0]
 
 
 def is_listed(requester: str, membership: Membership) -> bool:

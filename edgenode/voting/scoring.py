@@ -1,10 +1,12 @@
 """From waiting images to votes."""
 
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from edgenode.errors import EdgenodeError, ModelError
+from edgenode.errors import EdgenodeError, ImageError, ModelError
+from edgenode.images import decode
 from edgenode.limits import SCORE_MAX_IMAGES, SCORE_TARGET_MS
 from edgenode.tasks.base import Predictions, Task
 
@@ -12,6 +14,16 @@ from edgenode.tasks.base import Predictions, Task
 RunModel = Callable[[Sequence[bytes]], Awaitable[tuple[bytes, Sequence[Predictions | EdgenodeError]]]]
 
 _log = logging.getLogger(__name__)
+
+
+def pixel_count(image: bytes) -> int:
+    """At most, to judge the work by. A small file can hold very many, but not if they are raw."""
+    if image.startswith(b"P6"):
+        return len(image)
+    try:
+        return math.prod(decode.dimensions(image))
+    except ImageError:
+        return 0
 
 
 class Scorer:

@@ -17,7 +17,7 @@ from edgenode.consensus.collector import OwnRequest
 from edgenode.consensus.committee import Rejected
 from edgenode.consensus.effects import Decided, Effects, Evidence, Installed, Outgoing, SigningDisabled, Write
 from edgenode.consensus.requests import Authorization, VoteRequest, key_of, subject_of
-from edgenode.consensus.signatures import sign_with_ed25519
+from edgenode.consensus.signatures import sign_with_ed25519, verify_by_certificate
 from edgenode.consensus.signer import SigningIdentity
 from edgenode.consensus.vote_queue import UnscoredImage
 from edgenode.errors import (
@@ -27,6 +27,7 @@ from edgenode.errors import (
     ImageError,
     OverloadedError,
     UnavailableError,
+    UsageError,
 )
 from edgenode.membership import Membership
 from edgenode.tasks import find_task
@@ -36,7 +37,7 @@ from edgenode.voting.calls import PendingCall, PendingCalls
 from edgenode.voting.description import describe_voter
 from edgenode.voting.ledger_writer import LedgerWriter
 from edgenode.voting.lookups import Lookups
-from edgenode.voting.scoring import RunModel, Scorer
+from edgenode.voting.scoring import RunModel, Scorer, pixel_count
 from edgenode.wire.node_pb2 import VoterDescription
 
 _log = logging.getLogger(__name__)
@@ -155,22 +156,24 @@ class Voter:
                     undecided.append(OwnRequest(subject, key, request.image))
             except EdgenodeError as error:
                 call.settle(index, error)
-        if undecided:
-            signed = (
-                authorization._replace(keys=b"".join(keys)) if authorization else Authorization(self.height)
+        signed = authorization._replace(keys=b"".join(keys)) if authorization else Authorization(self.height)
+        if undecided and authorization and not self._holds(signed, requester):
+            call.fail_rest(
+                UsageError("The query's signature is not its caller's, for this node and these requests.")
             )
+        elif undecided:
             for key in self._replica.collector.submit(
                 now, requester, undecided, signed, now + int(1000 * timeout_s)
             ):
                 self._calls.settle(key, OverloadedError(_FULL))
-        if not call.is_complete:
-            self._step_soon()
-            timer = self._loop.call_later(timeout_s, call.stop_waiting)
-            try:
+        self._step_soon()
+        timer = self._loop.call_later(timeout_s, call.stop_waiting)
+        try:
+            if not call.is_complete:
                 await call.done
-            finally:
-                timer.cancel()
-                self._calls.forget(call)
+        finally:
+            timer.cancel()
+            self._calls.forget(call)
         if not call.is_complete:
             call.fail_rest(DeadlineError(self._lateness("No decision came")))
         return call.results()
@@ -228,6 +231,10 @@ class Voter:
         self._require_running()
         if self.is_leaving:
             raise UnavailableError("This node has been removed from the cluster.")
+
+    def _holds(self, authorization: Authorization, requester: str) -> bool:
+        """The voters check too, but they would be sent a bad one again and again."""
+        return authorization.holds(self.membership, requester, self._identity.name, verify_by_certificate)
 
     def _lateness(self, what: str) -> str:
         return f"{what} in time. {_UNKNOWN} {self.missing_quorum()}".rstrip()
@@ -387,7 +394,9 @@ class Voter:
             await self._has_images.wait()
             self._has_images.clear()
             replica, classes = self._replica, self._agreed_classes()
-            if classes is None or not (taken := replica.queue.take(_now_ms(), self._scorer.batch_size)):
+            if classes is None or not (
+                taken := replica.queue.take(_now_ms(), self._scorer.batch_size, pixel_count)
+            ):
                 continue
             model_digest, results = await self._scorer.predict([each.image for each in taken], len(classes))
             replica.scored(_now_ms(), taken, model_digest, list(map(self._as_prediction, taken, results)))

@@ -169,3 +169,15 @@ def test_closing_fails_what_is_in_flight(connect):
     query_at(first)
     caller.connection.close()
     assert "closed" in caller.result().error
+
+
+@pytest.mark.parametrize("kind", ["ImageError", "EdgenodeError", "DeadlineError"])
+def test_it_takes_two_origins_of_four_to_fail_a_consensus_request(tmp_path, kind):
+    with scripted_nodes(tmp_path, 4) as (folder, nodes), closing(Session(folder.path)) as session:
+        session.is_on_this_device = lambda _: False
+        caller = Caller(session, None)
+        with closing(caller.connection):
+            caller.ask(mode="consensus")
+            for node in nodes[:2]:
+                node.reply(query_at(node), certificates=[b""], failures={0: {"kind": kind, "message": "no"}})
+            assert type(caller.result().exception).__name__ == kind

@@ -155,3 +155,22 @@ def test_a_newcomer_ends_on_the_history_that_admitted_it(mislead):
     assert newcomer.chain.head == group.replicas[2].chain.head
     assert not group.certificates(4)
     assert newcomer.signer.voter == 4
+
+
+def test_a_newcomer_does_not_keep_padding_inside_a_change():
+    group, _ = four_voters()
+    group.restart(4, known=admit(group, "node-4"))
+    snapshot = group.disk(3).snapshot(0)
+    proof = wire.EpochProof.FromString(snapshot.proofs[0])
+    # An unknown field of the SignedConfiguration, which the admin's signature does not cover.
+    proof.change += b"\x7a" + wire.BlockBody(change=bytes(30 * limits.MIB)).SerializeToString()[1:]
+    snapshot.proofs[0] = proof.SerializeToString()
+    padded = group.disk(3)
+    padded.snapshot = lambda _: snapshot
+
+    group.deliver(3, [4], heartbeat={"height": 100})
+    group.wait(100)
+    for chunk in archive.answer(padded, wire.BlockQuery(height=1, snapshot=True)):
+        group.replicas[4].receive(group.now, "node-3", chunk)
+    group.settle()
+    assert sum(map(len, group.disk(4).proofs)) < limits.MIB

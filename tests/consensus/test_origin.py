@@ -100,6 +100,12 @@ def test_a_voter_gets_no_more_than_one_copy_of_the_images_for_each_reminder():
     assert copies(group)[3] == 2
 
 
+def score_one(group):
+    taken = group.replicas[0].queue.take(group.now, 1)
+    group.replicas[0].scored(group.now, taken, b"model", [FIRE])
+    return taken[0].image.decode()
+
+
 def test_origins_are_scored_in_turn_and_so_are_each_origins_requesters():
     group = ReplicaGroup()
     group.predictions = {}
@@ -107,7 +113,7 @@ def test_origins_are_scored_in_turn_and_so_are_each_origins_requesters():
     group.submit(3, *(f"more-{each}" for each in range(limits.QUERY_MAX_IMAGES)), requester="node-3")
     group.submit(ORIGIN, *(f"busy-{each}" for each in range(limits.QUERY_MAX_IMAGES)), requester="client-1")
     group.submit(ORIGIN, "wanted-0", "wanted-1")
-    taken = [each.image.decode() for each in group.replicas[0].queue.take(group.now, 8)]
+    taken = [score_one(group) for _ in range(8)]
     assert taken[0::2] == ["flood-0", "more-0", "flood-1", "more-1"]
     assert taken[1::2] == ["busy-0", "wanted-0", "busy-1", "wanted-1"]
 
@@ -126,7 +132,7 @@ def test_a_flood_of_images_fills_only_its_origins_quota_and_expires():
         flood(part)
     group.submit(ORIGIN, "honest")
     assert voter.rejections == {"over quota": 3}
-    assert b"honest" in [each.image for each in voter.queue.take(group.now, 2)]
+    assert "honest" in [score_one(group) for _ in range(2)]
     group.wait(limits.PENDING_LIFETIME_MS)
     assert not voter.queue.take(group.now, 1)
     flood("later")
@@ -139,6 +145,7 @@ def test_a_requester_cannot_take_all_of_an_origins_room(bound, monkeypatch):
     if bound == "bytes":
         room = 100
         monkeypatch.setattr(limits, "ORIGIN_PENDING_MAX_BYTES", 6 * room)
+        monkeypatch.setattr(limits, "GROUP_MAX_IMAGE_BYTES", 6 * 10)
     group = ReplicaGroup()
     group.predictions = {}
 

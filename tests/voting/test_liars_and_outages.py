@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from edgenode.consensus.blocks import digest_of
-from edgenode.consensus.requests import RequestGroup, VoteRequest, key_of, subject_of
-from edgenode.errors import UnavailableError
+from edgenode.consensus.requests import Authorization, RequestGroup, VoteRequest, key_of, subject_of
+from edgenode.errors import UnavailableError, UsageError
 from edgenode.limits import GROUP_MAX_REQUESTS, ORIGIN_PENDING_MAX_REQUESTS
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
@@ -124,3 +124,12 @@ def test_the_last_voter_goes_on_when_the_other_is_removed_amid_an_outage(removed
         assert (decision.epoch, decision.signers) == (1, (staying,))
 
     in_cluster(2)(check)(tmp_path)
+
+
+@in_cluster(4)
+async def test_an_origin_sends_on_nothing_that_its_requester_has_not_signed(cluster):
+    (result,) = await cluster[0].decide(
+        [request(1)], PATIENCE_S, "client-0", Authorization(0, b"", bytes(70))
+    )
+    assert isinstance(result, UsageError) and "signature" in str(result)
+    assert not cluster.has_sent("node-0", "requests")

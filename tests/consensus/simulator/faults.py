@@ -1,6 +1,5 @@
 """Faults to plant in the protocol, each of which the simulator must catch. Most take one defence out."""
 
-from collections import deque
 from typing import NamedTuple
 
 from edgenode.consensus import agreement, certificates, chain, committee, requests, standings
@@ -115,17 +114,27 @@ def censorship_clock_restarts_with_each_view(patch):
 
 @fault("progress: unanswered", request_liars.Flooder)
 def images_scored_in_order_of_arrival(patch):
-    sound = VoteQueue.add
+    sound = VoteQueue.take
 
-    def add(queue, group, images, expires_at):
-        waiting = queue._turns.pop("", {"": deque()})
-        sound(queue, group, images, 10**9)
-        for requesters in queue._turns.values():
-            for jobs in requesters.values():
-                waiting[""] += jobs
-        queue._turns = {"": waiting}
+    def take(queue, now, count):
+        for job in [job for job in queue._jobs.values() if job.taken < len(job.images)][:1]:
+            queue._turns.choose = lambda _, group=job.group: group.origin
+            queue._origins[job.group.origin].turns.choose = lambda _, group=job.group: group.member
+        return sound(queue, now, count)
 
-    patch.setattr(VoteQueue, "add", add)
+    patch.setattr(VoteQueue, "take", take)
+    patch.setattr(VoteQueue, "_is_wanted", lambda *_: True)
+
+
+@fault("secrecy", liars.Liar)
+def votes_shown_to_everyone(patch):
+    sound = EffectBuffer.send
+
+    def send(buffer, peers, message):
+        for each in (peers, ["node-0"]) if message.HasField("vote") else [peers]:
+            sound(buffer, each, message)
+
+    patch.setattr(EffectBuffer, "send", send)
 
 
 @fault(r"storage: \d+ decisions took", request_liars.Padder)

@@ -6,6 +6,7 @@ from edgenode.consensus.effects import Decided, Evidence, Installed, SigningDisa
 from edgenode.consensus.replica import Replica, SavedState
 from tests.consensus import clusters
 from tests.consensus.disk import Disk
+from tests.consensus.simulator.referee import require
 
 LINGER_MS = 2000
 
@@ -60,6 +61,7 @@ class Host:
             action(*arguments)
 
     def receive(self, peer, message):
+        self.world.referee.on_received(peer, message)
         self.replica.receive(self.world.now, peer, message)
         self.step_soon()
 
@@ -80,7 +82,8 @@ class Host:
         signed = clusters.authorization(
             world.founding, requester, self.name, keys, chain.height - 1, world.is_real
         )
-        self.replica.collector.submit(world.now, requester, undecided, signed, 10**9)
+        refused = self.replica.collector.submit(world.now, requester, undecided, signed, 10**9)
+        require(not refused or requester in world.liars, f"progress: {self.name} had no room for {requester}")
         self.step_soon()
 
     def step_soon(self):

@@ -3,8 +3,10 @@
 from collections import Counter
 from contextlib import suppress
 
+from google.protobuf.message import DecodeError
+
 from edgenode.consensus import Verifier
-from edgenode.consensus.blocks import Header
+from edgenode.consensus.blocks import Header, digest_of
 from edgenode.consensus.certificates import CheckedHeader, describe
 from edgenode.consensus.committee import PREPARE
 from edgenode.consensus.effects import Evidence, Installed
@@ -40,7 +42,13 @@ class Referee:
         self.verifier = Verifier([world.founding], world.parameters.verify)
         self.headers, self.promises, self.decided, self.epoch_ends = {}, {}, [], []
         self.standings = Standings(len(world.founding.nodes), {})
-        self.seen = Counter()
+        self.origins, self.seen = {}, Counter()
+
+    def on_received(self, sender, message):
+        with suppress(DecodeError):
+            content = wire.ConsensusMessage.FromString(message).requests.group
+            if wire.Group.FromString(content).origin == sender:
+                self.origins[digest_of(content)] = sender
 
     def on_sent(self, name, peers, message):
         parsed = wire.ConsensusMessage.FromString(message)
@@ -52,7 +60,8 @@ class Referee:
             case "relay":
                 return self.on_relayed(name, parsed.relay)
             case "vote":
-                return require(len(peers) == 1, f"secrecy: {name} showed its vote to more than the origin")
+                is_secret = list(peers) == [self.origins[parsed.vote.group_digest]]
+                return require(is_secret, f"secrecy: {name} showed its vote to more than the origin")
             case _:
                 return None
         return self.on_promise(name, said.height, said.view, said.phase, (said.digest, said.prepared_view))

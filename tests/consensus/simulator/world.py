@@ -21,8 +21,8 @@ from tests.consensus.simulator.referee import Referee, liars_allowed, require, v
 from tests.consensus.simulator.request import Request
 
 SETTLE_MS = 300_000
-# For a request in the calm. The storm may have raised the first timeout to 8 s, and three liars may lead in a row.
-ANSWER_MS = 60_000
+# For a request in the calm: a client's default timeout, once for each liar that may lead, and more for slow models.
+ANSWER_MS, SLOW_MODELS_MS = 10_000, 20_000
 # One seed in so many has real signatures. It shares no factor with ten, so every size gets its turn.
 REAL_SIGNATURES_EVERY = 53
 
@@ -98,7 +98,7 @@ class World:
         names = list(dict.fromkeys(node.name for epoch in self.epochs for node in epoch.nodes))
         self.by_name = {name: [Host(self, name)] for name in names}
         self.hosts = [host for (host,) in self.by_name.values()]
-        self.requesters = [*clusters.CLIENTS, *names]
+        self.requesters = [*clusters.CLIENTS, *names, *(f"{clusters.CLIENTS[0]}@{name}" for name in names)]
         # In the order in which they would turn. The founders lie more often than chance would have it.
         suspects = [name for name in names if name != f"node-{self.size - 1}"]
         if random.random() < (0.3 if self.storm_epoch else 0.6):
@@ -312,11 +312,14 @@ class World:
         return self.later(100, self.await_answers, deadline, then, height)
 
     def ask_each_origin(self):
+        deadline = (
+            self.now + ANSWER_MS * max(1, len(self.liars)) + SLOW_MODELS_MS * (not self.has_timely_models)
+        )
         for origin in self.origins:
             request = self.invent_request(clusters.CLIENTS[0])
-            request.deadline = self.now + ANSWER_MS
+            request.deadline = deadline
             self.ask([request], origin)
-        self.await_answers(self.now + ANSWER_MS, self.finish)
+        self.await_answers(deadline, self.finish)
 
     def finish(self):
         self.is_settled = True

@@ -28,7 +28,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 # gRPC's own resolver skips the system's, which is the one that knows names such as ridge.local.
 os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AsyncClient",
     "CertificateError",

@@ -52,7 +52,8 @@ def classify(
         bool, typer.Option("--tta", help="Each model also looks at altered views of the image.")
     ] = False,
     request_id: Annotated[
-        str | None, option("ID", "Consensus, one image: retry a request that timed out.")
+        str | None,
+        option("ID", "Consensus, one image: retry a request that timed out, with the same image and rule."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -16,7 +16,7 @@ _IMAGE_FORMS = {
     "original": "  The sender says that it shrank the image given; the voters saw only the smaller copy.",
     None: "",
 }
-_OLD_KEYS = "  Too few of today's voters are among them to rule out a forgery with old keys."
+_OLD_KEYS = "  Too few of them vote today, so it is only as good as their old keys: compare it with `edgenode history`."
 
 
 def verify(
@@ -48,10 +48,11 @@ def verify(
             print_line(Text.assemble(("INVALID", "bold red"), f"  {name}: {printable(check.error)}"))
         else:
             about = "  It is about another image." if image and not check.image else _IMAGE_FORMS[check.image]
+            label = printable(check.label or "") + (" (contested)" if check.contested else "")
             ended = ", which has ended" if check.epoch_ended else ""
             facts = (
-                f"  {name}: {printable(check.label or '')}, decided at height {check.height}.  {check.signed} of "
-                f"{check.voters} voters signed it in epoch {check.epoch}{ended}."
+                f"  {name}: {label}, decided at height {check.height}.  {check.signed} of "
+                f"{check.voters} voters signed its block in epoch {check.epoch}{ended}."
             )
             print_line(
                 Text.assemble(

@@ -167,6 +167,9 @@ class Connection:
             with self._changed:
                 self._stream = None
                 requests = [request for query_id in list(stream.sent) for request in stream.forget(query_id)]
+            # Or it could spend a request's second opinion itself, by hanging up.
+            if not self._pinned and any(request.options.mode.is_certified for request in requests):
+                self._avoided.add(stream.node)
             self._retry(requests, error)
 
     def _retry(self, requests: list[Request], error: EdgenodeError) -> None:
@@ -227,7 +230,7 @@ class Connection:
         self._finish(requests, results)
         if requests[0].options.mode.is_certified and isinstance(results[0].exception, DeadlineError):
             self._avoid(stream)
-        else:
+        elif not stream.error:
             self._avoided.clear()
 
     def _is_doubted(self, node: str, request: Request) -> bool:

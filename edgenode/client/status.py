@@ -145,7 +145,7 @@ def _add_voter(status: NodeStatus, voter: wire.VoterDescription) -> None:
         status.problems.append(
             "Its consensus is older than this release's: upgrade edgenode there, and restart it."
         )
-    status.voting, status.rejected = voter.voting, dict(voter.rejected)
+    status.voting, status.rejected = voter.voting and voter.version >= VERSION, dict(voter.rejected)
     status.evidence = [
         {key.name: getattr(each, key.name) for key in each.DESCRIPTOR.fields} for each in voter.evidence
     ]

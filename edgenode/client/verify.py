@@ -32,7 +32,8 @@ class Verification:
     height: int | None = None
     # Which form of the given image it is about. The voters saw only the bytes sent.
     image: Literal["sent", "original"] | None = None
-    # How many voters signed it, and how many its epoch had.
+    contested: bool | None = None
+    # How many voters signed its block, whatever their own labels, and how many its epoch had.
     signed: int | None = None
     voters: int | None = None
     epoch: int | None = None
@@ -69,7 +70,9 @@ def _check(
     verifier: Verifier, printed: dict[str, Any], name: str | None, digest: bytes | None
 ) -> Verification:
     if not isinstance(printed.get("certificate"), str):
-        raise CertificateError("The result has no certificate: only answers in the consensus mode do.")
+        raise CertificateError(
+            "The result has no certificate: only the output of `classify --mode consensus` has one."
+        )
     try:
         certificate = base64.b64decode(printed["certificate"], validate=True)
     except ValueError:
@@ -90,6 +93,7 @@ def _check(
         request_id=decision.request_id,
         height=decision.height,
         image=forms.get(digest),
+        contested=decision.contested,
         signed=len(decision.signers),
         voters=verifier.committee(decision.epoch).size,
         epoch=decision.epoch,

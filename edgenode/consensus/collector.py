@@ -142,8 +142,11 @@ class VoteCollector:
                 continue
             absent.note_absent(now, missing)
             del self._sealable[own]
+            # A call can come in between its caller's removal and that block's being stored.
+            if not is_listed(own.group.requester, self.chain.committee.membership):
+                self.abandon(own.group.keys)
             # It may have stopped voting since, and so have lost its own vote.
-            if self.chain.has_quorum(len(self._counted(own))):
+            elif self.chain.has_quorum(len(self._counted(own))):
                 sealed.append(self._seal(own))
         return sealed
 

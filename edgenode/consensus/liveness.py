@@ -26,6 +26,7 @@ class Pacemaker:
         self._started_at: int | None = None
         self._was_late = False
         self._first_leader, self._leading_since = "", Moment(0, 0)
+        self._entered = Moment(0, 0)
 
     def enter(self, now: int, height: int, view: int) -> None:
         if (height, view) == self._place:
@@ -38,7 +39,7 @@ class Pacemaker:
             elif not self._was_late and 4 * took_ms < self._first_timeout_ms:
                 self._first_timeout_ms = max(7 * self._first_timeout_ms // 8, limits.VIEW_TIMEOUT_MS)
             self._was_late = False
-        self._place, self._started_at = (height, view), None
+        self._place, self._started_at, self._entered = (height, view), None, Moment(now, height)
 
     def pause(self) -> None:
         self._started_at = None
@@ -61,7 +62,9 @@ class Pacemaker:
         repeat the censor's block, which hands it the lead again.
         """
         if first_leader != self._first_leader:
-            self._first_leader, self._leading_since = first_leader, start
+            # One that has just won a later view has led since that view began.
+            has_won = self._place[0] == start.height - 1 and self._place[1] > 0
+            self._first_leader, self._leading_since = first_leader, self._entered if has_won else start
         if oldest_waiting is None:
             return False
         since = max(oldest_waiting, self._leading_since)

@@ -57,11 +57,14 @@ class Pool:
         known = self.waiting.get(sealed.group.digest)
         if known is None or known.sealed is not sealed:
             self._send(self._leaders, sealed)
+        if known and known.sender != self._name:
+            self._remove(known)
         self._keep(now, sealed, self._name, expires_at)
 
     def on_sealed(self, now: int, peer: str, sealed: SealedGroup) -> None:
         group, known = sealed.group, self.waiting.get(sealed.group.digest)
-        if group.origin == self._name or self.chain.has_decided(group):
+        # A seal of its own that this node has given up is taken like any other, or a liar could unseat it with one.
+        if (known and known.sender == self._name) or self.chain.has_decided(group):
             return
         expires_at = now + limits.PENDING_LIFETIME_MS
         if known and known.sealed.height >= sealed.height:
@@ -117,13 +120,13 @@ class Pool:
         # Each origin has a share of its own, or a liar's groups could keep the rest from ever being sent.
         sent: Counter[str] = Counter()
         for digest, each in list(self.waiting.items()):
-            origin = each.sealed.group.origin
+            origin, is_own = each.sealed.group.origin, each.sender == self._name
+            # A leader may show each proposal to the origin alone, so only the first is believed.
+            is_proposed = digest in skipped and (not is_own or each.arrived.height == self.chain.height)
             if now >= each.expires_at:
                 self._remove(each)
-            elif (
-                digest not in skipped and sent[origin] < limits.RESEND_MAX_GROUPS and each.resend.is_due(now)
-            ):
-                self._send(self._signer.others if origin == self._name else self._leaders, each.sealed)
+            elif not is_proposed and sent[origin] < limits.RESEND_MAX_GROUPS and each.resend.is_due(now):
+                self._send(self._signer.others if is_own else self._leaders, each.sealed)
                 sent[origin] += 1
 
     def begin_height(self, decided: Sequence[SealedGroup]) -> None:

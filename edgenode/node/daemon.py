@@ -46,6 +46,8 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
     problems = Problems(cluster.name)
     problems.include(cluster.peers.problems)
     lie = settings.drill == "lie"
+    if lie:
+        _log.warning("%s gives wrong answers on purpose, because its drill is set to lie", cluster.name)
     host = ModelHost(ModelStore(folder.path), cluster.membership, problems, settings.threads, lie)
     voting = VotingService(cluster, host, problems)
     origin = Origin(cluster, host, voting.voter)

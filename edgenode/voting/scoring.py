@@ -48,7 +48,9 @@ class Scorer:
             _log.exception("The model failed, so this node abstains.")
             return b"", [b""] * len(images)
         elapsed_ms = max(1000 * (time.monotonic() - started), 1.0)
-        self.batch_size = max(1, min(SCORE_MAX_IMAGES, int(len(images) * SCORE_TARGET_MS / elapsed_ms)))
+        # An image that is refused takes no time, and so says nothing of the model's speed.
+        if scored := sum(not isinstance(each, EdgenodeError) for each in scores):
+            self.batch_size = max(1, min(SCORE_MAX_IMAGES, int(scored * SCORE_TARGET_MS / elapsed_ms)))
         shape = self._task.shape(1, classes)[1:]
         rows = {
             index: each

@@ -1,8 +1,9 @@
 """A client's connection: failover and deadlines, against scripted nodes and on the test's own clock."""
 
 import queue
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
+import grpc
 import pytest
 
 from edgenode.client.connection import Connection
@@ -181,3 +182,20 @@ def test_it_takes_two_origins_of_four_to_fail_a_consensus_request(tmp_path, kind
             for node in nodes[:2]:
                 node.reply(query_at(node), certificates=[b""], failures={0: {"kind": kind, "message": "no"}})
             assert type(caller.result().exception).__name__ == kind
+
+
+def test_an_origin_that_hangs_up_does_not_use_up_the_second_opinion_itself(tmp_path):
+    with scripted_nodes(tmp_path, 4) as (folder, nodes), closing(Session(folder.path)) as session:
+        session.is_on_this_device = lambda _: False
+        caller, liar = Caller(session, None), nodes[0]
+        with closing(caller.connection):
+            caller.ask(mode="consensus")
+            query_at(liar)
+            with suppress(grpc.aio.AbortError):
+                liar._run(liar._context.abort(grpc.StatusCode.UNAVAILABLE, "bye"))
+            eventually(lambda: any(each.has_received() for each in nodes))
+            if liar.has_received():
+                failures = {0: {"kind": "ImageError", "message": "not an image"}}
+                liar.reply(query_at(liar), certificates=[b""], failures=failures)
+            eventually(lambda: any(each.has_received() for each in nodes[1:]) or caller._results.qsize())
+            assert caller._results.empty(), f"only the liar was asked: {caller.result().error}"

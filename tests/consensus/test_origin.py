@@ -7,6 +7,8 @@ import pytest
 from edgenode import limits
 from edgenode.consensus.collector import OwnRequest
 from edgenode.consensus.requests import Authorization, key_of, on_behalf
+from tests.consensus import clusters
+from tests.consensus.driven_liar import call_origin
 from tests.consensus.replica_group import FIRE, ReplicaGroup, request_group, subject
 
 ORIGIN = 1
@@ -165,3 +167,22 @@ def test_a_requester_cannot_take_all_of_an_origins_room(bound, monkeypatch):
     assert not group.replicas[0].rejections
     group.wait(1000 + limits.SWEEP_MS)
     assert admitted("client-0", "d") == room // 2
+
+
+def test_a_removed_members_retry_does_not_make_the_leaders_step_raise():
+    """Four honest voters. They answer the retry from their kept votes, before they check its requester."""
+    group = ReplicaGroup()
+    group.passes = lambda sender, receiver, message: not message.HasField("vote")
+    call_origin(group, 0, "client-0@node-0", ["a"], 50)
+    group.wait(200)
+    group.passes = lambda *_: True
+    group.replicas[0].submit_change(
+        group.now, clusters.amended(group.membership, remove="client-0").signed, 10**9
+    )
+    group.wait(100)
+    call_origin(group, 0, "client-0@node-0", ["a"], 3_600_000)
+    group.wait(1000)
+    group.submit(0, "b", requester="client-1")
+    assert [key for block in group.decided[0] for key in block.keys] == [
+        key_of(subject("b", requester="client-1"))
+    ]

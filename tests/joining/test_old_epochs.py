@@ -12,7 +12,7 @@ from tests.joining.deployment import Deployment
 from tests.support import edgenode, eventually, flat, json_lines
 
 GREEN = flat((0, 255, 0))
-OLD_KEYS = "Too few of today's voters"
+OLD_KEYS = "only as good as their old keys"
 
 
 def signed(deployment, folder, *flags):
@@ -71,13 +71,13 @@ def test_verify_says_who_signed_and_whether_todays_voters_vouch_for_it(grown):
     (old,) = json_lines(verify(grown.early, grown.admin, "--json"))
     assert ([old[key] for key in keys], old["signed"]) == ([True, 1, 0, True, False], 1)
     printed = words(verify(grown.early, grown.admin))
-    assert "1 of 1 voters signed it in epoch 0, which has ended." in printed and OLD_KEYS in printed
+    assert "1 of 1 voters signed its block in epoch 0, which has ended." in printed and OLD_KEYS in printed
 
     result = signed(grown, grown.admin)
     (new,) = json_lines(verify(result, grown.admin, "--json"))
     assert [new[key] for key in keys] == [True, 4, 3, False, True] and new["signed"] >= 3
     printed = words(verify(result, grown.admin))
-    assert f"{new['signed']} of 4 voters signed it in epoch 3." in printed and OLD_KEYS not in printed
+    assert f"{new['signed']} of 4 voters signed its block in epoch 3." in printed and OLD_KEYS not in printed
 
 
 def test_verify_refuses_a_certificate_of_epoch_0_from_where_it_ended_on(grown):

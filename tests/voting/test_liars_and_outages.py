@@ -133,3 +133,46 @@ async def test_an_origin_sends_on_nothing_that_its_requester_has_not_signed(clus
     )
     assert isinstance(result, UsageError) and "signature" in str(result)
     assert not cluster.has_sent("node-0", "requests")
+
+
+@in_cluster(1)
+async def test_a_query_that_crosses_its_callers_removal_does_not_stop_the_voter(cluster):
+    voter, errors = cluster[0], []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context["exception"]))
+    removal = asyncio.ensure_future(
+        voter.change(clusters.amended(voter.membership, remove="client-0").signed, 5)
+    )
+    while voter._replica.chain.committee.membership.epoch == 0:
+        await asyncio.sleep(0)
+    # The block is on its way to the disk, so the node still admits the caller.
+    assert "client-0" in voter.membership.by_name and not cluster.epochs["node-0"]
+    crossing = asyncio.ensure_future(voter.decide([request(1)], 3600, "client-0@node-0"))
+    await removal
+    await asyncio.sleep(0.3)
+    (result,) = await voter.decide([request(2)], 3)
+    crossing.cancel()
+    assert isinstance(result, bytes) and not errors, (result, errors[:1])
+
+
+@in_cluster(4)
+async def test_undecodable_images_do_not_make_a_slow_model_take_64_at_once(cluster):
+    def slow_model(name):
+        async def score(images):
+            await asyncio.sleep(0.2 * images.count(b"fire"))
+            return b"model", [cluster.see(name, each.decode()) for each in images]
+
+        return score
+
+    for name in clusters.names(4):
+        cluster.models[name] = slow_model(name)
+    await cluster.decide(0, request(0))
+    cluster.passes = lambda sender, receiver, message: sender != "node-3" or message.HasField("requests")
+    junk = [VoteRequest("junk", b"junk", b"", "robust")]
+    liars = [asyncio.ensure_future(cluster[3].decide(junk, 1))]
+    await asyncio.sleep(0.1)
+    liars.append(asyncio.ensure_future(cluster[3].decide([request(100 + n) for n in range(64)], 60)))
+    await asyncio.sleep(0.1)
+    (result,) = await cluster[0].decide([request(1)], 10)
+    for each in liars:
+        each.cancel()
+    assert isinstance(result, bytes), result

@@ -1,6 +1,7 @@
 """The voters of one epoch, and what their signatures cover."""
 
 import struct
+from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -126,4 +127,9 @@ class Committee:
 
     def named(self, voters: int) -> tuple[str, ...]:
         """The names in a bit set of voters."""
-        return tuple(name for voter, name in enumerate(self.names) if voters >> voter & 1)
+        return _named(self.names, voters)
+
+
+@lru_cache
+def _named(names: tuple[str, ...], voters: int) -> tuple[str, ...]:
+    return tuple(name for voter, name in enumerate(names) if voters >> voter & 1)

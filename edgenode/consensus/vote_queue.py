@@ -112,13 +112,15 @@ class VoteQueue:
         while not taken and (origins := [name for name, each in self._origins.items() if each.waiting]):
             queue, room = self._origins[self._turns.choose(origins)], limits.SCORE_MAX_PIXELS
             jobs = queue.waiting[queue.turns.choose(queue.waiting)]
-            while jobs and len(taken) < count and room > 0:
+            while jobs and len(taken) < count:
                 job = next(iter(jobs.values()))
                 if not self._is_wanted(now, job):
                     self.discard(job.group.digest)
                     continue
+                if taken and (room := room - pixels(taken[-1].image)) <= 0:
+                    break
                 taken.append(UnscoredImage(job, job.group.keys[job.taken], job.images[job.taken]))
-                job.taken, room = job.taken + 1, room - pixels(job.images[job.taken])
+                job.taken += 1
                 if job.taken == len(job.images):
                     self._stop_waiting(job)
         self._taken_at = now

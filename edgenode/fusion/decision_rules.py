@@ -14,6 +14,7 @@ from edgenode.limits import VOTE_TOP_CLASSES
 ONE = 0xFFFF
 REWARD = ONE // 64
 _STANDING_STEPS = 32
+_PAIR = struct.Struct(">HH")
 _PAIRS = {4 * count: struct.Struct(f">{2 * count}H") for count in range(VOTE_TOP_CLASSES + 1)}
 
 # Class to probability, out of ONE. A vote's first class is its label, and an unlisted class is zero.
@@ -28,23 +29,16 @@ def pack_pairs(pairs: Sequence[tuple[int, int]]) -> bytes:
 
 
 def unpack_pairs(packed: bytes) -> Vote:
-    layout = _PAIRS.get(len(packed))
-    values = iter(layout.unpack(packed) if layout else ())
-    return dict(zip(values, values, strict=True))
+    return dict(_PAIR.iter_unpack(packed)) if len(packed) in _PAIRS else {}
 
 
 def read_prediction(prediction: bytes, classes: int) -> Vote:
     """Empty for an abstention, which is what a prediction in the wrong form counts as."""
-    layout = _PAIRS.get(len(prediction))
-    if not layout or not prediction:
+    vote = unpack_pairs(prediction)
+    shares = vote.values()
+    if not vote or 4 * len(vote) < len(prediction) or max(vote) >= classes or sum(shares) > ONE:
         return {}
-    values = layout.unpack(prediction)
-    listed, shares = values[::2], values[1::2]
-    vote = dict(zip(listed, shares, strict=True))
-    is_sound = (
-        len(vote) == len(listed) and max(listed) < classes and sum(shares) <= ONE and shares[0] == max(shares)
-    )
-    return vote if is_sound else {}
+    return vote if next(iter(shares)) == max(shares) else {}
 
 
 @dataclass

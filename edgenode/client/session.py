@@ -111,7 +111,9 @@ class Session:
         self.spec, self.hints = InputSpec.read(hints.spec), hints
 
     def is_on_this_device(self, node: str) -> bool:
-        return addresses.is_loopback(self.cluster.addresses.get(node, ""))
+        member = self.membership.by_name.get(node)
+        is_own = member is not None and member.certificate == self._own_certificate
+        return is_own or addresses.is_loopback(self.cluster.addresses.get(node, ""))
 
     def note_greeting(self, node: str, greeting: wire.Greeting) -> None:
         self.set_hints(greeting.hints)

@@ -21,14 +21,14 @@ LIARS = [2, 4]
 HONEST = [voter for voter in range(len(MODELS)) if voter not in LIARS]
 
 
-def run_models(data):
+def run_models(data, images_file="cifar100-eval.npz"):
     """Probabilities by model, image and class, and the true labels."""
     # Imported after edgenode, which switches its telemetry off.
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    with np.load(data / "data" / "cifar100-eval.npz") as archive:
+    with np.load(data / "data" / images_file) as archive:
         images, labels = archive["images"], archive["labels"]
     pixels = (images.transpose(0, 3, 1, 2).astype(np.float32) / 255 - 0.5) / 0.25
     outputs = []

@@ -2,7 +2,8 @@
 
     python -m benchmarks.liars DATA
 
-DATA is as for benchmarks/decision_rules.py. Blocks go through a node's own Chain, unsigned, and the client chooses
+DATA is as for benchmarks/decision_rules.py, with data/cifar100-fit.npz.
+Blocks go through a node's own Chain, unsigned, and the client chooses
 its origins as the SDK does. The liars know each image's true label. The simulator checks what is assumed here:
 that an honest origin counts every timely vote, and shows none before it has sealed them.
 """
@@ -31,6 +32,8 @@ from edgenode.wire import consensus_pb2 as wire
 
 # By cluster size, as places among the seven models: the honest voters', weakest first, and the liars' own.
 VOTERS = {4: ((3, 5, 6), (4,)), 7: ((0, 1, 3, 5, 6), (2, 4))}
+# The SDK's rules for choosing an origin were set on the other half, cifar100-eval.npz.
+IMAGES = "cifar100-fit.npz"
 WINDOW = 1000
 BAITS_PER_REQUEST = 4
 # For liars that tell the likely lie only so many times in ten, and otherwise vote as their own models say.
@@ -192,7 +195,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path, metavar="DATA")
-    outputs, labels = run_models(parser.parse_args().data)
+    outputs, labels = run_models(parser.parse_args().data, IMAGES)
     for size in VOTERS:
         alone, lost = measure(outputs, labels, size)
         print(

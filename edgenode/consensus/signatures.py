@@ -1,7 +1,7 @@
 """The two kinds of signature: a voter's, and a requester's, who has only the key of its TLS certificate."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Protocol
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -47,7 +47,7 @@ def sign_with_tls_key(pem: bytes) -> Callable[[bytes], bytes]:
         key = None
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise ClusterError("This member's key is damaged: remove the member, and let it join again.")
-    return partial(key.sign, signature_algorithm=_ECDSA)
+    return lambda content: key.sign(content, _ECDSA)
 
 
 def verify_by_certificate(certificate: bytes, signature: bytes, content: bytes) -> bool:

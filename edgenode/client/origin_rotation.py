@@ -46,7 +46,7 @@ class OriginRotation:
         return False
 
     def note_missing(self, origin: str, voters: Sequence[str], size: int) -> None:
-        """Either the origin left a voter out, or the voter failed it. Without both, the liars' share is no greater."""
+        """The origin may have left a voter out, or the voter may have failed it. So both are passed over."""
         for voter in voters:
             if (
                 len(self._disputes) < liars_tolerated(size)

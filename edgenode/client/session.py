@@ -54,8 +54,6 @@ class Session:
         self.name = member.name if member else ""
         # The last height that each node has shown. It is only ever said back to that node.
         self.heights: dict[str, int] = {}
-        # The first epoch whose end is not known.
-        self._followed_to = min(set(range(len(self.cluster.epochs))) - self.cluster.ends.keys())
         self._following = threading.Lock()
         self._channels: dict[str, tuple[str, grpc.Channel]] = {}
         self._lock = threading.Lock()
@@ -63,6 +61,12 @@ class Session:
     @property
     def membership(self) -> Membership:
         return self.verifier.latest
+
+    @property
+    def _followed_to(self) -> int:
+        """The first epoch whose end is not known."""
+        cluster = self.cluster
+        return min(set(range(len(cluster.epochs))) - cluster.ends.keys())
 
     @cached_property
     def _sign(self) -> Callable[[bytes], bytes]:
@@ -150,7 +154,6 @@ class Session:
             with self._lock:
                 self.cluster = self.cluster.advanced(*learned)
                 self.verifier = Verifier(self.cluster.epochs)
-            self._followed_to += len(learned)
             self.note_greeting(node, self.call(rpc.GREET, node, wire.GreetRequest()))
             self._save({})
 

@@ -7,12 +7,12 @@ voted on. So no member can spend another's key, or move the standing that anothe
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from hashlib import sha256
 from typing import NamedTuple, TypeVar
 
 from google.protobuf.message import Message
 
 from edgenode import limits
+from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.committee import Rejected
 from edgenode.consensus.signatures import VerifySignature
 from edgenode.errors import ImageError, UsageError
@@ -117,7 +117,7 @@ class RequestGroup:
         requester = subjects[0].requester
         if any(each.requester != requester for each in subjects):
             raise Rejected("malformed request")
-        keys, digest = list(map(key_of, encoded)), sha256(content).digest()
+        keys, digest = list(map(key_of, encoded)), digest_of(content)
         return cls(content, digest, group.origin, requester, group.asked_at, encoded, subjects, keys)
 
     @property
@@ -166,10 +166,10 @@ def subject_of(request: VoteRequest, requester: str) -> bytes:
     if len(original_digest) not in (0, 32):
         raise UsageError("The original's digest must be a SHA-256, of 32 bytes.")
     limits.check_bytes(len(image), limits.IMAGE_MAX_BYTES, "The image", ImageError)
-    digest = sha256(image).digest()
+    digest = digest_of(image)
     return Subject(request_id, digest, original_digest or digest, rule, requester).encode()
 
 
 def key_of(subject: bytes) -> bytes:
     """Half a digest is enough: a sender who finds a collision only blocks a request of its own."""
-    return sha256(subject).digest()[:KEY_BYTES]
+    return digest_of(subject)[:KEY_BYTES]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from google.protobuf.message import DecodeError
 
 from edgenode.consensus import window
+from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.committee import Rejected, Statement
 from edgenode.consensus.effects import (
     Backfilled,
@@ -208,7 +209,7 @@ class Ledger:
                 execute("INSERT INTO decided_keys VALUES (?, ?)", (write.height, write.snapshot.window))
                 self._add_proofs(write.snapshot.proofs)
                 self.height, facts["checkpoint"] = write.height, write.snapshot.checkpoint.SerializeToString()
-                head = sha256(write.snapshot.checkpoint.certified.header).digest()
+                head = digest_of(write.snapshot.checkpoint.certified.header)
                 self.gaps = [*self.gaps, Gap(write.height, head)][-HISTORY_GAPS_MAX:]
             case Backfilled():
                 self._backfill(write)

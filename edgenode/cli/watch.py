@@ -38,6 +38,9 @@ def watch(
     alert_on: list[str] = typer.Option(metavar="LABEL", help="The class to watch for. May be repeated."),
     webhook: str | None = _main("webhook", "URL", "POST each alert here, as JSON.", "EDGENODE_WEBHOOK"),
     mqtt: str | None = _main("mqtt", "URL", "Publish to mqtt:// or mqtts://.", "EDGENODE_MQTT"),
+    notify: list[str] = _main(
+        "notify", "URL", "Tell people, by an Apprise URL. May be repeated.", "EDGENODE_NOTIFY"
+    ),
     home_assistant: bool = typer.Option(True, help="Announce the MQTT topics to Home Assistant."),
     name: str | None = _main("name", "NAME", "In alerts and topics. By default, from the source."),
     hits: int = _event("hits", "K", "Frames of the window that start an event."),
@@ -47,6 +50,13 @@ def watch(
     cooldown_s: float = _event("cooldown_s", "SECONDS", "From an end to the earliest next start."),
     timeout_s: float = _event("timeout_s", "SECONDS", "For the cascade, and for consensus."),
     every_s: float = _camera("every_s", "SECONDS", "Between sampled frames."),
+    once: bool = typer.Option(False, "--once", help="Read what a folder holds, end open events and return."),
+    interval_s: float | None = _camera(
+        "interval_s", "SECONDS", "A folder's photos, in the order of their names, were taken this far apart."
+    ),
+    mask: Path | None = _camera(
+        "mask", "FILE", "A picture of the frame's shape, whose black parts are ignored."
+    ),
     tiles: int = _camera("tiles", "ROWS", "Also look at rows of tiles, for small things."),
     stall_s: float = _camera("stall_s", "SECONDS", "Reconnect after this long with no frame."),
     frozen_s: float = _camera("frozen_s", "SECONDS", "Reconnect after this long with no change."),

@@ -18,7 +18,15 @@ class WatchSettings(SettingsTable, frozen=True):
     name: str | None = None
     webhook: str | None = None
     mqtt: str | None = None
+    # Apprise URLs.
+    notify: tuple[str, ...] = ()
     home_assistant: bool = True
+    # Read what a folder holds, and stop.
+    once: bool = False
+    # Between a folder's photos in the order of their names, in place of their own times.
+    interval_s: Annotated[float, between(limits.WATCH_EVERY_MIN_S, limits.WATCH_PERIOD_MAX_S)] | None = None
+    # A picture of the frame's shape, whose black parts are ignored.
+    mask: Path | None = None
     every_s: Annotated[float, between(limits.WATCH_EVERY_MIN_S, limits.WATCH_PERIOD_MAX_S)] = 1.0
     # An event starts when `hits` of the last `window` frames reach `threshold`,
     # and ends when `window` frames in a row are below `release`.

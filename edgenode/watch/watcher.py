@@ -69,7 +69,7 @@ def watch(
         classifier = FrameClassifier(stack.enter_context(Client(folder.path)), settings)
         events = EventTracker(settings, classifier, outbox, kinds, watcher, announce)
         _log.info("%s: watching %s for %s.", name, source.shown, ", ".join(settings.alert_on))
-        for frame in frames:
+        for frame in filter(None, frames):
             while not _process(frame, classifier, events, problems) and not source.is_live:
                 if stopping.wait(limits.DELIVERY_RETRY_MAX_S / 4):
                     break

@@ -32,6 +32,8 @@ class Frame:
     time_s: float
     # Of a photo in a folder.
     file: str | None = None
+    # When it was taken, in seconds since 1970, where the source knows.
+    taken_s: float | None = None
 
 
 Pictures = Generator[Image.Image, None, None]

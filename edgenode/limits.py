@@ -125,30 +125,50 @@ WINDOW_MAX_FRAMES = 1000
 WATCH_EVERY_MIN_S = 0.01
 WATCH_PERIOD_MAX_S = 86_400.0
 
+# A larger frame is compared with its background at a half, a third and so on of its size.
+BACKGROUND_MAX_PIXELS = 2_400_000
 TILE_ROWS_MAX = 4
 TILES_MAX = 128
 
 FOLDER_MAX_FILES = 100_000
-FOLDER_BACKLOG_MAX_PHOTOS = 1000
+# While a backlog is read, the folder is scanned this often. New photos go ahead of a backlog larger than this.
+FOLDER_SCAN_MAX_DELAY_S, FOLDER_BACKLOG_MAX_PHOTOS = 300.0, 1000
+# A clip is complete when it has not changed for this long.
+FOLDER_CLIP_REST_S = 3.0
 # Of one core. A large folder is looked at less often.
 FOLDER_SCAN_MAX_SHARE = 0.1
 
+# Of a live stream's packets that wait for the decoder.
+STREAM_MAX_LAG_S, STREAM_MAX_BYTES = 10.0, 64 * MIB
+# What is read of an answer to tell its format, or how an RTSP camera wants a login.
+STREAM_HEAD_MAX_BYTES = 4 * KIB
+
 PICTURE_MAX_SIDE_PIXELS = 1920
 PICTURE_MAX_BYTES = 512_000
-# Some brokers hang up on a large message. After this many tries on a working connection, the alert goes bare.
+# Some brokers hang up on a large message. After this many tries on a working connection, pictures are left out.
 PICTURE_MAX_ATTEMPTS = 2
 
 OUTBOX_MAX_ALERTS = 1000
-OUTBOX_MAX_BYTES = 128 * MIB
+# A start has up to five pictures. Past this, waiting alerts lose their pictures before any is dropped.
+OUTBOX_MAX_BYTES = 256 * MIB
 # Held in memory while the disk refuses them.
-OUTBOX_MAX_UNSAVED = 32
+OUTBOX_MAX_UNSAVED, OUTBOX_MAX_UNSAVED_BYTES = 32, 32 * MIB
 # Kept after delivery, for the dashboard.
 OUTBOX_MAX_FINISHED = 20
 
 DELIVERY_RETRY_MIN_S, DELIVERY_RETRY_MAX_S = 0.5, 10.0
 DELIVERY_TIMEOUT_S = 30.0
-# At the end of a video file, for what is still in the outbox.
+NOTIFY_URLS_MAX = 8
+# Public services block a client that keeps failing.
+NOTIFY_RETRY_MAX_S = 60.0
+# When a source ends by itself: for what is still in the outbox, and before that for the cluster to answer.
 FLUSH_TIMEOUT_S = 15.0
+REPLAY_CLUSTER_TIMEOUT_S = 15.0
+
+# A problem gives an alert once it has lasted this long, counting together spells less than the gap apart.
+PROBLEM_ALERT_AFTER_S, PROBLEM_SPELL_GAP_S = 5.0, 10.0
+# How long it must be gone to count as recovered. That doubles at each return, until it stays away for the reset.
+RECOVERY_MIN_S, RECOVERY_MAX_S, RECOVERY_RESET_S = 2.0, 900.0, 3600.0
 
 # HTTP servers. A browser sends the cookies of every other program on localhost, in one header.
 HTTP_HEADER_MAX_BYTES = 64 * KIB

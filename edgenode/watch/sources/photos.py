@@ -1,108 +1,102 @@
-"""A folder that fills with photos."""
+"""From the photos and clips of a folder to frames on one clock."""
 
-import hashlib
-import os
-import stat
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable
 from pathlib import Path
-from typing import NamedTuple
 
-from edgenode import limits
-from edgenode.errors import ImageError
-from edgenode.images.decode import SUFFIXES, decode, read_file
+from edgenode.errors import ImageError, MissingExtraError
+from edgenode.images.decode import decode, read_file
 from edgenode.problems import Problems
-from edgenode.watch.delivery.outbox import Outbox
-from edgenode.watch.sources.frames import Frame
+from edgenode.settings.watch import WatchSettings
+from edgenode.watch.sources.clock import PhotoClock, exif_time_s, is_plausible
+from edgenode.watch.sources.frames import Frame, SourceError
+from edgenode.watch.sources.listing import FileVersion, file_version, is_clip, name_order
 
-_FOLDER, _PHOTO, _BACKLOG = "folder", "latest photo", "backlog"
-
-
-class _FileVersion(NamedTuple):
-    """What tells one state of a photo's file from the next. It sorts in the order of arrival."""
-
-    # When the file last changed here. Unlike the time of modification, a copy or a move renews it.
-    arrived_ns: int
-    modified_ns: int
-    size: int
+_PHOTO, _CLIP = "latest photo", "latest clip"
+# A photo that is being written is read again this many times, each after a pause in which it must not change.
+_ATTEMPTS, _PAUSE_S = 20, 0.01
+_JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 
 
-def folder_frames(
-    folder: Path, every_s: float, outbox: Outbox, problems: Problems, stopping: threading.Event
-) -> Iterator[Frame]:
-    """Each photo once, in the order of arrival, when it has not changed from one look to the next.
+class FileReader:
+    """Reads the files of one folder. A file that gives no frame is reported, and passed over."""
 
-    Photos are remembered one by one, since a device's clock may go back at any boot.
-    """
-    before = _scan(folder, problems) or {}
-    seen: dict[str, _FileVersion] = {}
-    scan_s, most = 0.0, limits.FOLDER_BACKLOG_MAX_PHOTOS
-    while not stopping.wait(max(every_s, scan_s / limits.FOLDER_SCAN_MAX_SHARE)):
-        started_s = time.thread_time()
-        now = _scan(folder, problems)
-        scan_s = time.thread_time() - started_s
-        if now is None:
-            continue
-        seen = {name: version for name, version in seen.items() if name in now}
-        settled = sorted(
-            (version, name) for name, version in now.items() if before.get(name) == version != seen.get(name)
-        )
-        before = now
-        seen |= {name: version for version, name in settled}
-        fresh = [
-            (name, key) for version, name in settled if (key := _key(name, version)) not in outbox.photos
-        ]
-        # Not as soon as they are gone: a folder that is unmounted for a while looks empty.
-        if len(outbox.photos) > 2 * limits.FOLDER_MAX_FILES:
-            outbox.note_photos((), outbox.photos - {_key(name, version) for name, version in now.items()})
-        if len(fresh) > most:
-            problems.report(_BACKLOG, f"{len(fresh):,} photos wait: only the newest {most:,} are used.")
-            outbox.note_photos([key for _, key in fresh[:-most]])
-        elif fresh:
-            problems.clear(_BACKLOG)
-        for name, key in fresh[-most:]:
-            if stopping.is_set():
-                return
+    def __init__(
+        self, folder: Path, settings: WatchSettings, problems: Problems, stopping: threading.Event
+    ) -> None:
+        self._folder, self._settings, self._problems, self._stopping = folder, settings, problems, stopping
+        self._clock = PhotoClock(settings.interval_s)
+
+    def in_order(self, files: Iterable[tuple[str, FileVersion]]) -> list[tuple[str, FileVersion]]:
+        """By time and then by name, or with an interval by name alone."""
+
+        def stamp_s(name: str, version: FileVersion) -> float:
+            if self._settings.interval_s or self._stopping.is_set():
+                return 0.0
+            return exif_time_s(self._folder / name) or version.modified_ns / 1e9
+
+        return sorted(files, key=lambda file: (stamp_s(*file), name_order(file[0])))
+
+    def frames(self, name: str, version: FileVersion) -> Generator[Frame, None, FileVersion | None]:
+        """Returns the version that was read, which is a later one for a photo that was overwritten meanwhile."""
+        subject = _CLIP if is_clip(name) else _PHOTO
+        try:
+            if subject == _CLIP:
+                yield from self._clip_frames(name, version)
+            else:
+                frame, version = self._photo(name, version)
+                self._problems.clear(_PHOTO)
+                yield frame
+        except (ImageError, SourceError, MissingExtraError) as error:
+            until = "" if self._settings.once else " until it changes"
+            self._problems.report(subject, f"{name} is passed over{until}. {error}")
+            if subject == _PHOTO and self._settings.interval_s and self._settings.once:
+                self._clock.next_file(0, 0)  # It was taken all the same, so the later ones keep their times.
+            return None
+        return version
+
+    def rewritten_photo(self, name: str) -> tuple[Frame, FileVersion] | None:
+        """For a photo that is overwritten without rest. None if it was never caught whole."""
+        try:
+            return self._photo(name, None)
+        except ImageError:
+            return None
+
+    def _photo(self, name: str, settled: FileVersion | None) -> tuple[Frame, FileVersion]:
+        path = self._folder / name
+        for _ in range(_ATTEMPTS):
+            if (version := file_version(path)) != settled or not version:
+                time.sleep(_PAUSE_S)
             try:
-                picture = decode(read_file(folder / name))
-            except ImageError as error:
-                problems.report(_PHOTO, f"{name} is passed over until it changes. {error}")
+                encoded = read_file(path)
+                if not version or file_version(path) != version:
+                    continue
+                # An upload may reserve its whole size first, and Pillow decodes the zeros without complaint.
+                unfinished = version != settled or encoded.endswith(bytes(16))
+                if unfinished and encoded.startswith(_JPEG_START) and not _has_end(encoded):
+                    continue
+                picture = decode(encoded)
+            except ImageError:
+                if version == settled or not version:
+                    raise
                 continue
-            problems.clear(_PHOTO)
-            yield Frame(picture, time.monotonic(), name)
-            if not stopping.is_set():
-                outbox.note_photos([key])
+            modified_s, exif_s = version.modified_ns / 1e9, exif_time_s(encoded)
+            file_s = modified_s if is_plausible(modified_s) and not self._settings.interval_s else None
+            time_s = self._clock.next_file(exif_s or modified_s, modified_s)
+            return Frame(picture, time_s, name, exif_s or file_s), version
+        raise ImageError("It was half written each time it was read.")
+
+    def _clip_frames(self, name: str, version: FileVersion) -> Generator[Frame, None, None]:
+        from edgenode.watch.sources.video import file_frames
+
+        start_s, modified_s = None, version.modified_ns / 1e9
+        for frame in file_frames(self._folder / name, self._settings, self._problems, self._stopping):
+            if start_s is None:
+                start_s = self._clock.next_file(modified_s, modified_s) - frame.time_s
+                self._problems.clear(_CLIP)
+            yield Frame(frame.picture, self._clock.reach(start_s + frame.time_s), name)
 
 
-def _key(name: str, version: _FileVersion) -> int:
-    digest = hashlib.sha256(os.fsencode(f"{version.modified_ns} {version.size} {name}")).digest()
-    return int.from_bytes(digest[:8], "big", signed=True)
-
-
-def _scan(folder: Path, problems: Problems) -> dict[str, _FileVersion] | None:
-    """Hidden files and folders are left out, since programs write their drafts there."""
-    if not folder.is_dir() or not os.access(folder, os.R_OK | os.X_OK):
-        problems.report(_FOLDER, f"The folder {folder} is gone, or may not be read.")
-        return None
-    found: dict[str, _FileVersion] = {}
-    for parent, children, names in os.walk(folder):
-        # Newest first where names hold dates, so that the limit cuts off the old ones.
-        children[:] = sorted((child for child in children if not child.startswith(".")), reverse=True)
-        prefix = os.path.relpath(parent, folder)
-        for name in sorted(names, reverse=True):
-            if name.startswith(".") or os.path.splitext(name)[1].lower() not in SUFFIXES:
-                continue
-            if len(found) == limits.FOLDER_MAX_FILES:
-                sentence = f"{folder} holds over {len(found):,} photos, so some are missed: move old ones."
-                problems.report(_FOLDER, sentence)
-                return found
-            try:
-                facts = os.stat(os.path.join(parent, name))
-            except OSError:
-                continue
-            if stat.S_ISREG(facts.st_mode):
-                version = _FileVersion(facts.st_ctime_ns, facts.st_mtime_ns, facts.st_size)
-                found[name if prefix == "." else os.path.join(prefix, name)] = version
-    problems.clear(_FOLDER)
-    return found
+def _has_end(jpeg: bytes) -> bool:
+    return jpeg.rfind(_JPEG_END) > jpeg.rfind(_JPEG_SCAN)

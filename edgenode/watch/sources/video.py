@@ -15,9 +15,10 @@ from PIL import Image
 
 from edgenode.errors import MissingExtraError
 from edgenode.images.decode import check_dimensions
+from edgenode.problems import Problems
 from edgenode.settings.urls import Url
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch.sources.frames import Frame, Pictures, SourceError
+from edgenode.watch.sources.frames import Frame, FrameSampler, Pictures, SourceError
 from edgenode.watch.tls import pinned_certificate, why_untrusted
 
 try:
@@ -53,9 +54,11 @@ def _first_name(certificate: x509.Certificate) -> str:
     return str(names[0]) if names else ""
 
 
-def file_frames(path: Path, every_s: float, stopping: threading.Event) -> Iterator[Frame]:
+def file_frames(
+    path: Path, settings: WatchSettings, problems: Problems, stopping: threading.Event
+) -> Iterator[Frame]:
     """Sampled by the video's own clock, and as fast as the cluster answers."""
-    sampler, time_s, stamp_s = _FrameSampler(every_s), 0.0, math.inf
+    sampler, time_s, stamp_s = FrameSampler(settings.every_s), 0.0, math.inf
     with (
         _translating_errors(str(path), f"{path} cannot be read in time."),
         av.open(f"file:{path}", "r", **_LENIENT) as container,
@@ -73,20 +76,6 @@ def file_frames(path: Path, every_s: float, stopping: threading.Event) -> Iterat
         raise SourceError(f"{path} holds no frame that can be decoded.")
 
 
-class _FrameSampler:
-    """Picks one frame for every period. A frame that is a little late does not delay the next."""
-
-    def __init__(self, every_s: float) -> None:
-        self._every_s, self._due_s = every_s, -math.inf
-
-    def takes(self, time_s: float) -> bool:
-        late_s = time_s - self._due_s
-        if late_s < -1e-6:
-            return False
-        self._due_s = (self._due_s if late_s < self._every_s else time_s) + self._every_s
-        return True
-
-
 def live_pictures(
     target: Any,
     demuxer: str,
@@ -100,7 +89,7 @@ def live_pictures(
         _translating_errors("The stream", stalled, settings.source_url()),
         av.open(target, "r", demuxer, options, timeout=settings.stall_s, **_LENIENT) as container,
     ):
-        sampler, decoded_s = _FrameSampler(settings.every_s), time.monotonic()
+        sampler, decoded_s = FrameSampler(settings.every_s), time.monotonic()
         for frames in _decoded(container):
             now = time.monotonic()
             if frames:

@@ -18,10 +18,14 @@ class Problems:
         self._sources: list[Callable[[], Iterable[str]]] = []
         self._lock = threading.RLock()
 
-    def current(self) -> list[str]:
-        with self._lock:
-            reported = list(self._sentences.values())
+    def current(self, without: str | None = None) -> list[str]:
+        reported = [sentence for subject, sentence in self.by_subject().items() if subject != without]
         return reported + [sentence for source in self._sources for sentence in source()]
+
+    def by_subject(self) -> dict[str, str]:
+        """Those that were reported. An included one has no subject."""
+        with self._lock:
+            return dict(self._sentences)
 
     def include(self, source: Callable[[], Iterable[str]]) -> None:
         """For faults that can be read off some part's state, so that nobody has to clear them."""

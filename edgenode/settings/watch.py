@@ -53,6 +53,10 @@ class WatchSettings(SettingsTable, frozen=True):
         for key in ("source", "webhook", "mqtt"):
             if getattr(self, f"pin_{key}") and key not in encrypted:
                 raise SettingsError(f"pin_{key} is only for an https://, rtsps:// or mqtts:// URL.")
+        if len(self.notify) > limits.NOTIFY_URLS_MAX:
+            raise SettingsError(f"notify takes up to {limits.NOTIFY_URLS_MAX} URLs.")
+        if not all("://" in url for url in self.notify):
+            raise SettingsError("notify takes an Apprise URL, such as ntfys://HOST/TOPIC.")
         if not 1 <= len(self.alert_on) <= limits.WATCH_LABELS_MAX:
             raise SettingsError(f"alert_on names 1 to {limits.WATCH_LABELS_MAX} classes.")
         if self.name is not None and not (

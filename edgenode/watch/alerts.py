@@ -11,7 +11,8 @@ from edgenode import limits
 
 FORMAT = 1
 START, END, OVERRULED = "start", "end", "overruled"
-PICTURES = ("frame", "whole_frame")
+PROBLEM, RECOVERED = "problem", "recovered"
+PICTURES = ("frame", "whole_frame", "earlier_frames")
 _JPEG_QUALITY = 88
 
 Alert = dict[str, Any]
@@ -34,6 +35,22 @@ def without_pictures(alert: Alert) -> Alert:
     return {key: value for key, value in alert.items() if key not in PICTURES}
 
 
+def shrinking_forms(alert: Alert) -> list[Alert]:
+    """The alert, and then ever smaller forms of it, for a receiver that finds it too large."""
+    forms = [alert]
+    if alert.get("earlier_frames"):
+        forms.append(alert | {"earlier_frames": []})
+    if any(key in alert for key in PICTURES):
+        forms.append(without_pictures(alert))
+    return forms
+
+
+def main_picture(alert: Alert) -> bytes | None:
+    """The JPEG to show to people. An alert that an earlier release stored may have only `frame`."""
+    picture = alert.get("whole_frame") or alert.get("frame")
+    return base64.b64decode(picture) if picture else None
+
+
 def as_jpeg(picture: Image.Image) -> bytes:
     side = limits.PICTURE_MAX_SIDE_PIXELS
     while True:
@@ -50,6 +67,10 @@ def as_text(jpeg: bytes) -> str:
 
 
 def summary(alert: Alert) -> str:
+    if alert["type"] == PROBLEM:
+        return f"a problem with the {alert['problem']}"
+    if alert["type"] == RECOVERED:
+        return f"the {alert['problem']} has recovered"
     if alert["type"] == END:
         return f"{alert['label']} has ended"
     if alert["type"] == OVERRULED:

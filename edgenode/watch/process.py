@@ -1,6 +1,5 @@
 """Running watchers as a whole process, which a signal stops."""
 
-import logging
 import os
 import signal
 import threading
@@ -10,15 +9,10 @@ from pathlib import Path
 
 from edgenode import limits
 from edgenode.cluster.folder import Folder
-from edgenode.errors import EdgenodeError
 from edgenode.problems import Problems
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch.alerts import Alert
-from edgenode.watch.watcher import UndeliveredError, watch
-
-_WATCHER = "watcher"
-
-_log = logging.getLogger(__name__)
+from edgenode.watch.watcher import WATCHER, UndeliveredError, report_failure, watch
 
 
 def watch_one(folder: Folder, settings: WatchSettings, announce: Callable[[Alert], None]) -> None:
@@ -49,18 +43,17 @@ def watch_all(folder: Folder, tables: Sequence[WatchSettings], report: Callable[
 def _keep_watching(
     folder: Folder, settings: WatchSettings, problems: Problems, stopping: threading.Event
 ) -> None:
+    """What fails here, such as a destination or the outbox itself, can show only in the node's status."""
     while not stopping.is_set():
         try:
-            watch(folder, settings, folder.path, stopping, problems)
+            watch(folder, settings, folder.path, stopping, problems, keep_trying=True)
             return
         except UndeliveredError as error:
-            problems.report(_WATCHER, str(error))
+            if str(error) not in problems.current():
+                problems.report(WATCHER, str(error))
             return
-        except (EdgenodeError, OSError) as error:
-            problems.report(_WATCHER, f"{error} It is tried again every {limits.DELIVERY_RETRY_MAX_S:g} s.")
-        except Exception:
-            _log.exception("%s failed", problems.name)
-            problems.report(_WATCHER, "It failed, and is started again: see the node's log.")
+        except Exception as error:
+            report_failure(problems, WATCHER, error)
         stopping.wait(limits.DELIVERY_RETRY_MAX_S)
 
 

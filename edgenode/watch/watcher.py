@@ -1,38 +1,47 @@
 """A watcher: one source, wired to the classifier, the events and the delivery of alerts."""
 
+import hashlib
+import hmac
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from edgenode import limits
 from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
-from edgenode.errors import ClusterError, EdgenodeError, ImageError
+from edgenode.errors import ClusterError, EdgenodeError, ImageError, UnavailableError
 from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE
 from edgenode.problems import Problems
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch.alerts import Alert
 from edgenode.watch.classifier import FrameClassifier, check_labels
+from edgenode.watch.delivery.destinations import notifiers, webhook_and_broker
 from edgenode.watch.delivery.outbox import FOLDER, STATUS, SUFFIX, Outbox
-from edgenode.watch.delivery.sender import Destination, delivering
+from edgenode.watch.delivery.publisher import AlertPublisher
+from edgenode.watch.delivery.sender import Sender, delivering
 from edgenode.watch.delivery.topics import MqttTopics
 from edgenode.watch.events import EventTracker
+from edgenode.watch.problem_alerts import ProblemAlerts
 from edgenode.watch.slug import slug
-from edgenode.watch.sources.frames import Frame
+from edgenode.watch.sources.frames import Frame, SourceError
+from edgenode.watch.sources.listing import is_photo
 from edgenode.watch.sources.source import FrameSource
 from edgenode.watch.tls import pinned_certificate
 
-_CLUSTER = "cluster"
+# Subjects of problems.
+WATCHER = "watcher"
+_CLUSTER, _SOURCE, _FOLDER, _SETUP = "cluster", "source", "folder", "setup"
 _POLL_S = 0.25
 
 _log = logging.getLogger(__name__)
 
 
 class UndeliveredError(EdgenodeError):
-    """A video file ended before its alerts could be delivered."""
+    """A source ended by itself, and some of its alerts were refused or still wait."""
 
 
 def watch(
@@ -42,73 +51,191 @@ def watch(
     stopping: threading.Event,
     problems: Problems,
     announce: Callable[[Alert], None] = lambda _: None,
+    keep_trying: bool = False,
 ) -> None:
-    """Runs until `stopping` is set, or a video file ends. A relative source counts from `base`."""
+    """Runs until `stopping` is set, or the source ends. A relative source counts from `base`.
+
+    With `keep_trying`, as under a node, a source that fails is a problem that is alerted, and is started again.
+    """
     membership = folder.read_cluster().membership
-    check_labels(settings.alert_on, membership.classes)
-    source, identity = FrameSource(settings, base), folder.identity(NODE, CLIENT, COORDINATOR, ADMIN)
+    if not keep_trying:
+        _open_source(folder, settings, base)
+    identity = folder.identity(NODE, CLIENT, COORDINATOR, ADMIN)
     if not (member := membership.by_certificate.get(identity.certificate)):
         raise ClusterError(f"The key in {folder.path} is not on the cluster's membership list: join again.")
-    for url in settings.urls():
-        pinned_certificate(url)  # A bad file is reported now, and not when the first alert is due.
-    name = problems.name = settings.name or source.default_name(identity.key)
-    watcher = {"watch": name, "source": source.shown, "member": member.name}
+    people = notifiers(settings, identity.key)
+    default_name, shown = _identify_source(settings, base, identity.key)
+    name = problems.name = settings.name or default_name
+    watcher = {"watch": name, "source": shown, "member": member.name}
     with ExitStack() as stack:
         outbox = Outbox(folder.path / FOLDER / f"{slug(name)}{SUFFIX}", problems)
         stack.callback(outbox.close)
-        problems.clear_all()
-        frames = source.frames(outbox, problems, stopping)
         topics = MqttTopics(membership.cluster_id, member.name, name)
-        destinations = list(_destinations(settings, topics, outbox, problems))
-        kinds = [each.kind for each in destinations]
+        destinations = [*webhook_and_broker(settings, topics, outbox, problems), *people]
+        publisher = AlertPublisher(outbox, [each.kind for each in destinations], watcher, announce)
+        for kind in sorted(outbox.waiting_destinations() - set(publisher.destinations)):
+            _log.warning("%s: alerts wait for the %s, which the settings no longer name.", name, kind)
+        problems.clear_all()
+        problem_alerts = ProblemAlerts(problems, publisher)
         problems.on_change = lambda: outbox.set_note(STATUS, watcher | {"problems": problems.current()})
         problems.on_change()
         stack.callback(outbox.set_note, STATUS, watcher)
         stack.callback(setattr, problems, "on_change", lambda: None)
-        stack.enter_context(delivering(destinations, outbox, problems))
-        classifier = FrameClassifier(stack.enter_context(Client(folder.path)), settings)
-        events = EventTracker(settings, classifier, outbox, kinds, watcher, announce)
-        _log.info("%s: watching %s for %s.", name, source.shown, ", ".join(settings.alert_on))
-        for frame in filter(None, frames):
-            while not _process(frame, classifier, events, problems) and not source.is_live:
-                if stopping.wait(limits.DELIVERY_RETRY_MAX_S / 4):
-                    break
-        if not stopping.is_set():
-            events.end_all("the video ended")
-            _flush(outbox, kinds, stopping)
+        senders = [Sender(each, outbox, problems, problem_alerts.report_now) for each in destinations]
+        stack.enter_context(delivering(senders))
+        stack.enter_context(problem_alerts.running())
+        running = _Watcher(folder, settings, base, stopping, problems, problem_alerts, publisher, senders)
+        if keep_trying:
+            running.keep_trying()
+        else:
+            running.try_once()
 
 
-def _process(frame: Frame, classifier: FrameClassifier, events: EventTracker, problems: Problems) -> bool:
-    """False if the frame is worth another try. A camera has a newer one by then, but a photo has not."""
-    try:
-        scores = classifier.score(frame)
-    except EdgenodeError as error:
-        problems.report(_CLUSTER, f"Frames go unexamined. {error}")
-        return isinstance(error, ImageError)
-    problems.clear(_CLUSTER)
-    for score in scores:
-        events.update(frame, score)
-    return True
+def report_failure(problems: Problems, subject: str, error: Exception) -> None:
+    """For a watcher under a node, which is started again."""
+    if isinstance(error, EdgenodeError | OSError):
+        problems.report(subject, f"{error} It is tried again every {limits.DELIVERY_RETRY_MAX_S:g} s.")
+    else:
+        _log.error("%s failed", problems.name, exc_info=error)
+        problems.report(subject, "It failed, and is started again: see the node's log.")
 
 
-def _destinations(
-    settings: WatchSettings, topics: MqttTopics, outbox: Outbox, problems: Problems
-) -> Iterator[Destination]:
-    """httpx and paho load only for a destination that needs them."""
-    if url := settings.webhook_url():
-        from edgenode.watch.delivery.webhook import WebhookDestination
+@dataclass
+class _Watcher:
+    """Reads the source of a watcher whose delivery is running already, so that its failures can be alerted."""
 
-        yield WebhookDestination(url)
-    if url := settings.mqtt_url():
-        from edgenode.watch.delivery.mqtt import MqttDestination
+    folder: Folder
+    settings: WatchSettings
+    base: Path
+    stopping: threading.Event
+    problems: Problems
+    problem_alerts: ProblemAlerts
+    publisher: AlertPublisher
+    senders: list[Sender]
 
-        yield MqttDestination(url, topics, settings, outbox, problems)
+    def try_once(self) -> None:
+        try:
+            self._read(_open_source(self.folder, self.settings, self.base), waits_for_cluster=False)
+        except EdgenodeError:
+            with suppress(UndeliveredError):
+                self._finish()
+            raise
+        self._finish()
 
+    def keep_trying(self) -> None:
+        while not self.stopping.is_set():
+            source = None
+            try:
+                source = _open_source(self.folder, self.settings, self.base)
+                self._read(source, waits_for_cluster=True)
+                break
+            except Exception as error:
+                subject = WATCHER if source else _SOURCE if isinstance(error, SourceError) else _SETUP
+                # A folder that was gone before a restart is still the same problem.
+                is_known = subject == _SOURCE and _FOLDER in self.problems.by_subject()
+                report_failure(self.problems, _FOLDER if is_known else subject, error)
+            self.stopping.wait(limits.DELIVERY_RETRY_MAX_S)
+        self._finish()
 
-def _flush(outbox: Outbox, destinations: list[str], stopping: threading.Event) -> None:
-    deadline = time.monotonic() + limits.FLUSH_TIMEOUT_S
-    while (left := outbox.flush(destinations, _POLL_S)) and not stopping.is_set():
-        if time.monotonic() > deadline:
-            raise UndeliveredError(
-                f"The video has ended with {left} of its alerts undelivered: they go out when it is next watched."
+    def _read(self, source: FrameSource, waits_for_cluster: bool) -> None:
+        settings, problems, publisher = self.settings, self.problems, self.publisher
+        frames = source.frames(publisher.outbox, problems, self.stopping)
+        problems.clear(_SOURCE)
+        problems.clear(_SETUP)
+        ending = _ending(source, settings, self.base)
+        patience_s = limits.REPLAY_CLUSTER_TIMEOUT_S if ending and not waits_for_cluster else None
+        with Client(self.folder.path) as client:
+            classifier = FrameClassifier(client, settings)
+            events = EventTracker(
+                settings,
+                classifier,
+                publisher.outbox,
+                publisher.destinations,
+                publisher.watcher,
+                publisher.announce,
             )
+            _log.info("%s: watching %s for %s.", problems.name, source.shown, ", ".join(settings.alert_on))
+
+            def examine(frame: Frame) -> None:
+                for score in classifier.score(frame):
+                    events.update(frame, score)
+
+            refusal = None
+            for frame in filter(None, frames):
+                self.problem_alerts.forget_old_source()
+                refusal = self._examine(examine, frame, source.is_live, patience_s) or refusal
+                problems.clear(WATCHER)
+            if ending and not self.stopping.is_set():
+                events.end_all(ending)
+                if refusal and not waits_for_cluster:
+                    raise ImageError(f"Some frames went unexamined. {refusal}")
+
+    def _examine(
+        self, examine: Callable[[Frame], None], frame: Frame, is_live: bool, patience_s: float | None
+    ) -> ImageError | None:
+        """Tries until the cluster answers, unless a camera has a newer frame by then. Gives its refusal, if any."""
+        started_s = time.monotonic()
+        while True:
+            try:
+                examine(frame)
+            except EdgenodeError as error:
+                self.problems.report(_CLUSTER, f"Frames go unexamined. {error}")
+                if isinstance(error, ImageError):
+                    return error
+                if patience_s is not None and time.monotonic() - started_s >= patience_s:
+                    sentence = f"The cluster examined no frame for {patience_s:g} s, so the rest is unread."
+                    raise UnavailableError(f"{sentence} {error}") from None
+                if is_live or self.stopping.wait(limits.DELIVERY_RETRY_MAX_S / 4):
+                    return None
+            else:
+                self.problems.clear(_CLUSTER)
+                return None
+
+    def _finish(self) -> None:
+        """Delivers what is left when the source has ended. A signal leaves it for the next start."""
+        deadline_s, left = time.monotonic() + limits.FLUSH_TIMEOUT_S, 0
+        # The second round tells of the destinations that recovered in the first.
+        for _ in range(2):
+            if self.stopping.is_set():
+                return
+            self.problem_alerts.settle()
+            while left := self.publisher.outbox.flush(self.publisher.destinations, _POLL_S):
+                if self.stopping.is_set() or time.monotonic() > deadline_s:
+                    break
+        if left and not self.stopping.is_set():
+            raise UndeliveredError(
+                f"The source has ended with {left} of its alerts undelivered: they go out when it is next watched."
+            )
+        if refusals := [each.last_refusal for each in self.senders if each.last_refusal]:
+            raise UndeliveredError(" ".join(refusals))
+
+
+def _open_source(folder: Folder, settings: WatchSettings, base: Path) -> FrameSource:
+    check_labels(settings.alert_on, folder.read_cluster().membership.classes)
+    source = FrameSource(settings, base)
+    for url in settings.urls():
+        pinned_certificate(url)  # A bad file is reported now, and not when the first alert is due.
+    return source
+
+
+def _identify_source(settings: WatchSettings, base: Path, secret: bytes) -> tuple[str, str]:
+    """The default name, and what may be shown. A path that is missing has the name that it will have."""
+    try:
+        source = FrameSource(settings, base)
+    except SourceError:
+        path = base / Path(settings.source).expanduser()
+        digest = hmac.new(secret, str(path).encode(errors="replace"), hashlib.sha256).hexdigest()
+        # It may be a mistyped URL, with a password in it.
+        stem, shown = ("source", "hidden") if set(settings.source) & set(":@=") else (path.stem, str(path))
+        return slug(f"{stem[:32].replace('.', '-')}-{digest[:6]}"), shown
+    return source.default_name(secret), source.shown
+
+
+def _ending(source: FrameSource, settings: WatchSettings, base: Path) -> str | None:
+    """The cause with which open events end when the source does, or None for a source with no end."""
+    path = base / Path(settings.source).expanduser()
+    if source.is_live:
+        return None
+    if path.is_dir() or is_photo(path.name):
+        return "the photos ended" if settings.once else None
+    return "the video ended"

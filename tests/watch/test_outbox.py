@@ -7,7 +7,7 @@ import pytest
 from edgenode import limits
 from edgenode.errors import EdgenodeError
 from edgenode.problems import Problems
-from edgenode.watch.delivery.outbox import Outbox, read_outbox
+from edgenode.watch.delivery.outbox import Outbox, read_alert, read_outbox
 
 
 def drain(outbox, destination):
@@ -33,6 +33,16 @@ def test_a_full_outbox_drops_the_finished_and_then_the_oldest(tmp_path, monkeypa
     outbox = Outbox(tmp_path / "a.sqlite", Problems("a"))
     assert (drain(outbox, "webhook"), drain(outbox, "broker"), outbox.note("note", 0)) == ([2, 3, 4], [], 1)
     assert len(read_outbox(tmp_path / "a.sqlite", 9).alerts) == 3
+
+
+def test_a_full_outbox_drops_old_pictures_before_any_alert(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "OUTBOX_MAX_BYTES", 2500)
+    outbox = Outbox(tmp_path / "a.sqlite", Problems("a"))
+    for number in range(4):
+        outbox.add({"id": number, "earlier_frames": ["x" * 1000]}, ["webhook"], {})
+    outbox.close()
+    stored = [read_alert(tmp_path / "a.sqlite", number + 1) for number in range(4)]
+    assert ["earlier_frames" in alert for alert in stored] == [False, False, True, True]
 
 
 def test_a_full_disk_holds_back_no_alert_and_is_caught_up_with(tmp_path):

@@ -140,9 +140,10 @@ def test_a_half_written_photo_is_reported_and_used_once_whole(four_nodes, inbox,
         (inbox / "day 1").mkdir()
         (inbox / "day 1/a\nb.jpg").write_bytes(photo[:-40])
         log.expect(r"day 1/a\nb.jpg is passed over")
-        assert not posted
+        assert "start" not in kinds(posted)
         (inbox / "day 1/a\nb.jpg").write_bytes(photo)
-        assert eventually(lambda: posted)[0]["file"] == "day 1/a\nb.jpg"
+        [start] = eventually(lambda: [alert for alert in posted if alert["type"] == "start"])
+    assert start["file"] == "day 1/a\nb.jpg"
 
 
 def test_a_snapshot_camera_that_freezes_or_fails_is_reported_and_survived(four_nodes, tmp_path):
@@ -168,7 +169,7 @@ def test_a_snapshot_camera_that_freezes_or_fails_is_reported_and_survived(four_n
                 showing["content"] = content
                 log.expect(words)
             showing["content"] = jpeg(RED)
-            [start] = eventually(lambda: posted)
+            [start] = eventually(lambda: [alert for alert in posted if alert["type"] == "start"])
     assert start["source"] == url and "hunter" not in log.text + json.dumps(start | {"frame": ""})
     assert Image.open(io.BytesIO(base64.b64decode(start["frame"]))).getpixel((9, 9))[0] > 240
 
@@ -217,7 +218,7 @@ def test_consensus_can_overrule_and_its_absence_cannot_silence(start_cluster, tm
         (home / "node.toml").write_text(tables)
         cluster.up()
         (said,) = eventually(lambda: client.status().nodes[0].problems)
-        assert said.startswith("watch[0]: ") and "not-mounted does not exist" in said
+        assert said.startswith("not-mounted-") and "not-mounted does not exist" in said
         drop(inbox, doubtful, 5)
         eventually(lambda: len(list(client.history())) == 3)
         assert {entry.label for entry in client.history()} == {"green"} and not posted
@@ -281,7 +282,11 @@ def test_a_mistake_gets_one_sentence(four_nodes, arguments, status, words):
 
 @pytest.mark.parametrize(
     ("module", "arguments"),
-    [("av", [__file__]), ("paho", [".", "--mqtt", f"mqtt://127.0.0.1:{free_port()}"])],
+    [
+        ("av", [__file__]),
+        ("paho", [".", "--mqtt", f"mqtt://127.0.0.1:{free_port()}"]),
+        ("apprise", [".", "--notify", f"json://127.0.0.1:{free_port()}"]),
+    ],
 )
 def test_a_missing_extra_is_named(four_nodes, tmp_path, monkeypatch, module, arguments):
     (tmp_path / f"{module}.py").write_text("raise ImportError")

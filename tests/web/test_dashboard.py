@@ -10,6 +10,9 @@ import pytest
 from PIL import Image
 
 from edgenode import Client
+from edgenode.problems import Problems
+from edgenode.watch import alerts
+from edgenode.watch.delivery.outbox import Outbox
 from tests.programs import program, running
 from tests.support import EDGENODE, colour_model, edgenode, eventually, flat
 from tests.watch.support import watching, web_server
@@ -50,6 +53,18 @@ def drop_on(page, name, content):
     page.dispatch_event("body", "drop", {"dataTransfer": page.evaluate_handle(make, [name, list(content)])})
 
 
+def store_alerts_of_a_tower(directory):
+    """Each picture has its own width."""
+    *earlier, whole, voted = (
+        alerts.as_text(alerts.as_jpeg(Image.new("RGB", (width, 8)))) for width in (10, 20, 30, 40)
+    )
+    seen = {"label": "plume", "frame": voted, "whole_frame": whole, "earlier_frames": earlier}
+    fault = {"problem": "camera", "reason": MARKUP}
+    with closing(Outbox(directory / "watch/tower.sqlite", Problems("tower"))) as outbox:
+        for kind, event, facts in (("start", "a", seen), ("problem", "b", fault), ("recovered", "b", fault)):
+            outbox.add(alerts.new_alert(kind, event, {"watch": "tower"} | facts), [], {})
+
+
 def test_the_page_follows_a_cluster_in_a_real_browser(start_cluster, tmp_path):
     labels = (MARKUP, "green", "blue")
     # The last model has red and green the wrong way round.
@@ -81,10 +96,22 @@ def test_the_page_follows_a_cluster_in_a_real_browser(start_cluster, tmp_path):
             page.click(".alert summary")
             expect(page.locator(".alert summary")).to_contain_text(f"{MARKUP}ongoingconfirmed<b>gate")
             expect(page.locator(".alert .vote-list li")).to_contain_text([MARKUP, MARKUP, MARKUP, "green"])
-            expect(page.locator(".alert img")).to_have_js_property("naturalWidth", 8)
+            expect(page.locator(".alert summary img")).to_have_js_property("complete", True)
+            expect(page.locator(".alert summary img")).not_to_have_js_property("naturalWidth", 0)
             with page.expect_download() as saved:
                 page.click("text=Save the alert")
             edgenode("verify", saved.value.path(), "--cluster", directory / "cluster.json")
+
+            store_alerts_of_a_tower(directory)
+            problem, event = (page.locator(".alert", has_text=words) for words in ("Problem with", "plume"))
+            expect(problem).to_contain_text(f"Problem with the camerarecovered{MARKUP}")
+            event.locator("summary").click()
+            expect(event.locator("figcaption")).to_have_text(
+                ["Earlier", "Earlier", "The whole view", "What was voted on"]
+            )
+            for picture, width in zip(event.locator("img").all(), (30, 10, 20, 30, 40), strict=True):
+                picture.scroll_into_view_if_needed()
+                expect(picture).to_have_js_property("naturalWidth", width)
 
             drop_on(page, "<i>.txt", b"no image")
             expect(page.locator("#photo")).to_contain_text("This is not a JPEG")

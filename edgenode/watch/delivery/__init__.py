@@ -1,1 +1,1 @@
-"""Where alerts go: into the outbox on disk, and from there to a webhook and an MQTT broker."""
+"""Where alerts go: into the outbox on disk, and from there to a webhook, an MQTT broker and people."""

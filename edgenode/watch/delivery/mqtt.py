@@ -1,9 +1,9 @@
 """Alerts to an MQTT 5 broker. Version 5 lets a broker say that it refuses a message, and why."""
 
-import base64
 import json
 import queue
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from edgenode.errors import MissingExtraError
 from edgenode.problems import Problems
 from edgenode.settings.urls import Url
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch.alerts import START, Alert, without_pictures
+from edgenode.watch.alerts import END, START, Alert, main_picture, shrinking_forms
 from edgenode.watch.delivery.outbox import EVENTS, Outbox
 from edgenode.watch.delivery.sender import AlertRefusedError, DeliveryError, Destination
 from edgenode.watch.delivery.topics import MqttTopics
@@ -135,16 +135,16 @@ class MqttDestination(Destination):
             except _RetainUnsupportedError:
                 self._connection = _BrokerConnection(self._url, self._topics, retains=False)
             self._published_problems = None
-            self._problems.clear(self.kind)
             self._publish_state()
-        if self._published_problems != (problems := self._problems.current()):
+        if self._published_problems != (problems := self._problems.current(without=self.kind)):
             self._retain(self._topics.of("problems"), _sensor(problems, problems=problems))
             self._published_problems = problems
 
     def deliver(self, alert: Alert) -> None:
         hangups = self._hangups.get(alert["id"], 0)
+        forms = shrinking_forms(alert)
         try:
-            self._send(alert if hangups < limits.PICTURE_MAX_ATTEMPTS else without_pictures(alert))
+            self._send(forms[max(0, hangups + 1 - limits.PICTURE_MAX_ATTEMPTS) :] or forms[-1:])
         except DeliveryError as failure:
             self._hangups = {alert["id"]: hangups + (not isinstance(failure, _PublishDeniedError))}
             raise
@@ -156,25 +156,27 @@ class MqttDestination(Destination):
                 self._connection.publish(self._topics.of("availability"), "offline", True, _CLOSE_TIMEOUT_S)
             self._connection.close()
 
-    def _send(self, alert: Alert) -> None:
+    def _send(self, forms: list[Alert]) -> None:
+        """Publishes the first of an alert's forms that the broker takes."""
         assert self._connection is not None
-        topics = self._topics
+        topics, alert = self._topics, forms[0]
         # These may be repeated harmlessly. The alert goes last, so that a failure here does not repeat it.
-        if "frame" in alert:
-            self._retain(topics.of("frame"), base64.b64decode(alert.get("whole_frame") or alert["frame"]))
-        self._retain(topics.state(alert["label"]), _class_sensor(alert if alert["type"] == START else None))
-        try:
-            self._connection.publish(topics.of("alert"), json.dumps(alert), retain=False)
-        except AlertRefusedError:
-            if "frame" not in alert:
-                raise
-            self._connection.publish(topics.of("alert"), json.dumps(without_pictures(alert)), retain=False)
+        if picture := main_picture(alert):
+            self._retain(topics.of("frame"), picture)
+        if alert["type"] in (START, END):
+            others = [each for each in self._outbox.open_for(self.kind) if each["event"] != alert["event"]]
+            starts = [alert] if alert["type"] == START else others
+            self._retain(topics.state(alert["label"]), _class_sensor(alert["label"], starts))
+        for form in forms[:-1]:
+            with suppress(AlertRefusedError):
+                return self._connection.publish(topics.of("alert"), json.dumps(form), retain=False)
+        return self._connection.publish(topics.of("alert"), json.dumps(forms[-1]), retain=False)
 
     def _publish_state(self) -> None:
         """At each connection, since a broker that restarted may have forgotten everything."""
-        labels, events = self._settings.alert_on, self._outbox.note(EVENTS, {})
+        labels, starts = self._settings.alert_on, list(self._outbox.note(EVENTS, {}).values())
         messages = self._topics.discovery(labels) if self._settings.home_assistant else {}
-        messages |= {self._topics.state(label): _class_sensor(events.get(label)) for label in labels}
+        messages |= {self._topics.state(label): _class_sensor(label, starts) for label in labels}
         messages[self._topics.of("availability")] = "online"
         for topic, payload in messages.items():
             self._retain(topic, payload)
@@ -190,6 +192,9 @@ def _sensor(on: object, **attributes: Any) -> str:
     return json.dumps({"state": "ON" if on else "OFF", **attributes})
 
 
-def _class_sensor(start: Alert | None) -> str:
+def _class_sensor(label: str, starts: Iterable[Alert]) -> str:
+    """On while any event of the class is open, with the facts of the newest."""
+    of_class = [start for start in starts if start["label"] == label]
+    start = max(of_class, key=lambda each: each["time"], default=None)
     keys = ("event", "time", "confirmed", "confidence")
     return _sensor(start, **{key: start[key] for key in keys if start})

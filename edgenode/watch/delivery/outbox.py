@@ -14,12 +14,15 @@ from edgenode import limits
 from edgenode.errors import EdgenodeError
 from edgenode.files import locked, refuse_newer
 from edgenode.problems import Problems
-from edgenode.watch.alerts import Alert, without_pictures
+from edgenode.watch.alerts import END, START, Alert, without_pictures
 
 FORMAT = 1
 FOLDER, SUFFIX = "watch", ".sqlite"
-# The keys of the notes: the watcher's name, source and problems, and the start of each open event, by class.
+# The keys of the notes. STATUS has the watcher's name, source and problems. The values of EVENTS are the starts of
+# the open events, without pictures. Its keys are their ids, or in an outbox of release 0.1 their classes.
 STATUS, EVENTS = "status", "events"
+# The alert of each open problem, by subject; and the sentence on each destination that refused its last alert.
+PROBLEMS, REFUSALS = "problems", "refusals"
 _DISK = "disk"
 # An alert's head is the alert without its pictures. Its delivery is a JSON object of PENDING, DELIVERED or a
 # refusal, by destination. It has a table of its own, so that a change does not write the pictures again.
@@ -42,10 +45,12 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class _StoredAlert:
-    """What is kept in memory of an alert: its size in bytes, and how its delivery stands at each destination."""
+    """What is kept in memory of an alert: its head, its size in bytes, and its delivery to each destination."""
 
+    head: Alert
     size: int
     delivery: dict[str, str]
+    on_disk: bool
 
 
 class Outbox:
@@ -79,10 +84,11 @@ class Outbox:
     def add(self, alert: Alert, destinations: Collection[str], notes: Mapping[str, Any]) -> None:
         """The alert and the notes are saved together, so that a crash neither repeats a start nor loses an end."""
         body, delivery = json.dumps(alert).encode(), dict.fromkeys(destinations, PENDING)
+        head = without_pictures(alert)
         with self._changed:
             self._last += 1
-            self._entries[self._last] = _StoredAlert(len(body), delivery)
-            self._unsaved["alerts", self._last] = (json.dumps(without_pictures(alert)), body)
+            self._entries[self._last] = _StoredAlert(head, len(body), delivery, on_disk=False)
+            self._unsaved["alerts", self._last] = (json.dumps(head), body)
             self._unsaved["deliveries", self._last] = (json.dumps(delivery),)
             self._changed.notify_all()
             self._trim()
@@ -104,13 +110,36 @@ class Outbox:
         self.settle(number, destination, "damaged")
         return None
 
-    def settle(self, number: int, destination: str, outcome: str) -> None:
+    def settle(self, number: int, destination: str, outcome: str, refusal: str | None = None) -> None:
+        """`refusal` is kept in the note REFUSALS until the destination accepts an alert."""
         with self._changed:
+            refusals = dict(self.note(REFUSALS, {}))
+            if refusal:
+                refusals[destination] = refusal
+            elif outcome == DELIVERED:
+                refusals.pop(destination, None)
             if entry := self._entries.get(number):
                 entry.delivery[destination] = outcome
                 self._unsaved["deliveries", number] = (json.dumps(entry.delivery),)
                 self._changed.notify_all()
-                self.save()
+            self._save_notes({} if refusals == self.note(REFUSALS, {}) else {REFUSALS: refusals})
+
+    def open_for(self, destination: str) -> list[Alert]:
+        """The events that are open as far as `destination` has been told, which lags while its alerts wait."""
+        with self._changed:
+            events = {start["event"]: start for start in self.note(EVENTS, {}).values()}
+            for number in reversed(self._pending([destination])):
+                head = self._entries[number].head
+                if head["type"] == END:
+                    events[head["event"]] = head | {"time": head["started"]}
+                elif head["type"] == START:
+                    events.pop(head["event"], None)
+            return list(events.values())
+
+    def waiting_destinations(self) -> set[str]:
+        with self._changed:
+            deliveries = [entry.delivery for entry in self._entries.values()]
+            return {name for each in deliveries for name, outcome in each.items() if outcome == PENDING}
 
     def flush(self, destinations: Collection[str], wait_s: float) -> int:
         """Waits until nothing waits for them, and gives how many alerts are left."""
@@ -155,6 +184,8 @@ class Outbox:
                 self._problems.report(_DISK, f"{self._path} cannot be written ({cause}). {effect}")
             else:
                 self._unsaved.clear()
+                for entry in self._entries.values():
+                    entry.on_disk = True
                 self._problems.clear(_DISK)
 
     def _save_notes(self, notes: Mapping[str, Any]) -> None:
@@ -185,10 +216,11 @@ class Outbox:
         self.photos = {key for (key,) in database.execute("SELECT key FROM photos")}
         self._notes = _read_notes(database)
         rows = database.execute(
-            "SELECT number, length(body), delivery FROM alerts JOIN deliveries USING (number)"
+            "SELECT number, head, length(body), delivery FROM alerts JOIN deliveries USING (number)"
         )
         self._entries = {
-            number: _StoredAlert(size, json.loads(delivery)) for number, size, delivery in sorted(rows)
+            number: _StoredAlert(json.loads(head), size, json.loads(delivery), on_disk=True)
+            for number, head, size, delivery in sorted(rows)
         }
         self._last = max(self._entries, default=0)
 
@@ -197,23 +229,41 @@ class Outbox:
         return [number for number, entry in entries if PENDING in map(entry.delivery.get, destinations)]
 
     def _trim(self) -> None:
-        """Forgets what is past a limit: finished alerts first, then the oldest."""
+        """Forgets what is past a limit: finished alerts first, then the oldest pictures, then the oldest alerts."""
         entries = self._entries
         finished = [number for number, entry in entries.items() if PENDING not in entry.delivery.values()]
-        unsaved = [number for number in entries if ("alerts", number) in self._unsaved]
-        excess = {*finished[: -limits.OUTBOX_MAX_FINISHED], *unsaved[: -limits.OUTBOX_MAX_UNSAVED]}
-        size = sum(entry.size for entry in entries.values())
-        for number in dict.fromkeys([*excess, *finished, *entries]):
-            full = len(entries) > limits.OUTBOX_MAX_ALERTS or size > limits.OUTBOX_MAX_BYTES
-            if (full or number in excess) and number != self._last:
-                entry = entries.pop(number)
-                size -= entry.size
-                if self._unsaved.pop(("alerts", number), None):
-                    del self._unsaved["deliveries", number]
-                else:
-                    self._unsaved["alerts", number] = self._unsaved["deliveries", number] = None
-                if PENDING in entry.delivery.values():
-                    _log.error("%s is full, so its oldest alert is dropped undelivered.", self._path)
+        for number in finished[: -limits.OUTBOX_MAX_FINISHED]:
+            self._drop(number)
+        self._fit(list(entries), limits.OUTBOX_MAX_ALERTS, limits.OUTBOX_MAX_BYTES)
+        unsaved = [number for number, entry in entries.items() if not entry.on_disk]
+        self._fit(unsaved, limits.OUTBOX_MAX_UNSAVED, limits.OUTBOX_MAX_UNSAVED_BYTES)
+
+    def _fit(self, numbers: list[int], max_count: int, max_bytes: int) -> None:
+        """The newest alert is always kept whole."""
+        count, size = len(numbers), sum(self._entries[number].size for number in numbers)
+        older = {number: self._entries[number] for number in numbers if number != self._last}
+        waiting = {number: entry for number, entry in older.items() if PENDING in entry.delivery.values()}
+        for number in sorted(older.keys() - waiting.keys()):
+            if count > max_count or size > max_bytes:
+                count, size = count - 1, size - self._drop(number)
+        for number, entry in waiting.items():
+            if size > max_bytes and len(head := json.dumps(entry.head)) < entry.size:
+                size, entry.size = size - entry.size + len(head), len(head)
+                self._unsaved["alerts", number] = (head, head.encode())
+                _log.error("%s is full, so its oldest pictures are dropped undelivered.", self._path)
+        for number in waiting:
+            if count > max_count or size > max_bytes:
+                count, size = count - 1, size - self._drop(number)
+                _log.error("%s is full, so its oldest alert is dropped undelivered.", self._path)
+
+    def _drop(self, number: int) -> int:
+        """Gives the bytes that are freed."""
+        entry = self._entries.pop(number)
+        if entry.on_disk:
+            self._unsaved["alerts", number] = self._unsaved["deliveries", number] = None
+        else:
+            del self._unsaved["alerts", number], self._unsaved["deliveries", number]
+        return entry.size
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """Taking alerts from the outbox to each destination, in order, until each is accepted or refused for good."""
 
-import logging
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from threading import Event, Thread
 
@@ -12,12 +11,13 @@ from edgenode.errors import EdgenodeError
 from edgenode.problems import Problems
 from edgenode.settings.urls import safe_sentence
 from edgenode.watch.alerts import Alert
-from edgenode.watch.delivery.outbox import DELIVERED, Outbox
+from edgenode.watch.delivery.outbox import DELIVERED, REFUSALS, Outbox
 
+TOO_LARGE = 413
+# These HTTP statuses speak of the alert itself. Any other, such as 401 or 404, can be put right while it waits.
+FINAL_STATUSES = (400, 409, TOO_LARGE, 422)
 _POLL_S = 0.5
 _STOP_TIMEOUT_S = 3.0
-
-_log = logging.getLogger(__name__)
 
 
 class DeliveryError(EdgenodeError):
@@ -31,8 +31,9 @@ class AlertRefusedError(EdgenodeError):
 class Destination:
     """The base of whatever receives alerts. Only its own thread calls it."""
 
-    # Its name in the outbox, which outlasts a change of URL.
+    # Its name in the outbox and in messages, which holds no secret.
     kind: str
+    retry_max_s = limits.DELIVERY_RETRY_MAX_S
 
     @abstractmethod
     def deliver(self, alert: Alert) -> None: ...
@@ -44,13 +45,64 @@ class Destination:
         """Called once, as the watcher stops."""
 
 
+class Sender:
+    """Delivers one destination's queue. Its faults are the problem whose subject is the destination's kind."""
+
+    def __init__(
+        self,
+        destination: Destination,
+        outbox: Outbox,
+        problems: Problems,
+        on_refusal: Callable[[str, str], None],
+    ) -> None:
+        self._destination, self._outbox, self._problems = destination, outbox, problems
+        self._kind, self._on_refusal = destination.kind, on_refusal
+        # The sentence on the last alert that was refused since the watcher started, even if later ones got through.
+        self.last_refusal: str | None = None
+
+    def run(self, stopping: Event) -> None:
+        delay_s = limits.DELIVERY_RETRY_MIN_S
+        with closing(self._destination):
+            while not stopping.is_set():
+                try:
+                    self._send_next()
+                except Exception as error:  # Delivery has to outlive whatever a server answers.
+                    sentence = safe_sentence(error, f"Delivery to the {self._kind}")
+                    self._problems.report(self._kind, f"{sentence} Alerts wait in the outbox.")
+                    stopping.wait(delay_s)
+                    delay_s = min(2 * delay_s, self._destination.retry_max_s)
+                else:
+                    delay_s = limits.DELIVERY_RETRY_MIN_S
+
+    def _send_next(self) -> None:
+        outbox, kind = self._outbox, self._kind
+        outbox.save()
+        self._destination.keep_connected()
+        if waiting := outbox.oldest(kind, _POLL_S):
+            self._attempt(*waiting)
+        elif refusal := outbox.note(REFUSALS, {}).get(kind):
+            self._problems.report(kind, refusal)
+        else:
+            self._problems.clear(kind)
+
+    def _attempt(self, number: int, alert: Alert) -> None:
+        """The alert is settled last, so that whoever waits for an empty queue sees all that follows from it."""
+        try:
+            self._destination.deliver(alert)
+        except AlertRefusedError as cause:
+            sentence = self.last_refusal = f"The {self._kind} refused alert {alert['id']} for good ({cause})."
+            self._on_refusal(self._kind, sentence)
+            self._outbox.settle(number, self._kind, f"refused ({cause})", sentence)
+        else:
+            self._problems.clear(self._kind)
+            self._outbox.settle(number, self._kind, DELIVERED)
+
+
 @contextmanager
-def delivering(destinations: Sequence[Destination], outbox: Outbox, problems: Problems) -> Iterator[None]:
+def delivering(senders: Sequence[Sender]) -> Iterator[None]:
     """Each destination has its own thread, so that one that is down delays no other."""
     stopping = Event()
-    threads = [
-        Thread(target=_send, args=(each, outbox, problems, stopping), daemon=True) for each in destinations
-    ]
+    threads = [Thread(target=each.run, args=(stopping,), daemon=True) for each in senders]
     for thread in threads:
         thread.start()
     try:
@@ -60,32 +112,3 @@ def delivering(destinations: Sequence[Destination], outbox: Outbox, problems: Pr
         deadline = time.monotonic() + _STOP_TIMEOUT_S
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
-
-
-def _send(destination: Destination, outbox: Outbox, problems: Problems, stopping: Event) -> None:
-    delay_s, kind = limits.DELIVERY_RETRY_MIN_S, destination.kind
-    with closing(destination):
-        while not stopping.is_set():
-            try:
-                outbox.save()
-                destination.keep_connected()
-                if waiting := outbox.oldest(kind, _POLL_S):
-                    outbox.settle(waiting[0], kind, _attempt(destination, waiting[1]))
-            except Exception as error:  # Delivery has to outlive whatever a server answers.
-                sentence = safe_sentence(error, f"Delivery to the {kind}")
-                problems.report(kind, f"{sentence} Alerts wait in the outbox.")
-                stopping.wait(delay_s)
-                delay_s = min(2 * delay_s, limits.DELIVERY_RETRY_MAX_S)
-            else:
-                delay_s = limits.DELIVERY_RETRY_MIN_S
-                problems.clear(kind)
-
-
-def _attempt(destination: Destination, alert: Alert) -> str:
-    try:
-        destination.deliver(alert)
-    except AlertRefusedError as refusal:
-        message = "%s: the %s refused alert %s for good (%s)."
-        _log.error(message, alert["watch"], destination.kind, alert["id"], refusal)
-        return f"refused ({refusal})"
-    return DELIVERED

@@ -4,14 +4,16 @@ import json
 
 from edgenode import limits
 from edgenode.settings.urls import Url
-from edgenode.watch.alerts import Alert, without_pictures
-from edgenode.watch.delivery.sender import AlertRefusedError, DeliveryError, Destination
+from edgenode.watch.alerts import Alert, shrinking_forms
+from edgenode.watch.delivery.sender import (
+    FINAL_STATUSES,
+    TOO_LARGE,
+    AlertRefusedError,
+    DeliveryError,
+    Destination,
+)
 from edgenode.watch.http_client import HTTP_ERRORS, http_client, proxy_for
 from edgenode.watch.tls import tls_context, why_unreachable
-
-_TOO_LARGE = 413
-# These speak of the alert itself. Any other, such as 401 or 404, can be put right while the alert waits.
-_FINAL = (400, 409, _TOO_LARGE, 422)
 
 
 class WebhookDestination(Destination):
@@ -23,10 +25,10 @@ class WebhookDestination(Destination):
         self._url, self._subject = url, f"The webhook at {url.shown}"
 
     def deliver(self, alert: Alert) -> None:
-        status = self._post(alert)
-        if status == _TOO_LARGE and "frame" in alert:
-            status = self._post(without_pictures(alert))
-        if status in _FINAL:
+        for form in shrinking_forms(alert):
+            if (status := self._post(form)) != TOO_LARGE:
+                break
+        if status in FINAL_STATUSES:
             raise AlertRefusedError(f"HTTP status {status}")
         if status >= 300:
             raise DeliveryError(f"{self._subject} answers with HTTP status {status}.")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,14 +61,15 @@ class _Routes:
     async def get(self, request: web.Request) -> web.Response:
         if file := _FILES.get(request.match_info["path"] or "index.html"):
             return web.Response(text=file.read_text("utf-8"), content_type=_TYPES.get(file.suffix))
-        return await asyncio.to_thread(self._get_data, request.path, request.query.get("alert", ""))
+        return await asyncio.to_thread(self._get_data, request.path, request.query)
 
-    def _get_data(self, path: str, alert_id: str) -> web.Response:
+    def _get_data(self, path: str, query: Mapping[str, str]) -> web.Response:
+        alert_id = query.get("alert", "")
         if path == "/api/state":
             return _json(self._state.current() | {"samples": photos.has_samples(self._client.classes)})
         if path == "/api/sample" and photos.has_samples(self._client.classes):
             return web.Response(body=photos.sample(), content_type="image/png")
-        if path == "/api/frame" and (frame := self._state.frame(alert_id)):
+        if path == "/api/frame" and (frame := self._state.frame(alert_id, query.get("picture", ""))):
             return web.Response(body=frame, content_type="image/jpeg")
         if path == "/api/alert" and (alert := self._state.alert(alert_id)):
             return _json(alert)

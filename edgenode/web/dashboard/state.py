@@ -16,7 +16,7 @@ from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
 from edgenode.errors import EdgenodeError
 from edgenode.files import parse_versioned
-from edgenode.watch.alerts import Alert
+from edgenode.watch.alerts import END, RECOVERED, Alert, main_picture
 from edgenode.watch.delivery import outbox
 
 DECISIONS_MAX = 10
@@ -34,9 +34,10 @@ class PageState:
         self._gathered_s = 0.0
         self._height = 0
         self._decisions: list[dict[str, Any]] = []
-        # Of the alerts on show, by id: where each is kept, and how each node voted.
+        # Of the alerts on show, by id: where each is kept, how each node voted, and its pictures' names.
         self._locations: dict[str, tuple[Path, int]] = {}
         self._votes: dict[str, dict[str, str | None] | None] = {}
+        self._pictures: dict[str, list[str]] = {}
 
     def current(self) -> dict[str, Any]:
         with self._lock:
@@ -49,9 +50,12 @@ class PageState:
         location = self._locations.get(alert_id)
         return outbox.read_alert(*location) if location else None
 
-    def frame(self, alert_id: str) -> bytes | None:
+    def frame(self, alert_id: str, which: str) -> bytes | None:
+        """An alert's main picture, or with `which` the one that is named so in its "pictures"."""
         alert = self.alert(alert_id) or {}
-        picture = alert.get("whole_frame") or alert.get("frame")
+        if not which:
+            return main_picture(alert)
+        picture = _pictures(alert).get(which)
         return base64.b64decode(picture) if picture else None
 
     def _gather(self) -> dict[str, Any]:
@@ -86,16 +90,22 @@ class PageState:
             else:
                 notices += _unreported_problems(stored.notes.get(outbox.STATUS, {}), status)
                 found += [(alert, path) for alert in stored.alerts]
-        ended = {alert["event"]: alert["time"] for alert, _ in found if alert["type"] == "end"}
+        ends = {alert["event"]: alert for alert, _ in found if alert["type"] in (END, RECOVERED)}
         found.sort(key=lambda each: each[0]["time"], reverse=True)
-        shown = [(alert, path) for alert, path in found if alert["type"] != "end"][:ALERTS_MAX]
+        shown = [(alert, path) for alert, path in found if alert["type"] not in (END, RECOVERED)][:ALERTS_MAX]
         self._locations = {alert["id"]: (path, alert["number"]) for alert, path in shown}
         self._votes = {key: votes for key, votes in self._votes.items() if key in self._locations}
+        self._pictures = {key: names for key, names in self._pictures.items() if key in self._locations}
         for alert, _ in shown:
+            if alert["id"] not in self._pictures:
+                with contextlib.suppress(EdgenodeError):
+                    self._pictures[alert["id"]] = list(_pictures(self.alert(alert["id"]) or {}))
             if alert.pop("certificate", None) and node and alert["id"] not in self._votes:
                 with contextlib.suppress(EdgenodeError):
                     self._votes[alert["id"]] = self._look_up_votes(alert, node)
-            alert.update(votes=self._votes.get(alert["id"]), ended=ended.get(alert["event"]))
+            end = ends.get(alert["event"], {})
+            alert.update(votes=self._votes.get(alert["id"]), pictures=self._pictures.get(alert["id"], []))
+            alert.update(ended=end.get("time"), cause=end.get("cause"))
         return [alert for alert, _ in shown]
 
     def _look_up_votes(self, alert: Alert, node: str) -> dict[str, str | None] | None:
@@ -118,6 +128,13 @@ class PageState:
         except (EdgenodeError, OSError) as error:
             notices.append(str(error))
         return None
+
+
+def _pictures(alert: Alert) -> dict[str, str]:
+    """By name, in the order in which they were taken."""
+    earlier = {f"earlier-{index}": each for index, each in enumerate(alert.get("earlier_frames", ()))}
+    named = earlier | {"whole": alert.get("whole_frame"), "voted": alert.get("frame")}
+    return {name: picture for name, picture in named.items() if picture}
 
 
 def _unreported_problems(watcher: dict[str, Any], status: ClusterStatus) -> list[str]:

@@ -46,16 +46,50 @@ function decisionRow(decision) {
 
 const formatTime = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
+const queryOf = (alert) => `?alert=${encodeURIComponent(alert.id)}`;
+const placeAndTime = (alert) => element("p.muted", `${alert.watch} · ${formatTime(alert.taken ?? alert.time)}`);
+const undelivered = (alert) =>
+  Object.values(alert.delivery).some((outcome) => outcome !== "delivered") && badge("undelivered", "warn");
+const saveLink = (alert) =>
+  withProperties(element("a", "Save the alert"), { href: `/api/alert${queryOf(alert)}`, download: `${alert.id}.json` });
+
+function noteLines(alert, ...notes) {
+  const deliveries = Object.entries(alert.delivery).map(([destination, outcome]) => `To the ${destination}: ${outcome}`);
+  return [...notes, alert.file, ...deliveries].filter(Boolean).map((note) => element("p.muted", note));
+}
+
+function problemRow(alert) {
+  const heading = element(
+    ".heading",
+    element("strong", `Problem with the ${alert.problem}`),
+    alert.ended ? badge("recovered", "good") : badge("ongoing", "bad"),
+    undelivered(alert),
+  );
+  const summary = element("summary", element(".grow", heading, element("p", alert.reason), placeAndTime(alert)));
+  const lines = noteLines(alert, alert.ended && `Recovered ${formatTime(alert.ended)}`);
+  return element("details.alert.problem", summary, lines, element("p.links", saveLink(alert)));
+}
+
+const CAPTIONS = { whole: "The whole view", voted: "What was voted on" };
+
+function figure(alert, name) {
+  const src = `/api/frame${queryOf(alert)}&picture=${name}`;
+  const caption = CAPTIONS[name] ?? "Earlier";
+  // Lazy, so that a closed row fetches only its thumbnail.
+  const picture = withProperties(element("img"), { loading: "lazy", src, alt: caption });
+  const link = withProperties(element("a", picture), { href: src, target: "_blank" });
+  return element("figure", link, element("figcaption.muted", caption));
+}
+
 function alertRow(alert) {
-  const query = `?alert=${encodeURIComponent(alert.id)}`;
+  if (alert.type === "problem") return problemRow(alert);
   const overruled = alert.type === "overruled";
   const confirmation = overruled
     ? badge("overruled", "plain")
     : badge(alert.confirmed ? "confirmed" : "unconfirmed", alert.confirmed ? "good" : "warn");
-  const picture = withProperties(element("img"), { src: `/api/frame${query}`, alt: "" });
   const summary = element(
     "summary",
-    picture,
+    alert.pictures.length > 0 && withProperties(element("img"), { src: `/api/frame${queryOf(alert)}`, alt: "" }),
     element(
       ".grow",
       element(
@@ -63,23 +97,14 @@ function alertRow(alert) {
         element("strong", overruled ? `${alert.suspected}? No: ${alert.label}` : alert.label),
         !overruled && (alert.ended ? badge("ended", "plain") : badge("ongoing", "bad")),
         confirmation,
-        Object.values(alert.delivery).some((outcome) => outcome !== "delivered") && badge("undelivered", "warn"),
+        undelivered(alert),
       ),
-      element("p.muted", `${alert.watch} · ${formatTime(alert.time)}`),
+      placeAndTime(alert),
       alert.votes && voteDots(alert),
     ),
   );
-  const notes = [
-    alert.reason,
-    alert.ended && `Ended ${formatTime(alert.ended)}`,
-    alert.file,
-    ...Object.entries(alert.delivery).map(([destination, outcome]) => `To the ${destination}: ${outcome}`),
-  ];
-  const links = element(
-    "p.links",
-    withProperties(element("a", "Open the frame"), { href: picture.src, target: "_blank" }),
-    withProperties(element("a", "Save the alert"), { href: `/api/alert${query}`, download: `${alert.id}.json` }),
-  );
-  const lines = notes.filter(Boolean).map((note) => element("p.muted", note));
-  return element("details.alert", summary, alert.votes && voteList(alert), lines, links);
+  const pictures = element(".pictures", alert.pictures.map((name) => figure(alert, name)));
+  const lines = noteLines(alert, alert.reason, alert.ended && `Ended ${formatTime(alert.ended)}: ${alert.cause}`);
+  const links = element("p.links", saveLink(alert));
+  return element("details.alert", summary, pictures, alert.votes && voteList(alert), lines, links);
 }

@@ -1,0 +1,45 @@
+"""An alert in words, for people."""
+
+import re
+from datetime import datetime
+
+from edgenode import limits
+from edgenode.text import printable
+from edgenode.watch import alerts
+from edgenode.watch.alerts import Alert
+
+# Chat services find tags, links and mentions even in what is sent as plain text, and each escapes them in its own
+# way. An underscore inside a word and an ampersand that starts no entity mean nothing to any of them.
+_MARKUP = re.compile(r"[<>*`~|\[\]@\\]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|^#")
+# From an ASCII sign to its full-width form, which looks alike and has no meaning.
+_FULL_WIDTH_OFFSET = 0xFEE0
+
+
+def title_and_body(alert: Alert) -> tuple[str, str]:
+    camera, kind = _plain(alert["watch"]), alert["type"]
+    when = _local_time(alert.get("taken") or alert["time"])
+    if kind == alerts.PROBLEM:
+        title = f"{camera}: a problem with the {alert['problem']}"
+        return title, f"{camera} has a problem, as of {when}. {_plain(alert['reason'])}"
+    if kind == alerts.RECOVERED:
+        title = f"{camera}: the {alert['problem']} has recovered"
+        return title, f"{camera} has recovered, as of {when}. The problem was: {_plain(alert['reason'])}"
+    label = _plain(alert["label"])
+    if kind == alerts.END:
+        # An end repeats its start's `taken`.
+        body = f"The {label} at {camera} has ended, as of {_local_time(alert['time'])}"
+        return f"{camera}: {label} has ended", f"{body}: {_plain(alert['cause'])}."
+    seen = f"{camera} saw {label} at {when}, with a confidence of {alert['confidence']:.0%}."
+    if alert["confirmed"]:
+        votes = f"{len(alert['backers'])} of {len(alert['nodes'])} voters"
+        return f"{camera}: {label}", f"{seen} It is confirmed by {votes}."
+    return f"{camera}: {label}, unconfirmed", f"{seen} It is not confirmed. {_plain(alert['reason'])}"
+
+
+def _plain(text: str) -> str:
+    line = printable(text)[: limits.PROBLEM_MAX_CHARACTERS].replace("`", "'")
+    return _MARKUP.sub(lambda sign: chr(ord(sign[0]) + _FULL_WIDTH_OFFSET), line)
+
+
+def _local_time(iso: str) -> str:
+    return datetime.fromisoformat(iso.replace("Z", "+00:00")).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")

@@ -1,0 +1,114 @@
+"""Alerts to people, through Apprise: chat services, push notifications and mail."""
+
+import hashlib
+import hmac
+import logging
+import re
+import threading
+
+from edgenode import limits
+from edgenode.errors import MissingExtraError, UsageError
+from edgenode.watch import alerts
+from edgenode.watch.alerts import Alert
+from edgenode.watch.delivery.messages import title_and_body
+from edgenode.watch.delivery.sender import FINAL_STATUSES, AlertRefusedError, DeliveryError, Destination
+
+try:
+    from apprise import Apprise, AppriseAsset, NotifyFormat, NotifyType
+    from apprise.attachment.memory import AttachMemory
+except ImportError:
+    raise MissingExtraError("camera", "Sending notifications") from None
+
+_TYPES = {alerts.START: NotifyType.FAILURE, alerts.PROBLEM: NotifyType.WARNING}
+
+
+class _StatusReader(logging.Handler):
+    """Takes Apprise's log, which may quote a URL, and keeps only each thread's last HTTP status of a failure.
+
+    Apprise tells that status nowhere else.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.last = threading.local()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if found := re.search(r"\berror=([345]\d\d)\b", record.getMessage()):
+            self.last.status = int(found[1])
+
+
+_statuses = _StatusReader()
+for _name in ("apprise", "urllib3"):
+    logging.getLogger(_name).propagate = False
+    logging.getLogger(_name).setLevel(logging.WARNING)
+    logging.getLogger(_name).addHandler(_statuses)
+
+
+class NotifierDestination(Destination):
+    """Sends each alert as a short message to one Apprise URL, with a start's picture where the service takes one."""
+
+    retry_max_s = limits.NOTIFY_RETRY_MAX_S
+
+    def __init__(self, url: str, position: int, secret: bytes) -> None:
+        """`position` counts from 1. The digest in the name is keyed, so that it gives away no part of the URL."""
+        # By default Apprise follows redirects, makes key files, and has receivers fetch its icons from GitHub.
+        asset = AppriseAsset(
+            app_id="edgenode",
+            app_desc="edgenode",
+            app_url="",
+            image_url_mask="",
+            image_url_logo="",
+            image_path_mask=False,
+            http_redirects=False,
+            interpret_emojis=False,
+            pgp_autogen=False,
+            pem_autogen=False,
+            storage_mode="memory",
+        )
+        try:
+            service = Apprise.instantiate(url, asset)
+        except Exception:  # Each service parses its own URLs, and its errors may quote them.
+            service = None
+        if service is None:
+            raise UsageError(
+                f"Notify URL {position} is not one that Apprise can use: "
+                "check its scheme and its parts against Apprise's page for that service."
+            )
+        # Apprise's 4 s are too few to upload a picture over a slow link.
+        if not re.search("[?&][cr]to=", url):
+            service.socket_connect_timeout = service.socket_read_timeout = limits.DELIVERY_TIMEOUT_S
+        digest = hmac.new(secret, url.encode(errors="replace"), hashlib.sha256).hexdigest()
+        self.kind = f"{url.partition('://')[0].strip().lower()} notifier {digest[:8]}"
+        self._service = service
+        # How often the present alert has failed with its picture, by its id.
+        self._failures: dict[str, int] = {}
+
+    def deliver(self, alert: Alert) -> None:
+        if picture := alerts.main_picture(alert) if self._service.attachment_support else None:
+            failures = self._failures.get(alert["id"], 0)
+            try:
+                return self._send(alert, picture)
+            except AlertRefusedError:
+                pass
+            except DeliveryError:
+                # A service that is down fails on the text too, so the picture still goes when it is back.
+                self._failures = {alert["id"]: failures + 1}
+                if failures < limits.PICTURE_MAX_ATTEMPTS:
+                    raise
+        return self._send(alert, None)
+
+    def _send(self, alert: Alert, picture: bytes | None) -> None:
+        title, body = title_and_body(alert)
+        _statuses.last.status = None
+        if self._service.notify(
+            title=title,
+            body=body,
+            body_format=NotifyFormat.TEXT,
+            notify_type=_TYPES.get(alert["type"], NotifyType.SUCCESS),
+            attach=picture and AttachMemory(picture, f"{alert['id']}.jpg", "image/jpeg"),
+        ):
+            return
+        if (status := _statuses.last.status) in FINAL_STATUSES:
+            raise AlertRefusedError(f"HTTP status {status}")
+        outcome = f"answers with HTTP status {status}" if status else "cannot be reached, or takes no message"
+        raise DeliveryError(f"The {self.kind} {outcome}.")

@@ -165,8 +165,8 @@ class _Watcher:
                 self.problem_alerts.forget_old_source()
                 refusal = self._examine(examine, frame, source.is_live, patience_s) or refusal
                 problems.clear(WATCHER)
-            if ending and not self.stopping.is_set():
-                events.end_all(ending)
+            if not self.stopping.is_set():
+                events.end_all(ending or "the stream ended")
                 if refusal and not waits_for_cluster:
                     raise ImageError(f"Some frames went unexamined. {refusal}")
 
@@ -232,10 +232,10 @@ def _identify_source(settings: WatchSettings, base: Path, secret: bytes) -> tupl
 
 
 def _ending(source: FrameSource, settings: WatchSettings, base: Path) -> str | None:
-    """The cause with which open events end when the source does, or None for a source with no end."""
+    """The cause with which open events end when the source does, or None unless it is a recording."""
     path = base / Path(settings.source).expanduser()
     if source.is_live:
         return None
-    if path.is_dir() or is_photo(path.name):
+    if path.is_dir() or (is_photo(path.name) and path.suffix.lower() != ".gif"):
         return "the photos ended" if settings.once else None
     return "the video ended"

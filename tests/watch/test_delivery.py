@@ -48,7 +48,7 @@ def notifier(server, scheme="json", rest="/hunter2"):
 
 def recording(received, status=lambda body: 200, headers=None):
     def answer(request, body):
-        received.append(body.decode() + str(request.headers))
+        received.append(body.decode() + request.path + str(request.headers))
         return status(body), headers or {}, b""
 
     return web_server(answer)
@@ -153,3 +153,9 @@ def test_a_class_is_on_while_any_of_its_events_is_open_and_a_problem_is_no_event
     states = [json.loads(each) for each in messages.payloads("/state/smoke")]
     assert [each.get("event", each["state"]) for each in states] == ["OFF", "1", "2", "1", "OFF"]
     assert messages.payloads("/w/frame") == [b"whole"] * 2
+
+
+def test_text_is_escaped_for_a_service_that_reads_html():
+    with recording(received := []) as url:
+        notifier(url, rest="/?format=html").deliver(start(watch="hill & dale"))
+    assert "&amp;" in message(received[0])["message"]

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from edgenode.errors import EdgenodeError, SettingsError
 
@@ -46,8 +46,7 @@ def parse_url(text: str, key: str, schemes: tuple[str, ...], pin: Path | None) -
         raise invalid from None
     if parts.scheme not in schemes:
         raise SettingsError(f"{key} is a URL that starts with {':// or '.join(schemes)}://.")
-    # An "@" after the host means that a "/", "?" or "#" in the password cut the URL in the wrong place.
-    if not host or "@" in parts.path + parts.query + parts.fragment or not re.fullmatch("[!-~]+", text):
+    if not host or _is_cut_in_the_password(parts) or not re.fullmatch("[!-~]+", text):
         raise invalid
     place = parts.netloc.rpartition("@")[2]
     return Url(
@@ -61,3 +60,15 @@ def parse_url(text: str, key: str, schemes: tuple[str, ...], pin: Path | None) -
         password=unquote(parts.password or ""),
         pin=pin,
     )
+
+
+def _is_cut_in_the_password(parts: SplitResult) -> bool:
+    """A "/", "?" or "#" in a password ends the host early, so part of the login would be shown as the host.
+
+    An "@" then comes later. One in a query's value, or after what can only be a host, is taken as it stands.
+    """
+    if "@" in parts.fragment:
+        return True
+    host = parts.hostname or ""
+    may_be_login = ":" in parts.netloc and host != "localhost" and not set(host) & set(".:")
+    return may_be_login and "@" in parts.path + (parts.query.partition("=")[0] if parts.path else parts.query)

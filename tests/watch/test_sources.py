@@ -36,7 +36,6 @@ def test_the_newest_frame_wins():
 
 @pytest.mark.parametrize(("fault", "words"), [("silence", "no answer in time"), ("no end", "past the limit")])
 def test_a_motion_jpeg_frame_that_never_ends_is_given_up(fault, words, capfd):
-    pytest.importorskip("av")
     over = threading.Event()
 
     def stream():
@@ -70,7 +69,6 @@ def test_joined_recordings_and_a_title_that_is_not_utf8_are_read(tmp_path):
 
 
 def test_a_camera_says_when_it_has_nothing_new_and_reconnects_when_told(tmp_path):
-    pytest.importorskip("av")
     requests, sending = [], threading.Event()
 
     def photos():

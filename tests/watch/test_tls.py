@@ -41,7 +41,7 @@ def serve_all(stack, folder, tls):
 def first_picture(source, pin):
     settings = WatchSettings(source, ("red",), pin_source=pin)
     if source.startswith("rtsps"):
-        from edgenode.watch.sources.video import rtsp_pictures
+        from edgenode.watch.sources.rtsp import rtsp_pictures
 
         return next(rtsp_pictures(settings.source_url(), settings))
     return next(snapshot_pictures(settings.source_url(), settings, threading.Event()))

@@ -58,7 +58,7 @@ class LiveCamera:
 
     def reconnect(self) -> None:
         """Takes effect at the camera's next picture."""
-        self._reconnecting = self._reopens
+        self._reconnecting = True
 
     def _report_stall(self) -> None:
         # A reader that can reconnect has timeouts of its own, and gets here only if its driver ignores them.

@@ -127,6 +127,14 @@ WATCH_PERIOD_MAX_S = 86_400.0
 
 # A larger frame is compared with its background at a half, a third and so on of its size.
 BACKGROUND_MAX_PIXELS = 2_400_000
+# Of one class at one camera. A further place joins the newest.
+OPEN_EVENTS_MAX = 16
+# For one place that consensus overrules: the votes that it gets at once, and the longest wait for another
+# while it looks the same, and when it does not.
+FREE_VOTES = 3
+REVOTE_S, REVOTE_CHANGED_S = 21_600.0, 1800.0
+# Of each kind, in the report of `evaluate --alert-on`.
+REPORT_MAX_PICTURES = 200
 TILE_ROWS_MAX = 4
 TILES_MAX = 128
 

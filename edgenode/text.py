@@ -1,5 +1,7 @@
 """Making other people's text fit in a message."""
 
+import os
+import re
 from collections.abc import Callable, Sequence
 
 
@@ -16,3 +18,9 @@ def one_line(cause: Exception) -> str:
 def printable(text: str) -> str:
     """With control characters spelled out, so that a label or a file name cannot steer a terminal or forge a line."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def name_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key in which numbers count by their value, so that 2.jpg precedes 10.jpg."""
+    parts = re.split("([0-9]+)", os.path.splitext(name)[0].casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name

@@ -1,22 +1,20 @@
 """`edgenode model`: making and examining model files."""
 
 import re
-import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edgenode.cli.output import console, new_table, print_json, progress_bar
-from edgenode.cli.parsing import AsJson, argument, new_app, option
+from edgenode.cli.output import console, file_size, new_table, print_json, progress_bar
+from edgenode.cli.parsing import AsJson, argument, interval_option, new_app, option
 from edgenode.errors import ModelError, UsageError
 from edgenode.models.extras import require_extra
 from edgenode.text import listed, printable
 
 if TYPE_CHECKING:
     from edgenode.models.quantization.search import QuantizationReport
-    from edgenode.models.training.ensemble import TrainingReport
 
 app = new_app(
     "Import, train, quantize and deploy models.",
@@ -28,6 +26,9 @@ OutFile = Annotated[Path, option("FILE", "The model file to write.", "--out")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the file at --out if there is one.")]
 _DATA_HELP = "A folder of class folders, an .npz file, or a CSV of paths and labels."
 DatasetArgument = Annotated[Path, argument("DATA", _DATA_HELP, show_default=False)]
+DataOrBoxes = Annotated[
+    Path, argument("DATA", f"{_DATA_HELP} Or a CSV of boxes in cameras' sequences.", show_default=False)
+]
 _LABELS_SHOWN = 12
 _HUB_NAME = re.compile(r"(hf[-_]hub:)?(\w[\w.-]*/)?\w[\w.-]*")
 _FILE_SUFFIXES = (".onnx", ".ort", ".pt", ".pth", ".safetensors", ".h5", ".keras", ".tflite", ".pb")
@@ -135,7 +136,7 @@ def quantize(
 
 @app.command(epilog="Example: edgenode model train photos --out models --from timm/resnet18.a1_in1k")
 def train(
-    data: DatasetArgument,
+    data: DataOrBoxes,
     out: Annotated[Path, option("DIR", "The folder for the models.", "--out")],
     count: Annotated[
         int | None, option("N", "How many models. By default 4, or one for each of several names.")
@@ -167,26 +168,26 @@ def train(
         bool, typer.Option(help="Mirror images at random. Turn it off for text or arrows.")
     ] = True,
     seed: Annotated[int, option("N", "Another seed gives other models.")] = 0,
+    interval: Annotated[
+        float | None, interval_option("With boxes: the time between frames. By default 60.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Train diverse int8 models, ready for `edgenode up`. Run it again to resume."""
-    from edgenode.images.dataset import open_dataset
+    from edgenode.cli.training import train_on_boxes, train_on_classes
     from edgenode.models.training.options import TrainingOptions
+    from edgenode.scene.sequences import has_boxes
 
     hub_names, architectures = _names(pretrained), _names(architecture)
     options = TrainingOptions(
         count, recipe, hub_names, architectures, width, size, epochs, learning_rate, flip, seed
     )
-    dataset = open_dataset(data)
-    require_extra("hub" if hub_names else "train", "Training")
-    from edgenode.models.training.ensemble import train_ensemble
-
-    with progress_bar() as progress:
-        report = train_ensemble(dataset, out, options, progress)
-    if as_json:
-        print_json(asdict(report))
+    if has_boxes(data):
+        train_on_boxes(data, out, options, interval, as_json)
+    elif interval:
+        raise UsageError("--interval is for a CSV of boxes, headed file,label,xmin,ymin,xmax,ymax.")
     else:
-        _show_training(report, out)
+        train_on_classes(data, out, options, as_json)
 
 
 def _is_hub_name(source: str) -> bool:
@@ -215,7 +216,7 @@ def _show_quantization(report: "QuantizationReport", out: Path) -> None:
     table.add_row("Estimated accuracy", "", "", f"{0 - verdict.estimated_loss:+.2f} points")
     table.add_row("Same answer", "", f"{verdict.agreement:.1%}", "")
     table.add_row(
-        "Size", _size(before.bytes), _size(after.bytes), f"{before.bytes / after.bytes:.1f}x smaller"
+        "Size", file_size(before.bytes), file_size(after.bytes), f"{before.bytes / after.bytes:.1f}x smaller"
     )
     speed = f"{before.latency_ms / after.latency_ms:.2f}x the speed"
     table.add_row("Time on one core", f"{before.latency_ms:.3g} ms", f"{after.latency_ms:.3g} ms", speed)
@@ -226,28 +227,13 @@ def _show_quantization(report: "QuantizationReport", out: Path) -> None:
     console.print(f"Judged on {verdict.images:,} held-out images, {basis}.\nWrote {out}", soft_wrap=True)
 
 
-def _show_training(report: "TrainingReport", out: Path) -> None:
-    table = new_table("Model", "Float", "int8", "Size", "Quantization")
-    for model in report.models:
-        accuracies = (f"{model.float_accuracy:.2%}", f"{model.accuracy:.2%}")
-        table.add_row(Path(model.file).name, *accuracies, _size(model.bytes), model.quantization or "none")
-    table.add_row("Together", "", f"{report.ensemble_accuracy:.2%}", style="bold")
-    console.print(table)
-    console.print(
-        f"Classes: {listed(report.classes, _LABELS_SHOWN, printable)}\n"
-        f"Trained on {report.training_images:,} images, and scored on {report.held_out_images:,} others.\n"
-        f"Serve them with: edgenode up {shlex.quote(str(out))}/*.onnx",
-        soft_wrap=True,
-    )
-
-
 def _show(facts: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(facts)
         return
     crop = f" to {facts['crop_fraction']:.1%}" if facts["crop_fraction"] < 1 else ""
     table = new_table("Model", printable(facts["name"]))
-    table.add_row("File", f"{facts['file']}, {_size(facts['bytes'])}")
+    table.add_row("File", f"{facts['file']}, {file_size(facts['bytes'])}")
     table.add_row("SHA-256", facts["digest"])
     table.add_row("Classes", listed(facts["labels"], _LABELS_SHOWN, printable))
     table.add_row(
@@ -261,7 +247,3 @@ def _show(facts: dict[str, Any], as_json: bool) -> None:
     if "accuracy" in facts:
         table.add_row("Accuracy", f"{facts['accuracy']:.2%} on {facts['images']:,} images", style="bold")
     console.print(table)
-
-
-def _size(byte_count: int) -> str:
-    return f"{byte_count / 1e6:.1f} MB" if byte_count >= 1e6 else f"{byte_count / 1e3:.0f} kB"

@@ -75,3 +75,7 @@ def print_outcome(as_json: bool, document: Any, *sentences: str) -> None:
         print_json(document)
     else:
         console.print("\n".join(sentences), soft_wrap=True)
+
+
+def file_size(byte_count: int) -> str:
+    return f"{byte_count / 1e6:.1f} MB" if byte_count >= 1e6 else f"{byte_count / 1e3:.0f} kB"

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from edgenode import limits
 from edgenode.cli.output import messages
 from edgenode.errors import EdgenodeError, UsageError
 from edgenode.text import printable
@@ -45,3 +46,7 @@ def stop_on_signals() -> None:
     """Treat SIGTERM and a closed terminal as Ctrl-C, so that child processes are cleaned up."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+
+
+def interval_option(help: str) -> Any:
+    return option("SECONDS", help, "--interval", min=limits.WATCH_EVERY_MIN_S, max=limits.WATCH_PERIOD_MAX_S)

@@ -1,17 +1,20 @@
 """`edgenode calibrate` and `edgenode evaluate`."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edgenode.cli.model import DatasetArgument
+from edgenode.cli.model import DataOrBoxes, DatasetArgument
 from edgenode.cli.output import console, messages, new_table, print_json, progress_bar
-from edgenode.cli.parsing import AsJson, Directory, option
+from edgenode.cli.parsing import AsJson, Directory, interval_option, option
 from edgenode.errors import UsageError
 from edgenode.files import write_atomically
+from edgenode.text import printable
 
 if TYPE_CHECKING:
     from edgenode.fusion.fitting.fit import FitReport
@@ -75,8 +78,20 @@ def calibrate(
 
 
 def evaluate(
-    data: DatasetArgument,
+    data: DataOrBoxes,
     directory: Directory = None,
+    alert_on: Annotated[
+        str | None,
+        option("LABEL", "Replay a CSV of boxes through a watcher, and score its alerts of this class."),
+    ] = None,
+    interval: Annotated[
+        float | None,
+        interval_option("With --alert-on: photos, in the order of their names, are this far apart."),
+    ] = None,
+    threshold: Annotated[
+        float | None, option("P", "With --alert-on: as for `watch`.", min=0.01, max=1)
+    ] = None,
+    mask: Annotated[Path | None, option("FILE", "With --alert-on: as for `watch`.")] = None,
     report: Annotated[Path | None, option("F.html", "Also write a self-contained page with plots.")] = None,
     node: Annotated[str | None, option("NAME", "The origin. By default, the mean over all nodes.")] = None,
     no_tta: Annotated[
@@ -85,26 +100,72 @@ def evaluate(
     uplink: Uplink = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the accuracy and the cost of each node, mode and rule on labelled images.
+    """Show the accuracy and cost of each node, mode and rule on labelled images, or score a watcher's alerts.
 
     Example: edgenode evaluate test-photos/ --report report.html
     """
-    from edgenode.tuning import evaluate as evaluating
-    from edgenode.tuning.report import render
+    from edgenode.scene.sequences import has_boxes
 
     if report and (report.is_dir() or not report.parent.is_dir()):
         raise UsageError(f"The report cannot be written to {report}: name a file in a folder that exists.")
+    given = {"interval_s": interval, "threshold": threshold, "mask": mask}
+    watching = {key: value for key, value in given.items() if value is not None}
+    if alert_on is None:
+        if watching or has_boxes(data):
+            raise UsageError("A CSV of boxes, --interval, --threshold and --mask go with --alert-on LABEL.")
+        render = _evaluate_images(directory, data, node, not no_tta, uplink, as_json)
+    elif node or no_tta or uplink:
+        raise UsageError(
+            "--node, --no-tta and --uplink are for labelled images: leave them out with --alert-on."
+        )
+    else:
+        render = _evaluate_alerts(directory, data, alert_on, watching, as_json)
+    if report:
+        write_atomically(report, render(data.absolute().name).encode(errors="replace"))
+        messages.print(f"Wrote {report}.")
+
+
+def _evaluate_images(
+    directory: Path | None, data: Path, node: str | None, tta: bool, uplink: float | None, as_json: bool
+) -> Callable[[str], str]:
+    """Prints the result, and gives what renders its page under a title."""
+    from edgenode.tuning import evaluate as evaluating
+    from edgenode.tuning.report import render
+
     with progress_bar() as progress:
         evaluation = evaluating.evaluate(
-            directory, data, node=node, tta=not no_tta, uplink_kbit_s=uplink, progress=progress
+            directory, data, node=node, tta=tta, uplink_kbit_s=uplink, progress=progress
         )
     if as_json:
         print_json(asdict(evaluation))
     else:
         _print_evaluation(evaluation)
-    if report:
-        write_atomically(report, render(evaluation, data.absolute().name).encode(errors="replace"))
-        messages.print(f"Wrote {report}.")
+    return partial(render, evaluation)
+
+
+def _evaluate_alerts(
+    directory: Path | None, data: Path, label: str, settings: dict[str, Any], as_json: bool
+) -> Callable[[str], str]:
+    from edgenode.tuning.alert_replay import evaluate_alerts
+    from edgenode.tuning.alert_report import COLUMNS, cells, headline, render
+
+    # The alerts of a replay are no news.
+    logging.disable(logging.WARNING)
+    with progress_bar() as progress:
+        evaluation = evaluate_alerts(directory, data, label, progress=progress, **settings)
+    if as_json:
+        print_json(evaluation.to_json())
+    else:
+        table = new_table("Threshold", *COLUMNS)
+        for each in evaluation.curve:
+            table.add_row(f"{each.threshold:g}", *cells(each))
+        console.print(table)
+        console.print(
+            "The table takes it that consensus agrees with the cascade. The watcher itself did this:"
+        )
+        console.print(headline(evaluation), style="green")
+        _print_notes(map(printable, evaluation.notes))
+    return partial(render, evaluation)
 
 
 def _print_fitted(fitted: "FitReport") -> None:

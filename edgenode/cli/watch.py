@@ -15,7 +15,7 @@ from edgenode.settings.toml import build
 from edgenode.settings.watch import WatchSettings
 
 _DEFAULTS = WatchSettings(source="-", alert_on=("-",))
-_SOURCES = "An rtsp:// stream, an http:// snapshot, a video file, /dev/videoN, or a folder of photos."
+_SOURCES = "An rtsp:// or http:// camera, a video, a photo, a folder, /dev/videoN, rpicam, or - for a pipe."
 
 
 def _flag(key: str) -> str:
@@ -43,7 +43,9 @@ def watch(
     ),
     home_assistant: bool = typer.Option(True, help="Announce the MQTT topics to Home Assistant."),
     name: str | None = _main("name", "NAME", "In alerts and topics. By default, from the source."),
-    hits: int = _event("hits", "K", "Frames of the window that start an event."),
+    hits: int | None = _event(
+        "hits", "K", "Frames of the window that start an event. By default 1 to 3, by their pace."
+    ),
     window: int = _event("window", "N", "Recent frames counted; as many calm ones end it."),
     threshold: float = _event("threshold", "P", "The probability that makes a frame a hit."),
     release: float | None = _event("release", "P", "Below it a frame is calm. By default 0.6 x threshold."),
@@ -68,7 +70,7 @@ def watch(
 ) -> None:
     """Watch a camera, and send one certified alert when something starts and one when it ends.
 
-    Example: edgenode watch rtsp://camera.local/stream --alert-on fire --mqtt mqtt://broker.local
+    Example: edgenode watch rtsp://camera.local/stream --alert-on smoke --mqtt mqtt://broker.local
     """
     from edgenode.cluster.folder import Folder
     from edgenode.logs import configure_logging

@@ -79,9 +79,13 @@ def _check(
         raise CertificateError("The certificate is not valid base64.") from None
     decision = verifier.verify(certificate)
     shown = len(printed["top"]) if isinstance(printed.get("top"), list) else 0
-    for key, signed in (
-        as_result(decision, certificate, find_task(verifier.latest.task), max(1, shown)).to_json().items()
-    ):
+    result = as_result(decision, certificate, find_task(verifier.latest.task), max(1, shown))
+    expected = result.to_json()
+    for label, share in result.top[1:]:
+        # An alert at a low threshold is about a runner-up, and names the label that was decided beside it.
+        if "decided" in printed and printed.get("label") == label:
+            expected |= {"label": label, "confidence": round(share, 6), "decided": result.label}
+    for key, signed in expected.items():
         if key not in _UNSIGNED and printed.get(key) != signed:
             raise CertificateError(
                 f"{key} is {printed.get(key)!r:.200} here, but {signed!r:.200} was signed."

@@ -14,6 +14,8 @@ from edgenode.images.decode import as_seen, check_dimensions, decode
 Pixels = NDArray[np.uint8]
 
 RESIZE_MODES = ("stretch", "crop")
+# Not for a user to choose: the input is four panels, which show one region at four times.
+PANELS = "panels"
 INTERPOLATIONS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 
 
@@ -31,11 +33,15 @@ class Geometry:
     resize: str = "stretch"
     crop_fraction: float = 1.0
     interpolation: str = "bilinear"
+    # For PANELS: the seconds between the frames that the model learnt from.
+    interval_s: float = 0.0
 
     @classmethod
     def read(cls, sent: Any) -> "Geometry":
         """From the message of the same name."""
-        return cls(sent.width, sent.height, sent.resize, sent.crop_fraction, sent.interpolation)
+        return cls(
+            sent.width, sent.height, sent.resize, sent.crop_fraction, sent.interpolation, sent.interval_s
+        )
 
     @cached_property
     def short_side(self) -> int:
@@ -57,6 +63,12 @@ class Geometry:
         resample = INTERPOLATIONS[self.interpolation]
         if self.resize == "stretch":
             return np.asarray(picture.resize((self.width, self.height), resample))
+        if self.resize == PANELS:
+            if picture.size == (self.width, self.height):
+                return np.asarray(picture)
+            # A photo has no past, so it is shown as a view that has not changed.
+            panel = np.asarray(picture.resize((self.width // 2, self.height // 2), resample))
+            return np.tile(panel, (2, 2, 1))
         cover_width, cover_height = self._cover_size
         if cover_width * picture.height >= cover_height * picture.width:
             width, height = cover_width, cover_width * picture.height // picture.width
@@ -112,3 +124,16 @@ def as_ppm(pixels: Pixels) -> bytes:
     """In the format that costs nothing to write or read."""
     pixels = as_rgb(pixels)
     return ppm_header(pixels.shape[1], pixels.shape[0]) + pixels.tobytes()
+
+
+def join_panels(panels: Pixels) -> Pixels:
+    """Four pictures of one size as one picture, in reading order. Leading axes are a batch."""
+    *batch, _, height, width, channels = panels.shape
+    rows = panels.reshape(*batch, 2, 2, height, width, channels).swapaxes(-4, -3)
+    return rows.reshape(*batch, 2 * height, 2 * width, channels)
+
+
+def split_panels(picture: Pixels) -> Pixels:
+    *batch, height, width, channels = picture.shape
+    rows = picture.reshape(*batch, 2, height // 2, 2, width // 2, channels).swapaxes(-4, -3)
+    return rows.reshape(*batch, 4, height // 2, width // 2, channels)

@@ -73,9 +73,17 @@ def reduce(photo: bytes | Image.Image, spec: InputSpec) -> Image.Image | None:
 
 def pack(reduced: Image.Image) -> bytes:
     """The pixels themselves if they fit the budget, else the finest JPEG that does."""
-    budget = UNSHRUNK_MAX_BYTES * max(1.0, min(reduced.size) / _BUDGET_SIDE) ** 2
-    if 3 * reduced.width * reduced.height < budget - 32:
+    if 3 * reduced.width * reduced.height < _budget(reduced) - 32:
         return as_ppm(np.asarray(reduced))
+    return finest_jpeg(reduced)
+
+
+def _budget(reduced: Image.Image) -> float:
+    return UNSHRUNK_MAX_BYTES * max(1.0, min(reduced.size) / _BUDGET_SIDE) ** 2
+
+
+def finest_jpeg(reduced: Image.Image) -> bytes:
+    budget = _budget(reduced)
     for steps in _STEPS:
         packed = _jpeg(reduced, steps, optimize=False)
         # Optimizing saves up to a fifth. It takes longer, and Pillow's buffer for it is too small for a dense file.

@@ -70,11 +70,11 @@ def read_image_table(path: Path, labelled: bool | None) -> tuple[list[Path], lis
             raise DataError(f"{path} has no labels: add a column named 'label'.")
         return files, None
     labels = [(line, _cell(cells, label_column)) for line, cells in body]
-    _check_labels(path, labels)
+    check_labels(path, labels)
     return files, [label for _, label in labels]
 
 
-def _check_labels(path: Path, labels: list[tuple[int, str]]) -> None:
+def check_labels(path: Path, labels: list[tuple[int, str]]) -> None:
     """Labels are typed row by row, and a slip would silently become a class of its own."""
     spellings: dict[str, str] = {}
     for line, typed in labels:

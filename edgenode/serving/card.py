@@ -15,7 +15,7 @@ from typing import Any
 from edgenode import limits
 from edgenode.errors import ModelError
 from edgenode.files import parse_versioned
-from edgenode.images.preprocess import INTERPOLATIONS, RESIZE_MODES, Geometry
+from edgenode.images.preprocess import INTERPOLATIONS, PANELS, RESIZE_MODES, Geometry
 from edgenode.membership import DEFAULT_TASK
 from edgenode.tasks import TASKS
 from edgenode.text import listed
@@ -51,7 +51,10 @@ class Card:
             raise ModelError("The model's cost is out of range.")
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)})
+        document = {"format": FORMAT, **asdict(self)}
+        if not self.geometry.interval_s:
+            del document["geometry"]["interval_s"]  # Nodes that are not upgraded yet can serve it then.
+        return json.dumps(document)
 
     @classmethod
     def from_json(cls, text: str) -> Card:
@@ -103,7 +106,9 @@ def _check_geometry(geometry: Geometry) -> None:
         raise ModelError(
             f"A model's input is 1 to {limits.MODEL_MAX_SIDE_PIXELS} pixels a side, not {sides}."
         )
-    known = geometry.resize in RESIZE_MODES and geometry.interpolation in INTERPOLATIONS
+    has_panels = 0 < geometry.interval_s <= limits.WATCH_PERIOD_MAX_S and not any(side % 2 for side in sides)
+    known = has_panels if geometry.resize == PANELS else geometry.resize in RESIZE_MODES
+    known = known and geometry.interpolation in INTERPOLATIONS
     if not known or not 0.25 <= geometry.crop_fraction <= 1:
         raise ModelError(f"The model's preprocessing is not one that edgenode knows: {geometry}.")
 

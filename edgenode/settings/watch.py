@@ -28,9 +28,9 @@ class WatchSettings(SettingsTable, frozen=True):
     # A picture of the frame's shape, whose black parts are ignored.
     mask: Path | None = None
     every_s: Annotated[float, between(limits.WATCH_EVERY_MIN_S, limits.WATCH_PERIOD_MAX_S)] = 1.0
-    # An event starts when `hits` of the last `window` frames reach `threshold`,
-    # and ends when `window` frames in a row are below `release`.
-    hits: Annotated[int, between(1, limits.WINDOW_MAX_FRAMES)] = 3
+    # An event starts when `hits` of the last `window` frames reach `threshold` at one place,
+    # and ends when `window` frames in a row are below `release` there. By default the frames' pace chooses `hits`.
+    hits: Annotated[int, between(1, limits.WINDOW_MAX_FRAMES)] | None = None
     window: Annotated[int, between(1, limits.WINDOW_MAX_FRAMES)] = 5
     threshold: Annotated[float, between(0.01, 1)] = 0.5
     release: Annotated[float, between(0.001, 1)] | None = None
@@ -63,7 +63,7 @@ class WatchSettings(SettingsTable, frozen=True):
             self.name.isprintable() and 0 < len(self.name) <= limits.WATCH_NAME_MAX_CHARACTERS
         ):
             raise SettingsError(f"name has 1 to {limits.WATCH_NAME_MAX_CHARACTERS} printable characters.")
-        if self.hits > self.window:
+        if (self.hits or 0) > self.window:
             raise SettingsError(f"hits is from 1 to {self.window} (the window), not {self.hits}.")
         if (self.release or 0) > self.threshold:
             raise SettingsError(

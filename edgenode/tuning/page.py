@@ -7,7 +7,8 @@ HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <style>
 :root { color-scheme: light dark; --faint: #8884; }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1180px; margin: 2rem auto; padding: 0 1rem; }
@@ -16,7 +17,7 @@ h1 { font-size: 1.6rem; } h2 { font-size: 1.2rem; margin-top: 2.2rem; }
 .headline { font-size: 1.15rem; }
 .note { border-left: 4px solid #e69f00; padding-left: .8rem; }
 .charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 460px), 1fr)); gap: 2rem; }
-figure { margin: 0; } figcaption { font-weight: 600; }
+figure { margin: 0; } img { max-width: 100%; } figcaption { font-weight: 600; }
 svg text { font-size: 12px; fill: currentColor; }
 .grid { stroke: var(--faint); }
 .series path { fill: currentColor; }

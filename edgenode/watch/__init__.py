@@ -1,1 +1,1 @@
-"""Cameras to alerts. A frame goes one way: sources, regions, classifier, events, delivery. See watcher.py."""
+"""Cameras to alerts. A frame goes one way: sources, scene, classifier, events, delivery. See watcher.py."""

@@ -1,19 +1,15 @@
 """What an alert says. A confirmed one is also a result that `edgenode verify` accepts."""
 
 import base64
-import io
 from datetime import datetime, timezone
 from typing import Any
 
-from PIL import Image
-
-from edgenode import limits
+from edgenode.watch.sources.frames import Frame
 
 FORMAT = 1
 START, END, OVERRULED = "start", "end", "overruled"
 PROBLEM, RECOVERED = "problem", "recovered"
 PICTURES = ("frame", "whole_frame", "earlier_frames")
-_JPEG_QUALITY = 88
 
 Alert = dict[str, Any]
 
@@ -51,19 +47,10 @@ def main_picture(alert: Alert) -> bytes | None:
     return base64.b64decode(picture) if picture else None
 
 
-def as_jpeg(picture: Image.Image) -> bytes:
-    side = limits.PICTURE_MAX_SIDE_PIXELS
-    while True:
-        smaller, file = picture.copy(), io.BytesIO()
-        smaller.thumbnail((side, side))
-        smaller.save(file, "JPEG", quality=_JPEG_QUALITY, comment=b"")
-        if file.tell() <= limits.PICTURE_MAX_BYTES:
-            return file.getvalue()
-        side = max(smaller.size) * 3 // 4
-
-
-def as_text(jpeg: bytes) -> str:
-    return base64.b64encode(jpeg).decode()
+def about(frame: Frame) -> Alert:
+    """The keys that say which frame an alert is about."""
+    taken = None if frame.taken_s is None else datetime.fromtimestamp(frame.taken_s, timezone.utc)
+    return {"file": frame.file, "taken": taken and taken.isoformat(timespec="seconds")}
 
 
 def summary(alert: Alert) -> str:
@@ -75,6 +62,10 @@ def summary(alert: Alert) -> str:
         return f"{alert['label']} has ended"
     if alert["type"] == OVERRULED:
         return f"{alert['suspected']} was suspected, and consensus says {alert['label']}: no alert is sent"
+    if alert["confirmed"] and "decided" in alert:
+        return (
+            f"{alert['label']} at {alert['confidence']:.0%}, confirmed, though {alert['decided']} is likelier"
+        )
     if alert["confirmed"]:
         return f"{alert['label']}, confirmed by {len(alert['backers'])} of {len(alert['nodes'])} voters"
     return f"{alert['label']}, UNCONFIRMED: {alert['reason']}"

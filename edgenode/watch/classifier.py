@@ -1,32 +1,43 @@
-"""Asking the cluster about a frame: the cascade for every one, and consensus for one that may start an event."""
+"""Asking the cluster about a frame's views: the cascade for each, and consensus for one that may start an event."""
 
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
 from edgenode.client.sync_client import Client
 from edgenode.errors import EdgenodeError, UnavailableError, UsageError
+from edgenode.fusion import cascade
 from edgenode.images.preprocess import Geometry
+from edgenode.images.shrink import InputSpec, finest_jpeg, reduce
 from edgenode.inference.request import Result
+from edgenode.limits import VOTE_TOP_CLASSES
+from edgenode.scene.tracks import DEFAULT_THRESHOLD
+from edgenode.scene.views import View, panel_geometry
 from edgenode.settings.watch import WatchSettings
 from edgenode.text import listed
-from edgenode.watch.alerts import Alert, as_jpeg, as_text
-from edgenode.watch.regions import Region, regions
-from edgenode.watch.sources.frames import Frame
+from edgenode.watch.alerts import Alert
 
-# How soon a pushed model that crops is noticed.
+# How soon a pushed model that takes other pictures is noticed.
 _REFRESH_EVERY_S = 30.0
+# A place that looked like the class before counts only if the doubt has shrunk by this factor.
+_SURER_BY = 4
 
 
 @dataclass(frozen=True)
-class ClassScore:
-    """One class's highest probability in a frame, with the region and the cascade's result that gave it."""
+class Judgement:
+    """What the cascade made of one view."""
 
-    label: str
-    probability: float
-    region: Region
+    view: View
+    # Exactly what the cascade saw, and what consensus will.
+    jpeg: bytes
     result: Result
+    # Of each class that is watched for.
+    probabilities: dict[str, float]
 
 
 def check_labels(labels: Sequence[str], classes: Sequence[str]) -> None:
@@ -37,54 +48,19 @@ def check_labels(labels: Sequence[str], classes: Sequence[str]) -> None:
             )
 
 
-class FrameClassifier:
-    """Sends a watcher's frames to the cluster, cut into regions that suit the nodes' present models."""
+class ViewClassifier:
+    """Sends a watcher's views to the cluster."""
 
     def __init__(self, client: Client, settings: WatchSettings) -> None:
         self._client, self._settings = client, settings
         # A node that is down keeps its place, because it may be back before the next refresh.
         self._geometries: dict[str, Geometry] = {}
         self._refreshed_s = -math.inf
+        # How many pictures the cascade has judged, and how many models it ran for them.
+        self.pictures = self.model_runs = 0
 
-    def score(self, frame: Frame) -> list[ClassScore]:
-        """One for each class that is watched for."""
-        settings, geometries = self._settings, self._input_geometries()
-        parts = regions(frame.picture, geometries, settings.tiles)
-        images = [part.picture for part in parts]
-        results = list(
-            self._client.classify_many(images, mode="cascade", timeout=settings.timeout_s, probabilities=True)
-        )
-        classes = self._client.classes
-        check_labels(settings.alert_on, classes)
-        rows = []
-        for result in results:
-            if result.probabilities is None or len(result.probabilities) != len(classes):
-                raise result.exception or UnavailableError("The cluster's classes are changing.")
-            rows.append(result.probabilities)
-        scores = []
-        for label in dict.fromkeys(settings.alert_on):
-            column = [float(row[classes.index(label)]) for row in rows]
-            best = column.index(max(column))
-            scores.append(ClassScore(label, column[best], parts[best], results[best]))
-        return scores
-
-    def confirm(self, frame: Frame, score: ClassScore, request_id: str) -> Alert:
-        """What the alert says of the frame. If consensus gives no answer, it says what the cascade saw."""
-        jpeg = as_jpeg(score.region.picture)
-        try:
-            result = self._client.classify(
-                jpeg, mode="consensus", request_id=request_id, timeout=self._settings.timeout_s
-            )
-            facts = {"confirmed": result.label == score.label, **result.to_json()}
-        except EdgenodeError as error:
-            seen = {"label": score.label, "confidence": round(score.probability, 6)}
-            facts = {"confirmed": False, "reason": str(error), **score.result.to_json(), **seen}
-        facts |= {"file": frame.file, "region": score.region.box, "frame": as_text(jpeg)}
-        if score.region.box:
-            facts["whole_frame"] = as_text(as_jpeg(frame.picture))
-        return facts
-
-    def _input_geometries(self) -> list[Geometry]:
+    def geometries(self) -> list[Geometry]:
+        """The inputs of the nodes' present models."""
         if time.monotonic() - self._refreshed_s > _REFRESH_EVERY_S or not self._geometries:
             nodes = self._client.status().nodes
             known = {node.name: node.geometry or self._geometries.get(node.name) for node in nodes}
@@ -93,3 +69,78 @@ class FrameClassifier:
         if not self._geometries:
             raise UnavailableError("No node is up with a model: see `edgenode status`.")
         return list(self._geometries.values())
+
+    def judge(self, views: Sequence[View]) -> list[Judgement]:
+        jpegs = [self._encode(view.picture) for view in views]
+        judged = [
+            Judgement(view, jpeg, result, self._watched(result.probabilities))
+            for view, jpeg, result in zip(views, jpegs, self._cascade(jpegs), strict=True)
+        ]
+        threshold = self._settings.threshold
+        hits = [
+            (each.probabilities, each.view.before)
+            for each in judged
+            if each.view.before and max(each.probabilities.values()) >= threshold
+        ]
+        befores = self._cascade([self._encode(before) for _, before in hits])
+        for (probabilities, _), result in zip(hits, befores, strict=True):
+            for label, before in self._watched(result.probabilities).items():
+                if before >= threshold and _SURER_BY * (1 - probabilities[label]) >= 1 - before:
+                    probabilities[label] = 0.0
+        return judged
+
+    def vote(self, judged: Judgement, label: str, request_id: str) -> tuple[bool, Alert]:
+        """Whether an event starts, and what its alert says. If consensus gives no answer, the cascade's stands."""
+        try:
+            result = self._client.classify(
+                judged.jpeg,
+                mode="consensus",
+                request_id=request_id,
+                timeout=self._settings.timeout_s,
+                top=VOTE_TOP_CLASSES,
+            )
+        except EdgenodeError as error:
+            seen = {"label": label, "confidence": round(judged.probabilities[label], 6)}
+            return True, {"confirmed": False, "reason": str(error), **judged.result.to_json(), **seen}
+        facts: Alert = {"confirmed": not result.contested, **result.to_json()}
+        if result.contested:
+            facts["reason"] = (
+                f"The vote is contested: only {len(result.backers or ())} of {len(result.nodes)} agree."
+            )
+        if result.label == label:
+            return True, facts
+        share = dict(result.top).get(label, 0.0)
+        if share < self._settings.threshold:
+            return False, facts | {"confirmed": False}
+        return True, facts | {"label": label, "confidence": round(share, 6), "decided": result.label}
+
+    def _encode(self, picture: Image.Image) -> bytes:
+        """So small that no mode shrinks it again."""
+        spec = InputSpec.of(self._geometries.values()).for_a_vote()
+        return finest_jpeg(reduce(picture, spec) or picture)
+
+    def _cascade(self, jpegs: list[bytes]) -> list[Result]:
+        settings = self._settings
+        # A calibration is fitted to the likeliest class of plain photos, and stops too soon for anything else.
+        is_plain = settings.threshold >= DEFAULT_THRESHOLD and not panel_geometry(
+            [*self._geometries.values()]
+        )
+        sure = None if is_plain else max(cascade.DEFAULT_THRESHOLD, 1 - settings.threshold / 10)
+        results = list(
+            self._client.classify_many(
+                jpegs, mode="cascade", timeout=settings.timeout_s, threshold=sure, probabilities=True
+            )
+        )
+        for result in results:
+            if result.exception:
+                raise result.exception
+        self.pictures += len(results)
+        self.model_runs += sum(len(result.nodes) for result in results)
+        return results
+
+    def _watched(self, probabilities: NDArray[np.float32] | None) -> dict[str, float]:
+        classes = self._client.classes
+        check_labels(self._settings.alert_on, classes)
+        if probabilities is None or len(probabilities) != len(classes):
+            raise UnavailableError("The cluster's classes are changing.")
+        return {label: float(probabilities[classes.index(label)]) for label in self._settings.alert_on}

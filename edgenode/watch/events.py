@@ -1,127 +1,128 @@
-"""When a run of frames is an event, and the alerts that its start and its end give."""
+"""One class's events at one camera: the votes that they take, and the alerts of their starts and ends."""
 
 import logging
-import math
 import secrets
-from collections import deque
-from collections.abc import Callable
-from enum import Enum
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
-from edgenode.settings.watch import WatchSettings
+from edgenode.scene.boxes import Box
+from edgenode.scene.scene import Look
+from edgenode.scene.tracks import EventRules, Observation, Sighting, Track, Tracker
+from edgenode.scene.views import View, ViewMaker
 from edgenode.watch import alerts
 from edgenode.watch.alerts import Alert
-from edgenode.watch.classifier import ClassScore, FrameClassifier
-from edgenode.watch.delivery.outbox import EVENTS, Outbox
+from edgenode.watch.classifier import Judgement, ViewClassifier
+from edgenode.watch.delivery.outbox import EVENTS
+from edgenode.watch.delivery.publisher import AlertPublisher
+from edgenode.watch.pictures import alert_pictures
 from edgenode.watch.sources.frames import Frame
+from edgenode.watch.vote_budget import VoteBudget
 
-_DEFAULT_RELEASE_SHARE = 0.6
+_CHANGE, _VIEW = "change", "view"
 
 _log = logging.getLogger(__name__)
 
 
-class Transition(Enum):
-    """What one frame means for the event of one class."""
+@dataclass(frozen=True)
+class JudgedFrame:
+    """A frame, and what the cascade made of each of its views."""
 
-    NOTHING = "nothing"
-    # Said again at each further hit, until the caller calls `start`. So a refusal costs no cooldown.
-    SUSPECT = "suspect"
-    END = "end"
-
-
-class Trigger:
-    """Counts one class's hits and calm frames. It has no clock, disk or network: each frame brings its own time."""
-
-    def __init__(self, settings: WatchSettings) -> None:
-        self._settings = settings
-        self._release = settings.release or _DEFAULT_RELEASE_SHARE * settings.threshold
-        self._hits: deque[bool] = deque(maxlen=settings.window)
-        self._calm_frames = 0
-        self._quiet_until_s = -math.inf
-        self._active = False
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._active and not any(self._hits)
-
-    def update(self, probability: float, time_s: float) -> Transition:
-        settings = self._settings
-        if self._active:
-            self._calm_frames = self._calm_frames + 1 if probability < self._release else 0
-            if self._calm_frames < settings.window:
-                return Transition.NOTHING
-            self._active, self._quiet_until_s = False, time_s + settings.cooldown_s
-            return Transition.END
-        self._hits.append(probability >= settings.threshold)
-        # The newest frame has to be a hit, because it is the one that is put to the vote.
-        suspect = self._hits[-1] and sum(self._hits) >= settings.hits and time_s >= self._quiet_until_s
-        return Transition.SUSPECT if suspect else Transition.NOTHING
-
-    def start(self) -> None:
-        self._active, self._calm_frames = True, 0
-        self._hits.clear()
+    frame: Frame
+    look: Look
+    judgements: Sequence[Judgement]
+    # For models that compare frames: the time between those that they are shown.
+    step_s: float
 
 
-class EventTracker:
-    """Turns scores into start and end alerts in the outbox. An event that was open at a restart goes on."""
+@dataclass(frozen=True)
+class _OpenEvent:
+    """An event's id, and the view with which it started, unless that was before a restart."""
 
-    def __init__(
-        self,
-        settings: WatchSettings,
-        classifier: FrameClassifier,
-        outbox: Outbox,
-        destinations: list[str],
-        watcher: Alert,
-        announce: Callable[[Alert], None],
-    ) -> None:
-        self._classifier, self._outbox, self._destinations = classifier, outbox, destinations
-        self._watcher, self._announce = watcher, announce
-        self._triggers = {label: Trigger(settings) for label in settings.alert_on}
-        # The classes whose present run of hits has been overruled already, which is recorded once.
-        self._overruled: set[str] = set()
-        for label in self._open:
-            if label in self._triggers:
-                self._triggers[label].start()
-            else:
-                self._end(label, "the class is no longer watched for")
+    event: str
+    first: View | None = None
 
-    @property
-    def _open(self) -> dict[str, Alert]:
-        return dict(self._outbox.note(EVENTS, {}))
 
-    def update(self, frame: Frame, score: ClassScore) -> None:
-        trigger = self._triggers[score.label]
-        transition = trigger.update(score.probability, frame.time_s)
-        if transition is Transition.SUSPECT:
-            self._confirm(frame, score)
-        elif transition is Transition.END:
-            self._end(score.label, "it is no longer seen")
-        if trigger.is_idle:
-            self._overruled.discard(score.label)
+class OpenAlerts:
+    """The starts of a watcher's open events, which are saved with each alert and so outlast a restart."""
 
-    def end_all(self, cause: str) -> None:
-        for label in self._open:
-            self._end(label, cause)
+    def __init__(self, publisher: AlertPublisher) -> None:
+        self.publisher = publisher
+        self.starts: dict[str, Alert] = {
+            each["event"]: each for each in publisher.outbox.note(EVENTS, {}).values()
+        }
 
-    def _confirm(self, frame: Frame, score: ClassScore) -> None:
-        label, event = score.label, secrets.token_hex(8)
-        request_id = f"watch:{self._watcher['watch']}:{event}"
-        facts = self._watcher | self._classifier.confirm(frame, score, request_id)
-        if facts["label"] == label:
-            self._triggers[label].start()
-            start = alerts.new_alert(alerts.START, event, facts)
-            self._send(start, self._open | {label: alerts.without_pictures(start)})
-        elif label not in self._overruled:
-            self._overruled.add(label)
-            record = alerts.new_alert(alerts.OVERRULED, event, facts | {"suspected": label})
-            self._outbox.add(record, (), {})
+    def start(self, event: str, facts: Alert) -> None:
+        alert = alerts.new_alert(alerts.START, event, self.publisher.watcher | facts)
+        self.starts[event] = alerts.without_pictures(alert)
+        self.publisher.publish(alert, {EVENTS: dict(self.starts)})
+
+    def end(self, event: str, cause: str, ended: str | None = None) -> None:
+        alert = alerts.ending(self.starts.pop(event), cause) | {"ended": ended}
+        self.publisher.publish(alert, {EVENTS: dict(self.starts)})
+
+
+class ClassEvents:
+    """Turns one class's probabilities into alerts. An event that was open at a restart goes on."""
+
+    def __init__(self, label: str, rules: EventRules, classifier: ViewClassifier, opened: OpenAlerts) -> None:
+        self._label, self._classifier, self._opened = label, classifier, opened
+        self.tracker = Tracker(rules)
+        self._events: dict[Track, _OpenEvent] = {}
+        self._budgets: WeakKeyDictionary[Track, VoteBudget] = WeakKeyDictionary()
+        self._last: JudgedFrame | None = None
+        self._judgements: dict[Sighting, Judgement] = {}
+        for event, start in opened.starts.items():
+            if start["label"] == label:
+                sighting = Sighting(
+                    Box(*(start["region"] or (0, 0, 1, 1))), 1.0, start.get("found_by") == _CHANGE
+                )
+                self._events[self.tracker.restore(sighting)] = _OpenEvent(event)
+
+    def followed_views(self, maker: ViewMaker) -> Iterator[View]:
+        for track, opened in self._events.items():
+            if track.newest.is_change:
+                yield maker.follow(track.newest.region, opened.first)
+
+    def update(self, judged: JudgedFrame) -> Observation:
+        self._judgements = {
+            Sighting(each.view.region, each.probabilities[self._label], each.view.is_change): each
+            for each in judged.judgements
+        }
+        frame, self._last = judged.frame, judged
+        seen = Observation(list(self._judgements), frame.picture.size, frame.time_s, judged.step_s)
+        for track, cause in self.tracker.update(seen):
+            self._opened.end(self._events.pop(track).event, cause, alerts.about(frame)["taken"])
+        self.vote_on_suspects(is_paused=False)
+        return seen
+
+    def vote_on_suspects(self, is_paused: bool) -> None:
+        for track in self.tracker.suspects(is_paused):
+            assert self._last
+            judgement, budget = self._judgements[track.newest], self._budgets.setdefault(track, VoteBudget())
+            if budget.spend(judgement.view.picture, self._last.frame.time_s):
+                self._vote(track, judgement, self._last, is_first=budget.votes == 1)
+            if not track.is_open:
+                self.tracker.overrule(track)
+
+    def _vote(self, track: Track, judgement: Judgement, judged: JudgedFrame, is_first: bool) -> None:
+        publisher, event, view = self._opened.publisher, secrets.token_hex(8), judgement.view
+        starts, facts = self._classifier.vote(
+            judgement, self._label, f"watch:{publisher.watcher['watch']}:{event}"
+        )
+        if not (starts or is_first):
+            return
+        facts |= alerts.about(judged.frame)
+        facts |= {"region": list(view.region), "found_by": _CHANGE if view.is_change else _VIEW}
+        facts |= alert_pictures(judgement.jpeg, judged.frame.picture, view.region, judged.look.earlier)
+        if starts:
+            self.tracker.start(track)
+            self._events[track] = _OpenEvent(event, view)
+            del self._budgets[track]
+            self._opened.start(event, facts)
+        else:
+            record = alerts.new_alert(
+                alerts.OVERRULED, event, publisher.watcher | facts | {"suspected": self._label}
+            )
+            publisher.outbox.add(record, (), {})
             _log.info("%s: %s.", record["watch"], alerts.summary(record))
-
-    def _end(self, label: str, cause: str) -> None:
-        still_open = self._open
-        self._send(alerts.ending(still_open.pop(label), cause), still_open)
-
-    def _send(self, alert: Alert, still_open: dict[str, Alert]) -> None:
-        self._outbox.add(alert, self._destinations, {EVENTS: still_open})
-        level = logging.WARNING if alert["type"] == alerts.START else logging.INFO
-        _log.log(level, "%s: alert %s: %s", alert["watch"], alert["id"], alerts.summary(alert))
-        self._announce(alert)

@@ -1,8 +1,7 @@
 """A watcher: one source, wired to the classifier, the events and the delivery of alerts."""
 
-import hashlib
-import hmac
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -16,25 +15,26 @@ from edgenode.cluster.folder import Folder
 from edgenode.errors import ClusterError, EdgenodeError, ImageError, UnavailableError
 from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE
 from edgenode.problems import Problems
+from edgenode.scene.mask import Mask
+from edgenode.scene.sight import FROZEN
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch.alerts import Alert
-from edgenode.watch.classifier import FrameClassifier, check_labels
+from edgenode.watch.classifier import check_labels
 from edgenode.watch.delivery.destinations import notifiers, webhook_and_broker
 from edgenode.watch.delivery.outbox import FOLDER, STATUS, SUFFIX, Outbox
 from edgenode.watch.delivery.publisher import AlertPublisher
 from edgenode.watch.delivery.sender import Sender, delivering
 from edgenode.watch.delivery.topics import MqttTopics
-from edgenode.watch.events import EventTracker
+from edgenode.watch.examiner import FrameExaminer
 from edgenode.watch.problem_alerts import ProblemAlerts
 from edgenode.watch.slug import slug
 from edgenode.watch.sources.frames import Frame, SourceError
-from edgenode.watch.sources.listing import is_photo
-from edgenode.watch.sources.source import FrameSource
+from edgenode.watch.sources.source import FrameSource, identify
 from edgenode.watch.tls import pinned_certificate
 
 # Subjects of problems.
 WATCHER = "watcher"
-_CLUSTER, _SOURCE, _FOLDER, _SETUP = "cluster", "source", "folder", "setup"
+_CLUSTER, _FRAME, _SOURCE, _FOLDER, _SETUP = "cluster", "frame", "source", "folder", "setup"
 _POLL_S = 0.25
 
 _log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def watch(
     if not (member := membership.by_certificate.get(identity.certificate)):
         raise ClusterError(f"The key in {folder.path} is not on the cluster's membership list: join again.")
     people = notifiers(settings, identity.key)
-    default_name, shown = _identify_source(settings, base, identity.key)
+    default_name, shown = identify(settings, base, identity.key)
     name = problems.name = settings.name or default_name
     watcher = {"watch": name, "source": shown, "member": member.name}
     with ExitStack() as stack:
@@ -112,6 +112,7 @@ class _Watcher:
     problem_alerts: ProblemAlerts
     publisher: AlertPublisher
     senders: list[Sender]
+    _reconnected_s: float = -math.inf
 
     def try_once(self) -> None:
         try:
@@ -138,57 +139,55 @@ class _Watcher:
         self._finish()
 
     def _read(self, source: FrameSource, waits_for_cluster: bool) -> None:
-        settings, problems, publisher = self.settings, self.problems, self.publisher
-        frames = source.frames(publisher.outbox, problems, self.stopping)
+        settings, problems = self.settings, self.problems
+        frames, mask = (
+            source.frames(self.publisher.outbox, problems, self.stopping),
+            _mask(settings),
+        )
         problems.clear(_SOURCE)
         problems.clear(_SETUP)
-        ending = _ending(source, settings, self.base)
-        patience_s = limits.REPLAY_CLUSTER_TIMEOUT_S if ending and not waits_for_cluster else None
+        patience_s = limits.REPLAY_CLUSTER_TIMEOUT_S if source.ending and not waits_for_cluster else None
         with Client(self.folder.path) as client:
-            classifier = FrameClassifier(client, settings)
-            events = EventTracker(
-                settings,
-                classifier,
-                publisher.outbox,
-                publisher.destinations,
-                publisher.watcher,
-                publisher.announce,
-            )
+            examiner = FrameExaminer(client, settings, mask, self.publisher, self.problem_alerts)
             _log.info("%s: watching %s for %s.", problems.name, source.shown, ", ".join(settings.alert_on))
-
-            def examine(frame: Frame) -> None:
-                for score in classifier.score(frame):
-                    events.update(frame, score)
-
             refusal = None
-            for frame in filter(None, frames):
+            for frame in frames:
+                if frame is None:
+                    examiner.wait()
+                    continue
                 self.problem_alerts.forget_old_source()
-                refusal = self._examine(examine, frame, source.is_live, patience_s) or refusal
+                refusal = self._examine(examiner, frame, source, patience_s) or refusal
                 problems.clear(WATCHER)
             if not self.stopping.is_set():
-                events.end_all(ending or "the stream ended")
+                examiner.finish(source.ending or "the stream ended")
                 if refusal and not waits_for_cluster:
                     raise ImageError(f"Some frames went unexamined. {refusal}")
 
     def _examine(
-        self, examine: Callable[[Frame], None], frame: Frame, is_live: bool, patience_s: float | None
+        self, examiner: FrameExaminer, frame: Frame, source: FrameSource, patience_s: float | None
     ) -> ImageError | None:
-        """Tries until the cluster answers, unless a camera has a newer frame by then. Gives its refusal, if any."""
+        """Tries until the cluster answers, unless a camera has a newer frame by then. Gives a refusal, if any."""
         started_s = time.monotonic()
         while True:
             try:
-                examine(frame)
+                seen = examiner.examine(frame)
+            except ImageError as error:
+                self.problems.report(_FRAME, f"Frames go unexamined. {error}")
+                return error
             except EdgenodeError as error:
                 self.problems.report(_CLUSTER, f"Frames go unexamined. {error}")
-                if isinstance(error, ImageError):
-                    return error
                 if patience_s is not None and time.monotonic() - started_s >= patience_s:
                     sentence = f"The cluster examined no frame for {patience_s:g} s, so the rest is unread."
                     raise UnavailableError(f"{sentence} {error}") from None
-                if is_live or self.stopping.wait(limits.DELIVERY_RETRY_MAX_S / 4):
+                if source.is_live or self.stopping.wait(limits.DELIVERY_RETRY_MAX_S / 4):
                     return None
             else:
-                self.problems.clear(_CLUSTER)
+                self.problems.clear(_FRAME)
+                if seen == FROZEN and time.monotonic() - self._reconnected_s > self.settings.frozen_s:
+                    self._reconnected_s = time.monotonic()
+                    source.reconnect()
+                elif not isinstance(seen, str):
+                    self.problems.clear(_CLUSTER)
                 return None
 
     def _finish(self) -> None:
@@ -213,29 +212,11 @@ class _Watcher:
 def _open_source(folder: Folder, settings: WatchSettings, base: Path) -> FrameSource:
     check_labels(settings.alert_on, folder.read_cluster().membership.classes)
     source = FrameSource(settings, base)
+    _mask(settings)
     for url in settings.urls():
         pinned_certificate(url)  # A bad file is reported now, and not when the first alert is due.
     return source
 
 
-def _identify_source(settings: WatchSettings, base: Path, secret: bytes) -> tuple[str, str]:
-    """The default name, and what may be shown. A path that is missing has the name that it will have."""
-    try:
-        source = FrameSource(settings, base)
-    except SourceError:
-        path = base / Path(settings.source).expanduser()
-        digest = hmac.new(secret, str(path).encode(errors="replace"), hashlib.sha256).hexdigest()
-        # It may be a mistyped URL, with a password in it.
-        stem, shown = ("source", "hidden") if set(settings.source) & set(":@=") else (path.stem, str(path))
-        return slug(f"{stem[:32].replace('.', '-')}-{digest[:6]}"), shown
-    return source.default_name(secret), source.shown
-
-
-def _ending(source: FrameSource, settings: WatchSettings, base: Path) -> str | None:
-    """The cause with which open events end when the source does, or None unless it is a recording."""
-    path = base / Path(settings.source).expanduser()
-    if source.is_live:
-        return None
-    if path.is_dir() or (is_photo(path.name) and path.suffix.lower() != ".gif"):
-        return "the photos ended" if settings.once else None
-    return "the video ended"
+def _mask(settings: WatchSettings) -> Mask | None:
+    return Mask(settings.mask) if settings.mask else None

@@ -117,18 +117,20 @@ class InputSpec(_message.Message):
     def __init__(self, short_side: _Optional[int] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ...) -> None: ...
 
 class Geometry(_message.Message):
-    __slots__ = ("width", "height", "resize", "crop_fraction", "interpolation")
+    __slots__ = ("width", "height", "resize", "crop_fraction", "interpolation", "interval_s")
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     RESIZE_FIELD_NUMBER: _ClassVar[int]
     CROP_FRACTION_FIELD_NUMBER: _ClassVar[int]
     INTERPOLATION_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_S_FIELD_NUMBER: _ClassVar[int]
     width: int
     height: int
     resize: str
     crop_fraction: float
     interpolation: str
-    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., resize: _Optional[str] = ..., crop_fraction: _Optional[float] = ..., interpolation: _Optional[str] = ...) -> None: ...
+    interval_s: float
+    def __init__(self, width: _Optional[int] = ..., height: _Optional[int] = ..., resize: _Optional[str] = ..., crop_fraction: _Optional[float] = ..., interpolation: _Optional[str] = ..., interval_s: _Optional[float] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("kind", "message")

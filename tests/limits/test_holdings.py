@@ -1,6 +1,7 @@
 """What a process holds for others stays bounded. A limit that would take gigabytes to reach is lowered."""
 
 import asyncio
+import base64
 import io
 import socket
 import threading
@@ -23,11 +24,12 @@ from edgenode.consensus.window import DecidedWindow
 from edgenode.learning.weights import ModelWeights
 from edgenode.local.folders import create_cluster
 from edgenode.problems import Problems
+from edgenode.scene.boxes import Box
 from edgenode.serving.batcher import Quota
 from edgenode.voting.ledger import Ledger
 from edgenode.voting.ledger_writer import LedgerWriter
-from edgenode.watch.alerts import as_jpeg
 from edgenode.watch.delivery.outbox import Outbox, read_outbox
+from edgenode.watch.pictures import alert_pictures, as_jpeg
 from edgenode.watch.sources.photos import folder_frames
 from tests.consensus import clusters
 from tests.consensus.replica_group import ReplicaGroup, encode
@@ -142,7 +144,8 @@ def test_delivered_alerts(tmp_path):
 
 
 def test_a_picture_in_an_alert():
-    assert Image.open(io.BytesIO(as_jpeg(Image.new("RGB", (1921, 8))))).width == 1920
+    whole = alert_pictures(b"", Image.new("RGB", (1921, 8)), Box(0, 0, 1, 1), [])["whole_frame"]
+    assert Image.open(io.BytesIO(base64.b64decode(whole))).width == 1920
     noise = np.random.default_rng(0).integers(256, size=(1080, 1920, 3), dtype=np.uint8)
     assert len(as_jpeg(Image.fromarray(noise))) <= 512_000
 

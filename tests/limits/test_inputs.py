@@ -16,11 +16,11 @@ from edgenode.images.preprocess import Geometry
 from edgenode.joining import admin, token
 from edgenode.local.cluster import LocalCluster
 from edgenode.models.training.training_set import load_training_set
+from edgenode.scene.tiles import tiles
 from edgenode.serving.card import Card
 from edgenode.serving.model import Model
 from edgenode.settings.toml import build
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch.regions import regions
 from edgenode.wire.admin_pb2 import ModelChunk
 from tests.consensus import clusters
 from tests.support import colour_model
@@ -111,7 +111,7 @@ def too_many_to_train_on(folder):
         (lambda folder: read_job(Path("/dev/zero")), "256 KiB"),
         (lambda folder: LocalCluster(folder).up([colour_model(folder / "m.onnx")] * 65), "64 nodes"),
         (lambda folder: Verifier([clusters.founding(1)]).verify(bytes(16 * limits.KIB + 1)), "oversized"),
-        (lambda folder: regions(Image.new("RGB", (8 * 129, 8)), [Geometry(8, 8, "crop")]), "128 tiles"),
+        (lambda folder: tiles(Image.new("RGB", (8 * 129, 8)), [Geometry(8, 8, "crop")]), "128 tiles"),
         (too_many_to_train_on, "8,192 MiB"),
     ],
 )

@@ -17,11 +17,12 @@ from edgenode.watch.delivery.outbox import EVENTS, Outbox
 from edgenode.watch.delivery.sender import AlertRefusedError, DeliveryError, Sender, delivering
 from edgenode.watch.delivery.topics import MqttTopics
 from edgenode.watch.delivery.webhook import WebhookDestination
+from edgenode.watch.pictures import as_text
 from tests.programs import free_port, mosquitto
 from tests.support import edgenode, eventually
 from tests.watch.support import subscriber, web_server, webhook
 
-VOTED, WHOLE, EARLIER = (alerts.as_text(each) for each in (b"voted", b"whole", b"earlier"))
+VOTED, WHOLE, EARLIER = (as_text(each) for each in (b"voted", b"whole", b"earlier"))
 
 
 def start(event="a", **facts):

@@ -12,8 +12,8 @@ from PIL import ExifTags, Image
 
 from edgenode import limits
 from edgenode.errors import UsageError
+from edgenode.scene.sequences import FrameSequence
 from edgenode.watch.sources.frames import SourceError
-from edgenode.watch.sources.listing import photos_by_name
 from tests.support import flat
 from tests.watch.sources import is_red, read_once, reading
 from tests.watch.support import GREEN, RED, jpeg, write_video
@@ -63,7 +63,7 @@ def test_an_interval_goes_by_names_and_an_unreadable_photo_keeps_its_place(inbox
         photo(inbox / name, NOON_S - age)
     (inbox / "3.jpg").write_bytes(jpeg(RED)[:-40])
     (inbox / "labels.csv").touch()
-    assert [path.name for path in photos_by_name(inbox)] == order
+    assert [path.name for path in FrameSequence(inbox, "", "", {}).files()] == order
     with reading(inbox, tmp_path, once=True, interval_s=60) as source:
         frames = list(source.frames)
     assert names(frames) == order[:2] + order[3:] and source.reported[0].startswith("3.jpg is passed over.")

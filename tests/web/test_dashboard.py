@@ -13,6 +13,7 @@ from edgenode import Client
 from edgenode.problems import Problems
 from edgenode.watch import alerts
 from edgenode.watch.delivery.outbox import Outbox
+from edgenode.watch.pictures import as_jpeg, as_text
 from tests.programs import program, running
 from tests.support import EDGENODE, colour_model, edgenode, eventually, flat
 from tests.watch.support import watching, web_server
@@ -55,9 +56,7 @@ def drop_on(page, name, content):
 
 def store_alerts_of_a_tower(directory):
     """Each picture has its own width."""
-    *earlier, whole, voted = (
-        alerts.as_text(alerts.as_jpeg(Image.new("RGB", (width, 8)))) for width in (10, 20, 30, 40)
-    )
+    *earlier, whole, voted = (as_text(as_jpeg(Image.new("RGB", (width, 8)))) for width in (10, 20, 30, 40))
     seen = {"label": "plume", "frame": voted, "whole_frame": whole, "earlier_frames": earlier}
     fault = {"problem": "camera", "reason": MARKUP}
     with closing(Outbox(directory / "watch/tower.sqlite", Problems("tower"))) as outbox:

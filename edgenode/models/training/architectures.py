@@ -103,6 +103,13 @@ def _resnet18(shape: _Shape) -> nn.Module:
     return nn.Sequential(*layers, _average(inputs, shape.classes))
 
 
+def small_resnet(inputs: int, channels: float, classes: int) -> nn.Module:
+    """For pictures of a few dozen pixels, with any number of input planes. It halves them at once."""
+    first = max(4, round(channels / 4) * 4)
+    blocks = (_Residual(first, 2 * first, 2), _Residual(2 * first, 4 * first, 2))
+    return nn.Sequential(_conv(inputs, first, 2), *blocks, _average(4 * first, classes))
+
+
 ARCHITECTURES: dict[str, Callable[[_Shape], nn.Module]] = {
     "cnn": _cnn,
     "mlp": _mlp,

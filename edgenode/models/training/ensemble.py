@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from edgenode.errors import ModelError
 from edgenode.images.dataset import Dataset, Indices
 from edgenode.models.export import export_content
 from edgenode.models.extras import require_extra
@@ -25,7 +24,6 @@ from edgenode.models.training.workspace import Workspace, open_workspace
 from edgenode.progress import Progress, silent
 from edgenode.serving.card import Card
 from edgenode.serving.model import Model, read_card, read_model_file
-from edgenode.text import one_line
 
 _log = logging.getLogger(__name__)
 _FINE_TUNING_SIDE = 128
@@ -187,14 +185,7 @@ class _EnsembleTrainer:
         self, name: str, module: nn.Module, normalization: Normalization, indices: Indices, schedule: Schedule
     ) -> None:
         trainer = Trainer(module, self.data.pixels, self.data.labels, indices, normalization, schedule)
-        if checkpoint := self.workspace.load_checkpoint(name):
-            try:
-                trainer.restore(checkpoint)
-            except (KeyError, RuntimeError, ValueError) as cause:
-                raise ModelError(
-                    f"The checkpoint of {name} in {self.workspace.out} does not fit its network "
-                    f"({one_line(cause)}): delete it, and that model starts again."
-                ) from None
+        self.workspace.resume(name, trainer)
         steps = schedule.epochs * trainer.steps_per_epoch
         while trainer.epoch < schedule.epochs:
             trainer.run_epoch(lambda step: self.progress(f"{name}: Training", step, steps))

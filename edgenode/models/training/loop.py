@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -34,6 +35,7 @@ class Schedule:
     flip: bool = True
     # The most that an image is moved each way, as a share of its side. No crop: the edges matter too.
     shift: float = 1 / 24
+    smoothing: float = 0.0
     seed: int = 0
     # AdamW warms up and then decays on a cosine. SGD keeps one rate, and has no weight decay.
     optimizer: Literal["adamw", "sgd"] = "adamw"
@@ -50,6 +52,10 @@ def best_device() -> torch.device:
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
 
 
+# From the indices of a batch to its images, with levels from 0 to 255.
+Augmentation = Callable[[Indices, np.random.Generator], torch.Tensor]
+
+
 class Trainer:
     """Trains the parameters of `module` that require gradients, on the images at `indices`.
 
@@ -59,17 +65,21 @@ class Trainer:
     def __init__(
         self,
         module: nn.Module,
-        pixels: Pixels,
+        images: Pixels | Augmentation,
         labels: Indices,
         indices: Indices,
         normalization: Normalization,
         schedule: Schedule,
     ) -> None:
+        """Plain pixels are moved and flipped as the schedule says."""
         self._device = best_device()
         self.module = module.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload,unused-ignore]
         self.epoch = 0
         self.steps_per_epoch = math.ceil(len(indices) / schedule.batch_size)
-        self._pixels, self._labels, self._indices = pixels, labels, indices
+        # A caller may draw others, as many, between epochs.
+        self.indices = indices
+        self._labels = labels
+        self._augment = images if callable(images) else partial(_moved_and_flipped, images, schedule)
         self._normalization, self._schedule = normalization, schedule
         self._optimizer = _optimizer_for(module, schedule)
 
@@ -84,7 +94,9 @@ class Trainer:
                 group["lr"] = self._schedule.rate_at((step + 0.5) / steps)
             with torch.autocast(self._device.type, torch.bfloat16, enabled=_has_bfloat16(self._device)):
                 scores = self.module(images)
-            loss = nn.functional.cross_entropy(scores.float(), labels)
+            loss = nn.functional.cross_entropy(
+                scores.float(), labels, label_smoothing=self._schedule.smoothing
+            )
             self._optimizer.zero_grad()
             torch.autograd.backward(loss)
             self._optimizer.step()
@@ -129,8 +141,8 @@ class Trainer:
 
     def _batches(self, random: np.random.Generator) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         # Batches of equal size, because batch normalization fails on a last batch of one.
-        for batch in np.array_split(random.permutation(self._indices), self.steps_per_epoch):
-            pixels = torch.from_numpy(_augmented(self._pixels[batch], self._schedule, random))
+        for batch in np.array_split(random.permutation(self.indices), self.steps_per_epoch):
+            pixels = self._augment(batch, random)
             labels = torch.from_numpy(self._labels[batch])
             yield normalized(pixels.to(self._device), self._normalization), labels.to(self._device)
 
@@ -157,7 +169,10 @@ def _has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
 
 
-def _augmented(images: Pixels, schedule: Schedule, random: np.random.Generator) -> Pixels:
+def _moved_and_flipped(
+    pixels: Pixels, schedule: Schedule, batch: Indices, random: np.random.Generator
+) -> torch.Tensor:
+    images = pixels[batch]
     count, height, width, _ = images.shape
     down, across = round(height * schedule.shift), round(width * schedule.shift)
     if down or across:
@@ -170,4 +185,4 @@ def _augmented(images: Pixels, schedule: Schedule, random: np.random.Generator) 
     if schedule.flip:
         flipped = random.random(count) < 0.5
         images[flipped] = images[flipped, :, ::-1]
-    return images
+    return torch.from_numpy(images)

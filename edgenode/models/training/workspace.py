@@ -12,7 +12,8 @@ import safetensors.torch
 
 from edgenode.errors import ModelError
 from edgenode.files import locked, parse_versioned, write_atomically
-from edgenode.models.training.loop import Tensors
+from edgenode.models.training.loop import Tensors, Trainer
+from edgenode.text import one_line
 
 _FORMAT = 1
 
@@ -25,7 +26,7 @@ class Workspace:
 
     def __init__(self, out: Path) -> None:
         self.out = out
-        self._checkpoints = out / "checkpoints"
+        self._checkpoints, self._results = out / "checkpoints", out / "held-out.json"
 
     def model_file(self, name: str) -> Path:
         return self.out / f"{name}.onnx"
@@ -37,12 +38,32 @@ class Workspace:
         self._checkpoints.mkdir(exist_ok=True)
         write_atomically(self._checkpoints / f"{name}.safetensors", safetensors.torch.save(tensors))
 
-    def load_checkpoint(self, name: str) -> Tensors | None:
+    def resume(self, name: str, trainer: Trainer) -> None:
+        """From the checkpoint of this name, if there is one."""
         path = self._checkpoints / f"{name}.safetensors"
         try:
-            return dict(safetensors.torch.load(path.read_bytes())) if path.exists() else None
+            if path.exists():
+                trainer.restore(dict(safetensors.torch.load(path.read_bytes())))
         except safetensors.SafetensorError:
             raise ModelError(f"{path} is damaged: delete it, and that model starts again.") from None
+        except (KeyError, RuntimeError, ValueError) as cause:
+            raise ModelError(
+                f"The checkpoint of {name} in {self.out} does not fit its network "
+                f"({one_line(cause)}): delete it, and that model starts again."
+            ) from None
+
+    def write_results(self, results: list[dict[str, Any]]) -> None:
+        """What cannot be told again from the finished files."""
+        write_atomically(
+            self._results, json.dumps({"format": _FORMAT, "results": results}, indent=1).encode()
+        )
+
+    def read_results(self) -> list[dict[str, Any]]:
+        if not self._results.exists():
+            return []
+        return list(
+            parse_versioned(self._results.read_bytes(), str(self._results), _FORMAT, ModelError)["results"]
+        )
 
     def drop_checkpoint(self, name: str) -> None:
         (self._checkpoints / f"{name}.safetensors").unlink(missing_ok=True)

@@ -27,9 +27,14 @@ def title_and_body(alert: Alert) -> tuple[str, str]:
     label = _plain(alert["label"])
     if kind == alerts.END:
         # An end repeats its start's `taken`.
-        body = f"The {label} at {camera} has ended, as of {_local_time(alert['time'])}"
+        body = f"The {label} at {camera} has ended, as of {_local_time(alert.get('ended') or alert['time'])}"
         return f"{camera}: {label} has ended", f"{body}: {_plain(alert['cause'])}."
     seen = f"{camera} saw {label} at {when}, with a confidence of {alert['confidence']:.0%}."
+    if alert["confirmed"] and "decided" in alert:
+        return (
+            f"{camera}: {label}",
+            f"{seen} The voters confirm that, and find {_plain(alert['decided'])} likelier.",
+        )
     if alert["confirmed"]:
         votes = f"{len(alert['backers'])} of {len(alert['nodes'])} voters"
         return f"{camera}: {label}", f"{seen} It is confirmed by {votes}."

@@ -31,8 +31,3 @@ class AlertPublisher:
             self.outbox.add(alert, destinations, notes)
             _log.log(level, "%s: alert %s: %s", alert["watch"], alert["id"], alerts.summary(alert))
             self._announce(alert)
-
-    def announce(self, alert: Alert) -> None:
-        """For an alert that is in the outbox already."""
-        with self._lock:
-            self._announce(alert)

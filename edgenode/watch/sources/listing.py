@@ -1,13 +1,11 @@
 """Which files of a folder come from a camera, and the order of their names."""
 
 import os
-import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from edgenode.errors import DataError
 from edgenode.images.decode import SUFFIXES
 
 _CLIP_SUFFIXES = frozenset(
@@ -30,21 +28,6 @@ class FileVersion(NamedTuple):
     arrived_ns: int
     modified_ns: int
     size: int
-
-
-def photos_by_name(folder: Path) -> list[Path]:
-    """The photos directly in a folder, in the order in which `--interval` reads them."""
-    try:
-        names = [name for name in os.listdir(folder) if not name.startswith(".") and is_photo(name)]
-    except OSError as cause:
-        raise DataError(f"{folder} cannot be read: {cause.strerror}.") from None
-    return [folder / name for name in sorted(names, key=name_order) if (folder / name).is_file()]
-
-
-def name_order(name: str) -> tuple[list[str | int], str]:
-    """A sort key in which numbers count by their value, so that 2.jpg precedes 10.jpg."""
-    parts = re.split("([0-9]+)", os.path.splitext(name)[0].casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
 def is_photo(name: str) -> bool:

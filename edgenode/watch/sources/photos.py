@@ -9,9 +9,10 @@ from edgenode.errors import ImageError, MissingExtraError
 from edgenode.images.decode import decode, read_file
 from edgenode.problems import Problems
 from edgenode.settings.watch import WatchSettings
+from edgenode.text import name_order
 from edgenode.watch.sources.clock import PhotoClock, exif_time_s, is_plausible
 from edgenode.watch.sources.frames import Frame, SourceError
-from edgenode.watch.sources.listing import FileVersion, file_version, is_clip, name_order
+from edgenode.watch.sources.listing import FileVersion, file_version, is_clip
 
 _PHOTO, _CLIP = "latest photo", "latest clip"
 # A photo that is being written is read again this many times, each after a pause in which it must not change.

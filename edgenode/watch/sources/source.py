@@ -38,8 +38,7 @@ class FrameSource:
         # With `once`, a pipe is read as a recording, of which no frame may be dropped.
         self.is_live = is_camera or (self._is_pipe and not settings.once)
         if not (self.is_live or path.exists()):
-            # It may be a mistyped URL, with a password in it.
-            name = "The source" if set(settings.source) & set(":@=") else str(path)
+            name = "The source" if _may_be_url(settings.source) else str(path)
             raise SourceError(
                 f"{name} does not exist: give an rtsp:// or http:// URL, a video file, a folder, /dev/videoN or rpicam."
             )
@@ -57,10 +56,22 @@ class FrameSource:
         self._camera: LiveCamera | None = None
 
     def default_name(self, secret: bytes) -> str:
-        """The same at every start. The digest is keyed, so that it gives away no password in a query."""
+        """The same at every start."""
         whole, part = (self._url.bare, self._url.host) if self._url else (self.shown, self._path.stem)
-        digest = hmac.new(secret, whole.encode(errors="replace"), hashlib.sha256).hexdigest()
-        return slug(f"{part[:32].replace('.', '-')}-{digest[:6]}")
+        return _name(part, whole, secret)
+
+    @property
+    def ending(self) -> str | None:
+        """The cause with which open events end when the source does, or None unless it is a recording."""
+        if self.is_live or (self._has_photos and not self._settings.once):
+            return None
+        return "the photos ended" if self._has_photos else "the video ended"
+
+    @property
+    def _has_photos(self) -> bool:
+        # A GIF that is named by itself is a short video.
+        path = self._path
+        return path.is_dir() or (path.is_file() and is_photo(path.name) and path.suffix.lower() != ".gif")
 
     def frames(self, outbox: Outbox, problems: Problems, stopping: threading.Event) -> Iterator[Frame | None]:
         """None comes about twice a second while nothing is new. Ends with `stopping`, a recording or `once`."""
@@ -71,8 +82,7 @@ class FrameSource:
                 self._connector(stopping), settings, problems, stopping, reopens=reopens
             )
             return self._camera.frames()
-        # A GIF that is named by itself is a short video.
-        if path.is_dir() or (path.is_file() and is_photo(path.name) and path.suffix.lower() != ".gif"):
+        if self._has_photos:
             folder = PhotoFolder(path, settings, problems, stopping)
             return folder.held_frames() if settings.once else folder.new_frames(outbox)
         from edgenode.watch.sources.video import file_frames
@@ -105,3 +115,25 @@ class FrameSource:
         from edgenode.watch.sources.streams import device_pictures
 
         return partial(device_pictures, str(path), settings.every_s, settings.stall_s)
+
+
+def identify(settings: WatchSettings, base: Path, secret: bytes) -> tuple[str, str]:
+    """The default name, and what may be shown. A path that is missing has the name that it will have."""
+    try:
+        source = FrameSource(settings, base)
+    except SourceError:
+        path = base / Path(settings.source).expanduser()
+        stem, shown = ("source", "hidden") if _may_be_url(settings.source) else (path.stem, str(path))
+        return _name(stem, str(path), secret), shown
+    return source.default_name(secret), source.shown
+
+
+def _name(part: str, whole: str, secret: bytes) -> str:
+    """The digest is keyed, so that it gives away no password in a query."""
+    digest = hmac.new(secret, whole.encode(errors="replace"), hashlib.sha256).hexdigest()
+    return slug(f"{part[:32].replace('.', '-')}-{digest[:6]}")
+
+
+def _may_be_url(source: str) -> bool:
+    """A mistyped one may have a password in it."""
+    return bool(set(source) & set(":@="))

@@ -6,7 +6,7 @@ from PIL import Image
 
 from edgenode.errors import ImageError
 from edgenode.images.preprocess import Geometry
-from edgenode.watch.regions import regions
+from edgenode.scene.tiles import tiles
 
 
 @settings(max_examples=40)
@@ -22,12 +22,12 @@ def test_a_speck_anywhere_reaches_the_model(size, geometry, rows, place):
     frame = Image.new("RGB", size)
     left, top = (int(share * (side - 3)) for share, side in zip(place, size, strict=True))
     frame.paste("white", (left, top, left + 3, top + 3))
-    assert any(geometry.fit(region.picture).max() > 20 for region in regions(frame, [geometry], rows))
+    assert any(geometry.fit(picture).max() > 20 for picture, _ in tiles(frame, [geometry], rows))
 
 
 def test_a_frame_is_cut_only_for_a_reason():
     frame = Image.fromarray(np.zeros((108, 192, 3), np.uint8))
-    assert [region.picture for region in regions(frame, [Geometry(8, 8)])] == [frame]
-    assert len(regions(frame, [Geometry(8, 8), Geometry(8, 8, "crop", 0.875)])) == 2
+    assert [picture for picture, _ in tiles(frame, [Geometry(8, 8)])] == [frame]
+    assert len(tiles(frame, [Geometry(8, 8), Geometry(8, 8, "crop", 0.875)])) == 2
     with pytest.raises(ImageError, match="tiles"):
-        regions(Image.new("RGB", (5000, 2)), [Geometry(8, 8, "crop")])
+        tiles(Image.new("RGB", (5000, 2)), [Geometry(8, 8, "crop")])

@@ -1,8 +1,7 @@
-"""Choosing the pictures to classify in a frame: the whole of it, or tiles, so that all of it reaches every model."""
+"""The whole frame or its tiles, so that all of it reaches every model, even one that crops."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
@@ -10,38 +9,33 @@ from PIL import Image
 from edgenode import limits
 from edgenode.errors import ImageError
 from edgenode.images.preprocess import Geometry
-
-# Left, top, right and bottom, in the frame's pixels.
-Box = tuple[int, int, int, int]
+from edgenode.scene.boxes import Box
 
 
-@dataclass(frozen=True)
-class Region:
-    """One picture to classify, which is a whole frame or a tile of it."""
-
-    picture: Image.Image
-    # The part of the frame that the models see in it; None for the whole frame.
-    box: Box | None = None
-
-
-def regions(frame: Image.Image, geometries: Iterable[Geometry], rows: int = 1) -> list[Region]:
+def tiles(frame: Image.Image, geometries: Sequence[Geometry], rows: int = 1) -> list[tuple[Image.Image, Box]]:
     """The frame itself if no model crops, or else squares whose kept middles cover it.
 
+    Each comes with the part of the frame that the models see in it.
     With several `rows`, smaller squares are added, for every kind of model.
     """
-    cropping = [each for each in geometries if each.resize == "crop"]
-    # The share of a square's width and of its height that every model keeps.
-    across = min((each.crop_fraction * min(1, each.width / each.height) for each in cropping), default=1.0)
-    down = min((each.crop_fraction * min(1, each.height / each.width) for each in cropping), default=1.0)
+    cropping, (across, down) = any(each.resize == "crop" for each in geometries), kept_shares(geometries)
     grids = [_grid(frame.size, across, down, count) for count in sorted({1, rows}) if cropping or count > 1]
     if sum(len(boxes) for _, boxes in grids) > limits.TILES_MAX:
         raise ImageError(
             f"A frame of {frame.width}x{frame.height} takes over {limits.TILES_MAX} tiles: use a less narrow one."
         )
-    found = [] if cropping else [Region(frame)]
+    found = [] if cropping else [(frame, Box(0, 0, *frame.size))]
     for side, boxes in grids:
-        found += [Region(_square_around(frame, box, side), box) for box in boxes]
+        found += [(square_around(frame, box, side), box) for box in boxes]
     return found
+
+
+def kept_shares(geometries: Sequence[Geometry]) -> tuple[float, float]:
+    """The share of a square's width and of its height that every model keeps."""
+    cropping = [each for each in geometries if each.resize == "crop"]
+    across = min((each.crop_fraction * min(1, each.width / each.height) for each in cropping), default=1.0)
+    down = min((each.crop_fraction * min(1, each.height / each.width) for each in cropping), default=1.0)
+    return across, down
 
 
 def _grid(size: tuple[int, int], across: float, down: float, rows: int) -> tuple[int, list[Box]]:
@@ -50,7 +44,7 @@ def _grid(size: tuple[int, int], across: float, down: float, rows: int) -> tuple
         max(1, min(whole, int(side * share))) for whole, share in zip(size, (across, down), strict=True)
     )
     return side, [
-        (left, top, left + width, top + height)
+        Box(left, top, left + width, top + height)
         for top in _starts(size[1], height)
         for left in _starts(size[0], width)
     ]
@@ -62,7 +56,7 @@ def _starts(whole: int, part: int) -> list[int]:
     return [(whole - part) * index // max(1, count - 1) for index in range(count)]
 
 
-def _square_around(frame: Image.Image, box: Box, side: int) -> Image.Image:
+def square_around(frame: Image.Image, box: Box, side: int) -> Image.Image:
     """Where the margin that a model discards lies outside the frame, the frame's edge is drawn out."""
     left, top = (box[0] + box[2] - side) // 2, (box[1] + box[3] - side) // 2
     inside = (max(0, left), max(0, top), min(frame.width, left + side), min(frame.height, top + side))

@@ -1,0 +1,58 @@
+"""A frame reduced to its local contrast, which exposure and broad lighting do not change."""
+
+import math
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Plane = NDArray[np.float32]
+_Level = TypeVar("_Level", np.uint8, np.float32)
+
+# A frame is compared in cells, about this many along its longer side.
+_CELLS_ALONG = 200
+# Added before the logarithm, so that noise in the shadows does not count as contrast.
+BLACK_LEVEL = 64
+_LOGARITHMS = np.log(np.arange(256, dtype=np.float32) + BLACK_LEVEL)
+# In cells, down and across. Haze and the sky's brightness lie in level bands, so the window is flat.
+_LIGHTING_RADII = (4, 14)
+
+
+def cell_side(size: tuple[int, int]) -> int:
+    return math.ceil(max(size) / _CELLS_ALONG)
+
+
+def log_brightness(picture: Image.Image) -> Plane:
+    """Channels, rows and columns of cells."""
+    cells = np.asarray(picture.reduce(cell_side(picture.size)))
+    brightness: Plane = _LOGARITHMS[np.ascontiguousarray(cells.transpose(2, 0, 1))]
+    return brightness
+
+
+def local_contrast(brightness: Plane) -> Plane:
+    return blurred(brightness, 1, 1) - blurred(brightness, *_LIGHTING_RADII)
+
+
+def blurred(planes: Plane, down: int, across: int) -> Plane:
+    """The mean over a window with these radii."""
+    return _running_mean(_running_mean(planes, across).swapaxes(-1, -2), down).swapaxes(-1, -2)
+
+
+def _running_mean(planes: Plane, radius: int) -> Plane:
+    margins = [(0, 0)] * (planes.ndim - 1) + [(radius + 1, radius)]
+    sums, span = np.pad(planes, margins, "edge").cumsum(-1), 2 * radius + 1
+    means: Plane = (sums[..., span:] - sums[..., :-span]) / np.float32(span)
+    return means
+
+
+def median(arrays: list[NDArray[_Level]]) -> NDArray[_Level]:
+    """Of a few arrays, element by element. Pairwise minima take a tenth of the time of `np.median`."""
+    rest = list(arrays)
+    for _ in range(len(arrays) // 2 + 1):
+        largest, *others = rest
+        rest = []
+        for each in others:
+            rest.append(np.minimum(largest, each))
+            largest = np.maximum(largest, each)
+    return largest

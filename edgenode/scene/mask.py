@@ -1,0 +1,47 @@
+"""The parts of a camera's view that are ignored, such as a chimney or a road."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageStat
+
+from edgenode.errors import ImageError
+from edgenode.images.decode import decode, read_file
+
+# A mask may be painted over a photo, or saved as a JPEG, so black is a level and not a value.
+_BLACK_MAX = 16
+_SHAPE_TOLERANCE = 0.02
+
+
+class Mask:
+    """A picture of the frame's shape, at any size, whose black parts are ignored."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            brightest = np.asarray(decode(read_file(path))).max(axis=2)
+        except ImageError as error:
+            raise ImageError(f"The mask {path} cannot be used. {error}") from None
+        if brightest.max() <= _BLACK_MAX:
+            raise ImageError(
+                f"The mask {path} is all black, so nothing would be watched: paint the rest white."
+            )
+        self._path = path
+        self._original = self._watched = Image.fromarray(brightest > _BLACK_MAX)
+
+    def watched(self, size: tuple[int, int]) -> Image.Image:
+        """At a frame's size, with the parts that count set."""
+        width, height = self._original.size
+        if abs(width * size[1] / (height * size[0]) - 1) > _SHAPE_TOLERANCE:
+            raise ImageError(
+                f"The mask {self._path} is {width}x{height}, and the frame {size[0]}x{size[1]}: "
+                "give a mask of the frame's shape."
+            )
+        if self._watched.size != size:
+            self._watched = self._original.resize(size, Image.Resampling.NEAREST)
+        return self._watched
+
+    def apply(self, frame: Image.Image) -> Image.Image:
+        """The ignored parts take the mean colour of the rest, so that they follow its exposure."""
+        watched = self.watched(frame.size)
+        colour = tuple(round(level) for level in ImageStat.Stat(frame, watched).mean)
+        return Image.composite(frame, Image.new("RGB", frame.size, colour), watched)

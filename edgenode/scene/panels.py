@@ -1,0 +1,78 @@
+"""The picture in which a model sees a region beside how it looked before."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from edgenode.images.preprocess import Pixels, join_panels
+from edgenode.scene.background import Comparison, Sample
+from edgenode.scene.boxes import Box
+from edgenode.scene.contrast import BLACK_LEVEL, Plane, median
+
+# A panel shows this many times its region, and at least this share of the frame's longer side.
+_CONTEXT, _SIDE_MIN_SHARE = 1.25, 1 / 12
+# The second panel is this many samples old, and the third is the newest sample.
+_EARLIER_STEPS = 3
+_CHANNELS = np.arange(3)
+
+
+def surroundings(box: Box, size: tuple[int, int]) -> Box:
+    side = max(_CONTEXT * max(box.width, box.height), _SIDE_MIN_SHARE * max(size))
+    return box.square(max(1, round(side)), size)
+
+
+@dataclass(frozen=True, eq=False)
+class Backdrop:
+    """One window of the background, as it was at one frame."""
+
+    window: Box
+    pixels: Pixels
+    # That frame's brightness, and when its background began.
+    brightness: Plane
+    since_s: float
+
+    def fits(self, comparison: Comparison, side: int) -> bool:
+        is_alike = self.brightness.shape == comparison.now.brightness.shape and len(self.pixels) == side
+        return is_alike and self.since_s == comparison.since_s
+
+
+class PanelMaker:
+    """Cuts windows out of one comparison's samples, with their exposure matched to the new frame's."""
+
+    def __init__(self, comparison: Comparison, side: int) -> None:
+        self._comparison, self._side = comparison, side
+        self._tone_curves: dict[int, Pixels] = {}
+
+    def backdrop(self, window: Box, side: int | None = None) -> Backdrop:
+        comparison = self._comparison
+        parts = [self._cut(each, window, side or self._side) for each in comparison.older or [comparison.now]]
+        return Backdrop(window, median(parts), comparison.now.brightness, comparison.since_s)
+
+    def panels(self, backdrop: Backdrop) -> Pixels:
+        """The background, three steps ago, one step ago and now, in reading order."""
+        comparison = self._comparison
+        past = comparison.older[-1:] + comparison.recent or [comparison.now]
+        moments = (past[-_EARLIER_STEPS:][0], past[-1], comparison.now)
+        parts = [self._cut(each, backdrop.window, self._side) for each in moments]
+        return join_panels(np.stack([self._matched(backdrop.pixels, backdrop.brightness), *parts]))
+
+    def _cut(self, sample: Sample, window: Box, side: int) -> Pixels:
+        part = sample.picture.resize((side, side), Image.Resampling.BILINEAR, window, reducing_gap=2.0)
+        return self._matched(np.asarray(part), sample.brightness)
+
+    def _matched(self, pixels: Pixels, brightness: Plane) -> Pixels:
+        now = self._comparison.now.brightness
+        if brightness is now:
+            return pixels
+        if id(brightness) not in self._tone_curves:
+            self._tone_curves[id(brightness)] = _tone_curve(brightness, now)
+        return self._tone_curves[id(brightness)][pixels, _CHANNELS]
+
+
+def _tone_curve(then: Plane, now: Plane) -> Pixels:
+    """For each level and channel of an earlier frame, the level that it would have at the present exposure."""
+    before, after = (np.exp(each[:, ::4, ::4].reshape(3, -1)) - BLACK_LEVEL for each in (then, now))
+    gains = np.median((after + 1) / (before + 1), axis=1)
+    curve: Pixels = np.clip(np.arange(256)[:, None] * gains + 0.5, 0, 255).astype(np.uint8)
+    return curve

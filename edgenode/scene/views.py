@@ -1,0 +1,136 @@
+"""The pictures that a frame gives to the models: the whole of it, and each region that has changed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from PIL import Image
+
+from edgenode.errors import ModelError
+from edgenode.images.preprocess import PANELS, Geometry
+from edgenode.scene.boxes import Box
+from edgenode.scene.panels import Backdrop, PanelMaker, surroundings
+from edgenode.scene.scene import DEFAULT_INTERVAL_S, Look
+from edgenode.scene.tiles import kept_shares, square_around, tiles
+
+# An ordinary classifier has not learnt what harmless change looks like, so it gets only a few clear ones:
+# sudden ones by their strength, and slow ones by their difference.
+_CROPS_MAX, _CROP_STRENGTH_MIN, _CROP_DIFFERENCE_MIN = 4, 8.0, 0.03
+# In pixels. A smaller crop is a few blots of colour.
+_CROP_SIDE_MIN = 16
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One picture for the models to judge, and the region of the frame that it is about."""
+
+    picture: Image.Image
+    region: Box
+    is_change: bool
+    # For an ordinary classifier: the same crop of the background, which it judges apart.
+    before: Image.Image | None = None
+    # For a model that takes panels: the first of them.
+    backdrop: Backdrop | None = None
+
+
+class ViewMaker(Protocol):
+    """Makes one frame's views for one kind of model."""
+
+    def views(self) -> list[View]: ...
+
+    def follow(self, region: Box, first: View | None) -> View:
+        """An open event's view, which does not fade when the background takes the event in."""
+
+
+def view_maker(look: Look, geometries: Sequence[Geometry], tile_rows: int = 1) -> ViewMaker:
+    geometry = panel_geometry(geometries)
+    return PanelViews(look, geometry) if geometry else CropViews(look, geometries, tile_rows)
+
+
+def panel_geometry(geometries: Sequence[Geometry]) -> Geometry | None:
+    """That of the models if they take panels, and None if they are ordinary classifiers."""
+    if not any(each.resize == PANELS for each in geometries):
+        return None
+    if len(set(geometries)) > 1:
+        raise ModelError(
+            "Some of the cluster's models compare frames, and not all in the same way: "
+            "serve only models from `model train` on boxes, of one --size and --interval."
+        )
+    return geometries[0]
+
+
+def sample_interval_s(geometries: Sequence[Geometry]) -> float:
+    geometry = panel_geometry(geometries)
+    return geometry.interval_s if geometry else DEFAULT_INTERVAL_S
+
+
+class PanelViews:
+    """For models that were trained from boxes: each region beside how it looked before, in one picture."""
+
+    def __init__(self, look: Look, geometry: Geometry) -> None:
+        self._look, self._geometry = look, geometry
+        self._panels = PanelMaker(look.comparison, geometry.width // 2)
+
+    def views(self) -> list[View]:
+        whole = Box(0, 0, *self._look.picture.size)
+        return [self.still(whole), *(self.of_change(each.box) for each in self._look.comparison.proposals)]
+
+    def still(self, region: Box) -> View:
+        """With no past, for what is there from the first frame."""
+        side = self._geometry.width // 2
+        part = self._look.picture.resize((side, side), Image.Resampling.BILINEAR, region, reducing_gap=3.0)
+        return View(Image.fromarray(self._geometry.fit(part)), region, is_change=False)
+
+    def of_change(self, box: Box) -> View:
+        """`box` is in the samples' pixels."""
+        comparison = self._look.comparison
+        return self._beside(
+            self._panels.backdrop(surroundings(box, comparison.size)), comparison.in_frame(box)
+        )
+
+    def follow(self, region: Box, first: View | None) -> View:
+        if first and first.backdrop and first.backdrop.fits(self._look.comparison, self._geometry.width // 2):
+            return self._beside(first.backdrop, first.region)
+        return self.of_change(self._look.comparison.in_samples(region))
+
+    def _beside(self, backdrop: Backdrop, region: Box) -> View:
+        return View(Image.fromarray(self._panels.panels(backdrop)), region, is_change=True, backdrop=backdrop)
+
+
+class CropViews:
+    """For ordinary classifiers: the frame or its tiles, and a close crop of each clear change."""
+
+    def __init__(self, look: Look, geometries: Sequence[Geometry], tile_rows: int) -> None:
+        self._look, self._geometries, self._tile_rows = look, geometries, tile_rows
+
+    def views(self) -> list[View]:
+        look, comparison = self._look, self._look.comparison
+        found = [
+            View(picture, box, False)
+            for picture, box in tiles(look.picture, self._geometries, self._tile_rows)
+        ]
+        clear = [
+            each
+            for each in comparison.proposals
+            if each.strength >= _CROP_STRENGTH_MIN or each.difference >= _CROP_DIFFERENCE_MIN
+        ]
+        side = max(each.short_side for each in self._geometries)
+        panels = PanelMaker(comparison, side)
+        for proposal in sorted(clear, key=lambda each: -each.strength * each.difference)[:_CROPS_MAX]:
+            region = comparison.in_frame(proposal.box)
+            window = comparison.in_samples(region.square(self._side(region), look.picture.size))
+            before = Image.fromarray(panels.backdrop(window, min(side, window.width)).pixels)
+            found.append(View(self._crop(region), region, True, before))
+        return found
+
+    def follow(self, region: Box, first: View | None) -> View:
+        region = region.within(self._look.picture.size)
+        return View(self._crop(region), region, is_change=True)
+
+    def _side(self, region: Box) -> int:
+        across, down = kept_shares(self._geometries)
+        return math.ceil(max(region.width / across, region.height / down, _CROP_SIDE_MIN))
+
+    def _crop(self, region: Box) -> Image.Image:
+        return square_around(self._look.picture, region, self._side(region))

@@ -1,0 +1,97 @@
+"""The way of one frame: from the scene, through the cluster, to the events of each class."""
+
+import time
+from dataclasses import dataclass
+
+from edgenode.client.sync_client import Client
+from edgenode.scene.mask import Mask
+from edgenode.scene.scene import Look, Scene
+from edgenode.scene.tracks import EventRules, Observation
+from edgenode.scene.views import panel_geometry, sample_interval_s, view_maker
+from edgenode.settings.watch import WatchSettings
+from edgenode.watch.blindness import UNSTEADY, PictureProblem
+from edgenode.watch.classifier import ViewClassifier
+from edgenode.watch.delivery.publisher import AlertPublisher
+from edgenode.watch.events import ClassEvents, JudgedFrame, OpenAlerts
+from edgenode.watch.problem_alerts import ProblemAlerts
+from edgenode.watch.sources.frames import Frame
+
+
+@dataclass
+class _Newest:
+    """The newest frame: what the scene made of it, and when it came by this device's clock."""
+
+    frame: Frame
+    look: Look | str
+    fault: str | None
+    came_s: float
+
+
+def event_rules(settings: WatchSettings) -> EventRules:
+    every_s = settings.interval_s or settings.every_s
+    return EventRules(
+        settings.threshold, settings.release, settings.hits, settings.window, settings.cooldown_s, every_s
+    )
+
+
+class FrameExaminer:
+    """Examines one camera's frames in order, and publishes the alerts that they give."""
+
+    def __init__(
+        self,
+        client: Client,
+        settings: WatchSettings,
+        mask: Mask | None,
+        publisher: AlertPublisher,
+        problem_alerts: ProblemAlerts,
+    ) -> None:
+        self.classifier = ViewClassifier(client, settings)
+        self._scene, self._tile_rows = Scene(mask, settings.frozen_s), settings.tiles
+        self._picture_problem, self._opened = PictureProblem(problem_alerts), OpenAlerts(publisher)
+        for event, start in list(self._opened.starts.items()):
+            if start["label"] not in settings.alert_on:
+                self._opened.end(event, "the class is no longer watched for")
+        rules = event_rules(settings)
+        self._classes = {
+            each: ClassEvents(each, rules, self.classifier, self._opened) for each in settings.alert_on
+        }
+        self._newest: _Newest | None = None
+
+    def examine(self, frame: Frame) -> dict[str, Observation] | str:
+        """What was seen of each class, or the kind of blindness. After an error, the same frame may be given again."""
+        geometries = self.classifier.geometries()
+        compares = panel_geometry(geometries) is not None
+        if not self._newest or self._newest.frame is not frame:
+            if self._newest:
+                self._note_gap(frame.time_s - self._newest.frame.time_s)
+            look = self._scene.look(frame.picture, frame.time_s, sample_interval_s(geometries))
+            fault = look if isinstance(look, str) else UNSTEADY if compares and look.is_unsteady else None
+            self._newest = _Newest(frame, look, fault, time.monotonic())
+            self._picture_problem.update(frame, fault)
+        if isinstance(look := self._newest.look, str):
+            for events in self._classes.values():
+                events.tracker.skip(frame.time_s)
+            return look
+        maker = view_maker(look, geometries, self._tile_rows)
+        followed = [view for events in self._classes.values() for view in events.followed_views(maker)]
+        judgements = self.classifier.judge(maker.views() + followed)
+        judged = JudgedFrame(frame, look, judgements, look.comparison.step_s if compares else 0.0)
+        return {label: events.update(judged) for label, events in self._classes.items()}
+
+    def wait(self) -> None:
+        """For a source that has nothing new."""
+        if self._newest:
+            self._note_gap(time.monotonic() - self._newest.came_s)
+
+    def finish(self, cause: str) -> None:
+        self._note_gap(float("inf"))
+        for event in list(self._opened.starts):
+            self._opened.end(event, cause)
+
+    def _note_gap(self, gap_s: float) -> None:
+        """Once the camera has paused, its last frame is judged alone."""
+        paused = [events for events in self._classes.values() if gap_s > events.tracker.pause_s]
+        for events in paused:
+            events.vote_on_suspects(is_paused=True)
+        if paused and self._newest:
+            self._picture_problem.settle(self._newest.frame, self._newest.fault)

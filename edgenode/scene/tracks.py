@@ -140,7 +140,6 @@ class Tracker:
 
     def suspects(self, is_paused: bool = False) -> Iterator[Track]:
         """The places to put to the vote. Once the camera has paused, one hit in its last frame is enough."""
-        lone_counts = self._rules.hits is None and (is_paused or self._gap_s >= _PAUSE_MAX_S)
         # A place of its own says more than the whole frame.
         for track in sorted(self._unvoted, key=lambda each: not each.newest.is_change):
             is_due = self._last.time_s >= track.quiet_until_s and (
@@ -211,9 +210,13 @@ class Tracker:
                 track.hits.popleft()
             self._unvoted.append(track)
 
-    def _has_enough_hits(self, track: Track) -> bool:
+    def _has_enough_hits(self, track: Track, is_paused: bool) -> bool:
         if self._rules.hits:
             return len(track.hits) >= self._rules.hits
+        # A model that compares frames has its threshold set for two hits, so a last one has to be surer.
+        is_sure = not self._last.step_s or track.newest.probability >= (1 + self._rules.threshold) / 2
+        if self._gap_s >= _PAUSE_MAX_S or (is_paused and is_sure):
+            return True
         if self._last.time_s - track.first_hit_s < 0.8 * self._last.step_s:
             return False
         if self._gap_s >= _SLOW_S:

@@ -16,6 +16,12 @@ _PASTED_THINGS, _PASTED_CLEAR = 0.4, 0.1
 # Of the pasted: those on a quiet place and not on another change, and those that turn from light to dark.
 _ON_QUIET, _INVERTED = 0.8, 0.25
 _GREY_SHARE = 0.2
+# Of all examples: those that get a drifting patch of glare or shade, and those in which the camera shakes.
+_GLARE_SHARE, _SHAKE_SHARE = 0.25, 0.1
+# In grey levels, and in panel sides.
+_GLARE_MAX, _SHAKE_MAX = 40, 0.015
+# How many steps old each panel is. The background's age varies.
+_AGES, _BACKGROUND_AGES = (0, 3, 1, 0), (3, 16)
 # In logarithms.
 _EXPOSURE_MAX, _TINT_MAX = 0.3, 0.06
 
@@ -41,6 +47,13 @@ class PanelAugmentation:
         if is_pasted.any():
             change = change[np.flatnonzero(is_pasted[altered]).tolist()]
             panels[np.flatnonzero(is_pasted).tolist()] = self._pasted(change, is_thing[is_pasted], random)
+        if chosen := np.flatnonzero(random.random(len(batch)) < _GLARE_SHARE).tolist():
+            panels[chosen] += _glare(len(chosen), panels.shape[-1], random)
+        if chosen := np.flatnonzero(random.random(len(batch)) < _SHAKE_SHARE).tolist():
+            apart = panels[chosen].flatten(0, 1)[:, None]
+            panels[chosen] = warped(apart, random, False, (1, 1), 0, 2 * _SHAKE_MAX).view(
+                -1, *panels.shape[1:]
+            )
         return _joined(recoloured(warped(panels, random, self._flip), random))
 
     def _pasted(
@@ -80,6 +93,7 @@ def warped(
     flip: bool,
     zoom: tuple[float, float] = (0.8, 1.3),
     shear: float = 0.25,
+    shift: float = 0.18,
     padding: str = "reflection",
 ) -> torch.Tensor:
     """Zoomed, sheared and moved, alike in all the panels of an example."""
@@ -94,7 +108,7 @@ def warped(
         scales[:, 1],
     )
     matrices[:, 0, 1] = random.uniform(-shear, shear, count) * scales[:, 0]
-    matrices[:, :, 2] = random.uniform(-0.18, 0.18, (count, 2))
+    matrices[:, :, 2] = random.uniform(-shift, shift, (count, 2))
     planes = panels.flatten(1, 2)
     grid = nn.functional.affine_grid(torch.from_numpy(matrices), list(planes.shape), align_corners=False)
     return nn.functional.grid_sample(planes, grid, padding_mode=padding, align_corners=False).view(
@@ -109,6 +123,21 @@ def recoloured(panels: torch.Tensor, random: np.random.Generator) -> torch.Tenso
     mixes = np.where(random.random((count, 1, 1)) < _GREY_SHARE, 1 / 3, tints)
     mixes *= np.exp(random.uniform(-_EXPOSURE_MAX, _EXPOSURE_MAX, (count, 1, 1)))
     return (torch.from_numpy(mixes).float()[:, None] @ panels.flatten(3)).view(panels.shape).clamp_(0, 255)
+
+
+def _glare(count: int, side: int, random: np.random.Generator) -> torch.Tensor:
+    """A tinted oval in each panel, which moves at a steady pace, as lens flare and shadows do."""
+    ages = np.tile(np.array(_AGES, float), (count, 1))
+    ages[:, 0] = random.uniform(*_BACKGROUND_AGES, count)
+    radii = random.uniform(0.08, 0.4, (count, 1, 2))
+    middles = random.uniform(0.25, 0.75, (count, 1, 2)) - ages[..., None] * radii * random.normal(
+        0, 0.08, (count, 1, 2)
+    )
+    offsets = ((np.arange(side) + 0.5) / side - middles[..., None]) / radii[..., None]
+    distances = np.hypot(offsets[:, :, 0, :, None], offsets[:, :, 1, None, :])
+    ovals = np.clip(0.5 + (1 - distances) * random.uniform(0.7, 4, (count, 1, 1, 1)), 0, 1)
+    colours = _GLARE_MAX * random.uniform(-0.5, 1, (count, 1)) * random.uniform(0.4, 1, (count, 3))
+    return torch.from_numpy(ovals[:, :, None] * colours[:, None, :, None, None]).float()
 
 
 def _soft_boxes(outlines: NDArray[np.float64], side: int) -> torch.Tensor:

@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,8 @@ from rich.text import Text
 if isinstance(sys.stdout, io.TextIOWrapper):
     sys.stdout.reconfigure(errors="backslashreplace")
 # Markup is off because labels and file names are the user's text. Style with rich.text.Text.
+_PROGRESS_LINE_S = 15.0
+
 console = Console(markup=False, highlight=False, emoji=False)
 messages = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
 
@@ -45,7 +48,7 @@ def new_table(*headers: str, title: str | None = None) -> Table:
 
 @contextmanager
 def progress_bar(enabled: bool = True) -> Iterator[Callable[[str, int, int], None]]:
-    """Gives `report(step, done, total)`, which draws a bar on standard error if that is a terminal."""
+    """Gives `report(step, done, total)`, which draws a bar on standard error, or prints a line now and then."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
     columns = (
@@ -61,10 +64,14 @@ def progress_bar(enabled: bool = True) -> Iterator[Callable[[str, int, int], Non
         redirect_stdout=False,
         disable=not (enabled and messages.is_terminal),
     ) as progress:
-        task = progress.add_task("", visible=False)
+        task, printed_s = progress.add_task("", visible=False), time.monotonic()
 
         def report(step: str, done: int, total: int) -> None:
+            nonlocal printed_s
             progress.update(task, description=step, completed=done, total=total, visible=True)
+            if enabled and not messages.is_terminal and time.monotonic() - printed_s >= _PROGRESS_LINE_S:
+                printed_s = time.monotonic()
+                messages.print(f"{step}: {done:,} of {total:,}")
 
         yield report
 

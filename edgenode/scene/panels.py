@@ -11,7 +11,7 @@ from edgenode.scene.boxes import Box
 from edgenode.scene.contrast import BLACK_LEVEL, Plane, median
 
 # A panel shows this many times its region, and at least this share of the frame's longer side.
-_CONTEXT, _SIDE_MIN_SHARE = 1.25, 1 / 12
+_CONTEXT, _SIDE_MIN_SHARE = 1.7, 1 / 12
 # The second panel is this many samples old, and the third is the newest sample.
 _EARLIER_STEPS = 3
 _CHANNELS = np.arange(3)

@@ -142,9 +142,7 @@ class Tracker:
         """The places to put to the vote. Once the camera has paused, one hit in its last frame is enough."""
         # A place of its own says more than the whole frame.
         for track in sorted(self._unvoted, key=lambda each: not each.newest.is_change):
-            is_due = self._last.time_s >= track.quiet_until_s and (
-                lone_counts or self._has_enough_hits(track)
-            )
+            is_due = self._last.time_s >= track.quiet_until_s and self._has_enough_hits(track, is_paused)
             if is_due and track in self._unvoted:
                 self._unvoted.remove(track)
                 yield track

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,7 +46,7 @@ def trained(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(trained, tmp_path_factory):
-    models = [each["file"] for each in trained[1]["models"]]
+    models = [Path(each["file"]) for each in trained[1]["models"]]
     with running_cluster(tmp_path_factory.mktemp("served") / "cluster", models) as running:
         yield running.folder.path
 
@@ -137,7 +138,7 @@ def test_evaluate_scores_the_watcher_and_shows_its_mistakes(cluster, tmp_path):
 
 def test_models_of_both_kinds_are_not_mixed_in_silence(trained, start_cluster, tmp_path):
     ordinary = colour_model(tmp_path / "plain.onnx", labels=("clear", "smoke"), channels=[0, 1])
-    mixed = start_cluster([trained[1]["models"][0]["file"], ordinary]).folder.path
+    mixed = start_cluster([Path(trained[1]["models"][0]["file"]), ordinary]).folder.path
     write_sequence(tmp_path, "new", 15, 1, 0)
     (tmp_path / "labels.csv").write_text(HEAD + "new/0.jpg,clear,,,,")
     said = edgenode("evaluate", tmp_path / "labels.csv", "--alert-on", "smoke", "--dir", mixed, status=1)

@@ -9,12 +9,13 @@ from torch import nn
 
 from edgenode.images.dataset import Indices
 from edgenode.images.preprocess import split_panels
-from edgenode.models.training.regions.examples import CLEAR, ExampleSet
+from edgenode.models.training.regions.examples import CLEAR, Example, ExampleSet
 
 # The shares of the things and of the harmless changes that are pasted, so that pasting itself tells nothing.
 _PASTED_THINGS, _PASTED_CLEAR = 0.4, 0.1
 # Of the pasted: those on a quiet place and not on another change, and those that turn from light to dark.
 _ON_QUIET, _INVERTED = 0.8, 0.25
+_PLACES_TRIED = 10
 _GREY_SHARE = 0.2
 # Of all examples: those that get a drifting patch of glare or shade, and those in which the camera shakes.
 _GLARE_SHARE, _SHAKE_SHARE = 0.25, 0.1
@@ -44,9 +45,9 @@ class PanelAugmentation:
         )
         change = (panels[altered] - panels[altered, :1]) * inside[:, None, None]
         panels[altered] -= change * _uniform(random, -0.5, 0.6, len(altered)).clamp(min=0)
-        if is_pasted.any():
+        if pasted := np.flatnonzero(is_pasted).tolist():
             change = change[np.flatnonzero(is_pasted[altered]).tolist()]
-            panels[np.flatnonzero(is_pasted).tolist()] = self._pasted(change, is_thing[is_pasted], random)
+            panels[pasted] = self._pasted(change, [examples[at] for at in pasted], random)
         if chosen := np.flatnonzero(random.random(len(batch)) < _GLARE_SHARE).tolist():
             panels[chosen] += _glare(len(chosen), panels.shape[-1], random)
         if chosen := np.flatnonzero(random.random(len(batch)) < _SHAKE_SHARE).tolist():
@@ -57,17 +58,20 @@ class PanelAugmentation:
         return _joined(recoloured(warped(panels, random, self._flip), random))
 
     def _pasted(
-        self, change: torch.Tensor, is_thing: NDArray[np.bool_], random: np.random.Generator
+        self, change: torch.Tensor, examples: list[Example], random: np.random.Generator
     ) -> torch.Tensor:
-        count = len(change)
+        count, is_thing = len(change), np.array([each.label != CLEAR for each in examples])
         inverted = np.flatnonzero(is_thing & (random.random(count) < _INVERTED)).tolist()
         change[inverted] -= 2 * change[inverted].mean(2, keepdim=True)
-        places = [
-            random.choice(self._quiet if random.random() < _ON_QUIET else self._clear) for _ in range(count)
-        ]
+        places = [self._place_for(each, random) for each in examples]
         # Mostly smaller, as a thing is when it is first seen.
         change = warped(change, random, self._flip, zoom=(1 / 1.8, 1.25), shear=0.5, padding="zeros")
         return self._panels(np.array(places)) + change * _uniform(random, 0.4, 1.3, count)
+
+    def _place_for(self, example: Example, random: np.random.Generator) -> int:
+        """At about the height at which it was seen, so that what stands on the ground is not put in the sky."""
+        tried = random.choice(self._quiet if random.random() < _ON_QUIET else self._clear, _PLACES_TRIED)
+        return int(min(tried, key=lambda index: abs(self._changes.examples[index].height - example.height)))
 
     def _panels(self, indices: Indices) -> torch.Tensor:
         """Examples, panels, channels, rows and columns."""

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,14 @@ from edgenode.models.training.loop import Schedule
 from edgenode.models.training.options import PlannedModel, TrainingOptions, plan_models
 from edgenode.models.training.regions.augmentation import PanelAugmentation, StillAugmentation
 from edgenode.models.training.regions.examples import CLEAR, ExampleSet, RegionExamples, collect_examples
-from edgenode.models.training.regions.fitting import NORMALIZATION, ExampleDraw, fit, probabilities
+from edgenode.models.training.regions.fitting import (
+    NORMALIZATION,
+    ExampleDraw,
+    Fitting,
+    probabilities,
+    run_all,
+    single_threaded,
+)
 from edgenode.models.training.regions.network import ChangeNetwork, PanelNetwork, StillNetwork
 from edgenode.models.training.regions.thresholds import HeldOutResult, choose_thresholds
 from edgenode.models.training.workspace import Workspace, open_workspace
@@ -86,14 +92,17 @@ def train_from_boxes(
     planned = plan_models(replace(options, architectures=(_NETWORK,)))
     found = collect_examples(data, geometry, options.seed, progress)
     folds = _held_out_cameras(data, len(planned))
-    with open_workspace(out, {"data": _digest(found, folds), **asdict(options)}) as workspace:
+    with (
+        single_threaded(),
+        open_workspace(out, {"data": _digest(found, folds), **asdict(options)}) as workspace,
+    ):
         run = _RegionTrainer(data, found, options, workspace, progress)
         if (results := workspace.read_results()) and all(
             workspace.model_file(each.name).exists() for each in planned
         ):
             held_out = tuple(HeldOutResult(**each) for each in results)
         else:
-            networks = [run.train(spec, cameras) for spec, cameras in zip(planned, folds, strict=True)]
+            networks = run.train(planned, folds)
             held_out = run.thresholds(networks, folds)
             workspace.write_results([asdict(each) for each in held_out])
             for spec, pair, cameras in zip(planned, networks, folds, strict=True):
@@ -165,29 +174,28 @@ class _RegionTrainer:
         things = sum(each.label > CLEAR for each in self.found.changes.examples)
         return self.options.epochs or min(max(things // _THINGS_AN_EPOCH, _EPOCHS_MIN), _EPOCHS_MAX)
 
-    def train(self, spec: PlannedModel, held_out: tuple[str, ...]) -> tuple[ChangeNetwork, StillNetwork]:
-        found, flip = self.found, self.options.flip
+    def train(
+        self, planned: list[PlannedModel], folds: list[tuple[str, ...]]
+    ) -> list[tuple[ChangeNetwork, StillNetwork]]:
+        found, flip, networks, fittings = self.found, self.options.flip, [], []
         rate = self.options.learning_rate or _SCHEDULE.learning_rate
-        schedule = replace(_SCHEDULE, epochs=self.epochs, learning_rate=rate, seed=spec.seed)
-        changes, stills = (self._draw(each, held_out) for each in (found.changes, found.stills))
-        torch.manual_seed(spec.seed)
-        change = ChangeNetwork(len(found.classes), found.geometry.width // 2, spec.width)
-        still = StillNetwork(len(found.classes), spec.width)
-        for part, network, examples, draw, augmentation, steps in (
-            (
-                "change",
-                change,
-                found.changes,
-                changes,
-                PanelAugmentation(found.changes, changes.clear, flip),
-                _CHANGE_STEPS,
-            ),
-            ("still", still, found.stills, stills, StillAugmentation(found.stills, flip), _STILL_STEPS),
-        ):
-            name = f"{spec.name}-{part}"
-            on_step = partial(self._show_step, f"{spec.name}: Training on {part}s", steps * schedule.epochs)
-            fit(name, network, examples, draw, augmentation, schedule, steps, self.workspace, on_step)
-        return change, still
+        for spec, held_out in zip(planned, folds, strict=True):
+            schedule = replace(_SCHEDULE, epochs=self.epochs, learning_rate=rate, seed=spec.seed)
+            torch.manual_seed(spec.seed)
+            change = ChangeNetwork(len(found.classes), found.geometry.width // 2, spec.width)
+            still = StillNetwork(len(found.classes), spec.width)
+            networks.append((change, still))
+            draw = self._draw(found.changes, held_out)
+            pasting = PanelAugmentation(found.changes, draw.clear, flip)
+            fittings.append(
+                Fitting(f"{spec.name}-change", change, found.changes, draw, pasting, schedule, _CHANGE_STEPS)
+            )
+            draw, warping = self._draw(found.stills, held_out), StillAugmentation(found.stills, flip)
+            fittings.append(
+                Fitting(f"{spec.name}-still", still, found.stills, draw, warping, schedule, _STILL_STEPS)
+            )
+        run_all(fittings, self.workspace, self.progress)
+        return networks
 
     def thresholds(
         self, networks: list[tuple[ChangeNetwork, StillNetwork]], folds: list[tuple[str, ...]]
@@ -267,6 +275,3 @@ class _RegionTrainer:
         chosen = random.permutation(np.concatenate([things, clear]))
         labels = np.array([changes.examples[index].label for index in chosen], np.intp)
         return np.stack([changes.pictures[index] for index in chosen]), labels
-
-    def _show_step(self, title: str, total: int, step: int) -> None:
-        self.progress(title, step, total)

@@ -40,6 +40,8 @@ class Example:
     label: int
     sequence: int
     weight: float = 1.0
+    # Where its middle is in the frame, from 0 at the top to 1.
+    height: float = 0.5
     # The box within a panel, as shares of its side.
     outline: tuple[float, float, float, float] = (0, 0, 1, 1)
     # Whether it is a clear place picked at random, on which a thing can be pasted.
@@ -161,7 +163,9 @@ class _SequenceCollector:
                 # Smoke drifts past its box, so what is near a box is neither.
                 window = _window(look, view)
                 is_near = any(window.shared_area(_neighbourhood(each.box)) for each in boxes or ())
-                example = Example(UNKNOWN if boxes is None or is_near else CLEAR, self._index)
+                example = Example(
+                    UNKNOWN if boxes is None or is_near else CLEAR, self._index, height=_height(look, view)
+                )
             added.append((view.region, self._found.changes.add(np.asarray(view.picture), example)))
         return added
 
@@ -188,7 +192,10 @@ class _SequenceCollector:
         self._add_still(views, place(look.picture.size, 0.1, 0.7), CLEAR)
         for _ in range(_EXTRA_VIEWS if look.comparison.older else 0):
             view = views.of_change(place(look.comparison.size, 0.05, 0.14))
-            self._found.changes.add(np.asarray(view.picture), Example(CLEAR, self._index, is_quiet=True))
+            self._found.changes.add(
+                np.asarray(view.picture),
+                Example(CLEAR, self._index, height=_height(look, view), is_quiet=True),
+            )
 
     def _add_still(self, views: PanelViews, region: Box, label: int) -> int:
         side = self._found.geometry.width // 2
@@ -206,12 +213,18 @@ class _SequenceCollector:
         window = _window(look, view)
         left, top, right, bottom = shown.box.moved(-window.left, -window.top)
         outline = (left / window.width, top / window.height, right / window.width, bottom / window.height)
-        return Example(self._found.classes.index(shown.label), self._index, weight, outline)
+        return Example(
+            self._found.classes.index(shown.label), self._index, weight, _height(look, view), outline
+        )
 
 
 def _window(look: Look, view: View) -> Box:
     assert view.backdrop
     return look.comparison.in_frame(view.backdrop.window)
+
+
+def _height(look: Look, view: View) -> float:
+    return (view.region.top + view.region.bottom) / 2 / look.picture.height
 
 
 def _neighbourhood(box: Box) -> Box:

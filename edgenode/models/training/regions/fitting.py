@@ -1,7 +1,10 @@
-"""Training one network on the examples of some cameras, with rare things and hard negatives drawn more often."""
+"""Training networks on the examples of some cameras, with rare things and hard negatives drawn more often."""
 
+import threading
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +18,8 @@ from edgenode.models.normalization import PRESETS
 from edgenode.models.training.loop import Augmentation, Schedule, Trainer
 from edgenode.models.training.regions.examples import CLEAR, UNKNOWN, ExampleSet
 from edgenode.models.training.workspace import Workspace
+from edgenode.progress import Progress
+from edgenode.serving.model import usable_cores
 
 NORMALIZATION = PRESETS["unit"]
 _THINGS_SHARE = 0.3
@@ -22,6 +27,7 @@ _THINGS_SHARE = 0.3
 # among so many.
 _HARD_SHARE, _MINED_MAX = 0.5, 6000
 _SCORING_BATCH = 256
+_POLL_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -53,36 +59,78 @@ class ExampleDraw:
         )
 
 
-def fit(
-    name: str,
-    network: nn.Module,
-    found: ExampleSet,
-    draw: ExampleDraw,
-    augmentation: Augmentation,
-    schedule: Schedule,
-    steps_per_epoch: int,
-    workspace: Workspace,
-    on_step: Callable[[int], None],
-) -> None:
-    """Each epoch draws its examples afresh. It goes on from the checkpoint of this name, if there is one."""
-    count, labels = (
-        steps_per_epoch * schedule.batch_size,
-        np.array([each.label for each in found.examples], np.intp),
-    )
-    trainer = Trainer(network, augmentation, labels, np.zeros(count, np.intp), NORMALIZATION, schedule)
-    workspace.resume(name, trainer)
-    while trainer.epoch < schedule.epochs:
-        random = np.random.default_rng([schedule.seed, trainer.epoch, 1])
+@dataclass(frozen=True)
+class Fitting:
+    """One network to train, on what, and how. Its checkpoint has this name."""
+
+    name: str
+    network: nn.Module
+    found: ExampleSet
+    draw: ExampleDraw
+    augmentation: Augmentation
+    schedule: Schedule
+    steps_per_epoch: int
+
+    @property
+    def steps(self) -> int:
+        return self.schedule.epochs * self.steps_per_epoch
+
+    def run(self, workspace: Workspace, on_step: Callable[[int], None]) -> None:
+        """It goes on from the checkpoint, if there is one."""
+        labels = np.array([each.label for each in self.found.examples], np.intp)
+        indices = np.zeros(self.steps_per_epoch * self.schedule.batch_size, np.intp)
+        trainer = Trainer(self.network, self.augmentation, labels, indices, NORMALIZATION, self.schedule)
+        workspace.resume(self.name, trainer)
+        while trainer.epoch < self.schedule.epochs:
+            trainer.indices = self._drawn(trainer.epoch, len(indices))
+            trainer.run_epoch(on_step)
+            workspace.save_checkpoint(self.name, trainer.state())
+
+    def _drawn(self, epoch: int, count: int) -> Indices:
+        draw, random = self.draw, np.random.default_rng([self.schedule.seed, epoch, 1])
         parts = [random.choice(draw.things, round(_THINGS_SHARE * count), p=draw.chances)]
-        if 2 * trainer.epoch >= schedule.epochs:
+        if 2 * epoch >= self.schedule.epochs:
             mined = random.permutation(draw.clear)[:_MINED_MAX]
-            fooled = 1 - probabilities(network, found, mined)[:, CLEAR] + 1e-9
+            fooled = 1 - probabilities(self.network, self.found, mined)[:, CLEAR] + 1e-9
             parts.append(
                 random.choice(mined, round(_HARD_SHARE * (count - len(parts[0]))), p=fooled / fooled.sum())
             )
-        trainer.indices = np.concatenate([*parts, random.choice(draw.clear, count - sum(map(len, parts)))])
-        trainer.run_epoch(on_step)
-        workspace.save_checkpoint(name, trainer.state())
+        return np.concatenate([*parts, random.choice(draw.clear, count - sum(map(len, parts)))])
+
+
+def run_all(fittings: Sequence[Fitting], workspace: Workspace, progress: Progress) -> None:
+    """Each on a core of its own. Networks this small gain little from two, and crawl if one of them is busy."""
+    done, stopping = dict.fromkeys((each.name for each in fittings), 0), threading.Event()
+
+    def run(fitting: Fitting) -> None:
+        def note_step(step: int) -> None:
+            if stopping.is_set():
+                raise CancelledError
+            done[fitting.name] = step
+
+        fitting.run(workspace, note_step)
+        done[fitting.name] = fitting.steps
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        try:
+            waiting = {pool.submit(run, each) for each in sorted(fittings, key=lambda each: -each.steps)}
+            while waiting:
+                finished, waiting = wait(waiting, _POLL_S)
+                for future in finished:
+                    future.result()
+                progress("Training", sum(done.values()), sum(each.steps for each in fittings))
+        finally:
+            stopping.set()
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def probabilities(network: nn.Module, found: ExampleSet, indices: Indices) -> NDArray[np.float64]:

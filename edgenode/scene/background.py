@@ -20,6 +20,8 @@ _RECENT = 3
 _OLDER, _AGE_MAX = 7, 30
 # Until the history spans this many steps, a step is shorter than the interval that is asked for.
 _STEPS_MIN = 20
+# A camera that is slower than this cannot wait for more samples.
+_YOUNG_S = 300.0
 # How much a picture's channels differ, in log brightness, in a night mode and in colour.
 _GREY_MAX, _COLOURED_MIN = 0.004, 0.012
 # Of the frame's longer side. A shake goes back, and an offset that lasts for so many frames is a move.
@@ -65,6 +67,13 @@ class Comparison:
     @property
     def size(self) -> tuple[int, int]:
         return self.now.picture.size
+
+    @property
+    def is_young(self) -> bool:
+        """Whether the background is of the last few moments, and so shows nothing of what is usual."""
+        return len(self.recent) < _RECENT and all(
+            self.now.time_s - each.time_s < _YOUNG_S for each in self.older
+        )
 
     def in_frame(self, box: Box) -> Box:
         return box.moved(*self.now.offset).scaled(self.factor).within(self.frame_size)

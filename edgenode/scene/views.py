@@ -71,10 +71,12 @@ class PanelViews:
     def __init__(self, look: Look, geometry: Geometry) -> None:
         self._look, self._geometry = look, geometry
         self._panels = PanelMaker(look.comparison, geometry.width // 2)
+        # Until there is a past to show in each panel, whatever passes the lens looks like an event.
+        self.proposals = [] if look.comparison.is_young else look.comparison.proposals
 
     def views(self) -> list[View]:
         whole = Box(0, 0, *self._look.picture.size)
-        return [self.still(whole), *(self.of_change(each.box) for each in self._look.comparison.proposals)]
+        return [self.still(whole), *(self.of_change(each.box) for each in self.proposals)]
 
     def still(self, region: Box) -> View:
         """With no past, for what is there from the first frame."""

@@ -23,6 +23,8 @@ _GLARE_SHARE, _SHAKE_SHARE = 0.25, 0.1
 _GLARE_MAX, _SHAKE_MAX = 40, 0.015
 # How many steps old each panel is. The background's age varies.
 _AGES, _BACKGROUND_AGES = (0, 3, 1, 0), (3, 16)
+# Of the clear examples. Where a sky is burnt out, a passing cloud shows as a lone blot, much like a plume.
+_OVEREXPOSED_SHARE = 0.05
 # In logarithms.
 _EXPOSURE_MAX, _TINT_MAX = 0.3, 0.06
 
@@ -55,7 +57,10 @@ class PanelAugmentation:
             panels[chosen] = warped(apart, random, False, (1, 1), 0, 2 * _SHAKE_MAX).view(
                 -1, *panels.shape[1:]
             )
-        return _joined(recoloured(warped(panels, random, self._flip), random))
+        panels = recoloured(warped(panels, random, self._flip), random)
+        if chosen := np.flatnonzero(~is_thing & (random.random(len(batch)) < _OVEREXPOSED_SHARE)).tolist():
+            panels[chosen] = _overexposed(panels[chosen], random)
+        return _joined(panels)
 
     def _pasted(
         self, change: torch.Tensor, examples: list[Example], random: np.random.Generator
@@ -142,6 +147,14 @@ def _glare(count: int, side: int, random: np.random.Generator) -> torch.Tensor:
     ovals = np.clip(0.5 + (1 - distances) * random.uniform(0.7, 4, (count, 1, 1, 1)), 0, 1)
     colours = _GLARE_MAX * random.uniform(-0.5, 1, (count, 1)) * random.uniform(0.4, 1, (count, 3))
     return torch.from_numpy(ovals[:, :, None] * colours[:, None, :, None, None]).float()
+
+
+def _overexposed(panels: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
+    """Each change on a white background, through which only its strongest part shows."""
+    change = nn.functional.avg_pool2d((panels - panels[:, :1]).mean(2), 5, 1, 2)[:, :, None].abs()
+    change /= change.amax((1, 3, 4), keepdim=True) + 1e-6
+    shown = (change - _uniform(random, 0, 0.4, len(panels))).clamp(min=0)
+    return (255 - shown * _uniform(random, 20, 100, len(panels))).expand_as(panels)
 
 
 def _soft_boxes(outlines: NDArray[np.float64], side: int) -> torch.Tensor:

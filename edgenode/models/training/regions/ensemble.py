@@ -42,9 +42,9 @@ _SIDE_MULTIPLE = 16
 # Each model leaves out one of at least this many groups of cameras.
 _FOLDS_MIN = 4
 _SCHEDULE = Schedule(0, batch_size=64, learning_rate=4e-3, smoothing=0.05)
-_CHANGE_STEPS, _STILL_STEPS = 100, 30
+_CHANGE_STEPS, _STILL_STEPS = 100, 20
 # An epoch for every so many examples of things, within bounds that keep the time under a quarter of an hour.
-_THINGS_AN_EPOCH, _EPOCHS_MIN, _EPOCHS_MAX = 250, 3, 20
+_THINGS_AN_EPOCH, _EPOCHS_MIN, _EPOCHS_MAX = 140, 3, 30
 
 _log = logging.getLogger(__name__)
 

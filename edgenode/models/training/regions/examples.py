@@ -153,7 +153,7 @@ class _SequenceCollector:
         self, look: Look, boxes: list[LabelledBox] | None, weight: float
     ) -> list[tuple[Box, int]]:
         views, added = PanelViews(look, self._found.geometry), []
-        for proposal in look.comparison.proposals:
+        for proposal in views.proposals:
             view = views.of_change(proposal.box)
             if shown := next((each for each in boxes or () if _shows(view.region, each.box)), None):
                 example = self._positive(

@@ -5,11 +5,13 @@ from torch import nn
 
 from edgenode.models.training.architectures import small_resnet
 
-_CHANGE_CHANNELS, _STILL_CHANNELS = 16, 8
+_CHANGE_CHANNELS, _STILL_CHANNELS = 24, 8
 # A difference of this much counts half, so that faint ones are seen and strong ones do not drown them.
 _HALF_DIFFERENCE = 0.06
 # How a place looks tells sky from ground, but given much weight it is learnt in place of the change.
 _APPEARANCE_WEIGHT = 0.2
+# Above it the background shows nothing of what was there, which the network has to know.
+_BURNT_OUT_LEVEL = 0.96
 
 
 def _panels(pictures: torch.Tensor, side: int) -> list[torch.Tensor]:
@@ -26,7 +28,7 @@ class ChangeNetwork(nn.Module):  # type: ignore[misc,unused-ignore]
     def __init__(self, classes: int, side: int, width: float) -> None:
         super().__init__()
         self.side = side
-        self.body = small_resnet(13, _CHANGE_CHANNELS * width, classes)
+        self.body = small_resnet(14, _CHANGE_CHANNELS * width, classes)
 
     def forward(self, pictures: torch.Tensor) -> torch.Tensor:
         background, earlier, previous, now = _panels(pictures, self.side)
@@ -34,7 +36,8 @@ class ChangeNetwork(nn.Module):  # type: ignore[misc,unused-ignore]
         changes = _centred(
             torch.cat([earlier - background, previous - background, now - background, last_step], 1)
         )
-        planes = [changes / (changes.abs() + _HALF_DIFFERENCE), _APPEARANCE_WEIGHT * _centred(now)]
+        burnt_out = (background.mean(1, keepdim=True) - _BURNT_OUT_LEVEL).relu() / (1 - _BURNT_OUT_LEVEL)
+        planes = [changes / (changes.abs() + _HALF_DIFFERENCE), _APPEARANCE_WEIGHT * _centred(now), burnt_out]
         scores: torch.Tensor = self.body(torch.cat(planes, 1))
         return scores
 

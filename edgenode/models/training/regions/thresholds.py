@@ -13,8 +13,8 @@ from edgenode.scene.boxes import Box
 from edgenode.scene.scoring import SequenceScore, Truth, replay, score
 from edgenode.scene.tracks import EventRules, Observation, Sighting
 
-# One false alert is allowed in so many clear frames.
-FRAMES_A_FALSE_ALERT = 400
+# A single model is allowed one false alert in so many clear frames. Together they make fewer.
+FRAMES_A_FALSE_ALERT = 200
 # Thresholds are log-odds.
 _STEP, _HIGHEST = 0.05, 12.0
 # A camera has one whole view, so a few cameras say little of the next one's, and a wide margin is kept.

@@ -72,7 +72,7 @@ def without_a_cluster(models, sequences, label):
             truth.append(None if boxes is None else [each.box for each in boxes if each.label == label])
             if isinstance(look := scene.look(picture, number * INTERVAL_S, INTERVAL_S), str):
                 for name in names:
-                    seen[name].append(None)
+                    seen[name].append(Observation((), picture.size, number * INTERVAL_S, is_blind=True))
                 continue
             views = PanelViews(look, geometry).views()
             pixels = np.stack([geometry.load(finest_jpeg(view.picture)) for view in views])

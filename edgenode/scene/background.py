@@ -26,8 +26,9 @@ _YOUNG_S = 300.0
 _GREY_MAX, _COLOURED_MIN = 0.004, 0.012
 # Of the frame's longer side. A shake goes back, and an offset that lasts for so many frames is a move.
 _SHAKE_MAX, _LASTING_OFFSET, _LASTING_FRAMES = 0.05, 0.01, 5
-# The view is another if this share of its cells differs by so much, and the rest is hardly alike.
-_OTHER_SHARE, _OTHER_DIFFERENCE, _LIKENESS_MIN = 0.2, 0.02, 0.6
+# The view is another if, across most of its width, this share of its cells differs by so much, and it is hardly
+# like the last. Anything narrower is a large thing in the same view.
+_OTHER_WIDTH, _OTHER_SHARE, _OTHER_DIFFERENCE, _LIKENESS_MIN = 0.8, 0.15, 0.02, 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,8 +151,10 @@ class Background:
         is_far = max(map(abs, sample.offset)) > _LASTING_OFFSET * max(sample.picture.size)
         self._offset_frames = self._offset_frames + 1 if is_far else 0
         difference = _distance(sample.contrast, usual.contrast)
-        is_other = (difference > _OTHER_DIFFERENCE).mean() > _OTHER_SHARE and (
-            _likeness(sample.contrast, newest.contrast) < _LIKENESS_MIN
+        changed_columns = (difference > _OTHER_DIFFERENCE).mean(axis=0) > _OTHER_SHARE
+        is_other = (
+            changed_columns.mean() > _OTHER_WIDTH
+            and _likeness(sample.contrast, newest.contrast) < _LIKENESS_MIN
         )
         if is_other or self._offset_frames > _LASTING_FRAMES:
             return None

@@ -48,8 +48,8 @@ class SequenceScore:
     repeated: list[AlertSpan] = field(default_factory=list)
 
 
-def replay(observations: Sequence[Observation | None], rules: EventRules) -> list[AlertSpan]:
-    """The alerts that these rules give if consensus agrees with each. None stands for a blind frame."""
+def replay(observations: Sequence[Observation], rules: EventRules) -> list[AlertSpan]:
+    """The alerts that these rules give if consensus agrees with each."""
     tracker, spans = Tracker(rules), dict[Track, AlertSpan]()
     alerts: list[AlertSpan] = []
     seen_s = 0.0
@@ -61,9 +61,6 @@ def replay(observations: Sequence[Observation | None], rules: EventRules) -> lis
             alerts.append(spans[track])
 
     for frame, seen in enumerate(observations):
-        if seen is None:
-            tracker.skip(seen_s)
-            continue
         if seen.time_s - seen_s > tracker.pause_s:
             start_suspects(frame - 1, is_paused=True)
         for track, _ in tracker.update(seen):

@@ -15,14 +15,14 @@ _SLOW_S, _SLOW_HITS, _SLOW_WINDOW, _FAST_HITS = 10.0, 2, 3, 3
 # A camera has paused when no frame has come for some usual gaps, within these bounds.
 _PAUSE_GAPS, _PAUSE_MIN_S, _PAUSE_MAX_S = 2.5, 4.0, 300.0
 # After this long with no frame, what is seen at an event's place is a new event.
-_INTERRUPTION_S = 1800.0
+INTERRUPTION_S = 1800.0
 # A place that consensus has overruled is remembered this long after its last hit.
 _OVERRULED_KEPT_S = 600.0
 # Of the frame's longer side: how near a sighting is to a suspect's place, and to an open event's.
 _NEAR_SUSPECT, _NEAR_EVENT = 0.0125, 0.04
 # Of the frame's area. An event this large explains a hit on the whole frame.
 _LARGE_SHARE = 0.04
-_REGIONS_KEPT = 4
+_REGIONS_KEPT = 16
 
 NO_LONGER_SEEN, INTERRUPTED = "it is no longer seen", "no picture came for half an hour"
 
@@ -62,6 +62,8 @@ class Observation:
     time_s: float
     # For models that compare frames: the time between those that they are shown.
     step_s: float = 0.0
+    # A blind frame starts nothing and ends nothing.
+    is_blind: bool = False
 
 
 @dataclass(eq=False)
@@ -71,9 +73,9 @@ class Track:
     # The best one in the last frame that had any.
     newest: Sighting
     is_open: bool = False
-    # The changed regions in which the event began, and in which it has lately been a hit.
+    # The changed regions in which the event began, and in which it has lately been a hit, by frame.
     origins: list[Box] = field(default_factory=list)
-    regions: deque[Box] = field(default_factory=lambda: deque(maxlen=_REGIONS_KEPT))
+    regions: deque[tuple[int, Box]] = field(default_factory=lambda: deque(maxlen=_REGIONS_KEPT))
     # The numbers of the frames with a hit, and the time of the first in this run of them.
     hits: deque[int] = field(default_factory=deque)
     first_hit_s: float = 0.0
@@ -81,11 +83,16 @@ class Track:
     seen_s: float = -math.inf
     # Whether the whole frame was a hit as the event began.
     fills_view: bool = False
+    is_overruled: bool = False
     quiet_until_s: float = -math.inf
     kept_until_s: float = -math.inf
 
+    @property
+    def places(self) -> list[Box]:
+        return [*self.origins, *(region for _, region in self.regions)]
+
     def is_near(self, region: Box, margin: int) -> bool:
-        return any(region.grown(margin).shared_area(place) for place in (*self.origins, *self.regions))
+        return any(region.grown(margin).shared_area(place) for place in self.places)
 
 
 class Tracker:
@@ -114,15 +121,14 @@ class Tracker:
         self._tracks.append(track := Track(sighting, True, [sighting.region] if sighting.is_change else []))
         return track
 
-    def skip(self, time_s: float) -> None:
-        """For a blind frame, which starts nothing and ends nothing."""
-        self._last, self._unvoted = Observation((), self._last.size, time_s), []
-
     def update(self, seen: Observation) -> list[tuple[Track, str]]:
         """Gives the events that end with this frame, each with its cause."""
+        if seen.is_blind:
+            self._last, self._unvoted = seen, []
+            return []
         self._gap_s = seen.time_s - self._last.time_s if self._last.time_s <= seen.time_s else 0.0
         self._frame, self._last, self._unvoted = self._frame + 1, seen, []
-        ended = [(track, INTERRUPTED) for track in self.open_tracks if self._gap_s >= _INTERRUPTION_S]
+        ended = [(track, INTERRUPTED) for track in self.open_tracks if self._gap_s >= INTERRUPTION_S]
         self._tracks = [track for track in self._tracks if (track, INTERRUPTED) not in ended]
         strong = [each for each in seen.sightings if each.probability >= self._rules.calm_below]
         strong.sort(key=lambda each: -each.probability)
@@ -149,11 +155,10 @@ class Tracker:
 
     def start(self, track: Track) -> None:
         """The event takes in the suspects near it, and all of them if it fills the view."""
-        track.fills_view = any(not each.newest.is_change for each in (track, *self._unvoted))
-        margin = self._margin(_NEAR_EVENT)
-        parts = [
-            each for each in self._unvoted if track.fills_view or track.is_near(each.newest.region, margin)
-        ]
+        track.is_overruled, margin = False, self._margin(_NEAR_EVENT)
+        others = [each for each in self._unvoted if not each.is_overruled]
+        track.fills_view = any(not each.newest.is_change for each in (track, *others))
+        parts = [each for each in others if track.fills_view or track.is_near(each.newest.region, margin)]
         for part in parts:
             self._unvoted.remove(part)
             self._tracks.remove(part)
@@ -161,11 +166,17 @@ class Tracker:
         track.origins = [each.newest.region for each in (track, *parts) if each.newest.is_change]
 
     def overrule(self, track: Track) -> None:
-        track.kept_until_s = self._last.time_s + _OVERRULED_KEPT_S
+        track.is_overruled, track.kept_until_s = True, self._last.time_s + _OVERRULED_KEPT_S
 
     def _tracks_of(self, sighting: Sighting) -> list[Track]:
         """The open events that it keeps open, or else the suspect that it is a hit of."""
-        if events := [track for track in self.open_tracks if self._is_part_of(sighting, track)]:
+        # A whole frame that is known to look like the class says nothing of any event.
+        is_known = not sighting.is_change and any(
+            each.is_overruled and not each.newest.is_change for each in self._tracks
+        )
+        if not is_known and (
+            events := [each for each in self.open_tracks if self._is_part_of(sighting, each)]
+        ):
             return events
         if sighting.probability < self._rules.threshold:
             return []
@@ -185,7 +196,7 @@ class Tracker:
         """Of an event that is open, or has just ended."""
         if sighting.is_change:
             return event.is_near(sighting.region, self._margin(_NEAR_EVENT))
-        largest = max(region.area for region in (*event.regions, event.newest.region))
+        largest = max(region.area for region in (*event.places, event.newest.region))
         return (
             event.fills_view
             or not event.newest.is_change
@@ -195,8 +206,10 @@ class Tracker:
     def _note(self, track: Track, sighting: Sighting) -> None:
         is_first, is_hit = track.seen_frame < self._frame, sighting.probability >= self._rules.threshold
         track.seen_frame, track.seen_s = self._frame, self._last.time_s
-        if is_hit and sighting.is_change and sighting.region not in track.regions:
-            track.regions.append(sighting.region)
+        if is_hit and sighting.is_change:
+            track.regions.append((self._frame, sighting.region))
+            while track.regions[0][0] <= self._frame - self._rules.window:
+                track.regions.popleft()
         if not is_first or sighting.is_change != track.newest.is_change:
             return
         track.newest = sighting

@@ -39,8 +39,8 @@ class ViewMaker(Protocol):
 
     def views(self) -> list[View]: ...
 
-    def follow(self, region: Box, first: View | None) -> View:
-        """An open event's view, which does not fade when the background takes the event in."""
+    def follow(self, earlier: View) -> View:
+        """The same region beside the same background, so that an event does not fade when that takes it in."""
 
 
 def view_maker(look: Look, geometries: Sequence[Geometry], tile_rows: int = 1) -> ViewMaker:
@@ -91,10 +91,10 @@ class PanelViews:
             self._panels.backdrop(surroundings(box, comparison.size)), comparison.in_frame(box)
         )
 
-    def follow(self, region: Box, first: View | None) -> View:
-        if first and first.backdrop and first.backdrop.fits(self._look.comparison, self._geometry.width // 2):
-            return self._beside(first.backdrop, first.region)
-        return self.of_change(self._look.comparison.in_samples(region))
+    def follow(self, earlier: View) -> View:
+        if earlier.backdrop and earlier.backdrop.fits(self._look.comparison, self._geometry.width // 2):
+            return self._beside(earlier.backdrop, earlier.region)
+        return self.of_change(self._look.comparison.in_samples(earlier.region))
 
     def _beside(self, backdrop: Backdrop, region: Box) -> View:
         return View(Image.fromarray(self._panels.panels(backdrop)), region, is_change=True, backdrop=backdrop)
@@ -126,9 +126,9 @@ class CropViews:
             found.append(View(self._crop(region), region, True, before))
         return found
 
-    def follow(self, region: Box, first: View | None) -> View:
-        region = region.within(self._look.picture.size)
-        return View(self._crop(region), region, is_change=True)
+    def follow(self, earlier: View) -> View:
+        region = earlier.region.within(self._look.picture.size)
+        return View(self._crop(region), region, True, earlier.before)
 
     def _side(self, region: Box) -> int:
         across, down = kept_shares(self._geometries)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from edgenode import limits
 from edgenode.errors import SettingsError
+from edgenode.scene.tracks import EventRules
 from edgenode.settings.toml import SettingsTable, between
 from edgenode.settings.urls import Url, parse_url
 
@@ -72,6 +73,10 @@ class WatchSettings(SettingsTable, frozen=True):
 
     def __repr__(self) -> str:
         return f"WatchSettings(name={self.name!r})"  # Its URLs may hold passwords.
+
+    def event_rules(self) -> EventRules:
+        every_s = self.interval_s or self.every_s
+        return EventRules(self.threshold, self.release, self.hits, self.window, self.cooldown_s, every_s)
 
     def source_url(self) -> Url | None:
         schemes = ("rtsp", "rtsps", "http", "https")

@@ -25,7 +25,7 @@ from edgenode.watch import alerts
 from edgenode.watch.classifier import check_labels
 from edgenode.watch.delivery.outbox import Outbox
 from edgenode.watch.delivery.publisher import AlertPublisher
-from edgenode.watch.examiner import FrameExaminer, event_rules
+from edgenode.watch.examiner import FrameExaminer
 from edgenode.watch.problem_alerts import ProblemAlerts
 from edgenode.watch.sources.source import FrameSource
 
@@ -41,8 +41,7 @@ class ReplayedSequence:
     files: list[str] = field(default_factory=list)
     times_s: list[float] = field(default_factory=list)
     truth: list[list[Box] | None] = field(default_factory=list)
-    # None for a blind frame.
-    observations: list[Observation | None] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
     alerts: list[AlertSpan] = field(default_factory=list)
     # How many pictures the cascade judged, and how many models it ran for them.
     pictures: int = 0
@@ -170,7 +169,7 @@ def evaluate_alerts(
         for sequence, each in zip(data.sequences, watching, strict=True):
             replayed.append(ReplayedSequence(sequence))
             notes += [f"{sequence.name}: {note}" for note in _replay(client, each, replayed[-1], advance)]
-    rules = event_rules(watching[0])
+    rules = watching[0].event_rules()
     curve = [
         AlertTotals.of(
             threshold,
@@ -226,8 +225,7 @@ def _replay(
             result.truth.append(
                 None if boxes is None else [each.box for each in boxes if each.label == label]
             )
-            seen = examiner.examine(frame)
-            result.observations.append(None if isinstance(seen, str) else seen[label])
+            result.observations.append(examiner.examine(frame)[label])
             advance()
         examiner.finish("the photos ended")
     result.pictures, result.model_runs = examiner.classifier.pictures, examiner.classifier.model_runs

@@ -24,8 +24,9 @@ from edgenode.watch.alerts import Alert
 
 # How soon a pushed model that takes other pictures is noticed.
 _REFRESH_EVERY_S = 30.0
-# A place that looked like the class before counts only if the doubt has shrunk by this factor.
-_SURER_BY = 4
+# A place that was a hit before counts only if the doubt has shrunk by this factor. Below the threshold, its
+# probability has to have grown by that one.
+_SURER_BY, _LIKELIER_BY = 4, 1.3
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class ViewClassifier:
     """Sends a watcher's views to the cluster."""
 
     def __init__(self, client: Client, settings: WatchSettings) -> None:
-        self._client, self._settings = client, settings
+        self._client, self._settings, self._rules = client, settings, settings.event_rules()
         # A node that is down keeps its place, because it may be back before the next refresh.
         self._geometries: dict[str, Geometry] = {}
         self._refreshed_s = -math.inf
@@ -76,16 +77,16 @@ class ViewClassifier:
             Judgement(view, jpeg, result, self._watched(result.probabilities))
             for view, jpeg, result in zip(views, jpegs, self._cascade(jpegs), strict=True)
         ]
-        threshold = self._settings.threshold
-        hits = [
+        rules = self._rules
+        likely = [
             (each.probabilities, each.view.before)
             for each in judged
-            if each.view.before and max(each.probabilities.values()) >= threshold
+            if each.view.before and max(each.probabilities.values()) >= rules.calm_below
         ]
-        befores = self._cascade([self._encode(before) for _, before in hits])
-        for (probabilities, _), result in zip(hits, befores, strict=True):
+        befores = self._cascade([self._encode(before) for _, before in likely])
+        for (probabilities, _), result in zip(likely, befores, strict=True):
             for label, before in self._watched(result.probabilities).items():
-                if before >= threshold and _SURER_BY * (1 - probabilities[label]) >= 1 - before:
+                if not _is_new(probabilities[label], before, rules.threshold):
                     probabilities[label] = 0.0
         return judged
 
@@ -144,3 +145,10 @@ class ViewClassifier:
         if probabilities is None or len(probabilities) != len(classes):
             raise UnavailableError("The cluster's classes are changing.")
         return {label: float(probabilities[classes.index(label)]) for label in self._settings.alert_on}
+
+
+def _is_new(now: float, before: float, threshold: float) -> bool:
+    """Whether a region looks like the class for another reason than its background does."""
+    if now < threshold:
+        return now > _LIKELIER_BY * before
+    return before < threshold or _SURER_BY * (1 - now) < 1 - before

@@ -2,24 +2,25 @@
 
 import logging
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
+from PIL import Image
+
 from edgenode.scene.boxes import Box
 from edgenode.scene.scene import Look
-from edgenode.scene.tracks import EventRules, Observation, Sighting, Track, Tracker
+from edgenode.scene.tracks import NO_LONGER_SEEN, EventRules, Observation, Sighting, Track, Tracker
 from edgenode.scene.views import View, ViewMaker
 from edgenode.watch import alerts
-from edgenode.watch.alerts import Alert
 from edgenode.watch.classifier import Judgement, ViewClassifier
-from edgenode.watch.delivery.outbox import EVENTS
-from edgenode.watch.delivery.publisher import AlertPublisher
+from edgenode.watch.open_alerts import OpenAlerts
 from edgenode.watch.pictures import alert_pictures
 from edgenode.watch.sources.frames import Frame
 from edgenode.watch.vote_budget import VoteBudget
 
 _CHANGE, _VIEW = "change", "view"
+_LOST = "it cannot be followed, since the camera moved, changed its mode or was restarted"
 
 _log = logging.getLogger(__name__)
 
@@ -35,31 +36,15 @@ class JudgedFrame:
     step_s: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class _OpenEvent:
-    """An event's id, and the view with which it started, unless that was before a restart."""
+    """An event's id, and what is needed to look at it again."""
 
     event: str
-    first: View | None = None
-
-
-class OpenAlerts:
-    """The starts of a watcher's open events, which are saved with each alert and so outlast a restart."""
-
-    def __init__(self, publisher: AlertPublisher) -> None:
-        self.publisher = publisher
-        self.starts: dict[str, Alert] = {
-            each["event"]: each for each in publisher.outbox.note(EVENTS, {}).values()
-        }
-
-    def start(self, event: str, facts: Alert) -> None:
-        alert = alerts.new_alert(alerts.START, event, self.publisher.watcher | facts)
-        self.starts[event] = alerts.without_pictures(alert)
-        self.publisher.publish(alert, {EVENTS: dict(self.starts)})
-
-    def end(self, event: str, cause: str, ended: str | None = None) -> None:
-        alert = alerts.ending(self.starts.pop(event), cause) | {"ended": ended}
-        self.publisher.publish(alert, {EVENTS: dict(self.starts)})
+    # The changed region with which it started, and the last new one that showed it best.
+    views: list[View]
+    # When the background began against which it was last seen.
+    since_s: float | None = None
 
 
 class ClassEvents:
@@ -72,27 +57,35 @@ class ClassEvents:
         self._budgets: WeakKeyDictionary[Track, VoteBudget] = WeakKeyDictionary()
         self._last: JudgedFrame | None = None
         self._judgements: dict[Sighting, Judgement] = {}
+        self._followed: list[View] = []
         for event, start in opened.starts.items():
             if start["label"] == label:
-                sighting = Sighting(
-                    Box(*(start["region"] or (0, 0, 1, 1))), 1.0, start.get("found_by") == _CHANGE
+                region, is_change = Box(*(start["region"] or (0, 0, 1, 1))), start.get("found_by") == _CHANGE
+                views = [View(Image.new("RGB", (1, 1)), region, True)] if is_change else []
+                self._events[self.tracker.restore(Sighting(region, 1.0, is_change))] = _OpenEvent(
+                    event, views
                 )
-                self._events[self.tracker.restore(sighting)] = _OpenEvent(event)
 
-    def followed_views(self, maker: ViewMaker) -> Iterator[View]:
-        for track, opened in self._events.items():
-            if track.newest.is_change:
-                yield maker.follow(track.newest.region, opened.first)
+    def followed_views(self, maker: ViewMaker) -> list[View]:
+        self._followed = [maker.follow(view) for opened in self._events.values() for view in opened.views]
+        return self._followed
 
     def update(self, judged: JudgedFrame) -> Observation:
         self._judgements = {
             Sighting(each.view.region, each.probabilities[self._label], each.view.is_change): each
             for each in judged.judgements
         }
-        frame, self._last = judged.frame, judged
+        frame, since_s, self._last = judged.frame, judged.look.comparison.since_s, judged
         seen = Observation(list(self._judgements), frame.picture.size, frame.time_s, judged.step_s)
         for track, cause in self.tracker.update(seen):
-            self._opened.end(self._events.pop(track).event, cause, alerts.about(frame)["taken"])
+            opened = self._events.pop(track)
+            is_lost = cause == NO_LONGER_SEEN and opened.views and opened.since_s != since_s
+            self._opened.end(opened.event, _LOST if is_lost else cause, alerts.about(frame)["taken"])
+        for track, opened in self._events.items():
+            if track.seen_s == frame.time_s and (best := self._judgements.get(track.newest)):
+                opened.since_s = since_s
+                if best.view.is_change and best.view not in self._followed:
+                    opened.views[1:] = [best.view]
         self.vote_on_suspects(is_paused=False)
         return seen
 
@@ -117,7 +110,9 @@ class ClassEvents:
         facts |= alert_pictures(judgement.jpeg, judged.frame.picture, view.region, judged.look.earlier)
         if starts:
             self.tracker.start(track)
-            self._events[track] = _OpenEvent(event, view)
+            self._events[track] = _OpenEvent(
+                event, [view] if view.is_change else [], judged.look.comparison.since_s
+            )
             del self._budgets[track]
             self._opened.start(event, facts)
         else:

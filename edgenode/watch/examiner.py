@@ -2,17 +2,19 @@
 
 import time
 from dataclasses import dataclass
+from itertools import chain
 
 from edgenode.client.sync_client import Client
 from edgenode.scene.mask import Mask
 from edgenode.scene.scene import Look, Scene
-from edgenode.scene.tracks import EventRules, Observation
+from edgenode.scene.tracks import Observation
 from edgenode.scene.views import panel_geometry, sample_interval_s, view_maker
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch.blindness import UNSTEADY, PictureProblem
 from edgenode.watch.classifier import ViewClassifier
 from edgenode.watch.delivery.publisher import AlertPublisher
-from edgenode.watch.events import ClassEvents, JudgedFrame, OpenAlerts
+from edgenode.watch.events import ClassEvents, JudgedFrame
+from edgenode.watch.open_alerts import OpenAlerts
 from edgenode.watch.problem_alerts import ProblemAlerts
 from edgenode.watch.sources.frames import Frame
 
@@ -27,13 +29,6 @@ class _Newest:
     came_s: float
 
 
-def event_rules(settings: WatchSettings) -> EventRules:
-    every_s = settings.interval_s or settings.every_s
-    return EventRules(
-        settings.threshold, settings.release, settings.hits, settings.window, settings.cooldown_s, every_s
-    )
-
-
 class FrameExaminer:
     """Examines one camera's frames in order, and publishes the alerts that they give."""
 
@@ -46,37 +41,47 @@ class FrameExaminer:
         problem_alerts: ProblemAlerts,
     ) -> None:
         self.classifier = ViewClassifier(client, settings)
-        self._scene, self._tile_rows = Scene(mask, settings.frozen_s), settings.tiles
+        self._scene = Scene(mask, settings.frozen_s)
         self._picture_problem, self._opened = PictureProblem(problem_alerts), OpenAlerts(publisher)
         for event, start in list(self._opened.starts.items()):
             if start["label"] not in settings.alert_on:
                 self._opened.end(event, "the class is no longer watched for")
-        rules = event_rules(settings)
-        self._classes = {
-            each: ClassEvents(each, rules, self.classifier, self._opened) for each in settings.alert_on
-        }
+        self._settings = settings
+        self._classes: dict[str, ClassEvents] = {}
         self._newest: _Newest | None = None
 
-    def examine(self, frame: Frame) -> dict[str, Observation] | str:
-        """What was seen of each class, or the kind of blindness. After an error, the same frame may be given again."""
+    @property
+    def blindness(self) -> str | None:
+        """Of the newest frame."""
+        return self._newest.look if self._newest and isinstance(self._newest.look, str) else None
+
+    def examine(self, frame: Frame) -> dict[str, Observation]:
+        """What was seen of each class. After an error, the same frame may be given again."""
         geometries = self.classifier.geometries()
         compares = panel_geometry(geometries) is not None
         if not self._newest or self._newest.frame is not frame:
-            if self._newest:
-                self._note_gap(frame.time_s - self._newest.frame.time_s)
+            self._note_arrival(frame)
             look = self._scene.look(frame.picture, frame.time_s, sample_interval_s(geometries))
             fault = look if isinstance(look, str) else UNSTEADY if compares and look.is_unsteady else None
             self._newest = _Newest(frame, look, fault, time.monotonic())
             self._picture_problem.update(frame, fault)
         if isinstance(look := self._newest.look, str):
+            blind = Observation((), frame.picture.size, frame.time_s, is_blind=True)
             for events in self._classes.values():
-                events.tracker.skip(frame.time_s)
-            return look
-        maker = view_maker(look, geometries, self._tile_rows)
-        followed = [view for events in self._classes.values() for view in events.followed_views(maker)]
-        judgements = self.classifier.judge(maker.views() + followed)
-        judged = JudgedFrame(frame, look, judgements, look.comparison.step_s if compares else 0.0)
-        return {label: events.update(judged) for label, events in self._classes.items()}
+                events.tracker.update(blind)
+            return dict.fromkeys(self._classes, blind)
+        maker = view_maker(look, geometries, self._settings.tiles)
+        shared, step_s = maker.views(), look.comparison.step_s if compares else 0.0
+        own = {label: events.followed_views(maker) for label, events in self._classes.items()}
+        judgements = self.classifier.judge([*shared, *chain.from_iterable(own.values())])
+        return {
+            label: events.update(
+                JudgedFrame(
+                    frame, look, [each for each in judgements if each.view in shared + own[label]], step_s
+                )
+            )
+            for label, events in self._classes.items()
+        }
 
     def wait(self) -> None:
         """For a source that has nothing new."""
@@ -87,6 +92,15 @@ class FrameExaminer:
         self._note_gap(float("inf"))
         for event in list(self._opened.starts):
             self._opened.end(event, cause)
+
+    def _note_arrival(self, frame: Frame) -> None:
+        if self._newest:
+            self._note_gap(frame.time_s - self._newest.frame.time_s)
+        else:
+            self._opened.end_if_stale(frame)
+            rules, labels = self._settings.event_rules(), self._settings.alert_on
+            self._classes = {each: ClassEvents(each, rules, self.classifier, self._opened) for each in labels}
+        self._opened.note_frame(frame)
 
     def _note_gap(self, gap_s: float) -> None:
         """Once the camera has paused, its last frame is judged alone."""

@@ -170,7 +170,7 @@ class _Watcher:
         started_s = time.monotonic()
         while True:
             try:
-                seen = examiner.examine(frame)
+                examiner.examine(frame)
             except ImageError as error:
                 self.problems.report(_FRAME, f"Frames go unexamined. {error}")
                 return error
@@ -183,10 +183,13 @@ class _Watcher:
                     return None
             else:
                 self.problems.clear(_FRAME)
-                if seen == FROZEN and time.monotonic() - self._reconnected_s > self.settings.frozen_s:
+                if (
+                    examiner.blindness == FROZEN
+                    and time.monotonic() - self._reconnected_s > self.settings.frozen_s
+                ):
                     self._reconnected_s = time.monotonic()
                     source.reconnect()
-                elif not isinstance(seen, str):
+                elif not examiner.blindness:
                     self.problems.clear(_CLUSTER)
                 return None
 

@@ -17,7 +17,7 @@ def spans(places, times=None, gap_s=1, step_s=0, **rules):
             Sighting(box, LEVELS.get(sign, 0), box != WHOLE) for box, sign in zip(places, signs, strict=True)
         ]
         time_s = times[frame] if times else frame * gap_s
-        observations.append(None if signs[0] == " " else Observation(seen, SIZE, time_s, step_s))
+        observations.append(Observation(seen, SIZE, time_s, step_s, is_blind=signs[0] == " "))
     return [(each.start, each.end, each.region) for each in replay(observations, EventRules(**rules))]
 
 
@@ -35,6 +35,8 @@ def spans(places, times=None, gap_s=1, step_s=0, **rules):
         # No later frame refutes the last.
         ("....#", 1, [(4, None)]),
         ("....# ", 1, []),
+        ("." + " " * 9 + "#..", 60, []),
+        (".##" + " " * 40 + "##", 60, [(2, None)]),
     ],
 )
 def test_when_an_event_starts_and_ends(frames, gap_s, expected):
@@ -64,6 +66,12 @@ def test_models_that_learnt_from_slow_frames_need_hits_that_far_apart():
 def test_an_open_event_hides_none_elsewhere(false_alarm):
     found = spans({false_alarm: "#" * 20, RIGHT: "......####.........."})
     assert found == [(2, None, false_alarm), (8, 14, RIGHT)]
+
+
+def test_one_wide_hit_does_not_stretch_an_event_for_good():
+    wide = Box(40, 100, 600, 400)
+    found = spans({LEFT: "#" * 20, wide: "....#" + "." * 15, RIGHT: "." * 12 + "#" * 8})
+    assert found == [(2, None, LEFT), (14, None, RIGHT)]
 
 
 def test_hits_at_different_places_do_not_add_up():

@@ -69,6 +69,36 @@ def test_small_things_are_events_of_their_own_places(four_nodes, tmp_path, inter
     assert len(others) == 2 and oldest[160, 40, 0] < 150 < others[-1][160, 40, 0]
 
 
+def test_something_large_that_comes_at_once_is_not_taken_for_a_moved_camera(four_nodes, tmp_path):
+    large = (100, 90, 240, 230)
+    start, _ = replayed(
+        four_nodes, write_photos(tmp_path / "photos", [VIEW] * 5 + [painted(VIEW, large)] * 4)
+    )
+    assert overlaps(start["region"], large)
+
+
+@pytest.mark.parametrize("ground", [(150, 100, 70), (30, 60, 220)])
+def test_what_lies_behind_an_event_neither_keeps_it_open_nor_starts_one(four_nodes, tmp_path, ground):
+    bare = painted(VIEW, (10, 130, 80, 190), ground)
+    folder = write_photos(tmp_path / "photos", ([bare] * 15 + [painted(bare, LEFT)] * 3) * 2)
+    alerts = replayed(four_nodes, folder, "--interval", "60", *["--alert-on", "blue"] * (ground[2] > 200))
+    assert [(each["type"], each["label"]) for each in alerts] == [("start", "red"), ("end", "red")] * 2
+
+
+def test_an_event_whose_view_is_gone_does_not_end_as_if_it_were_over(four_nodes, tmp_path):
+    folder = write_photos(tmp_path / "photos", [VIEW] * 4 + [painted(VIEW, LEFT)] * 3 + [landscape(2)] * 6)
+    _, end = replayed(four_nodes, folder, "--interval", "60")
+    assert "cannot be followed" in end["cause"]
+
+
+def test_an_event_of_days_ago_hides_no_new_one_after_a_restart(four_nodes, tmp_path):
+    for hours_ago in (72, 0):
+        upload(tmp_path / "inbox", RED, time.time() - hours_ago * HOUR_S)
+        with watching(four_nodes, tmp_path, tmp_path / "inbox", "--hits", "1") as log:
+            log.expect("red, confirmed by")
+    assert "has ended" in log.text
+
+
 def test_a_mask_hides_a_chimney_and_nothing_else(four_nodes, tmp_path):
     chimney = (0, 0, 220, 240)
     views = [VIEW] * 4 + [painted(VIEW, chimney)] * 4 + [painted(painted(VIEW, chimney), RIGHT)] * 3
@@ -176,6 +206,13 @@ def test_a_look_alike_costs_few_votes_and_hides_no_fire(odd_cluster, tmp_path):
     assert (start["file"], start["confirmed"]) == ("200.jpg", True)
     with Client(cluster.folder.path) as client:
         assert [entry.label for entry in client.history()] == ["green"] * 3 + ["red"]
+
+
+def test_an_overruled_view_keeps_no_event_open(odd_cluster, tmp_path):
+    lake = painted(VIEW, (100, 0, 320, 240), (0, 100, 255))
+    folder = write_photos(tmp_path / "photos", ([lake] * 12 + [painted(lake, LEFT, (250, 0, 250))] * 3) * 2)
+    alerts = replayed(odd_cluster(1).node_folders()["node-0"].path, folder, "--interval", "60")
+    assert story(alerts)[::2] == [("start", "13.jpg"), ("start", "28.jpg")]
 
 
 def test_a_day_of_frames_leaves_memory_flat(four_nodes, tmp_path):

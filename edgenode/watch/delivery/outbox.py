@@ -23,6 +23,8 @@ FOLDER, SUFFIX = "watch", ".sqlite"
 STATUS, EVENTS = "status", "events"
 # The alert of each open problem, by subject; and the sentence on each destination that refused its last alert.
 PROBLEMS, REFUSALS = "problems", "refusals"
+# When a late frame of the open events was taken, in seconds since 1970.
+LAST_FRAME = "last frame"
 _DISK = "disk"
 # An alert's head is the alert without its pictures. Its delivery is a JSON object of PENDING, DELIVERED or a
 # refusal, by destination. It has a table of its own, so that a change does not write the pictures again.

@@ -77,18 +77,14 @@ def choose_thresholds(
 
 def _observations(
     frames: Sequence[RecordedFrame | None], changes: NDArray[np.float64], interval_s: float
-) -> list[Observation | None]:
-    return [
-        Observation(
-            [Sighting(region, float(changes[index])) for region, index in frame.proposals],
-            frame.size,
-            number * interval_s,
-            frame.step_s,
-        )
-        if frame
-        else None
-        for number, frame in enumerate(frames)
-    ]
+) -> list[Observation]:
+    def observation(frame: RecordedFrame | None, time_s: float) -> Observation:
+        if frame is None:
+            return Observation((), (1, 1), time_s, is_blind=True)
+        sightings = [Sighting(region, float(changes[index])) for region, index in frame.proposals]
+        return Observation(sightings, frame.size, time_s, frame.step_s)
+
+    return [observation(frame, number * interval_s) for number, frame in enumerate(frames)]
 
 
 def _boxes(frame: RecordedFrame | None, label: str) -> list[Box] | None:

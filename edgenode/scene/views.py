@@ -17,8 +17,8 @@ from edgenode.scene.tiles import kept_shares, square_around, tiles
 # An ordinary classifier has not learnt what harmless change looks like, so it gets only a few clear ones:
 # sudden ones by their strength, and slow ones by their difference.
 _CROPS_MAX, _CROP_STRENGTH_MIN, _CROP_DIFFERENCE_MIN = 4, 8.0, 0.03
-# In pixels. A smaller crop is a few blots of colour.
-_CROP_SIDE_MIN = 16
+# A crop of fewer pixels, or one that is enlarged more, is a few blots of colour.
+_CROP_SIDE_MIN, _ENLARGEMENT_MAX = 16, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +132,8 @@ class CropViews:
 
     def _side(self, region: Box) -> int:
         across, down = kept_shares(self._geometries)
-        return math.ceil(max(region.width / across, region.height / down, _CROP_SIDE_MIN))
+        least = max(_CROP_SIDE_MIN, *(each.short_side / _ENLARGEMENT_MAX for each in self._geometries))
+        return math.ceil(max(region.width / across, region.height / down, least))
 
     def _crop(self, region: Box) -> Image.Image:
         return square_around(self._look.picture, region, self._side(region))

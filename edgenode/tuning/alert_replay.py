@@ -65,7 +65,7 @@ class AlertTotals:
     threshold: float
     events: int
     found: int
-    # Of those found: the ones whose alert started before their first box, on a frame with no row.
+    # Of those found: the ones whose alert started on a frame with no row, and so before the box that it overlaps.
     found_early: int
     # From each found event's first box.
     delays_s: list[float]
@@ -83,7 +83,7 @@ class AlertTotals:
             threshold,
             events=len(found) + sum(len(each.missed) for each in scores),
             found=len(found),
-            found_early=sum(hit.is_early and hit.frame == hit.first_frame for _, hit in found),
+            found_early=sum(hit.is_early for _, hit in found),
             delays_s=[
                 round(each.times_s[hit.frame] - each.times_s[hit.first_frame], 3) for each, hit in found
             ],

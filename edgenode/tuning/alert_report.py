@@ -55,7 +55,7 @@ def headline(evaluation: AlertEvaluation) -> str:
         f"False alerts: {totals.false_alerts} in {totals.clear_hours:.3g} clear hours.",
     ]
     others = {
-        "Found before the first box": totals.found_early,
+        "Found ahead of their box": totals.found_early,
         "Further alerts of a found event": totals.repeated_alerts,
         "Alerts away from the box of their frame": totals.misplaced_alerts,
     }

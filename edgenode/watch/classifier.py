@@ -24,9 +24,9 @@ from edgenode.watch.alerts import Alert
 
 # How soon a pushed model that takes other pictures is noticed.
 _REFRESH_EVERY_S = 30.0
-# A place that was a hit before counts only if the doubt has shrunk by this factor. Below the threshold, its
-# probability has to have grown by that one.
-_SURER_BY, _LIKELIER_BY = 4, 1.3
+# A crop counts if its odds are this many times its background's, since a classifier is unsure of any blurred patch.
+# A slow plume gains less on its background, so less will do once that little of the threshold's doubt is left.
+_ODDS_GAIN, _SURE_ODDS_GAIN, _SURE_DOUBT = 4.0, 1.5, 0.2
 
 
 @dataclass(frozen=True)
@@ -149,6 +149,5 @@ class ViewClassifier:
 
 def _is_new(now: float, before: float, threshold: float) -> bool:
     """Whether a region looks like the class for another reason than its background does."""
-    if now < threshold:
-        return now > _LIKELIER_BY * before
-    return before < threshold or _SURER_BY * (1 - now) < 1 - before
+    gain = _SURE_ODDS_GAIN if 1 - now <= _SURE_DOUBT * (1 - threshold) else _ODDS_GAIN
+    return now * (1 - before) > gain * before * (1 - now)

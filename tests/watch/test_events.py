@@ -85,6 +85,18 @@ def test_what_lies_behind_an_event_neither_keeps_it_open_nor_starts_one(four_nod
     assert [(each["type"], each["label"]) for each in alerts] == [("start", "red"), ("end", "red")] * 2
 
 
+def test_a_classifier_that_is_unsure_of_a_place_raises_no_alert_at_its_every_change(four_nodes, tmp_path):
+    doubtful = painted(VIEW, (10, 130, 80, 190), (130, 140, 0))
+    folder = write_photos(tmp_path / "photos", [doubtful] * 5 + [painted(doubtful, LEFT, (190, 170, 0))] * 4)
+    assert replayed(four_nodes, folder, "--interval", "60") == []
+
+
+def test_something_that_comes_over_hours_is_found(four_nodes, tmp_path):
+    folder = write_photos(tmp_path / "photos", [painted(VIEW, LEFT, opacity=at / 150) for at in range(150)])
+    start, _ = replayed(four_nodes, folder, "--interval", "60")
+    assert overlaps(start["region"], LEFT)
+
+
 def test_an_event_whose_view_is_gone_does_not_end_as_if_it_were_over(four_nodes, tmp_path):
     folder = write_photos(tmp_path / "photos", [VIEW] * 4 + [painted(VIEW, LEFT)] * 3 + [landscape(2)] * 6)
     _, end = replayed(four_nodes, folder, "--interval", "60")

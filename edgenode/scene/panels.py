@@ -1,8 +1,10 @@
 """The picture in which a model sees a region beside how it looked before."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from edgenode.images.preprocess import Pixels, join_panels
@@ -14,7 +16,6 @@ from edgenode.scene.contrast import BLACK_LEVEL, Plane, median
 _CONTEXT, _SIDE_MIN_SHARE = 1.7, 1 / 12
 # The second panel is this many samples old, and the third is the newest sample.
 _EARLIER_STEPS = 3
-_CHANNELS = np.arange(3)
 
 
 def surroundings(box: Box, size: tuple[int, int]) -> Box:
@@ -67,12 +68,18 @@ class PanelMaker:
             return pixels
         if id(brightness) not in self._tone_curves:
             self._tone_curves[id(brightness)] = _tone_curve(brightness, now)
-        return self._tone_curves[id(brightness)][pixels, _CHANNELS]
+        return self._tone_curves[id(brightness)].take(pixels + _channel_offsets(len(pixels)))
+
+
+@lru_cache(maxsize=4)
+def _channel_offsets(side: int) -> NDArray[np.intp]:
+    """Where each value's channel begins in a tone curve. Broadcasting over an axis of three is slow."""
+    return np.tile(256 * np.arange(3), (side, side, 1))
 
 
 def _tone_curve(then: Plane, now: Plane) -> Pixels:
-    """For each level and channel of an earlier frame, the level that it would have at the present exposure."""
+    """For each channel and level of an earlier frame, the level that it would have at the present exposure."""
     before, after = (np.exp(each[:, ::4, ::4].reshape(3, -1)) - BLACK_LEVEL for each in (then, now))
     gains = np.median((after + 1) / (before + 1), axis=1)
-    curve: Pixels = np.clip(np.arange(256)[:, None] * gains + 0.5, 0, 255).astype(np.uint8)
+    curve: Pixels = np.clip(gains[:, None] * np.arange(256) + 0.5, 0, 255).astype(np.uint8)
     return curve

@@ -23,11 +23,11 @@ class AlertSpan:
 
 @dataclass(frozen=True)
 class Detection:
-    """An event that was found, and the frame from which it counts as found."""
+    """An event that was found, and the frame of its alert, or of its first box if that is later."""
 
     event: TrueEvent
     frame: int
-    # Whether its alert had started already, on a frame that is not labelled.
+    # Whether its alert started on a frame that is not labelled.
     is_early: bool
 
     @property
@@ -81,7 +81,9 @@ def score(alerts: Sequence[AlertSpan], truth: Truth) -> SequenceScore:
             continue
         shown = [event for event in events if frame in event and alert.region.shared_area(event[frame])]
         if fresh := [event for event in shown if event in result.missed]:
-            result.found += [Detection(event, frame, frame > alert.start) for event in fresh]
+            result.found += [
+                Detection(event, max(alert.start, min(event)), frame > alert.start) for event in fresh
+            ]
             result.missed = [event for event in result.missed if event not in fresh]
         elif shown:
             result.repeated.append(alert)

@@ -99,7 +99,7 @@ class AlertTotals:
 
     @property
     def false_alerts_an_hour(self) -> float | None:
-        return self.false_alerts / self.clear_hours if self.clear_hours else None
+        return self.false_alerts / self.clear_hours if self.clear_hours * _HOUR_S >= 1 else None
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {

@@ -13,7 +13,7 @@ from edgenode.tuning.chart import Axis, chart
 from edgenode.tuning.page import HEAD, table
 from edgenode.watch.pictures import ALERT_COLOUR, as_jpeg, as_text, marked
 
-COLUMNS = ("Found", "Median delay", "False alerts", "An hour")
+COLUMNS = ("Found", "Median delay", "False alerts", "An hour", "Away from a box")
 _BOX_COLOUR, _PICTURE_SIDE = "#20e020", 640
 _PAGE = Template("""$head<title>edgenode alerts: $data</title>
 <h1>Alerts of $label on $data</h1>
@@ -40,6 +40,7 @@ def cells(totals: AlertTotals) -> tuple[str, ...]:
         delay,
         str(totals.false_alerts),
         "" if rate is None else f"{rate:.2f}",
+        str(totals.misplaced_alerts),
     )
 
 
@@ -55,7 +56,7 @@ def headline(evaluation: AlertEvaluation) -> str:
         f"False alerts: {totals.false_alerts} in {totals.clear_hours:.3g} clear hours.",
     ]
     others = {
-        "Found ahead of their box": totals.found_early,
+        "Found on a frame with no row": totals.found_early,
         "Further alerts of a found event": totals.repeated_alerts,
         "Alerts away from the box of their frame": totals.misplaced_alerts,
     }

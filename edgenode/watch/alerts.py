@@ -59,7 +59,7 @@ def summary(alert: Alert) -> str:
     if alert["type"] == RECOVERED:
         return f"the {alert['problem']} has recovered"
     if alert["type"] == END:
-        return f"{alert['label']} has ended"
+        return f"{alert['label']} has ended ({alert['cause']})"
     if alert["type"] == OVERRULED:
         return f"{alert['suspected']} was suspected, and consensus says {alert['label']}: no alert is sent"
     if alert["confirmed"] and "decided" in alert:

@@ -50,7 +50,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class FrameComparison:
     """A frame beside its background. Its boxes are in the samples' pixels."""
 
     now: Sample
@@ -113,7 +113,7 @@ class Background:
         self._statistics: _Statistics | None = None
         self._first_s, self._offset_frames = math.inf, 0
 
-    def compare(self, picture: Image.Image, time_s: float, interval_s: float) -> Comparison:
+    def compare(self, picture: Image.Image, time_s: float, interval_s: float) -> FrameComparison:
         factor = math.ceil(math.sqrt(picture.width * picture.height / limits.BACKGROUND_MAX_PIXELS))
         reduced = picture.reduce(factor) if factor > 1 else picture
         sample = self._sample(reduced, time_s)
@@ -121,12 +121,12 @@ class Background:
             sample, proposals = found
             # A young background takes its samples faster, so that it is of use at once.
             step_s = min(interval_s, (time_s - self._first_s) / _STEPS_MIN)
-            comparison = Comparison(
+            comparison = FrameComparison(
                 sample, picture.size, factor, self._first_s, step_s, *self._split(), proposals
             )
         else:
             self._begin()
-            comparison = Comparison(sample, picture.size, factor, time_s, 0.0)
+            comparison = FrameComparison(sample, picture.size, factor, time_s, 0.0)
         # Frames come a little early and late.
         if not self._samples or time_s - self._samples[-1].time_s >= 0.8 * comparison.step_s:
             self._keep(sample)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edgenode.images.preprocess import Pixels, join_panels
-from edgenode.scene.background import Comparison, Sample
+from edgenode.scene.background import FrameComparison, Sample
 from edgenode.scene.boxes import Box
 from edgenode.scene.contrast import BLACK_LEVEL, Plane, median
 
@@ -33,7 +33,7 @@ class Backdrop:
     brightness: Plane
     since_s: float
 
-    def fits(self, comparison: Comparison, side: int) -> bool:
+    def fits(self, comparison: FrameComparison, side: int) -> bool:
         is_alike = self.brightness.shape == comparison.now.brightness.shape and len(self.pixels) == side
         return is_alike and self.since_s == comparison.since_s
 
@@ -41,7 +41,7 @@ class Backdrop:
 class PanelMaker:
     """Cuts windows out of one comparison's samples, with their exposure matched to the new frame's."""
 
-    def __init__(self, comparison: Comparison, side: int) -> None:
+    def __init__(self, comparison: FrameComparison, side: int) -> None:
         self._comparison, self._side = comparison, side
         self._tone_curves: dict[int, Pixels] = {}
 

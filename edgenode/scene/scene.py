@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from edgenode.scene.background import Background, Comparison, Sample
+from edgenode.scene.background import Background, FrameComparison, Sample
 from edgenode.scene.mask import Mask
 from edgenode.scene.sight import FROZEN, Sight
 
@@ -22,7 +22,7 @@ class Look:
 
     # With the mask applied.
     picture: Image.Image
-    comparison: Comparison
+    comparison: FrameComparison
     # Whole frames from before it, oldest first.
     earlier: list[Image.Image]
     # Whether the camera keeps moving, so that it has no background to speak of.

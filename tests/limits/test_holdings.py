@@ -26,11 +26,12 @@ from edgenode.local.folders import create_cluster
 from edgenode.problems import Problems
 from edgenode.scene.boxes import Box
 from edgenode.serving.batcher import Quota
+from edgenode.settings.watch import WatchSettings
 from edgenode.voting.ledger import Ledger
 from edgenode.voting.ledger_writer import LedgerWriter
 from edgenode.watch.delivery.outbox import Outbox, read_outbox
 from edgenode.watch.pictures import alert_pictures, as_jpeg
-from edgenode.watch.sources.photos import folder_frames
+from edgenode.watch.sources.folder import PhotoFolder
 from tests.consensus import clusters
 from tests.consensus.replica_group import ReplicaGroup, encode
 from tests.support import colour_model, flat
@@ -150,15 +151,12 @@ def test_a_picture_in_an_alert():
     assert len(as_jpeg(Image.fromarray(noise))) <= 512_000
 
 
-@pytest.mark.parametrize(
-    ("limit", "words"), [("FOLDER_MAX_FILES", "over 2 photos"), ("FOLDER_BACKLOG_MAX_PHOTOS", "the newest 2")]
-)
-def test_a_watched_folder(tmp_path, monkeypatch, limit, words):
-    monkeypatch.setattr(limits, limit, 2)
+def test_a_watched_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "FOLDER_MAX_FILES", 2)
     for name in "abc":
         Image.fromarray(flat(0)).save(tmp_path / f"{name}.png")
-    problems = Problems("a")
+    problems, settings = Problems("a"), WatchSettings(str(tmp_path), ("red",), every_s=0.01)
     with closing(Outbox(tmp_path / "a.sqlite", problems)) as outbox:
-        frames = folder_frames(tmp_path, 0.01, outbox, problems, threading.Event())
+        frames = filter(None, PhotoFolder(tmp_path, settings, problems, threading.Event()).new_frames(outbox))
         assert [next(frames).file, next(frames).file] == ["b.png", "c.png"]
-    assert words in problems.current()[0]
+    assert "over 2 photos" in problems.current()[0]

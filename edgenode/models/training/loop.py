@@ -53,7 +53,7 @@ def best_device() -> torch.device:
 
 
 # From the indices of a batch to its images, with levels from 0 to 255.
-Augmentation = Callable[[Indices, np.random.Generator], torch.Tensor]
+BatchMaker = Callable[[Indices, np.random.Generator], torch.Tensor]
 
 
 class Trainer:
@@ -65,7 +65,7 @@ class Trainer:
     def __init__(
         self,
         module: nn.Module,
-        images: Pixels | Augmentation,
+        images: Pixels | BatchMaker,
         labels: Indices,
         indices: Indices,
         normalization: Normalization,

@@ -15,7 +15,7 @@ from torch import nn
 from edgenode.images.dataset import Indices
 from edgenode.models.export import normalized
 from edgenode.models.normalization import PRESETS
-from edgenode.models.training.loop import Augmentation, Schedule, Trainer
+from edgenode.models.training.loop import BatchMaker, Schedule, Trainer
 from edgenode.models.training.regions.examples import CLEAR, UNKNOWN, ExampleSet
 from edgenode.models.training.workspace import Workspace
 from edgenode.progress import Progress
@@ -67,7 +67,7 @@ class Fitting:
     network: nn.Module
     found: ExampleSet
     draw: ExampleDraw
-    augmentation: Augmentation
+    augmentation: BatchMaker
     schedule: Schedule
     steps_per_epoch: int
 

@@ -112,6 +112,8 @@ EVIDENCE_MAX = 256
 HISTORY_MAX_BYTES = 256 * MIB
 VOLATILE_HISTORY_MAX_BYTES = 4 * MIB
 HISTORY_PAGE_MAX_DECISIONS = 4096
+# A block gets a time only if the node accepted its proposal no longer ago than this.
+DECISION_TIME_MAX_DELAY_S = 30.0
 UNSTORED_MAX_BYTES = 64 * MIB
 LEDGER_RETRY_MS = 2000
 LEDGER_ROOM_MIN_BYTES = MIB
@@ -166,6 +168,12 @@ OUTBOX_MAX_FINISHED = 20
 
 DELIVERY_RETRY_MIN_S, DELIVERY_RETRY_MAX_S = 0.5, 10.0
 DELIVERY_TIMEOUT_S = 30.0
+# A broker that does not answer in MQTT 5 for this long is asked in 3.1.1.
+BROKER_VERSION_TIMEOUT_S = 10.0
+# An optional topic on which a broker hangs up this many times in a row is left alone for the pause.
+BROKER_MAX_HANGUPS, BROKER_PAUSE_S = 2, 600.0
+# Of a watcher's retained topics that are read back to delete old ones, and the silence that counts as their end.
+BROKER_RETAINED_MAX_TOPICS, BROKER_RETAINED_QUIET_S = 1000, 0.5
 NOTIFY_URLS_MAX = 8
 # Public services block a client that keeps failing.
 NOTIFY_RETRY_MAX_S = 60.0
@@ -177,6 +185,30 @@ REPLAY_CLUSTER_TIMEOUT_S = 15.0
 PROBLEM_ALERT_AFTER_S, PROBLEM_SPELL_GAP_S = 5.0, 10.0
 # How long it must be gone to count as recovered. That doubles at each return, until it stays away for the reset.
 RECOVERY_MIN_S, RECOVERY_MAX_S, RECOVERY_RESET_S = 2.0, 900.0, 3600.0
+
+# The fleet's records. The totals are for each member that they are about, in every folder that keeps them.
+RECORDS_MAX = 10_000
+RECORD_MAX_BYTES = 32 * KIB
+RECORD_NAME_MAX_CHARACTERS = 256
+RECORD_MAX_ATTACHMENTS = 40
+ATTACHMENT_MAX_BYTES = 2 * MIB
+ATTACHMENTS_MAX_BYTES = 128 * MIB
+ALERT_MAX_EXAMPLES = 32
+RECORD_PAGE_MAX, RECORD_FETCH_MAX = 256, 32
+RECORD_TIMEOUT_S, ATTACHMENT_TIMEOUT_S = 30.0, 120.0
+# How many peers keep a node's pictures, and how long a start waits for the first before it is sent.
+PICTURE_COPIES, COPY_WAIT_S = 3, 2.0
+NODE_MAX_CAMERAS = 64
+FORMER_DEVICES_MAX = 32
+WATCHER_TIMEOUT_S = 3.0
+QUORUM_CHECK_S = 10.0
+
+# The first peer tells of a camera that has gone unwatched for this long, and each next one a step later.
+ABSENCE_ALERT_AFTER_S, ABSENCE_STEP_S, ABSENCE_STEPS_MAX = 30.0, 10.0, 6
+# How long it must be back to count as recovered. That triples with each earlier absence within the memory.
+RETURN_MIN_S, RETURN_MAX_S, ABSENCE_MEMORY_S = 15.0, 900.0, 21_600.0
+# Peers take turns at an alert that is undelivered. A turn outlasts an attempt, so that two do not overlap.
+ABSENCE_TURN_S = 35.0
 
 # HTTP servers. A browser sends the cookies of every other program on localhost, in one header.
 HTTP_HEADER_MAX_BYTES = 64 * KIB

@@ -1,116 +1,33 @@
-"""Alerts to an MQTT 5 broker. Version 5 lets a broker say that it refuses a message, and why."""
+"""Alerts to an MQTT broker, and the retained topics that show a watcher's state."""
 
 import json
-import queue
-import threading
-from collections.abc import Iterable
-from contextlib import suppress
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 from edgenode import limits
-from edgenode.errors import MissingExtraError
 from edgenode.problems import Problems
 from edgenode.settings.urls import Url
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch.alerts import END, START, Alert, main_picture, shrinking_forms
-from edgenode.watch.delivery.outbox import EVENTS, Outbox
-from edgenode.watch.delivery.sender import AlertRefusedError, DeliveryError, Destination
+from edgenode.watch.delivery.mqtt_connection import CLOSE_TIMEOUT_S, BrokerConnection, connect_to_broker
+from edgenode.watch.delivery.outbox import EVENTS, RETAINED, Outbox
+from edgenode.watch.delivery.sender import (
+    AlertRefusedError,
+    DeliveryError,
+    Destination,
+    UnavailableDestinationError,
+)
 from edgenode.watch.delivery.topics import MqttTopics
-from edgenode.watch.tls import tls_context, why_unreachable
 
-try:
-    from paho.mqtt.client import Client, MQTTv5
-    from paho.mqtt.enums import CallbackAPIVersion
-    from paho.mqtt.reasoncodes import ReasonCode
-except ImportError:
-    raise MissingExtraError("camera", "Sending alerts to MQTT") from None
-
-_PORTS = {"mqtt": 1883, "mqtts": 8883}
-_KEEPALIVE_S = 30
-_CLOSE_TIMEOUT_S = 1.0
-# More than a PUBLISH packet adds to its topic and payload.
-_PACKET_OVERHEAD_BYTES = 16
-# The reason codes of a PUBACK that do not speak of the message itself: unspecified, not authorized, quota exceeded.
-_TEMPORARY = (0x80, 0x87, 0x97)
-_RETAIN_NOT_SUPPORTED = 0x9A
-
-
-class _PublishDeniedError(DeliveryError):
-    """The connection works, and the broker may take the message later."""
-
-
-class _RetainUnsupportedError(DeliveryError):
-    """The broker retains no messages, so it turns away a client whose will is retained."""
-
-
-class _BrokerConnection:
-    """One MQTT session, with one request at a time. It never reconnects, so that only the outbox retries."""
-
-    def __init__(self, url: Url, topics: MqttTopics, retains: bool) -> None:
-        self._subject, self._retains, self.lost = f"The broker at {url.shown}", retains, False
-        # The reason code and the properties of each reply, and then None when the connection has ended.
-        self._replies: queue.SimpleQueue[tuple[ReasonCode, Any] | None] = queue.SimpleQueue()
-        client = self._client = Client(
-            CallbackAPIVersion.VERSION2, topics.device_id, protocol=MQTTv5, reconnect_on_failure=False
-        )
-        client.on_connect = client.on_publish = self._on_reply
-        client.will_set(topics.of("availability"), "offline", qos=1, retain=retains)
-        if url.user is not None:
-            client.username_pw_set(url.user, url.password)
-        if url.scheme == "mqtts":
-            client.tls_set_context(tls_context(url))
-        try:
-            client.connect(url.host, url.port or _PORTS[url.scheme], _KEEPALIVE_S, clean_start=True)
-        except OSError as error:
-            raise DeliveryError(
-                f"{self._subject} cannot be reached: {why_unreachable(url, error)}."
-            ) from None
-        self._network = threading.Thread(target=self._serve, name="mqtt", daemon=True)
-        self._network.start()
-        code, properties = self._next_reply(limits.DELIVERY_TIMEOUT_S)
-        if code.is_failure:
-            self.close()
-            failure = _RetainUnsupportedError if code.value == _RETAIN_NOT_SUPPORTED else DeliveryError
-            raise failure(f"{self._subject} refuses the connection: {code}.")
-        self._max_bytes = getattr(properties, "MaximumPacketSize", None)
-        self._retains &= bool(getattr(properties, "RetainAvailable", True))
-
-    def publish(
-        self, topic: str, payload: str | bytes, retain: bool, timeout_s: float = limits.DELIVERY_TIMEOUT_S
-    ) -> None:
-        """Returns once the broker has it."""
-        if self._max_bytes and len(topic) + len(payload) + _PACKET_OVERHEAD_BYTES > self._max_bytes:
-            raise AlertRefusedError("Packet too large")
-        self._client.publish(topic, payload, qos=1, retain=retain and self._retains)
-        code, _ = self._next_reply(timeout_s)
-        if code.value in _TEMPORARY:
-            raise _PublishDeniedError(f"{self._subject} takes no message on {topic}: {code}.")
-        if code.is_failure:
-            raise AlertRefusedError(str(code))
-
-    def close(self) -> None:
-        self.lost = True
-        self._client.disconnect()
-        self._network.join(_CLOSE_TIMEOUT_S)
-
-    def _on_reply(self, _client: Client, _user: Any, _about: Any, code: ReasonCode, properties: Any) -> None:
-        self._replies.put((code, properties))
-
-    def _next_reply(self, timeout_s: float) -> tuple[ReasonCode, Any]:
-        with suppress(queue.Empty):
-            if reply := self._replies.get(timeout=timeout_s):
-                return reply
-        self.close()
-        raise DeliveryError(f"{self._subject} closed the connection, or does not answer.")
-
-    def _serve(self) -> None:
-        # paho raises on a reason code that it does not expect, such as Mosquitto's for message_size_limit.
-        with suppress(Exception):
-            self._client.loop_forever()
-        if connection := self._client.socket():
-            connection.close()
-        self.lost = True
-        self._replies.put(None)
+# The kinds of optional request that are no topic's own.
+_DISCOVERY, _SUBSCRIPTION = "homeassistant", "subscription"
+# An empty message deletes what a topic retains, and makes Home Assistant remove an entity.
+_DELETE = ""
 
 
 class MqttDestination(Destination):
@@ -123,69 +40,152 @@ class MqttDestination(Destination):
     ) -> None:
         self._url, self._topics, self._settings = url, topics, settings
         self._outbox, self._problems = outbox, problems
-        self._connection: _BrokerConnection | None = None
+        self._connection: BrokerConnection | None = None
+        self._discovery = topics.discovery(settings.alert_on) if settings.home_assistant else {}
+        # The retained topics that depend on the settings.
+        self._named = {*self._discovery, *map(topics.state, settings.alert_on)}
+        # The retained messages that have yet to go out, by topic.
+        self._unsent: dict[str, str | bytes] = {}
         self._published_problems: list[str] | None = None
+        self._optional = _OptionalRequests()
         # How often the broker has hung up on the present alert, by its id.
         self._hangups: dict[str, int] = {}
 
     def keep_connected(self) -> None:
+        topics = self._topics
         if self._connection is None or self._connection.lost:
-            try:
-                self._connection = _BrokerConnection(self._url, self._topics, retains=True)
-            except _RetainUnsupportedError:
-                self._connection = _BrokerConnection(self._url, self._topics, retains=False)
+            self._connection = connect_to_broker(self._url, topics.device_id, topics.of("availability"))
             self._published_problems = None
-            self._publish_state()
+            self._publish_state(self._connection)
+        self._retain(dict.fromkeys(sorted(self._connection.retained_topics() - self._named), _DELETE))
         if self._published_problems != (problems := self._problems.current(without=self.kind)):
-            self._retain(self._topics.of("problems"), _sensor(problems, problems=problems))
+            self._retain({topics.of("problems"): _sensor(problems, problems=problems)})
             self._published_problems = problems
 
     def deliver(self, alert: Alert) -> None:
+        self.keep_connected()
         hangups = self._hangups.get(alert["id"], 0)
         forms = shrinking_forms(alert)
         try:
             self._send(forms[max(0, hangups + 1 - limits.PICTURE_MAX_ATTEMPTS) :] or forms[-1:])
         except DeliveryError as failure:
-            self._hangups = {alert["id"]: hangups + (not isinstance(failure, _PublishDeniedError))}
+            self._hangups = {alert["id"]: hangups + (not isinstance(failure, UnavailableDestinationError))}
             raise
+
+    def withdraw(self) -> None:
+        topics = self._topics
+        if self._connection:
+            self._connection.close()
+        # The same client id ends a session that broke unnoticed, whose will would otherwise come later.
+        with closing(connect_to_broker(self._url, topics.device_id, None)) as connection:
+            found = {*self._named, *self._outbox.note(RETAINED, []), *map(topics.of, topics.RETAINED_LEAVES)}
+            ask = partial(connection.ask_for_retained, topics.entity_filters())
+            if self._optional.attempt(_SUBSCRIPTION, ask):
+                found |= connection.retained_topics(limits.BROKER_RETAINED_QUIET_S)
+            for topic in _entities_first(found):
+                delete = partial(connection.publish, topic, _DELETE, retain=True)
+                self._optional.attempt(_request_kind(topic), delete)
+        self._outbox.set_note(RETAINED, [])
 
     def close(self) -> None:
         if self._connection and not self._connection.lost:
             # A broker sends the will only for a connection that broke.
-            with suppress(DeliveryError, AlertRefusedError):
-                self._connection.publish(self._topics.of("availability"), "offline", True, _CLOSE_TIMEOUT_S)
+            with suppress(DeliveryError):
+                self._connection.publish(self._topics.of("availability"), "offline", True, CLOSE_TIMEOUT_S)
             self._connection.close()
 
     def _send(self, forms: list[Alert]) -> None:
-        """Publishes the first of an alert's forms that the broker takes."""
         assert self._connection is not None
         topics, alert = self._topics, forms[0]
         # These may be repeated harmlessly. The alert goes last, so that a failure here does not repeat it.
-        if picture := main_picture(alert):
-            self._retain(topics.of("frame"), picture)
-        if alert["type"] in (START, END):
+        if alert["type"] == START and (picture := main_picture(alert)):
+            self._retain({topics.of("frame"): picture})
+        # An alert may have waited since before its class was dropped from the settings.
+        if alert["type"] in (START, END) and (topic := topics.state(alert["label"])) in self._named:
             others = [each for each in self._outbox.open_for(self.kind) if each["event"] != alert["event"]]
-            starts = [alert] if alert["type"] == START else others
-            self._retain(topics.state(alert["label"]), _class_sensor(alert["label"], starts))
-        for form in forms[:-1]:
-            with suppress(AlertRefusedError):
-                return self._connection.publish(topics.of("alert"), json.dumps(form), retain=False)
-        return self._connection.publish(topics.of("alert"), json.dumps(forms[-1]), retain=False)
+            self._retain(
+                {topic: _class_sensor(alert["label"], [alert] if alert["type"] == START else others)}
+            )
+        _publish_alert(self._connection, topics, forms)
 
-    def _publish_state(self) -> None:
+    def _publish_state(self, connection: BrokerConnection) -> None:
         """At each connection, since a broker that restarted may have forgotten everything."""
-        labels, starts = self._settings.alert_on, list(self._outbox.note(EVENTS, {}).values())
-        messages = self._topics.discovery(labels) if self._settings.home_assistant else {}
-        messages |= {self._topics.state(label): _class_sensor(label, starts) for label in labels}
-        messages[self._topics.of("availability")] = "online"
-        for topic, payload in messages.items():
-            self._retain(topic, payload)
+        topics, starts = self._topics, list(self._outbox.note(EVENTS, {}).values())
+        # The note serves where the broker forbids reading, and the broker where an earlier release made no note.
+        noted = set(self._outbox.note(RETAINED, []))
+        self._outbox.set_note(RETAINED, sorted(noted | self._named))
+        self._unsent = dict.fromkeys(_entities_first(noted - self._named), _DELETE)
+        states = {topics.state(label): _class_sensor(label, starts) for label in self._settings.alert_on}
+        self._retain(self._discovery | states | {topics.of("availability"): "online"})
+        self._outbox.set_note(RETAINED, sorted(self._named | (noted & self._unsent.keys())))
+        self._optional.attempt(_SUBSCRIPTION, partial(connection.ask_for_retained, topics.entity_filters()))
 
-    def _retain(self, topic: str, payload: str | bytes) -> None:
-        """A broker whose rules allow only the alert topic still gets the alerts."""
+    def _retain(self, messages: Mapping[str, str | bytes]) -> None:
         assert self._connection is not None
-        with suppress(AlertRefusedError, _PublishDeniedError):
-            self._connection.publish(topic, payload, retain=True)
+        self._unsent |= messages
+        for topic, payload in list(self._unsent.items()):
+            publish = partial(self._connection.publish, topic, payload, retain=True)
+            if self._optional.attempt(_request_kind(topic), publish):
+                del self._unsent[topic]
+
+
+class _OptionalRequests:
+    """Keeps a broker whose rules allow only the alert topic from losing alerts over the rest.
+
+    In MQTT 3.1.1 a hang-up is a broker's only way to refuse, so a kind of request that keeps causing one is paused.
+    """
+
+    def __init__(self) -> None:
+        self._hangups: Counter[str] = Counter()
+        self._last_hangup_s: dict[str, float] = {}
+
+    def attempt(self, kind: str, request: Callable[[], None]) -> bool:
+        """Whether the broker answered it, if only to refuse. Raises when the connection is lost."""
+        if (
+            self._hangups[kind] >= limits.BROKER_MAX_HANGUPS
+            and time.monotonic() - self._last_hangup_s[kind] < limits.BROKER_PAUSE_S
+        ):
+            return False
+        try:
+            with suppress(AlertRefusedError, UnavailableDestinationError):
+                request()
+        except DeliveryError:
+            self._hangups[kind] += 1
+            self._last_hangup_s[kind] = time.monotonic()
+            raise
+        del self._hangups[kind]
+        return True
+
+
+class MqttAlertTopic(Destination):
+    """Publishes on a watcher's `alert` topic alone, in a session that leaves the watcher's own undisturbed."""
+
+    kind = MqttDestination.kind
+
+    def __init__(self, url: Url, topics: MqttTopics) -> None:
+        self._url, self._topics = url, topics
+
+    def deliver(self, alert: Alert) -> None:
+        # Every broker must take a client id of up to 23 letters and digits.
+        with closing(connect_to_broker(self._url, f"edgenode{secrets.token_hex(7)}", None)) as connection:
+            _publish_alert(connection, self._topics, shrinking_forms(alert))
+
+
+def _publish_alert(connection: BrokerConnection, topics: MqttTopics, forms: Sequence[Alert]) -> None:
+    """Publishes the first of an alert's forms that the broker takes."""
+    for form in forms[:-1]:
+        with suppress(AlertRefusedError):
+            return connection.publish(topics.of("alert"), json.dumps(form), retain=False)
+    return connection.publish(topics.of("alert"), json.dumps(forms[-1]), retain=False)
+
+
+def _request_kind(topic: str) -> str:
+    return _DISCOVERY if topic.startswith(_DISCOVERY) else topic.split("/")[3]
+
+
+def _entities_first(topics: Iterable[str]) -> list[str]:
+    """An entity that is still there would take its state's deletion for a malformed state."""
+    return sorted(topics, key=lambda topic: (_request_kind(topic) != _DISCOVERY, topic))
 
 
 def _sensor(on: object, **attributes: Any) -> str:

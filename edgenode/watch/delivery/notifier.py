@@ -1,7 +1,5 @@
 """Alerts to people, through Apprise: chat services, push notifications and mail."""
 
-import hashlib
-import hmac
 import logging
 import re
 import threading
@@ -10,7 +8,7 @@ from edgenode import limits
 from edgenode.errors import MissingExtraError, UsageError
 from edgenode.watch import alerts
 from edgenode.watch.alerts import Alert
-from edgenode.watch.delivery.messages import title_and_body
+from edgenode.watch.delivery.messages import TEST, title_and_body
 from edgenode.watch.delivery.sender import FINAL_STATUSES, AlertRefusedError, DeliveryError, Destination
 
 try:
@@ -19,7 +17,7 @@ try:
 except ImportError:
     raise MissingExtraError("camera", "Sending notifications") from None
 
-_TYPES = {alerts.START: NotifyType.FAILURE, alerts.PROBLEM: NotifyType.WARNING}
+_TYPES = {TEST: NotifyType.INFO, alerts.START: NotifyType.FAILURE, alerts.PROBLEM: NotifyType.WARNING}
 
 
 class _StatusReader(logging.Handler):
@@ -49,8 +47,8 @@ class NotifierDestination(Destination):
 
     retry_max_s = limits.NOTIFY_RETRY_MAX_S
 
-    def __init__(self, url: str, position: int, secret: bytes) -> None:
-        """`position` counts from 1. The digest in the name is keyed, so that it gives away no part of the URL."""
+    def __init__(self, url: str, position: int, kind: str) -> None:
+        """`position` counts from 1."""
         # By default Apprise follows redirects, makes key files, and has receivers fetch its icons from GitHub.
         asset = AppriseAsset(
             app_id="edgenode",
@@ -77,9 +75,7 @@ class NotifierDestination(Destination):
         # Apprise's 4 s are too few to upload a picture over a slow link.
         if not re.search("[?&][cr]to=", url):
             service.socket_connect_timeout = service.socket_read_timeout = limits.DELIVERY_TIMEOUT_S
-        digest = hmac.new(secret, url.encode(errors="replace"), hashlib.sha256).hexdigest()
-        self.kind = f"{url.partition('://')[0].strip().lower()} notifier {digest[:8]}"
-        self._service = service
+        self.kind, self._service = kind, service
         # How often the present alert has failed with its picture, by its id.
         self._failures: dict[str, int] = {}
 

@@ -25,6 +25,8 @@ STATUS, EVENTS = "status", "events"
 PROBLEMS, REFUSALS = "problems", "refusals"
 # When a late frame of the open events was taken, in seconds since 1970.
 LAST_FRAME = "last frame"
+# The retained MQTT topics that were announced for the classes and for Home Assistant.
+RETAINED = "retained"
 _DISK = "disk"
 # An alert's head is the alert without its pictures. Its delivery is a JSON object of PENDING, DELIVERED or a
 # refusal, by destination. It has a table of its own, so that a change does not write the pictures again.

@@ -21,10 +21,18 @@ _STOP_TIMEOUT_S = 3.0
 
 
 class DeliveryError(EdgenodeError):
-    """The destination did not take an alert this time, so it waits and is tried again."""
+    """The destination did not take an alert. Unless a subclass says more, the alert itself may be the cause."""
 
 
-class AlertRefusedError(EdgenodeError):
+class UnavailableDestinationError(DeliveryError):
+    """The destination's answer speaks of itself, such as of a wrong password or a quota, and not of the alert."""
+
+
+class UnreachableDestinationError(UnavailableDestinationError):
+    """No connection was made, so the destination has seen nothing of the alert."""
+
+
+class AlertRefusedError(DeliveryError):
     """The destination will never take this alert, so the next one goes out."""
 
 
@@ -41,8 +49,11 @@ class Destination:
     def keep_connected(self) -> None:
         """Called between alerts, and about twice a second while there are none."""
 
+    def withdraw(self) -> None:
+        """Removes what it keeps of a watcher that is gone for good. Called after its sender has stopped."""
+
     def close(self) -> None:
-        """Called once, as the watcher stops."""
+        """Called as the watcher stops, and again after `withdraw`."""
 
 
 class Sender:
@@ -54,7 +65,12 @@ class Sender:
         outbox: Outbox,
         problems: Problems,
         on_refusal: Callable[[str, str], None],
+        before_delivery: Callable[[Alert], None] = lambda alert: None,
     ) -> None:
+        """`before_delivery` is called in the sender's thread, once before the first attempt at each alert."""
+        self._before_delivery = before_delivery
+        # The numbers of the waiting alerts that it has been called for.
+        self._attempted: set[int] = set()
         self._destination, self._outbox, self._problems = destination, outbox, problems
         self._kind, self._on_refusal = destination.kind, on_refusal
         # The sentence on the last alert that was refused since the watcher started, even if later ones got through.
@@ -87,6 +103,9 @@ class Sender:
 
     def _attempt(self, number: int, alert: Alert) -> None:
         """The alert is settled last, so that whoever waits for an empty queue sees all that follows from it."""
+        if number not in self._attempted:
+            self._attempted = {number}
+            self._before_delivery(alert)
         try:
             self._destination.deliver(alert)
         except AlertRefusedError as cause:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from edgenode import __version__
 from edgenode.watch.slug import slug
@@ -11,6 +12,9 @@ from edgenode.watch.slug import slug
 @dataclass(frozen=True)
 class MqttTopics:
     """The topic names of one watcher, which no other in its cluster shares."""
+
+    # Of the retained topics that every watcher has.
+    RETAINED_LEAVES: ClassVar = ("availability", "frame", "problems")
 
     cluster_id: bytes
     member: str
@@ -25,6 +29,10 @@ class MqttTopics:
 
     def state(self, label: str) -> str:
         return self.of(f"state/{slug(label)}")
+
+    def entity_filters(self) -> list[str]:
+        """They match this watcher's entities and class states, whichever settings or release announced them."""
+        return [f"homeassistant/+/{self.device_id}/+/config", self.of("state/+")]
 
     def discovery(self, labels: Sequence[str]) -> dict[str, str]:
         """By topic: a sensor for each class, one for the watcher's own problems, and the last alert's picture."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +23,15 @@ from edgenode.text import listed
 
 Indices = NDArray[np.intp]
 
+# In a folder of marked events. The names of its class folders are as `class_folder` gives them.
+MARKS_FOLDER = ".marks"
+
 _log = logging.getLogger(__name__)
 # Archivers, file servers and Windows leave these beside people's photos.
 _STRAY_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "__pycache__"})
+# What some file system refuses in a name, drops from it, or takes as more than text.
+_UNSAFE_IN_NAMES = re.compile(r'[\x00-\x1f\x7f%/\\:*?"<>|]|[. ]$')
+_NAME_MAX_BYTES = 255
 _SPLIT_NAMES = frozenset({"train", "training", "test", "testing", "val", "valid", "validation"})
 
 
@@ -143,9 +151,9 @@ def find_images(folder: Path) -> list[Path]:
         folders[:] = sorted(
             name
             for name in folders
-            if _is_visible(name) and os.path.realpath(os.path.join(parent, name)) not in visited
+            if is_visible(name) and os.path.realpath(os.path.join(parent, name)) not in visited
         )
-        paths = (Path(parent, name) for name in files if _is_visible(name))
+        paths = (Path(parent, name) for name in files if is_visible(name))
         found.extend(path for path in paths if path.suffix.lower() in SUFFIXES)
     return sorted(found)
 
@@ -155,7 +163,20 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
-def _is_visible(name: str) -> bool:
+def class_folder(label: str) -> str:
+    """A name that is one visible folder whatever the label holds. Other characters are escaped as in a URL."""
+
+    def escaped(text: str) -> str:
+        return f"%{ord(text):02X}"
+
+    name = _UNSAFE_IN_NAMES.sub(lambda found: escaped(found[0]), label)
+    name = name if is_visible(name) else escaped(name[0]) + name[1:]
+    if len(name.encode()) > _NAME_MAX_BYTES:
+        raise DataError("The name of its class is too long for a folder.")
+    return name
+
+
+def is_visible(name: str) -> bool:
     return not name.startswith(".") and name not in _STRAY_FOLDERS
 
 
@@ -173,7 +194,8 @@ def _open_folder(path: Path, labelled: bool | None, is_share: bool) -> Dataset:
         return Dataset(path, files)
     nested = [file for file in files if file.parent != path]
     names = [file.relative_to(path).parts[0] for file in nested]
-    only_splits = {name.lower() for name in names} <= _SPLIT_NAMES
+    is_marks = (path / MARKS_FOLDER).is_dir()
+    only_splits = not is_marks and {name.lower() for name in names} <= _SPLIT_NAMES
     if labelled is None and (only_splits or len(nested) < len(files) / 2):
         return Dataset(path, files)
     if not nested:
@@ -184,12 +206,12 @@ def _open_folder(path: Path, labelled: bool | None, is_share: bool) -> Dataset:
         raise DataError(f"{path} holds splits, not classes: give one of them, such as {path / names[-1]}.")
     filled = set(names)
     for folder in sorted(path.iterdir()) if labelled and not is_share else ():
-        if folder.is_dir() and _is_visible(folder.name) and folder.name not in filled:
+        if folder.is_dir() and is_visible(folder.name) and folder.name not in filled:
             raise DataError(f"The class folder {folder} holds no images: add some, or remove the folder.")
     for file in files:
         if file.parent == path:
             _log.warning("Skipped %s: It is in no class folder.", file)
-    return _from_names(path, nested, names)
+    return _from_names(path, nested, map(unquote, names) if is_marks else names)
 
 
 def _open_npz(path: Path, labelled: bool | None) -> Dataset:

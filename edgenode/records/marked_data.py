@@ -1,0 +1,187 @@
+"""Marked events as a data set of class folders. A hidden folder in it holds an index, and the panels of box models."""
+
+import hashlib
+import io
+import os
+import re
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from edgenode.errors import DataError
+from edgenode.files import locked, parse_versioned, write_atomically
+from edgenode.images.dataset import MARKS_FOLDER, Dataset, class_folder, is_visible
+from edgenode.records.events import MarkedEvent
+from edgenode.records.marked_pictures import class_of, pictures_of
+
+FORMAT = 1
+_INDEX = f"{MARKS_FOLDER}/index.json"
+_NAME_PART_MAX_CHARACTERS = 24
+
+
+@dataclass(frozen=True)
+class ExportSummary:
+    """What an export wrote. Its fields are the keys of `alerts export --json`."""
+
+    folder: str
+    # How many events each class has.
+    classes: dict[str, int]
+    pictures: int
+    # For each event that is left out, the reason.
+    skipped: dict[str, str]
+    next_step: str
+
+
+class PictureOrigin(msgspec.Struct, frozen=True):
+    """The event that a picture in a class folder is of, and whether box models saw it as four panels."""
+
+    event: str
+    camera: str
+    has_panels: bool
+
+
+class _ExportIndex(msgspec.Struct):
+    """What an export has put in its folder."""
+
+    format: int = FORMAT
+    # The SHA-256 of each file, by its path. Any other file, or any other content, is the user's.
+    files: dict[str, str] = {}
+    # By the file's name in its class folder.
+    pictures: dict[str, PictureOrigin] = {}
+
+
+@dataclass
+class _ExportContent:
+    """All that an export is going to write."""
+
+    files: dict[str, bytes] = field(default_factory=dict)
+    pictures: dict[str, PictureOrigin] = field(default_factory=dict)
+    classes: Counter[str] = field(default_factory=Counter)
+
+    def add(self, event: MarkedEvent, label: str) -> None:
+        start, folder = event.start, class_folder(label)
+        words = (re.sub(r"[^\w-]", "_", start[key])[:_NAME_PART_MAX_CHARACTERS] for key in ("watch", "event"))
+        stem = "-".join(words)
+        for picture in pictures_of(event):
+            # Named by its content, so that a later export leaves it where it is.
+            name = f"{stem}-{_digest(picture.jpeg)[:8]}.{'png' if picture.is_panels else 'jpg'}"
+            self.pictures[name] = PictureOrigin(start["event"], start["watch"], picture.is_panels)
+            if picture.is_panels:
+                picture.photo().save(file := io.BytesIO(), "PNG")
+                self.files |= {f"{folder}/{name}": file.getvalue(), _panels_file(name): picture.jpeg}
+            else:
+                self.files[f"{folder}/{name}"] = picture.jpeg
+        self.classes[label] += 1
+
+
+def write_data_set(events: Sequence[MarkedEvent], classes: Sequence[str], folder: Path) -> ExportSummary:
+    """`classes` are the cluster's. An earlier export in `folder` is brought up to date, and nothing else is touched."""
+    content, skipped = _ExportContent(), {}
+    for event in events:
+        try:
+            content.add(event, class_of(event, classes))
+        except DataError as error:
+            skipped[event.start["event"]] = str(error)
+    if folder.exists() and not folder.is_dir():
+        raise DataError(f"{folder} is a file: export into a new folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with locked(folder):
+            _replace_export(folder, content)
+    except OSError as cause:
+        raise DataError(f"{folder} cannot be written: {cause.strerror}.") from None
+    counts = dict(sorted(content.classes.items()))
+    return ExportSummary(str(folder), counts, len(content.pictures), skipped, _next_step(folder, content))
+
+
+def is_export(path: Path) -> bool:
+    return (path / _INDEX).is_file()
+
+
+def picture_origins(dataset: Dataset) -> list[PictureOrigin] | None:
+    """For each image, or None if the data set is no export. A picture that the user added is an event by itself."""
+    if not is_export(dataset.path):
+        return None
+    known, files = _read_index(dataset.path).pictures, map(dataset.name, range(len(dataset)))
+    return [known.get(Path(file).name) or PictureOrigin(file, "", False) for file in files]
+
+
+def panels_path(dataset: Dataset, index: int) -> Path:
+    return dataset.path / _panels_file(Path(dataset.name(index)).name)
+
+
+def _panels_file(name: str) -> str:
+    return f"{MARKS_FOLDER}/{Path(name).stem}.jpg"
+
+
+def _replace_export(folder: Path, content: _ExportContent) -> None:
+    earlier, found = _read_index(folder), _files_in(folder)
+    for name in found:
+        path = folder / name
+        if (
+            name not in earlier.files
+            or path.is_symlink()
+            or _digest(path.read_bytes()) != earlier.files[name]
+        ):
+            raise DataError(
+                f"{folder} holds {name!r}, which no export wrote: move it, or export into a new folder."
+            )
+    files = {name: _digest(each) for name, each in content.files.items()}
+    files |= {name: earlier.files[name] for name in found}
+    (folder / MARKS_FOLDER).mkdir(exist_ok=True)
+    # Both old and new are listed first, so that an export that is cut off can be run again.
+    _write_index(folder, _ExportIndex(FORMAT, files, earlier.pictures | content.pictures))
+    for name in found - content.files.keys():
+        (folder / name).unlink()
+        del files[name]
+        with suppress(OSError):
+            (folder / name).parent.rmdir()
+    for name in content.files.keys() - found:
+        (folder / name).parent.mkdir(exist_ok=True)
+        write_atomically(folder / name, content.files[name])
+    _write_index(folder, _ExportIndex(FORMAT, files, content.pictures))
+
+
+def _files_in(folder: Path) -> set[str]:
+    """With links to folders, but without the index and the files that file managers leave."""
+    found = set()
+    for parent, folders, files in os.walk(folder):
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        found |= {
+            Path(parent, name).relative_to(folder).as_posix() for name in filter(is_visible, files + links)
+        }
+    return found - {_INDEX}
+
+
+def _read_index(folder: Path) -> _ExportIndex:
+    if not is_export(folder):
+        return _ExportIndex()
+    path = folder / _INDEX
+    try:
+        return msgspec.convert(parse_versioned(path.read_bytes(), str(path), FORMAT, DataError), _ExportIndex)
+    except msgspec.ValidationError as cause:
+        raise DataError(f"{path} is damaged ({cause}): export into a new folder.") from None
+
+
+def _write_index(folder: Path, index: _ExportIndex) -> None:
+    write_atomically(folder / _INDEX, msgspec.json.format(msgspec.json.encode(index), indent=1))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _next_step(folder: Path, content: _ExportContent) -> str:
+    if not content.pictures:
+        return "There is nothing to learn from yet. Mark an event with: edgenode alerts mark EVENT true|false"
+    has_panels = any(each.has_panels for each in content.pictures.values())
+    data = "LABELS.csv" if has_panels else "PHOTOS"
+    return (
+        f"Train on them together with the {data} that the models learnt from: "
+        f"edgenode model train {data} {shlex.quote(str(folder))} --out retrained"
+    )

@@ -1,6 +1,8 @@
 """`verify` and `history`."""
 
 import sys
+from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -67,6 +69,10 @@ def history(
     directory: Directory = None,
     node: Annotated[str | None, option("NAME", "Whose copy to read.")] = None,
     after: Annotated[int, option("HEIGHT", "Only results above this height.", min=0, max=2**62)] = 0,
+    times: Annotated[
+        bool,
+        typer.Option("--times", help="With --json, add each result's time, which differs between nodes."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the results that consensus has decided, oldest first.
@@ -80,12 +86,12 @@ def history(
         for entry in client.history(node=node, after_height=after):
             count += 1
             if as_json:
-                print_json(vars(entry))
+                print_json(asdict(entry) | ({"time": entry.time} if times else {}))
                 continue
             label = f"{printable(entry.label)} {entry.confidence:.1%}" if entry.label else "no label"
             print_line(
                 Text.assemble(
-                    f"{entry.height:>7}  {printable(entry.request_id)}  ",
+                    f"{entry.height:>7}  {_local_time(entry.time):<19}  {printable(entry.request_id)}  ",
                     (label, "bold green"),
                     (f"  backed by {len(entry.backers)} of {len(entry.votes)}, {entry.rule}", "dim"),
                     ("  contested" if entry.contested else "", "yellow"),
@@ -93,3 +99,7 @@ def history(
             )
     if not count and not as_json:
         console.print("Nothing has been decided yet: try `edgenode classify IMAGE --mode consensus`.")
+
+
+def _local_time(time: str | None) -> str:
+    return f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S}" if time else "time unknown"

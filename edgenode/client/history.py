@@ -1,7 +1,9 @@
 """The results that consensus has decided, as one node keeps them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timezone
 
 from edgenode.client.search import find_node
 from edgenode.client.session import Session
@@ -10,8 +12,8 @@ from edgenode.wire import node_pb2 as wire
 
 
 @dataclass(frozen=True)
-class HistoryEntry:
-    """One decided request, as `edgenode history` prints it."""
+class AgreedEntry:
+    """What every node's history says of one decided request."""
 
     height: int
     request_id: str
@@ -26,6 +28,16 @@ class HistoryEntry:
     image_sha256: str
 
 
+class HistoryEntry(AgreedEntry):
+    """One decided request, as `edgenode history` prints it.
+
+    `time` is no field, so two nodes' histories are equal, and so are their `asdict` forms.
+    """
+
+    # In UTC, by the node's own clock when it stored the decision. None if it only fetched it from a peer.
+    time: str | None = None
+
+
 def pages(
     session: Session, node: str | None, after_height: int, last_blocks: int | None
 ) -> Iterator[list[HistoryEntry]]:
@@ -37,7 +49,7 @@ def pages(
 
 
 def _entry(said: wire.HistoryEntry) -> HistoryEntry:
-    return HistoryEntry(
+    entry = HistoryEntry(
         height=said.height,
         request_id=said.request_id,
         label=said.label if said.HasField("label") else None,
@@ -48,3 +60,7 @@ def _entry(said: wire.HistoryEntry) -> HistoryEntry:
         votes={node: said.votes[node] or None for node in sorted(said.votes)},
         image_sha256=said.image_digest.hex(),
     )
+    if said.unix_time:
+        with suppress(ValueError, OverflowError, OSError):  # A clock may be set to any year.
+            entry.time = datetime.fromtimestamp(said.unix_time, timezone.utc).isoformat()
+    return entry

@@ -69,11 +69,14 @@ class ClusterStatus:
     epoch: int
     nodes: list[NodeStatus]
     distinct_models: int
+    # Who leads the next decision. None if the leader is lost and too few voters are left to replace it.
     leader: str | None
     # How many lying nodes consensus survives, how many crashed ones, and how many must be voting.
     tolerates: int
     tolerates_crashes: int
     quorum: int
+    # The last leader, if it is down or does not vote. The voters replace it only when there is something to decide.
+    lost_leader: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         """The object that `edgenode status --json` prints."""
@@ -93,18 +96,38 @@ def describe(session: Session, measure_links: bool = False, relocate: bool = Tru
     down = [node.name for node in nodes if not node.up]
     if session.membership is not membership or (down and relocate and session.relocate(down)):
         return describe(session, measure_links, relocate=False)
-    leaders = Counter(node.leader for node in nodes if node.leader).most_common(1)
+    leader, lost_leader = _find_leader(nodes)
     digests = {node.model_digest for node in nodes if node.model_digest}
     return ClusterStatus(
         name=membership.cluster_name,
         epoch=membership.epoch,
         nodes=nodes,
         distinct_models=len(digests),
-        leader=leaders[0][0] if leaders else None,
+        leader=leader,
+        lost_leader=lost_leader,
         tolerates=liars_tolerated(len(nodes)),
         tolerates_crashes=crashes_tolerated(len(nodes)),
         quorum=quorum_size(len(nodes)),
     )
+
+
+def _find_leader(nodes: list[NodeStatus]) -> tuple[str | None, str | None]:
+    """Who leads next, and the lost leader that it replaces. `nodes` are in the order in which the lead passes."""
+    names, running = [node.name for node in nodes], [node for node in nodes if node.up]
+    named = Counter(node.leader for node in running if node.leader in names).most_common(1)
+    if not named or (last := named[0][0]) is None:
+        return None, None
+    # A node that only this client cannot reach still votes.
+    voters = [
+        node.name
+        for node in nodes
+        if (node.voting if node.up else all(node.name in other.peers_up for other in running))
+    ]
+    if last in voters:
+        return last, None
+    if len(voters) < quorum_size(len(nodes)):
+        return None, last
+    return min(voters, key=lambda name: (names.index(name) - names.index(last)) % len(names)), last
 
 
 def _describe_node(session: Session, name: str, measure_links: bool) -> NodeStatus:

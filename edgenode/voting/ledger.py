@@ -2,6 +2,7 @@
 
 import sqlite3
 import struct
+import time
 from collections.abc import Sequence
 from contextlib import closing
 from hashlib import sha256
@@ -26,7 +27,7 @@ from edgenode.consensus.effects import (
 from edgenode.consensus.replica import SavedState
 from edgenode.errors import CertificateError, ClusterError
 from edgenode.files import refuse_newer, write_atomically
-from edgenode.limits import EVIDENCE_MAX, HISTORY_GAPS_MAX
+from edgenode.limits import DECISION_TIME_MAX_DELAY_S, EVIDENCE_MAX, HISTORY_GAPS_MAX
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
 
@@ -53,6 +54,8 @@ CREATE TABLE decided_keys (height INTEGER PRIMARY KEY, entries BLOB NOT NULL);
 CREATE TABLE epochs (epoch INTEGER PRIMARY KEY, proof BLOB NOT NULL);
 CREATE TABLE evidence (node TEXT NOT NULL, epoch INTEGER NOT NULL, first BLOB NOT NULL, second BLOB NOT NULL);
 """
+# Made with its first row. A release that does not know it ignores it, so it needs no format of its own.
+_TIMES_SCHEMA = "CREATE TABLE block_times (height INTEGER PRIMARY KEY, unix_s INTEGER NOT NULL)"
 _PAIR = struct.Struct(">QQ")
 _GAP = struct.Struct(">Q32s")
 _ROUND_PARTS = ("accepted", "prepared", "prepared_block")
@@ -98,6 +101,9 @@ class Ledger:
         self.height: int
         self.height, self._history_bytes = _PAIR.unpack(self._facts.get("extent", bytes(_PAIR.size)))
         self.gaps = list(map(Gap._make, _GAP.iter_unpack(self._facts.get("gaps", b""))))
+        self._has_times = bool(database.execute("PRAGMA table_info(block_times)").fetchall())
+        # The height at which this voter last accepted a proposal, and when, by the monotonic clock.
+        self._accepted = (0, 0.0)
 
     @classmethod
     def open(cls, folder: Path, founding: Membership, history_max_bytes: int) -> "Ledger":
@@ -172,6 +178,12 @@ class Ledger:
         row: tuple[int, bytes] | None = self._database.execute(query, (height,)).fetchone()
         return row
 
+    def stored_at(self, height: int) -> int | None:
+        """This node's Unix time when it stored the block, if it took part in deciding it."""
+        query = "SELECT unix_s FROM block_times WHERE height = ?"
+        row = self._database.execute(query, (height,)).fetchone() if self._has_times else None
+        return row[0] if row else None
+
     def snapshot(self, epoch: int) -> wire.StateSnapshot:
         rows = self._database.execute("SELECT entries FROM decided_keys ORDER BY height")
         return wire.StateSnapshot(
@@ -196,8 +208,11 @@ class Ledger:
         match write:
             case RoundState():
                 facts.update({part: getattr(write, part) for part in _ROUND_PARTS}, round=_checksummed(write))
+                if write.accepted:
+                    self._accepted = (write.height, time.monotonic())
             case Decided():
                 execute("INSERT INTO blocks VALUES (?, ?)", (write.height, write.stored))
+                self._note_time(write.height)
                 entries = b"".join(window.entries(write.height, write.keys))
                 execute("INSERT INTO decided_keys VALUES (?, ?)", (write.height, entries))
                 execute("DELETE FROM decided_keys WHERE height < ?", (write.oldest_key_height,))
@@ -223,6 +238,16 @@ class Ledger:
             case SigningDisabled():
                 facts["retired"] = write.reason.encode()
 
+    def _note_time(self, height: int) -> None:
+        """A block that was fetched from a peer may have been decided long ago, so it gets no time."""
+        accepted_height, accepted_s = self._accepted
+        if height != accepted_height or time.monotonic() - accepted_s > DECISION_TIME_MAX_DELAY_S:
+            return
+        if not self._has_times:
+            self._database.execute(_TIMES_SCHEMA)
+            self._has_times = True
+        self._database.execute("INSERT OR REPLACE INTO block_times VALUES (?, ?)", (height, int(time.time())))
+
     def _backfill(self, write: Backfilled) -> None:
         others = [gap for gap in self.gaps if gap.height != write.height]
         if len(others) == len(self.gaps):
@@ -247,6 +272,8 @@ class Ledger:
             oldest = "SELECT height, length(stored) FROM blocks ORDER BY height LIMIT 1"
             height, size = self._database.execute(oldest).fetchone()
             self._database.execute("DELETE FROM blocks WHERE height = ?", (height,))
+            if self._has_times:
+                self._database.execute("DELETE FROM block_times WHERE height <= ?", (height,))
             self._history_bytes -= size
             self.gaps = [gap for gap in self.gaps if gap.height > height]
 

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -24,6 +25,13 @@ class LedgerReader(Protocol):
     """Runs a function on the ledger's thread."""
 
     def __call__(self, reader: Callable[[Ledger], T], /) -> Awaitable[T]: ...
+
+
+@dataclass(frozen=True)
+class StoredDecision(archive.DecisionRecord):
+    """A decision with this node's Unix time of storing it, which nobody signs and no two nodes share."""
+
+    stored_s: int | None = field(compare=False)
 
 
 class Lookups:
@@ -94,7 +102,8 @@ class Lookups:
                 if row is None or row[0] > top:
                     break
                 height, block = row
-                entries += archive.history(block, self._verifier)
+                stored_s, records = ledger.stored_at(height), archive.history(block, self._verifier)
+                entries += [StoredDecision(each.decision, each.votes, stored_s) for each in records]
             return entries
 
         return await self._read(read)

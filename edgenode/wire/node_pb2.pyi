@@ -301,7 +301,7 @@ class HistoryPage(_message.Message):
     def __init__(self, entries: _Optional[_Iterable[_Union[HistoryEntry, _Mapping]]] = ...) -> None: ...
 
 class HistoryEntry(_message.Message):
-    __slots__ = ("height", "request_id", "label", "confidence", "rule", "contested", "backers", "votes", "image_digest")
+    __slots__ = ("height", "request_id", "label", "confidence", "rule", "contested", "backers", "votes", "image_digest", "unix_time")
     class VotesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -318,6 +318,7 @@ class HistoryEntry(_message.Message):
     BACKERS_FIELD_NUMBER: _ClassVar[int]
     VOTES_FIELD_NUMBER: _ClassVar[int]
     IMAGE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    UNIX_TIME_FIELD_NUMBER: _ClassVar[int]
     height: int
     request_id: str
     label: str
@@ -327,7 +328,8 @@ class HistoryEntry(_message.Message):
     backers: _containers.RepeatedScalarFieldContainer[str]
     votes: _containers.ScalarMap[str, str]
     image_digest: bytes
-    def __init__(self, height: _Optional[int] = ..., request_id: _Optional[str] = ..., label: _Optional[str] = ..., confidence: _Optional[float] = ..., rule: _Optional[str] = ..., contested: bool = ..., backers: _Optional[_Iterable[str]] = ..., votes: _Optional[_Mapping[str, str]] = ..., image_digest: _Optional[bytes] = ...) -> None: ...
+    unix_time: int
+    def __init__(self, height: _Optional[int] = ..., request_id: _Optional[str] = ..., label: _Optional[str] = ..., confidence: _Optional[float] = ..., rule: _Optional[str] = ..., contested: bool = ..., backers: _Optional[_Iterable[str]] = ..., votes: _Optional[_Mapping[str, str]] = ..., image_digest: _Optional[bytes] = ..., unix_time: _Optional[int] = ...) -> None: ...
 
 class EpochsRequest(_message.Message):
     __slots__ = ("after_epoch",)

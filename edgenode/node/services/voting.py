@@ -15,6 +15,7 @@ from edgenode.errors import UnavailableError
 from edgenode.membership import NODE, Member
 from edgenode.problems import Problems
 from edgenode.serving.host import ModelHost
+from edgenode.voting.lookups import StoredDecision
 from edgenode.voting.voter import Voter
 from edgenode.wire import admin_pb2, peer_pb2
 from edgenode.wire import node_pb2 as wire
@@ -115,4 +116,5 @@ def _as_message(entry: DecisionRecord) -> wire.HistoryEntry:
         backers=decision.backers,
         votes={node: vote[0] if vote else "" for node, vote in entry.votes.items()},
         image_digest=decision.image_digest,
+        unix_time=entry.stored_s if isinstance(entry, StoredDecision) else None,
     )

@@ -19,6 +19,7 @@ from edgenode.errors import (
 if TYPE_CHECKING:
     from edgenode.client.async_client import AsyncClient
     from edgenode.client.sync_client import Client
+    from edgenode.fleet.fleet import Fleet
     from edgenode.inference.request import Result
 
 # ONNX Runtime reports to its vendor unless this is set before its first import.
@@ -36,6 +37,7 @@ __all__ = [
     "ClusterError",
     "DeadlineError",
     "EdgenodeError",
+    "Fleet",
     "ImageError",
     "ModelError",
     "OverloadedError",
@@ -45,7 +47,12 @@ __all__ = [
 ]
 
 # Imported on first use, so that the daemon and `--help` do not pay for the SDK.
-_HOMES = {"AsyncClient": "client.async_client", "Client": "client.sync_client", "Result": "inference.request"}
+_HOMES = {
+    "AsyncClient": "client.async_client",
+    "Client": "client.sync_client",
+    "Fleet": "fleet.fleet",
+    "Result": "inference.request",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,10 @@
-"""Work that an event loop runs beside its main job."""
+"""Work that runs beside a process's main job."""
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -33,3 +35,23 @@ def set_by_signals() -> asyncio.Event:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     return stopping
+
+
+@contextmanager
+def repeating(
+    work: Callable[[], None], period_s: float, stop_timeout_s: float | None = None
+) -> Iterator[None]:
+    """Does the work in a thread, after each period, until the block ends."""
+    stopping = threading.Event()
+
+    def repeat() -> None:
+        while not stopping.wait(period_s):
+            work()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join(stop_timeout_s)

@@ -51,6 +51,15 @@ def write_atomically(path: Path, content: bytes, *, private: bool = False) -> No
         os.close(folder)
 
 
+def write_if_changed(path: Path, content: bytes) -> Path:
+    """For a private file that is made anew at each start, which must work on a full disk too."""
+    if not path.exists() or path.read_bytes() != content:
+        for folder in reversed(path.parents):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        write_atomically(path, content, private=True)
+    return path
+
+
 def refuse_newer(found: object, name: str, version: int, error: type[EdgenodeError]) -> None:
     if isinstance(found, int) and found > version:
         raise error(f"{name} has format {found}, and this release reads up to {version}: upgrade edgenode.")

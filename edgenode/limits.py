@@ -135,6 +135,8 @@ OPEN_EVENTS_MAX = 16
 # while it looks the same, and when it does not.
 FREE_VOTES = 3
 REVOTE_S, REVOTE_CHANGED_S = 21_600.0, 1800.0
+# The further views of an event that are kept for training: with its start, and again with its end.
+EVENT_VIEWS_MAX, EVENT_VIEWS_MAX_BYTES = 12, 160 * KIB
 # Of each kind, in the report of `evaluate --alert-on`.
 REPORT_MAX_PICTURES = 200
 TILE_ROWS_MAX = 4
@@ -147,6 +149,14 @@ FOLDER_SCAN_MAX_DELAY_S, FOLDER_BACKLOG_MAX_PHOTOS = 300.0, 1000
 FOLDER_CLIP_REST_S = 3.0
 # Of one core. A large folder is looked at less often.
 FOLDER_SCAN_MAX_SHARE = 0.1
+# A folder's camera is reported after a silence of this many of its usual pauses, and never a shorter one than this.
+SILENCE_PAUSES, SILENCE_MIN_S = 3, 60.0
+# The silence that counts while its pauses are not known, and the longest wait for an overdue photo after a start.
+SILENCE_UNKNOWN_S, SILENCE_GRACE_MAX_S = 86_400.0, 3600.0
+# A pause is usual once it has happened this often. Each is remembered for a week, or for so many times its length.
+PAUSE_REPEATS, PAUSE_MEMORY_S, PAUSE_MEMORY_LENGTHS = 3, 7 * 86_400.0, 20
+# The pauses that are kept, the files that one scan learns from, and how often pauses that change little are saved.
+PAUSES_MAX, PAUSE_HISTORY_MAX_PHOTOS, PAUSES_SAVE_EVERY_S = 64, 10_000, 86_400.0
 
 # Of a live stream's packets that wait for the decoder.
 STREAM_MAX_LAG_S, STREAM_MAX_BYTES = 10.0, 64 * MIB
@@ -165,9 +175,16 @@ OUTBOX_MAX_BYTES = 256 * MIB
 OUTBOX_MAX_UNSAVED, OUTBOX_MAX_UNSAVED_BYTES = 32, 32 * MIB
 # Kept after delivery, for the dashboard.
 OUTBOX_MAX_FINISHED = 20
+# How long a lost alert stays a problem. One that a full outbox dropped stays until nothing waits, and at least this.
+OUTBOX_LOSS_SHOWN_S, OUTBOX_FULL_SHOWN_S = 3600.0, 30.0
 
 DELIVERY_RETRY_MIN_S, DELIVERY_RETRY_MAX_S = 0.5, 10.0
 DELIVERY_TIMEOUT_S = 30.0
+# How long a failing alert holds back later ones: if it may itself be the cause, and if the answer names another.
+DELIVERY_HOLD_S, DELIVERY_LONG_HOLD_S = 15.0, 300.0
+# It is given up when it still fails after this many later ones were taken.
+DELIVERY_MAX_OVERTAKEN = 3
+DELIVERY_MAX_REDIRECTS = 2
 # A broker that does not answer in MQTT 5 for this long is asked in 3.1.1.
 BROKER_VERSION_TIMEOUT_S = 10.0
 # An optional topic on which a broker hangs up this many times in a row is left alone for the pause.
@@ -218,7 +235,18 @@ DASHBOARD_MAX_CONNECTIONS = 32
 DASHBOARD_IDLE_TIMEOUT_S = 20.0
 DASHBOARD_MAX_PHOTOS = 2
 # However many tabs are open, the nodes are asked no more often than this.
-DASHBOARD_REFRESH_MIN_S = 0.5
+DASHBOARD_REFRESH_MIN_S, DASHBOARD_FLEET_REFRESH_MIN_S = 0.5, 1.5
+DASHBOARD_MAX_NODE_CALLS = 16
+# An answer waits this long for fresh data, and then gives the last.
+DASHBOARD_PATIENCE_S = 1.0
+# The page says that it is out of date when the server takes this long to answer, or its data is this old.
+DASHBOARD_ANSWER_S, DASHBOARD_STALE_S = 5.0, 10.0
+# A hidden tab asks only for the open events.
+DASHBOARD_HIDDEN_EVERY_S = 20.0
+# A tile's frames: how often, the wait for one, and for how long after the last input.
+DASHBOARD_FRAME_EVERY_S, DASHBOARD_FRAME_WAIT_S, DASHBOARD_FRAMES_IDLE_S = 5.0, 3.0, 180.0
+DASHBOARD_FRAME_SIDE_PIXELS, DASHBOARD_BACKDROP_SIDE_PIXELS, DASHBOARD_MASK_SIDE_PIXELS = 480, 1280, 1920
+DASHBOARD_PAGE_EVENTS, DASHBOARD_MAX_DECISIONS, DASHBOARD_CHART_MAX_POINTS = 12, 10, 200
 PROGRESS_MAX_BYTES = 4 * MIB
 
 # Metrics

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from edgenode import limits
 from edgenode.cli.output import console, counted, messages, new_table, print_json, print_outcome
-from edgenode.cli.parsing import AsJson, Directory, argument, option
+from edgenode.cli.parsing import AsJson, Directory, argument, dir_flag, option
 from edgenode.text import printable
 
 _VERDICT_STYLES = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -28,7 +28,9 @@ def init(name: NameArgument, directory: Directory = None, as_json: AsJson = Fals
     folder = admin.init(directory, name)
     made = f"Made the cluster {name}. Back up its admin keys, in {folder.keys}."
     document = {"name": name, "directory": str(folder.path)}
-    print_outcome(as_json, document, made, "Next, for each device: edgenode invite NAME")
+    print_outcome(
+        as_json, document, made, f"Next, for each device: edgenode invite NAME{dir_flag(directory)}"
+    )
 
 
 def invite(
@@ -69,6 +71,13 @@ def join(
     via: Annotated[
         list[str] | None, option("HOST[:PORT]", "Where a running node is. May be repeated.")
     ] = None,
+    accept_cameras: Annotated[
+        bool,
+        typer.Option(
+            "--accept-cameras",
+            help="Let the admin add cameras here and look through them, and let the cluster keep their alerts.",
+        ),
+    ] = False,
     directory: Directory = None,
     as_json: AsJson = False,
 ) -> None:
@@ -80,7 +89,7 @@ def join(
 
     text = sys.stdin.read(limits.TOKEN_MAX_CHARACTERS + 1) if token == ["-"] else " ".join(token)
     with messages.status("Joining"):
-        joined = DeviceJoin(text, directory, via or ()).run(model, listen, model_from)
+        joined = DeviceJoin(text, directory, via or (), accept_cameras).run(model, listen, model_from)
     if as_json:
         print_json(vars(joined))
         return
@@ -91,9 +100,12 @@ def join(
             "Another node has the same model, so this one adds safety but no accuracy.", style="yellow"
         )
     if joined.model:
-        console.print(
-            f"It will serve {printable(joined.model)} on {joined.listen}. Start it now: edgenode run"
-        )
+        if not joined.accepts_cameras:
+            console.print(
+                "It takes no cameras from the admin, unless you set accept_cameras = true in its node.toml."
+            )
+        serving = f"It will serve {printable(joined.model)} on {joined.listen}."
+        console.print(f"{serving} Start it now: edgenode run{dir_flag(directory)}", soft_wrap=True)
 
 
 def run(directory: Directory = None) -> None:

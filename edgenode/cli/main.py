@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from edgenode.cli import classify, cluster, consensus, devices, model, push, tuning, watch
+from edgenode.cli import alerts, camera, classify, cluster, consensus, devices, model, push, tuning, watch
 from edgenode.cli.parsing import new_app, run_app
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
@@ -29,6 +29,8 @@ for panel, commands in _PANELS.items():
         app.command(cls=kind, rich_help_panel=panel)(command)
 model.app.command()(push.push)
 model.app.command()(push.rollback)
+app.add_typer(camera.app, name="camera", rich_help_panel="Cameras and other programs")
+app.add_typer(alerts.app, name="alerts", rich_help_panel="Cameras and other programs")
 app.add_typer(model.app, name="model", rich_help_panel="Models")
 
 

@@ -1,5 +1,6 @@
 """Setting up a command line, and the options that its commands share."""
 
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -26,6 +27,11 @@ Directory = Annotated[
     option("DIR", "The cluster folder. By default $EDGENODE_DIR, or else a per-user folder.", "--dir"),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+
+
+def dir_flag(directory: Path | None) -> str:
+    """For a command that is suggested as the next step."""
+    return f" --dir {shlex.quote(str(directory))}" if directory else ""
 
 
 def new_app(help: str, example: str, **keywords: Any) -> typer.Typer:

@@ -1,7 +1,9 @@
-"""`edgenode watch`: one watcher in the foreground, with its settings given as flags."""
+"""`edgenode watch`, one watcher in the foreground, and the flags that it shares with `camera add`."""
 
+import inspect
 import os
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from edgenode.settings.toml import build
 from edgenode.settings.watch import WatchSettings
 
 _DEFAULTS = WatchSettings(source="-", alert_on=("-",))
-_SOURCES = "An rtsp:// or http:// camera, a video, a photo, a folder, /dev/videoN, rpicam, or - for a pipe."
+SOURCES = "An rtsp:// or http:// camera, a video, a photo, a folder, /dev/videoN, rpicam"
 
 
 def _flag(key: str) -> str:
@@ -32,9 +34,7 @@ _main, _event = partial(_option, None), partial(_option, "What makes an event")
 _camera, _pin = partial(_option, "The camera"), partial(_option, "Servers with their own certificates")
 
 
-def watch(
-    context: typer.Context,
-    source: str = typer.Argument(metavar="SOURCE", envvar="EDGENODE_SOURCE", help=_SOURCES),
+def _shared_flags(
     alert_on: list[str] = typer.Option(metavar="LABEL", help="The class to watch for. May be repeated."),
     webhook: str | None = _main("webhook", "URL", "POST each alert here, as JSON.", "EDGENODE_WEBHOOK"),
     mqtt: str | None = _main("mqtt", "URL", "Publish to mqtt:// or mqtts://.", "EDGENODE_MQTT"),
@@ -42,7 +42,6 @@ def watch(
         "notify", "URL", "Tell people, by an Apprise URL. May be repeated.", "EDGENODE_NOTIFY"
     ),
     home_assistant: bool = typer.Option(True, help="Announce the MQTT topics to Home Assistant."),
-    name: str | None = _main("name", "NAME", "In alerts and topics. By default, from the source."),
     hits: int | None = _event(
         "hits", "K", "Frames of the window that start an event. By default 1 to 3, by their pace."
     ),
@@ -65,8 +64,36 @@ def watch(
     pin_source: Path | None = _pin("pin_source", "FILE", "Accept only this PEM certificate from the camera."),
     pin_webhook: Path | None = _pin("pin_webhook", "FILE", "The same for the webhook."),
     pin_mqtt: Path | None = _pin("pin_mqtt", "FILE", "The same for the broker."),
+) -> None:
+    """Each parameter is named after its key in WatchSettings."""
+
+
+def with_watch_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads a command's flags from its signature. These reach it as `**flags`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    shared = inspect.signature(_shared_flags).parameters.values()
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own[:-2], *shared, *own[-2:])]
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    return command
+
+
+def checked_settings(flags: dict[str, Any]) -> WatchSettings:
+    try:
+        return build(WatchSettings, flags)
+    except SettingsError as error:
+        key, _, rest = str(error).partition(" ")
+        raise UsageError(f"{_flag(key)} {rest}") from None
+
+
+@with_watch_flags
+def watch(
+    source: str = typer.Argument(
+        metavar="SOURCE", envvar="EDGENODE_SOURCE", help=f"{SOURCES}, or - for a pipe."
+    ),
+    name: str | None = _main("name", "NAME", "In alerts and topics. By default, from the source."),
     directory: Directory = None,
     as_json: AsJson = False,
+    **flags: Any,
 ) -> None:
     """Watch a camera, and send one certified alert when something starts and one when it ends.
 
@@ -81,11 +108,6 @@ def watch(
             print_json(alert)
             sys.stdout.flush()
 
-    try:
-        # Each parameter is named after its key.
-        settings = build(WatchSettings, {key: context.params[key] for key in WatchSettings.__struct_fields__})
-    except SettingsError as error:
-        key, _, rest = str(error).partition(" ")
-        raise UsageError(f"{_flag(key)} {rest}") from None
+    settings = checked_settings(flags | {"source": source, "name": name})
     configure_logging(os.environ.get("EDGENODE_LOG_FORMAT", "text"))
     watch_one(Folder(directory), settings, announce)

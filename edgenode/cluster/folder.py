@@ -32,6 +32,8 @@ class Folder:
         )
         self.cluster_file = self.path / "cluster.json"
         self.keys = self.path / "keys"
+        # What the invitation gave a device that replaced another: see `records.sealing`.
+        self.former_keys_file = self.keys / "former-devices.keys"
 
     def key_file(self, role: str) -> Path:
         return self.keys / f"{role}.key"

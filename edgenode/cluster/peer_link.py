@@ -1,9 +1,10 @@
 """This node's connection to one peer."""
 
 import asyncio
+import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 import grpc
@@ -11,6 +12,7 @@ import grpc
 from edgenode.cluster import rpc, transport
 from edgenode.cluster.folder import TlsIdentity
 from edgenode.cluster.send_queue import SendQueue
+from edgenode.errors import UnavailableError
 from edgenode.membership import Member
 from edgenode.wire import peer_pb2 as wire
 
@@ -63,6 +65,8 @@ class PeerLink:
         self._hints: list[str] = []
         self._reported: str | None = None
         self._on_addresses = on_addresses
+        self.on_heartbeat: Callable[[PeerLink], None] = lambda _: None
+        self._channel: grpc.aio.Channel | None = None
         self._next_address: str | None = None
         self._waiting: dict[int, tuple[OnAnswer, float, float]] = {}
         self._asks, self._envelopes = SendQueue(clock), SendQueue()
@@ -89,6 +93,29 @@ class PeerLink:
         """Consensus sends again whatever is lost, so nothing is kept for a peer that is down."""
         if self.up:
             self._envelopes.put(envelopes)
+
+    @contextlib.asynccontextmanager
+    async def side_calls(self) -> AsyncIterator[rpc.UnaryCall]:
+        """For other calls than the two streams. A large reply gets a connection on which it delays no heartbeat."""
+        async with transport.open_async_channel(self.address or "", self.peer, self._identity) as separate:
+
+            async def call(method: rpc.Rpc, request: Any, timeout_s: float) -> Any:
+                channel = self._channel if method is rpc.LIST_RECORDS else separate
+                if channel is None:
+                    raise UnavailableError(f"{self.name} is down.")
+                # In a task of its own, because grpc.aio reports a closed channel by raising CancelledError.
+                answer = asyncio.ensure_future(method.on(channel)(request, timeout=timeout_s))
+                try:
+                    await asyncio.wait([answer])
+                    if answer.cancelled():
+                        raise UnavailableError(f"{self.name} went down.")
+                    return answer.result()
+                except grpc.RpcError as error:
+                    raise rpc.translate(error, self.name) from None
+                finally:
+                    answer.cancel()
+
+            yield call
 
     def suggest(self, address: str) -> None:
         """The peer itself seems to be at `address`. Trying costs nothing, because its certificate is pinned."""
@@ -159,6 +186,7 @@ class PeerLink:
         self._asks.put(self._introduction)
         async with transport.open_async_channel(address, self.peer, self._identity) as channel:
             self._call = call = rpc.INFER.on(channel)()
+            self._channel = channel
             senders = [
                 asyncio.create_task(self._send(self._asks, call)),
                 asyncio.create_task(self._send(self._envelopes, rpc.AGREE.on(channel)())),
@@ -169,7 +197,7 @@ class PeerLink:
             except grpc.RpcError as error:
                 self.error = str(rpc.translate(error, self.name))
             finally:
-                self._call = None
+                self._call = self._channel = None
                 for sender in senders:
                     sender.cancel()
                 self._go_down()
@@ -194,6 +222,7 @@ class PeerLink:
                 self._next_address = None
             if changed:
                 self._on_change(self)
+            self.on_heartbeat(self)
             if message.addresses:
                 self._on_addresses(message.addresses)
         if message.reintroduce:

@@ -35,6 +35,7 @@ class Peers:
         )
         # Called when a link goes up or down, or its peer changes its model.
         self.listeners: list[Callable[[PeerLink], None]] = []
+        self.heartbeat_listeners: list[Callable[[PeerLink], None]] = []
         self._fixed = fixed
         self._closing = BackgroundTasks()
         self._ticker = asyncio.create_task(self._keep_ticking())
@@ -56,7 +57,7 @@ class Peers:
             if node.name != self._own_name
         }
         for name, link in self.links.items():
-            link.is_fixed = name in self._fixed
+            link.is_fixed, link.on_heartbeat = name in self._fixed, self._on_heartbeat
         for link in old.values():
             self._closing.start(_close_soon(link))
 
@@ -95,6 +96,10 @@ class Peers:
 
     def _on_change(self, link: PeerLink) -> None:
         for listener in self.listeners if self.links.get(link.name, link) is link else ():
+            listener(link)
+
+    def _on_heartbeat(self, link: PeerLink) -> None:
+        for listener in self.heartbeat_listeners if self.links.get(link.name) is link else ():
             listener(link)
 
     def _on_addresses(self, told: Mapping[str, str]) -> None:

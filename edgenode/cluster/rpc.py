@@ -1,6 +1,6 @@
 """Every RPC with the roles that may call it, and the translation of errors at both ends."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from google.protobuf.descriptor import FileDescriptor, MethodDescriptor
 from edgenode import errors
 from edgenode.cluster.send_queue import serialize
 from edgenode.membership import ADMIN, GUEST, NODE, ROLES
-from edgenode.wire import admin_pb2, joining_pb2, node_pb2, peer_pb2
+from edgenode.wire import admin_pb2, fleet_pb2, joining_pb2, node_pb2, peer_pb2
 
 PROTOCOL = 1
 ERROR_KIND_KEY = "edgenode-error"
@@ -49,6 +49,10 @@ class Rpc:
         )
 
 
+# Makes one call to one node, with a timeout in seconds. It raises an EdgenodeError.
+UnaryCall = Callable[[Rpc, Any, float], Awaitable[Any]]
+
+
 def declare(file: FileDescriptor, path: str, *roles: str) -> Rpc:
     service, method = path.split(".")
     return Rpc(file.services_by_name[service].methods_by_name[method], roles)
@@ -61,6 +65,8 @@ def translate(error: Any, node: str) -> errors.EdgenodeError:
         return errors.rebuild(kind, f"{node}: {error.details()}")
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
         return errors.DeadlineError(f"{node} did not answer in time.")
+    if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+        return errors.ClusterError(f"{node} runs an older release: upgrade edgenode there, and restart it.")
     return errors.UnavailableError(f"{node} cannot be reached ({error.details()}).")
 
 
@@ -79,6 +85,16 @@ STAGE_PREVIOUS_MODEL = declare(admin_pb2.DESCRIPTOR, "Admin.StagePreviousModel",
 STAGE_CALIBRATION = declare(admin_pb2.DESCRIPTOR, "Admin.StageCalibration", ADMIN)
 ACTIVATE_CALIBRATION = declare(admin_pb2.DESCRIPTOR, "Admin.ActivateCalibration", ADMIN)
 CHANGE_MEMBERSHIP = declare(admin_pb2.DESCRIPTOR, "Admin.ChangeMembership", ADMIN)
+
+LIST_RECORDS = declare(fleet_pb2.DESCRIPTOR, "Fleet.ListRecords", *ROLES)
+FETCH_RECORDS = declare(fleet_pb2.DESCRIPTOR, "Fleet.FetchRecords", *ROLES)
+FETCH_ATTACHMENT = declare(fleet_pb2.DESCRIPTOR, "Fleet.FetchAttachment", *ROLES)
+PUT_RECORDS = declare(fleet_pb2.DESCRIPTOR, "Fleet.PutRecords", ADMIN)
+AWAIT_COPY = declare(fleet_pb2.DESCRIPTOR, "Fleet.AwaitCopy", NODE)
+CHECK_CAMERAS = declare(fleet_pb2.DESCRIPTOR, "Fleet.CheckCameras", *ROLES)
+ASK_WATCHER = declare(fleet_pb2.DESCRIPTOR, "Fleet.AskWatcher", ADMIN, NODE)
+CHECK_QUORUM = declare(fleet_pb2.DESCRIPTOR, "Fleet.CheckQuorum", *ROLES)
+FETCH_CALIBRATION = declare(fleet_pb2.DESCRIPTOR, "Fleet.FetchCalibration", NODE)
 
 LOOK = declare(joining_pb2.DESCRIPTOR, "Joining.Look", GUEST, *ROLES)
 FETCH_MODEL = declare(joining_pb2.DESCRIPTOR, "Joining.FetchModel", GUEST)

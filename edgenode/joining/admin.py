@@ -29,6 +29,7 @@ from edgenode.membership import (
     check_name,
     sign_invitation,
 )
+from edgenode.records.sealing import former_keys
 from edgenode.settings.node import read_settings
 from edgenode.wire import joining_pb2, membership_pb2
 
@@ -84,6 +85,7 @@ def invite(
     admin_key = folder.signing_key(ADMIN)
     guest_certificate, guest_key = keys.issue_guest(folder.identity(ADMIN))
     others = [each for node, each in known.items() if node != name]
+    may_replace = role == NODE and invitation.epoch > 0
     return token.encode(
         joining_pb2.Token(
             invitation=sign_invitation(admin_key, invitation),
@@ -93,6 +95,7 @@ def invite(
             guest_key=guest_key,
             addresses=via or _addresses_for_device(folder, others),
             own_address=address,
+            camera_keys=former_keys(folder, name, folder.read_cluster().epochs) if may_replace else (),
         )
     )
 

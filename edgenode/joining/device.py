@@ -54,12 +54,16 @@ class JoinResult:
     # Whether another node runs the same model, in which case this one adds safety but no accuracy.
     duplicate: bool
     founded: bool
+    accepts_cameras: bool
 
 
 class DeviceJoin:
     """One use of an invitation. Nothing but the draft is written until the cluster has listed this device."""
 
-    def __init__(self, text: str, directory: Path | None, via: Sequence[str] = ()) -> None:
+    def __init__(
+        self, text: str, directory: Path | None, via: Sequence[str] = (), accept_cameras: bool = False
+    ) -> None:
+        self._accept_cameras = accept_cameras
         self._token = token = tokens.decode(text)
         self._invitation = invitation = open_invitation(token.invitation, token.admin_key)
         full_id = invitation.cluster_id
@@ -76,8 +80,12 @@ class DeviceJoin:
         self, model: Path | None = None, listen: str | None = None, model_from: str | None = None
     ) -> JoinResult:
         """Safe to run again after an interruption, or after an error that left the outcome unknown."""
-        if self._role != NODE and (model or listen or model_from):
-            raise UsageError(f"This invitation is for a {self._role}, which has no model and no address.")
+        if self._role != NODE and (model or listen or model_from or self._accept_cameras):
+            raise UsageError(f"This invitation is for a {self._role}, which has no model, address or camera.")
+        if self._accept_cameras and node.read_settings(self._folder).accept_cameras is False:
+            raise UsageError(
+                "--accept-cameras is given, but the node's settings refuse them: drop one of the two."
+            )
         self._check_folder()
         if self._draft.cluster_file.exists() and (cluster := self._confirmed_cluster()):
             return self._commit_draft(cluster)
@@ -217,7 +225,9 @@ class DeviceJoin:
             store = ModelStore(draft.path)
             store.activate(store.stage(content))
             (draft.path / node.FILE_NAME).unlink(missing_ok=True)
-            node.record_listen(draft, listen)
+            node.record_setting(draft, "listen", listen)
+            if self._token.camera_keys:
+                write_atomically(draft.former_keys_file, b"".join(self._token.camera_keys), private=True)
             if not draft.cluster_file.exists():
                 create_ledger(draft.path, cluster.epochs[0])
         cluster.write(draft.cluster_file)
@@ -255,7 +265,9 @@ class DeviceJoin:
         listen = model = None
         if self._role == NODE:
             listen, store = node.read_settings(draft).listen or "", ModelStore(draft.path)
-            node.record_listen(folder, listen)
+            node.record_setting(folder, "listen", listen)
+            if self._accept_cameras:
+                node.record_setting(folder, "accept_cameras", True)
             known[self._name] = addresses.from_this_machine(listen)
             model = store.load(store.slots.current or "").card.name
         folder.keys.mkdir(mode=0o700, exist_ok=True)
@@ -267,4 +279,5 @@ class DeviceJoin:
         replace(cluster, addresses=known).write(folder.cluster_file)
         shutil.rmtree(draft.path)
         listed_as = self._name, self._role, membership.cluster_name, membership.epoch
-        return JoinResult(*listed_as, str(folder.path), listen, model, duplicate, self._is_founder)
+        accepts = self._role == NODE and node.accepts_cameras(folder, node.read_settings(folder))
+        return JoinResult(*listed_as, str(folder.path), listen, model, duplicate, self._is_founder, accepts)

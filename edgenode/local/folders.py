@@ -17,10 +17,10 @@ from edgenode.membership import ADMIN, CLIENT, CLUSTER_ID_BYTES, COORDINATOR, NO
 from edgenode.serving.model import read_model_file
 from edgenode.serving.model_files import shared_card
 from edgenode.serving.model_store import ModelStore
+from edgenode.settings.node import FIRST_MODEL_FILE
 from edgenode.voting.ledger import create_ledger
 
 NODES_FOLDER = "nodes"
-_FIRST_MODEL_FILE = "founding-model.sha256"
 # Below the range that systems hand to outgoing connections, which could take a stopped node's port.
 _PORTS = range(20_000, 32_768)
 
@@ -71,7 +71,7 @@ def create_cluster(folder: Folder, models: Sequence[Path]) -> None:
             store = ModelStore(node.path)
             digest = store.stage(read_model_file(model))
             store.activate(digest)
-            (node.path / _FIRST_MODEL_FILE).write_text(digest)
+            (node.path / FIRST_MODEL_FILE).write_text(digest)
             create_ledger(node.path, membership)
             cluster.write(node.cluster_file)
         for entry in list(draft.path.iterdir()):
@@ -83,7 +83,7 @@ def check_same_models(nodes: Sequence[Folder], models: Sequence[Path]) -> None:
     """The command that made the cluster may be run again, even after a push. Any other models are refused."""
     given = [hashlib.sha256(read_model_file(model)).hexdigest() for model in models]
     current = [ModelStore(node.path).slots.current for node in nodes]
-    if given not in (current, [(node.path / _FIRST_MODEL_FILE).read_text() for node in nodes]):
+    if given not in (current, [(node.path / FIRST_MODEL_FILE).read_text() for node in nodes]):
         raise ClusterError(
             "This folder already holds a cluster with other models. Start it with no models named, "
             "replace them with `edgenode model push`, or use another --dir."

@@ -15,18 +15,21 @@ from edgenode.inference.origin import Origin
 from edgenode.logs import configure_logging
 from edgenode.membership import Membership
 from edgenode.node import lock
+from edgenode.node.calibration_file import StoredCalibration
+from edgenode.node.fleet_state import FleetState
 from edgenode.node.open_inference.service import OpenInferenceService
 from edgenode.node.services.admin import AdminService
 from edgenode.node.services.classify import ClassifyService
+from edgenode.node.services.fleet import FleetService
 from edgenode.node.services.joining import JoiningService
 from edgenode.node.services.peer import PeerService
 from edgenode.node.services.status import StatusService
 from edgenode.node.services.voting import VotingService
-from edgenode.node.subprocesses import keep_running
+from edgenode.node.subprocesses import ChildProcess
 from edgenode.problems import Problems
 from edgenode.serving.host import ModelHost
 from edgenode.serving.model_store import ModelStore
-from edgenode.settings.node import NodeSettings, read_settings
+from edgenode.settings.node import NodeSettings, accepts_cameras, read_settings
 
 _REMOVED_LINGER_S = 2.0
 _log = logging.getLogger(__name__)
@@ -52,13 +55,19 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
     voting = VotingService(cluster, host, problems)
     origin = Origin(cluster, host, voting.voter)
     classify = ClassifyService(origin)
+    calibration = StoredCalibration(cluster, origin, problems)
+    records = FleetState(cluster, accepts_cameras(folder, settings), problems)
+    fleet = FleetService(records, bool(settings.watch), calibration, voting.voter, problems)
+    peer = PeerService(cluster, host, fleet.profile, problems)
+    records.listeners.append(peer.beat)
     handlers = {
         **classify.handlers(),
         **voting.handlers(),
-        **PeerService(cluster, host, problems).handlers(),
+        **peer.handlers(),
+        **fleet.handlers(),
         **StatusService(cluster, origin, problems).handlers(),
         **JoiningService(cluster, host, voting).handlers(),
-        **AdminService(cluster, origin, problems).handlers(),
+        **AdminService(cluster, host, calibration).handlers(),
         **OpenInferenceService(cluster, origin, classify).handlers(),
     }
     server = AuthorizingServer(cluster.listen_address, cluster.identity, cluster.membership, handlers)
@@ -83,9 +92,10 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
         await server.start()
         running.push_async_callback(server.stop)
         running.push_async_callback(tasks.cancel)
-        for module, table in (("edgenode.learning", settings.learner), ("edgenode.watch", settings.watch)):
-            if table:
-                tasks.start(keep_running(module, folder, problems))
+        running.push_async_callback(fleet.close)
+        await fleet.start()
+        if settings.learner:
+            tasks.start(ChildProcess("edgenode.learning", folder, problems).keep_running())
         if settings.mdns and not addresses.is_loopback(cluster.listen_address):
             tasks.start(_keep_discovering(cluster))
         _log.info("%s is listening on %s", cluster.name, cluster.listen_address)

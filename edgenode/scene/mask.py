@@ -1,5 +1,6 @@
 """The parts of a camera's view that are ignored, such as a chimney or a road."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -16,24 +17,28 @@ _SHAPE_TOLERANCE = 0.02
 class Mask:
     """A picture of the frame's shape, at any size, whose black parts are ignored."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, file: Path | bytes) -> None:
+        self._name = f"The mask {file}" if isinstance(file, Path) else "The mask"
         try:
-            brightest = np.asarray(decode(read_file(path))).max(axis=2)
+            brightest = np.asarray(decode(read_file(file) if isinstance(file, Path) else file)).max(axis=2)
         except ImageError as error:
-            raise ImageError(f"The mask {path} cannot be used. {error}") from None
+            raise ImageError(f"{self._name} cannot be used. {error}") from None
         if brightest.max() <= _BLACK_MAX:
-            raise ImageError(
-                f"The mask {path} is all black, so nothing would be watched: paint the rest white."
-            )
-        self._path = path
+            raise ImageError(f"{self._name} is all black, so nothing would be watched: paint the rest white.")
         self._original = self._watched = Image.fromarray(brightest > _BLACK_MAX)
+
+    def as_png(self) -> bytes:
+        """In black and white, so that it is small and shows nothing of a photo that it was painted on."""
+        file = io.BytesIO()
+        self._original.save(file, "PNG")
+        return file.getvalue()
 
     def watched(self, size: tuple[int, int]) -> Image.Image:
         """At a frame's size, with the parts that count set."""
         width, height = self._original.size
         if abs(width * size[1] / (height * size[0]) - 1) > _SHAPE_TOLERANCE:
             raise ImageError(
-                f"The mask {self._path} is {width}x{height}, and the frame {size[0]}x{size[1]}: "
+                f"{self._name} is {width}x{height}, and the frame {size[0]}x{size[1]}: "
                 "give a mask of the frame's shape."
             )
         if self._watched.size != size:

@@ -1,5 +1,6 @@
 """A node's settings: `node.toml` in its folder, under overrides from the environment."""
 
+import json
 import os
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +17,8 @@ from edgenode.settings.toml import SettingsTable, between, build, checked_addres
 from edgenode.settings.watch import WatchSettings
 
 FILE_NAME = "node.toml"
+# Only a node that `edgenode up` made has this file.
+FIRST_MODEL_FILE = "founding-model.sha256"
 _SWITCH = {"true": True, "1": True, "false": False, "0": False}
 _OVERRIDES: dict[str, Callable[[str], Any]] = {
     "listen": str,
@@ -24,6 +27,7 @@ _OVERRIDES: dict[str, Callable[[str], Any]] = {
     "log_format": str,
     "drill": str,
     "mdns": lambda text: _SWITCH[text.lower()],
+    "accept_cameras": lambda text: _SWITCH[text.lower()],
 }
 
 
@@ -43,6 +47,8 @@ class NodeSettings(SettingsTable, frozen=True):
     log_format: Literal["text", "json"] = "text"
     learner: LearnerSettings | None = None
     watch: tuple[WatchSettings, ...] = ()
+    # Take cameras from the admin, and let other members keep this device's alerts. See `accepts_cameras`.
+    accept_cameras: bool | None = None
     # Misbehaviour on purpose, to rehearse a hijacked device. No RPC can switch it on.
     drill: Literal["off", "lie"] = "off"
 
@@ -53,12 +59,19 @@ class NodeSettings(SettingsTable, frozen=True):
         force_setattr(self, "peers", {name: with_port("peers", each) for name, each in self.peers.items()})
 
 
-def record_listen(folder: Folder, listen: str) -> None:
-    """Put `listen` at the top of node.toml, unless its owner has set it."""
+def accepts_cameras(folder: Folder, settings: NodeSettings) -> bool:
+    """The owner's consent. Whoever ran `edgenode up` is both the owner and the admin."""
+    if settings.accept_cameras is None:
+        return (folder.path / FIRST_MODEL_FILE).exists()
+    return settings.accept_cameras
+
+
+def record_setting(folder: Folder, key: str, value: str | bool) -> None:
+    """Put a key at the top of node.toml, unless its owner has set it."""
     path = folder.path / FILE_NAME
-    if not path.exists() or "listen" not in read_toml(path):
+    if not path.exists() or key not in read_toml(path):
         rest = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-        write_atomically(path, f'listen = "{listen}"\n{rest}'.encode(), private=True)
+        write_atomically(path, f"{key} = {json.dumps(value)}\n{rest}".encode(), private=True)
 
 
 def read_settings(folder: Folder) -> NodeSettings:

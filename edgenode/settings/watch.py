@@ -89,5 +89,10 @@ class WatchSettings(SettingsTable, frozen=True):
     def mqtt_url(self) -> Url | None:
         return None if self.mqtt is None else parse_url(self.mqtt, "mqtt", ("mqtt", "mqtts"), self.pin_mqtt)
 
+    def destination_keys(self) -> list[str]:
+        """A name for each destination, which holds no secret."""
+        notifiers = [f"notify {self.notify.index(url) + 1}" for url in dict.fromkeys(self.notify)]
+        return [key for key in ("webhook", "mqtt") if getattr(self, key)] + notifiers
+
     def urls(self) -> list[Url]:
         return [url for url in (self.source_url(), self.webhook_url(), self.mqtt_url()) if url]

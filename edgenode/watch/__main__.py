@@ -1,4 +1,4 @@
-"""`python -m edgenode.watch FOLDER`: the [[watch]] tables of a node's settings, run by its daemon."""
+"""`python -m edgenode.watch FOLDER`: a node's cameras, run by its daemon."""
 
 import sys
 

@@ -22,9 +22,9 @@ def new_alert(kind: str, event: str, facts: Alert) -> Alert:
 
 
 def ending(start: Alert, cause: str) -> Alert:
-    """It repeats the start's certificate, for a receiver that sees only this one."""
+    """Of a start or a problem. It repeats a start's certificate, for a receiver that sees only this one."""
     facts = without_pictures(start) | {"started": start["time"], "cause": cause}
-    return new_alert(END, start["event"], facts)
+    return new_alert(END if start["type"] == START else RECOVERED, start["event"], facts)
 
 
 def without_pictures(alert: Alert) -> Alert:

@@ -9,10 +9,10 @@ import secrets
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from edgenode import limits
+from edgenode.background import repeating
 from edgenode.problems import Problems
 from edgenode.watch import alerts
 from edgenode.watch.alerts import Alert
@@ -98,25 +98,16 @@ class ProblemAlerts:
                 if subject not in self._open and subject not in self._publisher.destinations:
                     self._begin(subject, sentence, {})
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self) -> AbstractContextManager[None]:
         """It polls, because problems are also reported under the outbox's lock, where no alert can be added."""
-        stopping = threading.Event()
 
         def poll() -> None:
-            while not stopping.wait(_POLL_S):
-                try:
-                    self._update()
-                except OSError as error:  # Such as a closed standard output, after the alert was stored.
-                    _log.error("%s: an alert cannot be printed: %s.", self._problems.name, error.strerror)
+            try:
+                self._update()
+            except OSError as error:  # Such as a closed standard output, after the alert was stored.
+                _log.error("%s: an alert cannot be printed: %s.", self._problems.name, error.strerror)
 
-        thread = threading.Thread(target=poll, name="problems", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stopping.set()
-            thread.join()
+        return repeating(poll, _POLL_S)
 
     def _update(self) -> None:
         with self._lock:

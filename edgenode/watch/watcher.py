@@ -1,41 +1,43 @@
 """A watcher: one source, wired to the classifier, the events and the delivery of alerts."""
 
+import importlib
 import logging
 import math
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from edgenode import limits
+from edgenode.background import repeating
 from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
-from edgenode.errors import ClusterError, EdgenodeError, ImageError, UnavailableError
+from edgenode.errors import EdgenodeError, ImageError, UnavailableError
 from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE
 from edgenode.problems import Problems
 from edgenode.scene.mask import Mask
 from edgenode.scene.sight import FROZEN
 from edgenode.settings.watch import WatchSettings
+from edgenode.watch.alerting import Alerting
 from edgenode.watch.alerts import Alert
 from edgenode.watch.classifier import check_labels
-from edgenode.watch.delivery.destinations import notifiers, webhook_and_broker
-from edgenode.watch.delivery.outbox import FOLDER, STATUS, SUFFIX, Outbox
-from edgenode.watch.delivery.publisher import AlertPublisher
-from edgenode.watch.delivery.sender import Sender, delivering
-from edgenode.watch.delivery.topics import MqttTopics
+from edgenode.watch.delivery.destinations import notifiers
 from edgenode.watch.examiner import FrameExaminer
-from edgenode.watch.problem_alerts import ProblemAlerts
-from edgenode.watch.slug import slug
+from edgenode.watch.node_link import CLUSTER
+from edgenode.watch.queries import WatcherAnswers
+from edgenode.watch.registration import registered_by_hand
 from edgenode.watch.sources.frames import Frame, SourceError
 from edgenode.watch.sources.source import FrameSource, identify
 from edgenode.watch.tls import pinned_certificate
 
 # Subjects of problems.
 WATCHER = "watcher"
-_CLUSTER, _FRAME, _SOURCE, _FOLDER, _SETUP = "cluster", "frame", "source", "folder", "setup"
-_POLL_S = 0.25
+_FRAME, _SOURCE, _FOLDER, _SETUP = "frame", "source", "folder", "setup"
+_CHECK_STOP_TIMEOUT_S = 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -51,44 +53,41 @@ def watch(
     stopping: threading.Event,
     problems: Problems,
     announce: Callable[[Alert], None] = lambda _: None,
-    keep_trying: bool = False,
+    under_node: bool = False,
 ) -> None:
     """Runs until `stopping` is set, or the source ends. A relative source counts from `base`.
 
-    With `keep_trying`, as under a node, a source that fails is a problem that is alerted, and is started again.
+    Under a node only `stopping` ends it, and a source that fails is a problem that is alerted, and is started again.
     """
-    membership = folder.read_cluster().membership
-    if not keep_trying:
+    if not under_node:
         _open_source(folder, settings, base)
-    identity = folder.identity(NODE, CLIENT, COORDINATOR, ADMIN)
-    if not (member := membership.by_certificate.get(identity.certificate)):
-        raise ClusterError(f"The key in {folder.path} is not on the cluster's membership list: join again.")
-    people = notifiers(settings, identity.key)
-    default_name, shown = identify(settings, base, identity.key)
-    name = problems.name = settings.name or default_name
-    watcher = {"watch": name, "source": shown, "member": member.name}
+    default_name, shown = identify(settings, base, folder.identity(NODE, CLIENT, COORDINATOR, ADMIN).key)
+    problems.name = settings.name or default_name
+    settings = replace(settings, name=problems.name)
     with ExitStack() as stack:
-        outbox = Outbox(folder.path / FOLDER / f"{slug(name)}{SUFFIX}", problems)
-        stack.callback(outbox.close)
-        topics = MqttTopics(membership.cluster_id, member.name, name)
-        destinations = [*webhook_and_broker(settings, topics, outbox, problems), *people]
-        publisher = AlertPublisher(outbox, [each.kind for each in destinations], watcher, announce)
-        for kind in sorted(outbox.waiting_destinations() - set(publisher.destinations)):
-            _log.warning("%s: alerts wait for the %s, which the settings no longer name.", name, kind)
-        problems.clear_all()
-        problem_alerts = ProblemAlerts(problems, publisher)
-        problems.on_change = lambda: outbox.set_note(STATUS, watcher | {"problems": problems.current()})
-        problems.on_change()
-        stack.callback(outbox.set_note, STATUS, watcher)
-        stack.callback(setattr, problems, "on_change", lambda: None)
-        senders = [Sender(each, outbox, problems, problem_alerts.report_now) for each in destinations]
-        stack.enter_context(delivering(senders))
-        stack.enter_context(problem_alerts.running())
-        running = _Watcher(folder, settings, base, stopping, problems, problem_alerts, publisher, senders)
-        if keep_trying:
+        alerting = stack.enter_context(closing(Alerting(folder, settings, shown, problems, announce)))
+        answers = WatcherAnswers(settings, alerting)
+        stack.enter_context(answers.serving())
+        # A recording's failure is its exit status, and leaves no camera behind.
+        if not under_node and not FrameSource(settings, base).ending:
+            stack.enter_context(registered_by_hand(alerting.archive, settings, shown))
+        stack.enter_context(alerting.delivering())
+        stack.enter_context(alerting.problem_alerts.running())
+        for check in (alerting.link.check_quorum, alerting.review_archive):
+            stack.enter_context(repeating(check, limits.QUORUM_CHECK_S, _CHECK_STOP_TIMEOUT_S))
+        running = _Watcher(folder, settings, base, stopping, problems, alerting, answers)
+        if under_node:
             running.keep_trying()
         else:
             running.try_once()
+
+
+def check_settings(folder: Folder, settings: WatchSettings, base: Path) -> None:
+    """Raises what would keep a watcher from starting on this device."""
+    _open_source(folder, settings, base).check_reader()
+    notifiers(settings, b"")
+    if settings.mqtt:
+        importlib.import_module("edgenode.watch.delivery.mqtt")
 
 
 def report_failure(problems: Problems, subject: str, error: Exception) -> None:
@@ -109,9 +108,8 @@ class _Watcher:
     base: Path
     stopping: threading.Event
     problems: Problems
-    problem_alerts: ProblemAlerts
-    publisher: AlertPublisher
-    senders: list[Sender]
+    alerting: Alerting
+    answers: WatcherAnswers
     _reconnected_s: float = -math.inf
 
     def try_once(self) -> None:
@@ -129,33 +127,38 @@ class _Watcher:
             try:
                 source = _open_source(self.folder, self.settings, self.base)
                 self._read(source, waits_for_cluster=True)
-                break
+                if not self.stopping.is_set():
+                    self.alerting.problem_alerts.settle()
+                # Starting again would replay a recording.
+                self.stopping.wait()
             except Exception as error:
                 subject = WATCHER if source else _SOURCE if isinstance(error, SourceError) else _SETUP
                 # A folder that was gone before a restart is still the same problem.
                 is_known = subject == _SOURCE and _FOLDER in self.problems.by_subject()
                 report_failure(self.problems, _FOLDER if is_known else subject, error)
             self.stopping.wait(limits.DELIVERY_RETRY_MAX_S)
-        self._finish()
 
     def _read(self, source: FrameSource, waits_for_cluster: bool) -> None:
         settings, problems = self.settings, self.problems
         frames, mask = (
-            source.frames(self.publisher.outbox, problems, self.stopping),
+            source.frames(self.alerting.outbox, problems, self.stopping),
             _mask(settings),
         )
         problems.clear(_SOURCE)
         problems.clear(_SETUP)
         patience_s = limits.REPLAY_CLUSTER_TIMEOUT_S if source.ending and not waits_for_cluster else None
         with Client(self.folder.path) as client:
-            examiner = FrameExaminer(client, settings, mask, self.publisher, self.problem_alerts)
+            examiner = FrameExaminer(
+                client, settings, mask, self.alerting.publisher, self.alerting.problem_alerts
+            )
             _log.info("%s: watching %s for %s.", problems.name, source.shown, ", ".join(settings.alert_on))
             refusal = None
             for frame in frames:
                 if frame is None:
                     examiner.wait()
                     continue
-                self.problem_alerts.forget_old_source()
+                self.answers.note_frame(frame)
+                self.alerting.problem_alerts.forget_old_source()
                 refusal = self._examine(examiner, frame, source, patience_s) or refusal
                 problems.clear(WATCHER)
             if not self.stopping.is_set():
@@ -175,7 +178,7 @@ class _Watcher:
                 self.problems.report(_FRAME, f"Frames go unexamined. {error}")
                 return error
             except EdgenodeError as error:
-                self.problems.report(_CLUSTER, f"Frames go unexamined. {error}")
+                self.problems.report(CLUSTER, f"Frames go unexamined. {error}")
                 if patience_s is not None and time.monotonic() - started_s >= patience_s:
                     sentence = f"The cluster examined no frame for {patience_s:g} s, so the rest is unread."
                     raise UnavailableError(f"{sentence} {error}") from None
@@ -190,7 +193,7 @@ class _Watcher:
                     self._reconnected_s = time.monotonic()
                     source.reconnect()
                 elif not examiner.blindness:
-                    self.problems.clear(_CLUSTER)
+                    self.problems.clear(CLUSTER)
                 return None
 
     def _finish(self) -> None:
@@ -200,15 +203,13 @@ class _Watcher:
         for _ in range(2):
             if self.stopping.is_set():
                 return
-            self.problem_alerts.settle()
-            while left := self.publisher.outbox.flush(self.publisher.destinations, _POLL_S):
-                if self.stopping.is_set() or time.monotonic() > deadline_s:
-                    break
+            self.alerting.problem_alerts.settle()
+            left = self.alerting.flush(self.stopping, deadline_s)
         if left and not self.stopping.is_set():
             raise UndeliveredError(
                 f"The source has ended with {left} of its alerts undelivered: they go out when it is next watched."
             )
-        if refusals := [each.last_refusal for each in self.senders if each.last_refusal]:
+        if refusals := [each.last_refusal for each in self.alerting.senders if each.last_refusal]:
             raise UndeliveredError(" ".join(refusals))
 
 

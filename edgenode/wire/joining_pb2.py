@@ -26,7 +26,7 @@ from edgenode.wire import admin_pb2 as edgenode_dot_wire_dot_admin__pb2
 from edgenode.wire import membership_pb2 as edgenode_dot_wire_dot_membership__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x65\x64genode/wire/joining.proto\x12\x0b\x65\x64genode.v1\x1a\x19\x65\x64genode/wire/admin.proto\x1a\x1e\x65\x64genode/wire/membership.proto\"A\n\x0cGuestRequest\x12\x31\n\ninvitation\x18\x01 \x01(\x0b\x32\x1d.edgenode.v1.SignedInvitation\"\xb4\x01\n\x0b\x43lusterView\x12\x10\n\x08\x66ounding\x18\x01 \x01(\x0c\x12\x0e\n\x06proofs\x18\x02 \x03(\x0c\x12:\n\taddresses\x18\x03 \x03(\x0b\x32\'.edgenode.v1.ClusterView.AddressesEntry\x12\x15\n\rmodel_digests\x18\x04 \x03(\x0c\x1a\x30\n\x0e\x41\x64\x64ressesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb9\x01\n\x05Token\x12\x31\n\ninvitation\x18\x01 \x01(\x0b\x32\x1d.edgenode.v1.SignedInvitation\x12\x11\n\tadmin_key\x18\x02 \x01(\x0c\x12\x14\n\x0cone_time_key\x18\x03 \x01(\x0c\x12\x19\n\x11guest_certificate\x18\x04 \x01(\x0c\x12\x11\n\tguest_key\x18\x05 \x01(\x0c\x12\x11\n\taddresses\x18\x06 \x03(\t\x12\x13\n\x0bown_address\x18\x07 \x01(\t2\xc4\x01\n\x07Joining\x12;\n\x04Look\x12\x19.edgenode.v1.GuestRequest\x1a\x18.edgenode.v1.ClusterView\x12\x42\n\nFetchModel\x12\x19.edgenode.v1.GuestRequest\x1a\x17.edgenode.v1.ModelChunk0\x01\x12\x38\n\x04Join\x12\x1d.edgenode.v1.MembershipChange\x1a\x11.edgenode.v1.Doneb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x65\x64genode/wire/joining.proto\x12\x0b\x65\x64genode.v1\x1a\x19\x65\x64genode/wire/admin.proto\x1a\x1e\x65\x64genode/wire/membership.proto\"A\n\x0cGuestRequest\x12\x31\n\ninvitation\x18\x01 \x01(\x0b\x32\x1d.edgenode.v1.SignedInvitation\"\xb4\x01\n\x0b\x43lusterView\x12\x10\n\x08\x66ounding\x18\x01 \x01(\x0c\x12\x0e\n\x06proofs\x18\x02 \x03(\x0c\x12:\n\taddresses\x18\x03 \x03(\x0b\x32\'.edgenode.v1.ClusterView.AddressesEntry\x12\x15\n\rmodel_digests\x18\x04 \x03(\x0c\x1a\x30\n\x0e\x41\x64\x64ressesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xce\x01\n\x05Token\x12\x31\n\ninvitation\x18\x01 \x01(\x0b\x32\x1d.edgenode.v1.SignedInvitation\x12\x11\n\tadmin_key\x18\x02 \x01(\x0c\x12\x14\n\x0cone_time_key\x18\x03 \x01(\x0c\x12\x19\n\x11guest_certificate\x18\x04 \x01(\x0c\x12\x11\n\tguest_key\x18\x05 \x01(\x0c\x12\x11\n\taddresses\x18\x06 \x03(\t\x12\x13\n\x0bown_address\x18\x07 \x01(\t\x12\x13\n\x0b\x63\x61mera_keys\x18\x08 \x03(\x0c\x32\xc4\x01\n\x07Joining\x12;\n\x04Look\x12\x19.edgenode.v1.GuestRequest\x1a\x18.edgenode.v1.ClusterView\x12\x42\n\nFetchModel\x12\x19.edgenode.v1.GuestRequest\x1a\x17.edgenode.v1.ModelChunk0\x01\x12\x38\n\x04Join\x12\x1d.edgenode.v1.MembershipChange\x1a\x11.edgenode.v1.Doneb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,7 +42,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CLUSTERVIEW_ADDRESSESENTRY']._serialized_start=303
   _globals['_CLUSTERVIEW_ADDRESSESENTRY']._serialized_end=351
   _globals['_TOKEN']._serialized_start=354
-  _globals['_TOKEN']._serialized_end=539
-  _globals['_JOINING']._serialized_start=542
-  _globals['_JOINING']._serialized_end=738
+  _globals['_TOKEN']._serialized_end=560
+  _globals['_JOINING']._serialized_start=563
+  _globals['_JOINING']._serialized_end=759
 # @@protoc_insertion_point(module_scope)

@@ -33,7 +33,7 @@ class ClusterView(_message.Message):
     def __init__(self, founding: _Optional[bytes] = ..., proofs: _Optional[_Iterable[bytes]] = ..., addresses: _Optional[_Mapping[str, str]] = ..., model_digests: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Token(_message.Message):
-    __slots__ = ("invitation", "admin_key", "one_time_key", "guest_certificate", "guest_key", "addresses", "own_address")
+    __slots__ = ("invitation", "admin_key", "one_time_key", "guest_certificate", "guest_key", "addresses", "own_address", "camera_keys")
     INVITATION_FIELD_NUMBER: _ClassVar[int]
     ADMIN_KEY_FIELD_NUMBER: _ClassVar[int]
     ONE_TIME_KEY_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,7 @@ class Token(_message.Message):
     GUEST_KEY_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     OWN_ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    CAMERA_KEYS_FIELD_NUMBER: _ClassVar[int]
     invitation: _membership_pb2.SignedInvitation
     admin_key: bytes
     one_time_key: bytes
@@ -48,4 +49,5 @@ class Token(_message.Message):
     guest_key: bytes
     addresses: _containers.RepeatedScalarFieldContainer[str]
     own_address: str
-    def __init__(self, invitation: _Optional[_Union[_membership_pb2.SignedInvitation, _Mapping]] = ..., admin_key: _Optional[bytes] = ..., one_time_key: _Optional[bytes] = ..., guest_certificate: _Optional[bytes] = ..., guest_key: _Optional[bytes] = ..., addresses: _Optional[_Iterable[str]] = ..., own_address: _Optional[str] = ...) -> None: ...
+    camera_keys: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, invitation: _Optional[_Union[_membership_pb2.SignedInvitation, _Mapping]] = ..., admin_key: _Optional[bytes] = ..., one_time_key: _Optional[bytes] = ..., guest_certificate: _Optional[bytes] = ..., guest_key: _Optional[bytes] = ..., addresses: _Optional[_Iterable[str]] = ..., own_address: _Optional[str] = ..., camera_keys: _Optional[_Iterable[bytes]] = ...) -> None: ...

@@ -68,20 +68,36 @@ class Answer(_message.Message):
     def __init__(self, id: _Optional[int] = ..., probabilities: _Optional[bytes] = ..., unreadable: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Profile(_message.Message):
-    __slots__ = ("model_digest", "macs", "spec", "seconds_per_image", "unix_time", "consensus_version")
+    __slots__ = ("model_digest", "macs", "spec", "seconds_per_image", "unix_time", "consensus_version", "fleet")
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
     MACS_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SECONDS_PER_IMAGE_FIELD_NUMBER: _ClassVar[int]
     UNIX_TIME_FIELD_NUMBER: _ClassVar[int]
     CONSENSUS_VERSION_FIELD_NUMBER: _ClassVar[int]
+    FLEET_FIELD_NUMBER: _ClassVar[int]
     model_digest: bytes
     macs: int
     spec: _node_pb2.InputSpec
     seconds_per_image: float
     unix_time: float
     consensus_version: int
-    def __init__(self, model_digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., spec: _Optional[_Union[_node_pb2.InputSpec, _Mapping]] = ..., seconds_per_image: _Optional[float] = ..., unix_time: _Optional[float] = ..., consensus_version: _Optional[int] = ...) -> None: ...
+    fleet: FleetProfile
+    def __init__(self, model_digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., spec: _Optional[_Union[_node_pb2.InputSpec, _Mapping]] = ..., seconds_per_image: _Optional[float] = ..., unix_time: _Optional[float] = ..., consensus_version: _Optional[int] = ..., fleet: _Optional[_Union[FleetProfile, _Mapping]] = ...) -> None: ...
+
+class FleetProfile(_message.Message):
+    __slots__ = ("records", "accepts_cameras", "watched", "unreached", "calibration")
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    ACCEPTS_CAMERAS_FIELD_NUMBER: _ClassVar[int]
+    WATCHED_FIELD_NUMBER: _ClassVar[int]
+    UNREACHED_FIELD_NUMBER: _ClassVar[int]
+    CALIBRATION_FIELD_NUMBER: _ClassVar[int]
+    records: int
+    accepts_cameras: bool
+    watched: _containers.RepeatedScalarFieldContainer[int]
+    unreached: _containers.RepeatedScalarFieldContainer[int]
+    calibration: bytes
+    def __init__(self, records: _Optional[int] = ..., accepts_cameras: bool = ..., watched: _Optional[_Iterable[int]] = ..., unreached: _Optional[_Iterable[int]] = ..., calibration: _Optional[bytes] = ...) -> None: ...
 
 class Envelopes(_message.Message):
     __slots__ = ("messages",)

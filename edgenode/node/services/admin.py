@@ -9,30 +9,22 @@ from edgenode.cluster import model_transfer, rpc
 from edgenode.cluster.server import Context, Handler
 from edgenode.cluster.state import ClusterState
 from edgenode.errors import EdgenodeError, ModelError
-from edgenode.files import write_atomically
 from edgenode.fusion.calibration import Calibration
-from edgenode.inference.origin import Origin
 from edgenode.membership import Member
-from edgenode.problems import Problems
+from edgenode.node.calibration_file import StoredCalibration
+from edgenode.serving.host import ModelHost
 from edgenode.serving.model import Model
 from edgenode.wire import admin_pb2 as wire
 
-CALIBRATION_FILE = "calibration.json"
 T = TypeVar("T")
 
 
 class AdminService:
     """Replaces a node's model or calibration. Nothing in use is touched until its replacement has been checked."""
 
-    def __init__(self, cluster: ClusterState, origin: Origin, problems: Problems) -> None:
-        self._cluster, self._origin, self._host, self._problems = cluster, origin, origin.host, problems
+    def __init__(self, cluster: ClusterState, host: ModelHost, calibration: StoredCalibration) -> None:
+        self._cluster, self._host, self._calibration = cluster, host, calibration
         self._staged_calibration = b""
-        self._calibration_file = path = cluster.folder.path / CALIBRATION_FILE
-        try:
-            if path.exists():
-                origin.calibrate(Calibration.from_json(path.read_bytes()))
-        except (EdgenodeError, OSError) as error:
-            problems.report("calibration", f"{path} is not used: {error}")
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         changes: dict[rpc.Rpc, Handler] = {
@@ -106,9 +98,7 @@ class AdminService:
         content = self._staged_calibration
         if not content or hashlib.sha256(content).digest() != request.sha256:
             raise EdgenodeError("That calibration is not staged here: run `edgenode calibrate` again.")
-        await _off_loop(lambda: write_atomically(self._calibration_file, content))
-        self._origin.calibrate(await _off_loop(lambda: Calibration.from_json(content)))
-        self._problems.clear("calibration")
+        await self._calibration.install(content)
         self._staged_calibration = b""
         return wire.Done()
 

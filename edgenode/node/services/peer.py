@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 from weakref import WeakKeyDictionary
@@ -23,15 +24,21 @@ from edgenode.wire import peer_pb2 as wire
 class PeerService:
     """Runs this node's model for other origins, and sends them heartbeats."""
 
-    def __init__(self, cluster: ClusterState, host: ModelHost, problems: Problems) -> None:
+    def __init__(
+        self,
+        cluster: ClusterState,
+        host: ModelHost,
+        fleet: Callable[[], wire.FleetProfile],
+        problems: Problems,
+    ) -> None:
         self._name, self._peers, self._host, self._problems = cluster.name, cluster.peers, host, problems
         # The name and the process behind each open stream.
         self._streams: dict[SendQueue, tuple[str, bytes]] = {}
         self._addresses_told: dict[str, str] = {}
         self._worked_at: WeakKeyDictionary[SendQueue, float] = WeakKeyDictionary()
-        self._beats = 0
+        self._fleet, self._beats = fleet, 0
         self._timer: asyncio.TimerHandle | None = None
-        host.listeners.append(self._beat)
+        host.listeners.append(self.beat)
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         return {rpc.INFER: self._infer}
@@ -51,7 +58,7 @@ class PeerService:
         self._streams[send_queue] = (caller.name, instance)
         send_queue.put(self._heartbeat(self._peers.addresses()))
         if not self._timer:
-            self._beat()
+            self.beat()
         try:
             message = first
             while isinstance(message, wire.Asks):
@@ -80,14 +87,14 @@ class PeerService:
             source = addresses.split(unquote(context.peer()).partition(":")[2])[0]
             link.suggest(addresses.join(source, introduction.port))
 
-    def _beat(self, to_all: bool = True) -> None:
+    def beat(self, to_all: bool = True) -> None:
         """One timer serves every stream, and stops when there is none."""
         if self._timer:
             self._timer.cancel()
         self._beats += 1
         if self._streams:
             self._timer = asyncio.get_running_loop().call_later(
-                HEARTBEAT_S, self._beat, self._beats % IDLE_BEATS == 0
+                HEARTBEAT_S, self.beat, self._beats % IDLE_BEATS == 0
             )
         else:
             self._timer = None
@@ -101,6 +108,7 @@ class PeerService:
     def _heartbeat(self, known: dict[str, str] | None) -> bytes:
         profile = self._host.profile()
         profile.consensus_version = consensus.VERSION
+        profile.fleet.CopyFrom(self._fleet())
         return wire.Answers(profile=profile, addresses=known).SerializeToString()
 
     def _start(self, ask: wire.Ask, quota: Quota, send_queue: SendQueue) -> None:

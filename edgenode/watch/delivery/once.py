@@ -19,7 +19,7 @@ class DeliveryOutcome:
 
     # A sentence with no secret in it, or None if the alert was delivered.
     error: str | None
-    # Whether it was refused for good, or the settings rule it out, so that another attempt is of no use.
+    # Whether it was refused for good, so that another attempt is of no use.
     is_final: bool
 
 
@@ -36,7 +36,7 @@ def _attempt(alert: Alert, settings: WatchSettings, topics: MqttTopics, key: str
     try:
         destination = _destination(settings, topics, key)
     except Exception as error:
-        return DeliveryOutcome(safe_sentence(error, f"Setting up {key}"), is_final=True)
+        return DeliveryOutcome(safe_sentence(error, f"Setting up {key}"), is_final=False)
     try:
         destination.deliver(alert)
     except AlertRefusedError as cause:

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import importlib
 import re
 import sys
 import threading
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from edgenode.errors import UsageError
+from edgenode.errors import EdgenodeError, UsageError
 from edgenode.problems import Problems
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch.delivery.outbox import Outbox
@@ -89,6 +90,13 @@ class FrameSource:
 
         return file_frames(path, settings, problems, stopping)
 
+    def check_reader(self) -> None:
+        """Raises if a library or a program is missing that this source needs."""
+        if self.is_live:
+            self._connector(threading.Event())
+        elif not self._has_photos:
+            importlib.import_module("edgenode.watch.sources.video")
+
     def reconnect(self) -> None:
         """Makes a live camera connect afresh. It does nothing for other sources, nor to a pipe's writer."""
         if self._camera and not self._is_pipe:
@@ -121,11 +129,19 @@ def identify(settings: WatchSettings, base: Path, secret: bytes) -> tuple[str, s
     """The default name, and what may be shown. A path that is missing has the name that it will have."""
     try:
         source = FrameSource(settings, base)
-    except SourceError:
+    except EdgenodeError:
         path = base / Path(settings.source).expanduser()
         stem, shown = ("source", "hidden") if _may_be_url(settings.source) else (path.stem, str(path))
         return _name(stem, str(path), secret), shown
     return source.default_name(secret), source.shown
+
+
+def shown_source(settings: WatchSettings) -> str:
+    """For another machine than the one that reads it."""
+    if url := settings.source_url():
+        return url.shown
+    is_plain = settings.source.startswith(("/", "rpicam:")) or not _may_be_url(settings.source)
+    return settings.source if is_plain else "hidden"
 
 
 def _name(part: str, whole: str, secret: bytes) -> str:

@@ -1,0 +1,148 @@
+"""A node's part in noticing that some camera is not watched, which that camera's watcher cannot say itself."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime, timezone
+
+from msgspec import structs
+
+from edgenode import limits
+from edgenode.consensus import liars_tolerated
+from edgenode.errors import EdgenodeError
+from edgenode.node.absence_rules import AbsenceTimer, is_out_of_reach
+from edgenode.node.fleet_state import FleetState, name_tag
+from edgenode.node.own_cameras import OwnCameras
+from edgenode.problems import Problems
+from edgenode.records.absences import Absence, AbsenceNote, ReturnNote
+from edgenode.records.cameras import CameraEntry, removed_node_problem
+from edgenode.records.events import AlertLog
+from edgenode.records.record import ABSENCE, RETURN, RecordDraft
+from edgenode.watch.alerts import END, START
+
+_POLL_S = 1.0
+_SUBJECT = "report of a camera"
+
+_log = logging.getLogger(__name__)
+
+
+class AbsenceReporter:
+    """Writes the records of absences and returns. It needs no quorum: peers act in turn, unless one has already."""
+
+    def __init__(self, state: FleetState, own: OwnCameras, problems: Problems) -> None:
+        self._state, self._cluster, self._own, self._problems = state, state.cluster, own, problems
+        self._timers: dict[tuple[str, str], AbsenceTimer] = {}
+        problems.include(self._cameras_without_nodes)
+
+    def turns(self, node: str) -> list[str]:
+        """The order in which nodes act for a camera of `node`: first those that may send alerts, and itself last."""
+        return sorted(self._state.nodes_in_reach(), key=lambda each: (not self.may_send(each), each == node))
+
+    def may_send(self, node: str) -> bool:
+        link = self._cluster.peers.links.get(node)
+        return link.profile.fleet.accepts_cameras if link else self._state.accepts_cameras
+
+    def why_absent(self, camera: CameraEntry) -> str | None:
+        cluster, node, reached = self._cluster, camera.node, self._state.nodes_in_reach()
+        links, names = cluster.peers.links, [each.name for each in cluster.membership.nodes]
+        if node not in names:
+            return removed_node_problem(node)
+        unwatched = f"It is not watched, although {node} is running: see `edgenode camera list`."
+        if node == cluster.name:
+            return None if camera.name in self._own.watched else unwatched
+        unreached = {
+            name: [node] if name_tag(node) in links[name].profile.fleet.unreached else []
+            for name in reached
+            if name in links
+        }
+        unreached[cluster.name] = [] if node in links and links[node].up else [node]
+        if is_out_of_reach(node, unreached, liars_tolerated(len(names))):
+            doubt = (
+                f" {cluster.name} reaches no other node, so the fault may be its own."
+                if len(reached) == 1
+                else ""
+            )
+            return f"Its node {node} is off, destroyed or out of reach, so nothing is heard from this camera.{doubt}"
+        is_unwatched = node in reached and name_tag(camera.name) not in links[node].profile.fleet.watched
+        return unwatched if is_unwatched else None
+
+    async def keep_reporting(self) -> None:
+        sampled_s = time.monotonic()
+        while True:
+            await asyncio.sleep(_POLL_S)
+            step_s, sampled_s = time.monotonic() - sampled_s, time.monotonic()
+            try:
+                for draft in list(self._due(step_s)):
+                    await self._state.write(await asyncio.to_thread(self._with_open_events, draft))
+            except EdgenodeError as error:
+                self._problems.report(
+                    _SUBJECT, f"This node cannot tell of a camera that is not watched. {error}"
+                )
+            else:
+                self._problems.clear(_SUBJECT)
+
+    def _due(self, step_s: float) -> Iterator[RecordDraft]:
+        nodes = {node.name for each in self._cluster.file.epochs for node in each.nodes}
+        cameras = {(each.node, each.name): each for each in self._state.cameras if each.node in nodes}
+        self._timers = {key: self._timers.get(key) or AbsenceTimer() for key in cameras}
+        known = defaultdict(list)
+        for absence in self._state.absences:
+            known[absence.note.node, absence.note.camera].append(absence)
+        for key, camera in cameras.items():
+            yield from self._due_for(camera, known[key], step_s)
+        for key in known.keys() - cameras.keys():
+            # A node that is still catching up may have an absence before its camera.
+            for absence in known[key]:
+                if not absence.ended and absence.reported_by == self._cluster.name:
+                    yield self._draft(absence.event, RETURN, ReturnNote(_now(), "The camera was removed."))
+
+    def _due_for(self, camera: CameraEntry, absences: list[Absence], step_s: float) -> Iterator[RecordDraft]:
+        own, turns, timer = (
+            self._cluster.name,
+            self.turns(camera.node),
+            self._timers[camera.node, camera.name],
+        )
+        timer.update((reason := self.why_absent(camera)) is not None, step_s)
+        if own not in turns:
+            return
+        rank, open_ones = turns.index(own), [each for each in absences if not each.ended]
+        if reason and not open_ones and timer.should_report(rank):
+            is_isolated = len(turns) == 1 and camera.node != own
+            note = AbsenceNote(
+                camera.node, camera.name, camera.source, _now(), reason, camera.destinations, is_isolated
+            )
+            _log.warning("%s: %s", camera.name, reason)
+            yield self._draft(secrets.token_hex(8), ABSENCE, note)
+        ages_s = [(_now() - each.ended.time).total_seconds() for each in absences if each.ended]
+        if timer.should_end(rank, sum(abs(each) < limits.ABSENCE_MEMORY_S for each in ages_s)):
+            # Whether a node can be reached is for its peers to say.
+            for absence in (each for each in open_ones if camera.node != own or each.reported_by == own):
+                yield self._draft(absence.event, RETURN, ReturnNote(_now()))
+
+    def _with_open_events(self, draft: RecordDraft) -> RecordDraft:
+        """The device may have been destroyed before it could deliver their alerts."""
+        if not isinstance(note := draft.content, AbsenceNote):
+            return draft
+        starts = AlertLog(self._state.store.unpaired(note.node, START, END)).alerts
+        if not (start := next((each for each in reversed(starts) if each["watch"] == note.camera), None)):
+            return draft
+        reason = f"{note.reason} It was still seeing {start['label']}, since {start['time']}."
+        return replace(draft, content=structs.replace(note, reason=reason[: limits.PROBLEM_MAX_CHARACTERS]))
+
+    def _draft(self, event: str, kind: str, note: AbsenceNote | ReturnNote) -> RecordDraft:
+        return RecordDraft(self._cluster.name, event, kind, note)
+
+    def _cameras_without_nodes(self) -> list[str]:
+        """On one node only, so that `status` says it once."""
+        if self._state.nodes_in_reach()[:1] != [self._cluster.name]:
+            return []
+        lost = [each for each in self._state.cameras if each.node not in self._cluster.membership.by_name]
+        return [f"{each.name}: {removed_node_problem(each.node)}" for each in lost]
+
+
+def _now() -> datetime:
+    return datetime.now(timezone.utc)

@@ -1,0 +1,97 @@
+"""Keeping copies of the peers' records, so that cameras and alerts outlive a device."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection
+
+from edgenode import limits
+from edgenode.background import BackgroundTasks
+from edgenode.cluster.peer_link import PeerLink
+from edgenode.errors import DeadlineError, EdgenodeError, UnavailableError
+from edgenode.node.fleet_state import FleetState
+from edgenode.problems import Problems
+from edgenode.records.cameras import DESTINATIONS
+from edgenode.records.pull import RecordPuller
+from edgenode.records.record import CAMERA, MASK, Record
+from edgenode.watch.alerts import END, START
+
+_RETRY_S = 5.0
+
+
+class RecordCopier:
+    """Reads a peer's store when its heartbeat shows that it has changed, so that an idle cluster sends nothing."""
+
+    def __init__(self, state: FleetState, problems: Problems) -> None:
+        self._state, self._cluster, self._problems = state, state.cluster, problems
+        self._puller = RecordPuller(state.store, lambda: state.cluster.file.epochs, self._wanted)
+        # By peer: how far its store has been copied here, and how far this one has been there.
+        self._copied: dict[str, int] = {}
+        self._copied_by: dict[str, int] = {}
+        self._pulling: set[str] = set()
+        self._progressed = asyncio.Event()
+        self._tasks = BackgroundTasks()
+        state.cluster.peers.heartbeat_listeners.append(self._on_heartbeat)
+
+    async def close(self) -> None:
+        self._cluster.peers.heartbeat_listeners.remove(self._on_heartbeat)
+        await self._tasks.cancel()
+
+    def note_copied(self, peer: str, cursor: int) -> None:
+        self._copied_by[peer] = cursor
+        self._progressed.set()
+
+    async def await_copy(self) -> None:
+        await self._state.refresh()
+        cursor, keepers = self._state.cursor, self._keepers(self._cluster.name)
+
+        async def wait() -> None:
+            while keepers and not any(
+                cursor <= self._copied_by.get(each, 0) <= self._state.cursor for each in keepers
+            ):
+                self._progressed.clear()
+                await self._progressed.wait()
+
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(wait(), limits.COPY_WAIT_S)
+
+    def _keepers(self, owner: str) -> list[str]:
+        """The nodes in reach that follow it on the list. Pictures on every node would eat a large fleet's links."""
+        names, reached = [node.name for node in self._cluster.membership.nodes], self._state.nodes_in_reach()
+        at = names.index(owner) if owner in names else 0
+        following = [each for each in names[at:] + names[:at] if each in reached and each != owner]
+        return following[: limits.PICTURE_COPIES]
+
+    def _wanted(self, record: Record) -> Collection[str]:
+        body, own = record.body, self._cluster.name
+        if body.kind in (CAMERA, MASK):
+            return [each for each in body.attachments if each != DESTINATIONS or self._state.accepts_cameras]
+        keeps = body.kind in (START, END) and own in (body.owner, *self._keepers(body.owner))
+        return list(body.attachments) if keeps else []
+
+    def _on_heartbeat(self, link: PeerLink) -> None:
+        if link.profile.fleet.records != self._copied.get(link.name, 0) and link.name not in self._pulling:
+            self._pulling.add(link.name)
+            self._tasks.start(self._pull(link))
+
+    async def _pull(self, link: PeerLink) -> None:
+        # Once its owner agrees, a node needs attachments of records that it has passed.
+        source = f"{'sender' if self._state.accepts_cameras else 'keeper'} {link.name}"
+        shown = link.profile.fleet.records
+        try:
+            async with link.side_calls() as call:
+                await self._puller.pull(source, call)
+        except EdgenodeError as error:
+            if (
+                not isinstance(error, UnavailableError | DeadlineError)
+                and link.peer in self._cluster.membership.nodes
+            ):
+                self._problems.report("copy of records", f"Alerts and cameras are not copied here. {error}")
+            await asyncio.sleep(_RETRY_S)
+        else:
+            self._copied[link.name] = shown
+            self._problems.clear("copy of records")
+        finally:
+            self._pulling.discard(link.name)
+        await self._state.refresh()
+        if link.up and self._cluster.peers.links.get(link.name) is link:
+            self._on_heartbeat(link)

@@ -1,0 +1,60 @@
+"""The socket by which a running watcher is asked, in its folder, so that its health costs no write to the disk."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from edgenode import limits
+from edgenode.errors import UnavailableError
+from edgenode.records.cameras import BY_HAND, CameraEntry
+from edgenode.watch.slug import slug
+from edgenode.wire import fleet_pb2 as wire
+
+WATCH_FOLDER = "watch"
+
+
+@contextmanager
+def socket_address(folder: Path, camera: str) -> Iterator[str]:
+    """By way of the open folder, since an address has at most 107 bytes."""
+    descriptor = os.open(folder / WATCH_FOLDER, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{slug(camera)}.socket"
+    finally:
+        os.close(descriptor)
+
+
+async def ask_watcher(folder: Path, query: wire.WatcherQuery) -> wire.WatcherReply:
+    async def ask() -> bytes:
+        with socket_address(folder, query.camera) as address:
+            reader, writer = await asyncio.open_unix_connection(address)
+        with closing(writer):
+            writer.write(query.SerializeToString())
+            writer.write_eof()
+            return await reader.read()
+
+    try:
+        reply = wire.WatcherReply.FromString(await asyncio.wait_for(ask(), patience_s(query)))
+    except asyncio.TimeoutError:
+        raise UnavailableError("Its watcher does not answer.") from None
+    except (OSError, DecodeError):
+        reply = wire.WatcherReply()
+    if not reply.health.watched:
+        raise UnavailableError("Its watcher is not running.")
+    return reply
+
+
+def patience_s(query: wire.WatcherQuery) -> float:
+    # A trial may go with its picture, and then without.
+    return limits.WATCHER_TIMEOUT_S + (3 * limits.DELIVERY_TIMEOUT_S if query.wanted == query.TRIAL else 0)
+
+
+async def camera_health(folder: Path, camera: CameraEntry) -> wire.CameraHealth:
+    try:
+        return (await ask_watcher(folder, wire.WatcherQuery(camera=camera.name))).health
+    except UnavailableError as error:
+        remedy = " Start `edgenode watch` again, or remove the camera." if camera.set_by == BY_HAND else ""
+        return wire.CameraHealth(problems=[f"{error}{remedy}"])

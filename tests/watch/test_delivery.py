@@ -9,7 +9,6 @@ from contextlib import closing
 import pytest
 
 from edgenode.problems import Problems
-from edgenode.settings.watch import WatchSettings
 from edgenode.watch import alerts
 from edgenode.watch.delivery.destinations import notifiers, webhook_and_broker
 from edgenode.watch.delivery.messages import title_and_body
@@ -17,28 +16,10 @@ from edgenode.watch.delivery.outbox import EVENTS, Outbox
 from edgenode.watch.delivery.sender import AlertRefusedError, DeliveryError, Sender, delivering
 from edgenode.watch.delivery.topics import MqttTopics
 from edgenode.watch.delivery.webhook import WebhookDestination
-from edgenode.watch.pictures import as_text
 from tests.programs import free_port, mosquitto
 from tests.support import edgenode, eventually
 from tests.watch.support import subscriber, web_server, webhook
-
-VOTED, WHOLE, EARLIER = (as_text(each) for each in (b"voted", b"whole", b"earlier"))
-
-
-def start(event="a", **facts):
-    seen = {
-        "watch": "north_ridge",
-        "label": "smoke",
-        "confidence": 0.87,
-        "taken": "2026-07-15T12:00:00+00:00",
-    }
-    votes = {"confirmed": True, "backers": list("abc"), "nodes": list("abcd")}
-    pictures = {"frame": VOTED, "whole_frame": WHOLE, "earlier_frames": [EARLIER]}
-    return alerts.new_alert("start", event, seen | votes | pictures | facts)
-
-
-def settings(**keys):
-    return WatchSettings(".", ("smoke",), **keys)
+from tests.watch.written_alerts import VOTED, WHOLE, settings, start
 
 
 def notifier(server, scheme="json", rest="/hunter2"):
@@ -92,7 +73,7 @@ def test_a_service_gets_the_text_and_no_address_of_anyone_else(scheme, rest):
 def test_a_notifier_follows_no_redirect_and_logs_no_secret(caplog):
     caplog.set_level(logging.DEBUG)
     with recording(elsewhere := []) as other, recording([], lambda _: 307, {"Location": other}) as url:
-        with pytest.raises(DeliveryError, match="status 307") as failure:
+        with pytest.raises(AlertRefusedError, match="status 307") as failure:
             notifier(url).deliver(start())
         assert not elsewhere and "hunter2" not in caplog.text + str(failure.value)
 

@@ -63,11 +63,13 @@ class MqttDestination(Destination):
             self._published_problems = problems
 
     def deliver(self, alert: Alert) -> None:
-        self.keep_connected()
-        hangups = self._hangups.get(alert["id"], 0)
-        forms = shrinking_forms(alert)
+        # The state may be repeated harmlessly. The alert goes last, so that a failure here does not repeat it.
+        self._retain_or_pause(self._state_after(alert))
+        assert self._connection is not None
+        hangups, forms = self._hangups.get(alert["id"], 0), shrinking_forms(alert)
+        forms = forms[max(0, hangups + 1 - limits.PICTURE_MAX_ATTEMPTS) :] or forms[-1:]
         try:
-            self._send(forms[max(0, hangups + 1 - limits.PICTURE_MAX_ATTEMPTS) :] or forms[-1:])
+            _publish_alert(self._connection, self._topics, forms)
         except DeliveryError as failure:
             self._hangups = {alert["id"]: hangups + (not isinstance(failure, UnavailableDestinationError))}
             raise
@@ -94,19 +96,25 @@ class MqttDestination(Destination):
                 self._connection.publish(self._topics.of("availability"), "offline", True, CLOSE_TIMEOUT_S)
             self._connection.close()
 
-    def _send(self, forms: list[Alert]) -> None:
-        assert self._connection is not None
-        topics, alert = self._topics, forms[0]
-        # These may be repeated harmlessly. The alert goes last, so that a failure here does not repeat it.
+    def _state_after(self, alert: Alert) -> dict[str, str | bytes]:
+        """The retained messages that an alert changes."""
+        messages: dict[str, str | bytes] = {}
         if alert["type"] == START and (picture := main_picture(alert)):
-            self._retain({topics.of("frame"): picture})
+            messages[self._topics.of("frame")] = picture
         # An alert may have waited since before its class was dropped from the settings.
-        if alert["type"] in (START, END) and (topic := topics.state(alert["label"])) in self._named:
+        if alert["type"] in (START, END) and (topic := self._topics.state(alert["label"])) in self._named:
             others = [each for each in self._outbox.open_for(self.kind) if each["event"] != alert["event"]]
-            self._retain(
-                {topic: _class_sensor(alert["label"], [alert] if alert["type"] == START else others)}
-            )
-        _publish_alert(self._connection, topics, forms)
+            messages[topic] = _class_sensor(alert["label"], [alert] if alert["type"] == START else others)
+        return messages
+
+    def _retain_or_pause(self, messages: Mapping[str, str | bytes]) -> None:
+        """Connects again at once after a hang-up, so that an optional topic does not delay an alert."""
+        for _ in range(limits.BROKER_MAX_HANGUPS):
+            self.keep_connected()
+            with suppress(DeliveryError):
+                return self._retain(messages)
+        self.keep_connected()
+        return self._retain(messages)
 
     def _publish_state(self, connection: BrokerConnection) -> None:
         """At each connection, since a broker that restarted may have forgotten everything."""

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 import threading
 
 from edgenode import limits
@@ -9,7 +10,14 @@ from edgenode.errors import MissingExtraError, UsageError
 from edgenode.watch import alerts
 from edgenode.watch.alerts import Alert
 from edgenode.watch.delivery.messages import TEST, title_and_body
-from edgenode.watch.delivery.sender import FINAL_STATUSES, AlertRefusedError, DeliveryError, Destination
+from edgenode.watch.delivery.sender import (
+    AlertRefusedError,
+    DeliveryError,
+    Destination,
+    UnavailableDestinationError,
+    UnreachableDestinationError,
+)
+from edgenode.watch.delivery.statuses import failure_of
 
 try:
     from apprise import Apprise, AppriseAsset, NotifyFormat, NotifyType
@@ -18,28 +26,39 @@ except ImportError:
     raise MissingExtraError("camera", "Sending notifications") from None
 
 _TYPES = {TEST: NotifyType.INFO, alerts.START: NotifyType.FAILURE, alerts.PROBLEM: NotifyType.WARNING}
+# The errors of urllib3, ssl and smtplib that a message may itself cause. Their others come before it is sent.
+_CUT_SHORT = {"ProtocolError", "ReadTimeoutError", "SSLEOFError"}
+_CUT_SHORT |= {"SMTPDataError", "SMTPSenderRefused", "SMTPServerDisconnected"}
 
 
-class _StatusReader(logging.Handler):
-    """Takes Apprise's log, which may quote a URL, and keeps only each thread's last HTTP status of a failure.
+class _FailureReader(logging.Handler):
+    """Takes Apprise's log, which may quote a URL, and keeps only each thread's last HTTP status and error types.
 
-    Apprise tells that status nowhere else.
+    Apprise tells them nowhere else.
     """
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.last = threading.local()
 
+    def forget(self) -> None:
+        self.last.status, self.last.errors = None, set()
+
     def emit(self, record: logging.LogRecord) -> None:
         if found := re.search(r"\berror=([345]\d\d)\b", record.getMessage()):
             self.last.status = int(found[1])
+        # Apprise logs while it handles the error.
+        self.last.errors, error = getattr(self.last, "errors", set()), sys.exc_info()[1]
+        while error and not isinstance(error, DeliveryError):
+            self.last.errors.add(type(error))
+            error = error.__context__
 
 
-_statuses = _StatusReader()
+_failures = _FailureReader()
 for _name in ("apprise", "urllib3"):
     logging.getLogger(_name).propagate = False
     logging.getLogger(_name).setLevel(logging.WARNING)
-    logging.getLogger(_name).addHandler(_statuses)
+    logging.getLogger(_name).addHandler(_failures)
 
 
 class NotifierDestination(Destination):
@@ -77,25 +96,27 @@ class NotifierDestination(Destination):
             service.socket_connect_timeout = service.socket_read_timeout = limits.DELIVERY_TIMEOUT_S
         self.kind, self._service = kind, service
         # How often the present alert has failed with its picture, by its id.
-        self._failures: dict[str, int] = {}
+        self._picture_failures: dict[str, int] = {}
 
     def deliver(self, alert: Alert) -> None:
         if picture := alerts.main_picture(alert) if self._service.attachment_support else None:
-            failures = self._failures.get(alert["id"], 0)
+            failures = self._picture_failures.get(alert["id"], 0)
             try:
                 return self._send(alert, picture)
             except AlertRefusedError:
                 pass
+            except UnavailableDestinationError:
+                raise
             except DeliveryError:
                 # A service that is down fails on the text too, so the picture still goes when it is back.
-                self._failures = {alert["id"]: failures + 1}
+                self._picture_failures = {alert["id"]: failures + 1}
                 if failures < limits.PICTURE_MAX_ATTEMPTS:
                     raise
         return self._send(alert, None)
 
     def _send(self, alert: Alert, picture: bytes | None) -> None:
         title, body = title_and_body(alert)
-        _statuses.last.status = None
+        _failures.forget()
         if self._service.notify(
             title=title,
             body=body,
@@ -104,7 +125,12 @@ class NotifierDestination(Destination):
             attach=picture and AttachMemory(picture, f"{alert['id']}.jpg", "image/jpeg"),
         ):
             return
-        if (status := _statuses.last.status) in FINAL_STATUSES:
-            raise AlertRefusedError(f"HTTP status {status}")
-        outcome = f"answers with HTTP status {status}" if status else "cannot be reached, or takes no message"
-        raise DeliveryError(f"The {self.kind} {outcome}.")
+        if status := _failures.last.status:
+            raise failure_of(status, f"The {self.kind}")
+        errors = _failures.last.errors
+        sentence = f"The {self.kind} cannot be reached, or takes no message."
+        if any(each.__name__ in _CUT_SHORT for each in errors):
+            raise DeliveryError(sentence)
+        if any(issubclass(each, OSError) for each in errors):
+            raise UnreachableDestinationError(sentence)
+        raise UnavailableDestinationError(sentence)

@@ -1,9 +1,9 @@
 """A watcher's file: the alerts that wait for each destination, and what a restart has to know."""
 
 import json
-import logging
 import sqlite3
 import threading
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -27,7 +27,13 @@ PROBLEMS, REFUSALS = "problems", "refusals"
 LAST_FRAME = "last frame"
 # The retained MQTT topics that were announced for the classes and for Home Assistant.
 RETAINED = "retained"
-_DISK = "disk"
+# The sentence and the time of the last loss, by its problem's subject; and since when each destination that alerts
+# wait for has been missing from the settings.
+LOSSES, UNNAMED_SINCE = "losses", "unnamed since"
+# The longest pauses between the photos of a folder.
+PAUSES = "pauses"
+# The subjects of problems.
+_DISK, FULL, DAMAGE, GIVEN_UP = "disk", "outbox", "outbox file", "delivery"
 # An alert's head is the alert without its pictures. Its delivery is a JSON object of PENDING, DELIVERED or a
 # refusal, by destination. It has a table of its own, so that a change does not write the pictures again.
 _SCHEMA = f"""
@@ -43,8 +49,6 @@ _PHOTOS_SCHEMA = "CREATE TABLE IF NOT EXISTS photos (key INTEGER PRIMARY KEY)"
 _BODY_QUERY = "SELECT body FROM alerts WHERE number = ?"
 _KEYS = {"alerts": "number", "deliveries": "number", "notes": "key", "photos": "key"}
 PENDING, DELIVERED = "pending", "delivered"
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -67,8 +71,10 @@ class Outbox:
     photos: set[int]
 
     def __init__(self, path: Path, problems: Problems) -> None:
-        self._path, self._problems = path, problems
-        self._changed = threading.Condition()
+        self._path, self.problems = path, problems
+        # Whoever changes a note by reading and then setting it holds this.
+        self.lock = threading.RLock()
+        self._changed = threading.Condition(self.lock)
         # By table and key: the rest of a row, or None for one to delete.
         self._unsaved: dict[tuple[str, int | str], tuple[Any, ...] | None] = {}
         path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -78,10 +84,10 @@ class Outbox:
         with ExitStack() as stack:
             stack.enter_context(locked(path.with_suffix(".lock"), busy))
             self._load()
-            self._lock = stack.pop_all()
+            self._file_lock = stack.pop_all()
 
     def close(self) -> None:
-        with self._changed, self._lock:
+        with self._changed, self._file_lock:
             self.save()
             self._database.close()
 
@@ -95,24 +101,52 @@ class Outbox:
             self._unsaved["alerts", self._last] = (json.dumps(head), body)
             self._unsaved["deliveries", self._last] = (json.dumps(delivery),)
             self._changed.notify_all()
-            self._trim()
+            lost = self._trim()
             self._save_notes(notes)
+            if lost:
+                self.record_loss(FULL, f"The outbox is full, so its oldest {lost} are dropped undelivered.")
 
     def oldest(self, destination: str, wait_s: float) -> tuple[int, Alert] | None:
         """The next alert that waits for `destination`, with its number."""
         with self._changed:
             pending = self._changed.wait_for(lambda: self._pending([destination]), wait_s)
-            if not pending:
+            alert = self.whole_alert(pending[0]) if pending else None
+            return None if alert is None else (pending[0], alert)
+
+    def waiting(self, destination: str) -> dict[int, Alert]:
+        """All that wait for it, by number, oldest first and without pictures."""
+        with self._changed:
+            return {number: self._entries[number].head for number in self._pending([destination])}
+
+    def whole_alert(self, number: int) -> Alert | None:
+        """None if it was dropped. Of a damaged one, the copy without pictures is left."""
+        with self._changed:
+            if not (entry := self._entries.get(number)):
                 return None
-            number = pending[0]
             try:
                 unsaved = self._unsaved.get(("alerts", number))
                 row = unsaved or self._database.execute(_BODY_QUERY, (number,)).fetchone()
-                return number, json.loads(row[-1])
-            except (sqlite3.Error, TypeError, ValueError) as cause:
-                _log.error("An alert in %s is damaged, and cannot be sent: %s.", self._path, cause)
-        self.settle(number, destination, "damaged")
-        return None
+                return _json_object(row[-1])
+            except (sqlite3.Error, TypeError, ValueError):
+                self._drop_pictures(number)
+                self.record_loss(
+                    DAMAGE, f"An alert in {self._path} is damaged, so it goes without its pictures."
+                )
+                return entry.head
+
+    def record_loss(self, subject: str, sentence: str) -> None:
+        """The problem outlasts a restart, until `review_losses` ends it."""
+        with self._changed:
+            loss = {"sentence": sentence, "time_s": time.time()}
+            self._save_notes({LOSSES: self.note(LOSSES, {}) | {subject: loss}})
+            self.problems.report(subject, sentence)
+
+    def give_up(self, destination: str, outcome: str) -> None:
+        """Settles all that waits for it, in one write."""
+        with self._changed:
+            for number in self._pending([destination]):
+                self._set_outcome(number, destination, outcome)
+            self.save()
 
     def settle(self, number: int, destination: str, outcome: str, refusal: str | None = None) -> None:
         """`refusal` is kept in the note REFUSALS until the destination accepts an alert."""
@@ -122,10 +156,7 @@ class Outbox:
                 refusals[destination] = refusal
             elif outcome == DELIVERED:
                 refusals.pop(destination, None)
-            if entry := self._entries.get(number):
-                entry.delivery[destination] = outcome
-                self._unsaved["deliveries", number] = (json.dumps(entry.delivery),)
-                self._changed.notify_all()
+            self._set_outcome(number, destination, outcome)
             self._save_notes({} if refusals == self.note(REFUSALS, {}) else {REFUSALS: refusals})
 
     def open_for(self, destination: str) -> list[Alert]:
@@ -185,12 +216,18 @@ class Outbox:
                             )
             except sqlite3.Error as cause:
                 effect = "Alerts still go out, but a restart loses them."
-                self._problems.report(_DISK, f"{self._path} cannot be written ({cause}). {effect}")
+                self.problems.report(_DISK, f"{self._path} cannot be written ({cause}). {effect}")
             else:
                 self._unsaved.clear()
                 for entry in self._entries.values():
                     entry.on_disk = True
-                self._problems.clear(_DISK)
+                self.problems.clear(_DISK)
+
+    def _set_outcome(self, number: int, destination: str, outcome: str) -> None:
+        if entry := self._entries.get(number):
+            entry.delivery[destination] = outcome
+            self._unsaved["deliveries", number] = (json.dumps(entry.delivery),)
+            self._changed.notify_all()
 
     def _save_notes(self, notes: Mapping[str, Any]) -> None:
         self._notes |= notes
@@ -205,10 +242,11 @@ class Outbox:
         except (sqlite3.DatabaseError, ValueError) as cause:
             self._database.close()
             kept = self._path.replace(self._path.with_suffix(".damaged"))
-            _log.error(
-                "%s is damaged (%s). It is kept as %s, and a new one is begun.", self._path, cause, kept.name
-            )
             self._open()
+            effect = (
+                f"Alerts that waited in it are not sent. It is kept as {kept.name}, and a new one is begun."
+            )
+            self.record_loss(DAMAGE, f"{self._path} was damaged ({cause}). {effect}")
 
     def _open(self) -> None:
         database = self._database = sqlite3.connect(self._path, check_same_thread=False)
@@ -222,27 +260,37 @@ class Outbox:
         rows = database.execute(
             "SELECT number, head, length(body), delivery FROM alerts JOIN deliveries USING (number)"
         )
-        self._entries = {
-            number: _StoredAlert(json.loads(head), size, json.loads(delivery), on_disk=True)
-            for number, head, size, delivery in sorted(rows)
-        }
-        self._last = max(self._entries, default=0)
+        self._entries: dict[int, _StoredAlert] = {}
+        self._last = 0
+        for number, head, size, delivery in sorted(rows):
+            self._last = number
+            try:
+                self._entries[number] = _StoredAlert(
+                    _json_object(head), size, _json_object(delivery), on_disk=True
+                )
+            except (TypeError, ValueError):
+                self._unsaved["alerts", number] = self._unsaved["deliveries", number] = None
+        if self._unsaved:
+            self.record_loss(DAMAGE, f"An alert in {self._path} is damaged, so it is dropped.")
 
     def _pending(self, destinations: Collection[str]) -> list[int]:
         entries = self._entries.items()
         return [number for number, entry in entries if PENDING in map(entry.delivery.get, destinations)]
 
-    def _trim(self) -> None:
-        """Forgets what is past a limit: finished alerts first, then the oldest pictures, then the oldest alerts."""
+    def _trim(self) -> str | None:
+        """Forgets what is past a limit: finished alerts first, then the oldest pictures, then the oldest alerts.
+
+        Gives "pictures" or "alerts" if any were lost undelivered.
+        """
         entries = self._entries
         finished = [number for number, entry in entries.items() if PENDING not in entry.delivery.values()]
         for number in finished[: -limits.OUTBOX_MAX_FINISHED]:
             self._drop(number)
-        self._fit(list(entries), limits.OUTBOX_MAX_ALERTS, limits.OUTBOX_MAX_BYTES)
+        lost = self._fit(list(entries), limits.OUTBOX_MAX_ALERTS, limits.OUTBOX_MAX_BYTES)
         unsaved = [number for number, entry in entries.items() if not entry.on_disk]
-        self._fit(unsaved, limits.OUTBOX_MAX_UNSAVED, limits.OUTBOX_MAX_UNSAVED_BYTES)
+        return self._fit(unsaved, limits.OUTBOX_MAX_UNSAVED, limits.OUTBOX_MAX_UNSAVED_BYTES) or lost
 
-    def _fit(self, numbers: list[int], max_count: int, max_bytes: int) -> None:
+    def _fit(self, numbers: list[int], max_count: int, max_bytes: int) -> str | None:
         """The newest alert is always kept whole."""
         count, size = len(numbers), sum(self._entries[number].size for number in numbers)
         older = {number: self._entries[number] for number in numbers if number != self._last}
@@ -250,15 +298,22 @@ class Outbox:
         for number in sorted(older.keys() - waiting.keys()):
             if count > max_count or size > max_bytes:
                 count, size = count - 1, size - self._drop(number)
+        lost = None
         for number, entry in waiting.items():
-            if size > max_bytes and len(head := json.dumps(entry.head)) < entry.size:
-                size, entry.size = size - entry.size + len(head), len(head)
-                self._unsaved["alerts", number] = (head, head.encode())
-                _log.error("%s is full, so its oldest pictures are dropped undelivered.", self._path)
+            if size > max_bytes and len(json.dumps(entry.head)) < entry.size:
+                size, lost = size - self._drop_pictures(number), "pictures"
         for number in waiting:
             if count > max_count or size > max_bytes:
-                count, size = count - 1, size - self._drop(number)
-                _log.error("%s is full, so its oldest alert is dropped undelivered.", self._path)
+                count, size, lost = count - 1, size - self._drop(number), "alerts"
+        return lost
+
+    def _drop_pictures(self, number: int) -> int:
+        """Gives the bytes that are freed."""
+        entry = self._entries[number]
+        head = json.dumps(entry.head)
+        freed, entry.size = entry.size - len(head), len(head)
+        self._unsaved["alerts", number] = (head, head.encode())
+        return freed
 
     def _drop(self, number: int) -> int:
         """Gives the bytes that are freed."""
@@ -309,6 +364,12 @@ def _check_format(database: sqlite3.Connection, path: Path) -> int:
     found: int = database.execute("PRAGMA user_version").fetchone()[0]
     refuse_newer(found, str(path), FORMAT, EdgenodeError)
     return found
+
+
+def _json_object(text: str | bytes) -> dict[str, Any]:
+    if not isinstance(value := json.loads(text), dict):
+        raise ValueError("it is no JSON object")
+    return value
 
 
 def _read_notes(database: sqlite3.Connection) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Taking alerts from the outbox to each destination, in order, until each is accepted or refused for good."""
+"""Taking alerts from the outbox to each destination, in order, until each is accepted, refused or given up."""
 
 import time
 from abc import abstractmethod
@@ -10,12 +10,11 @@ from edgenode import limits
 from edgenode.errors import EdgenodeError
 from edgenode.problems import Problems
 from edgenode.settings.urls import safe_sentence
-from edgenode.watch.alerts import Alert
-from edgenode.watch.delivery.outbox import DELIVERED, REFUSALS, Outbox
+from edgenode.watch.alerts import Alert, without_pictures
+from edgenode.watch.delivery.losses import review_losses
+from edgenode.watch.delivery.outbox import DELIVERED, GIVEN_UP, REFUSALS, Outbox
+from edgenode.watch.delivery.stuck import StuckAlert
 
-TOO_LARGE = 413
-# These HTTP statuses speak of the alert itself. Any other, such as 401 or 404, can be put right while it waits.
-FINAL_STATUSES = (400, 409, TOO_LARGE, 422)
 _POLL_S = 0.5
 _STOP_TIMEOUT_S = 3.0
 
@@ -68,11 +67,11 @@ class Sender:
         before_delivery: Callable[[Alert], None] = lambda alert: None,
     ) -> None:
         """`before_delivery` is called in the sender's thread, once before the first attempt at each alert."""
-        self._before_delivery = before_delivery
-        # The numbers of the waiting alerts that it has been called for.
+        self._destination, self.outbox, self._problems = destination, outbox, problems
+        self.kind, self._on_refusal, self._before_delivery = destination.kind, on_refusal, before_delivery
+        # The numbers of the waiting alerts that have been tried.
         self._attempted: set[int] = set()
-        self._destination, self._outbox, self._problems = destination, outbox, problems
-        self._kind, self._on_refusal = destination.kind, on_refusal
+        self._stuck: StuckAlert | None = None
         # The sentence on the last alert that was refused since the watcher started, even if later ones got through.
         self.last_refusal: str | None = None
 
@@ -83,45 +82,105 @@ class Sender:
                 try:
                     self._send_next()
                 except Exception as error:  # Delivery has to outlive whatever a server answers.
-                    sentence = safe_sentence(error, f"Delivery to the {self._kind}")
-                    self._problems.report(self._kind, f"{sentence} Alerts wait in the outbox.")
+                    if isinstance(error, UnreachableDestinationError):
+                        self._stuck = None
+                    sentence = safe_sentence(error, f"Delivery to the {self.kind}")
+                    self._problems.report(self.kind, f"{sentence} Alerts wait in the outbox.")
                     stopping.wait(delay_s)
                     delay_s = min(2 * delay_s, self._destination.retry_max_s)
                 else:
                     delay_s = limits.DELIVERY_RETRY_MIN_S
 
     def _send_next(self) -> None:
-        outbox, kind = self._outbox, self._kind
+        outbox, kind = self.outbox, self.kind
         outbox.save()
         self._destination.keep_connected()
         if waiting := outbox.oldest(kind, _POLL_S):
-            self._attempt(*waiting)
+            self._send_oldest(*waiting)
         elif refusal := outbox.note(REFUSALS, {}).get(kind):
             self._problems.report(kind, refusal)
         else:
             self._problems.clear(kind)
 
-    def _attempt(self, number: int, alert: Alert) -> None:
-        """The alert is settled last, so that whoever waits for an empty queue sees all that follows from it."""
-        if number not in self._attempted:
-            self._attempted = {number}
-            self._before_delivery(alert)
+    def _send_oldest(self, number: int, alert: Alert) -> None:
+        """An alert is settled last, so that whoever waits for an empty queue sees all that follows from it."""
+        if self._stuck is None or self._stuck.number != number:
+            self._stuck = StuckAlert(number, time.monotonic())
         try:
-            self._destination.deliver(alert)
+            self._attempt(number, alert)
         except AlertRefusedError as cause:
-            sentence = self.last_refusal = f"The {self._kind} refused alert {alert['id']} for good ({cause})."
-            self._on_refusal(self._kind, sentence)
-            self._outbox.settle(number, self._kind, f"refused ({cause})", sentence)
+            self._settle_refusal(number, alert, cause)
+        except UnreachableDestinationError:
+            raise
+        except Exception as failure:
+            if not self._get_past(self._stuck, alert, failure):
+                raise
         else:
-            self._problems.clear(self._kind)
-            self._outbox.settle(number, self._kind, DELIVERED)
+            self._problems.clear(self.kind)
+            self.outbox.settle(number, self.kind, DELIVERED)
+
+    def _get_past(self, stuck: StuckAlert, alert: Alert, failure: Exception) -> bool:
+        """Whether the queue has moved, although its oldest alert has just failed."""
+        if stuck.is_hopeless:
+            self._give_up(stuck.number, alert)
+            return True
+        may_be_its_fault = not isinstance(failure, UnavailableDestinationError)
+        number = stuck.after_failure(self.outbox.waiting(self.kind), may_be_its_fault, time.monotonic())
+        if number is None:
+            return False
+        other = without_pictures(alert) if number == stuck.number else self.outbox.whole_alert(number)
+        if other is None or other == alert:
+            return False
+        try:
+            self._attempt(number, other)
+        except AlertRefusedError as cause:
+            # An end that was refused before its start was delivered would leave the event open there.
+            if other["event"] == alert["event"]:
+                return False
+            self._settle_refusal(number, other, cause)
+            return True
+        if number == stuck.number:
+            self.outbox.record_loss(
+                GIVEN_UP,
+                f"The {self.kind} kept failing on alert {alert['id']}, and took it without its pictures.",
+            )
+        elif other["event"] == alert["event"]:
+            self._give_up(stuck.number, alert)
+        stuck.overtaken += 1
+        self.outbox.settle(number, self.kind, DELIVERED)
+        return True
+
+    def _attempt(self, number: int, alert: Alert) -> None:
+        if number not in self._attempted:
+            self._attempted = {number} | (self._attempted & self.outbox.waiting(self.kind).keys())
+            self._before_delivery(alert)
+        self._destination.deliver(alert)
+
+    def _settle_refusal(self, number: int, alert: Alert, cause: AlertRefusedError) -> None:
+        sentence = self.last_refusal = f"The {self.kind} refused alert {alert['id']} for good ({cause})."
+        self._on_refusal(self.kind, sentence)
+        self.outbox.settle(number, self.kind, f"refused ({cause})", sentence)
+
+    def _give_up(self, number: int, alert: Alert) -> None:
+        """It is a problem of its own, since the destination's is open already and is about to recover."""
+        self.last_refusal = (
+            f"The {self.kind} took others but kept failing on alert {alert['id']}, which is given up."
+        )
+        self.outbox.record_loss(GIVEN_UP, self.last_refusal)
+        self.outbox.settle(number, self.kind, "given up (it kept failing)")
 
 
 @contextmanager
-def delivering(senders: Sequence[Sender]) -> Iterator[None]:
-    """Each destination has its own thread, so that one that is down delays no other."""
-    stopping = Event()
+def delivering(senders: Sequence[Sender], outbox: Outbox | None = None) -> Iterator[None]:
+    """Each destination has its own thread, so that one that is down delays no other.
+
+    Another keeps the problems of the senders' outbox up to date. Give `outbox` where there may be no sender.
+    """
+    stopping, named = Event(), [each.kind for each in senders]
     threads = [Thread(target=each.run, args=(stopping,), daemon=True) for each in senders]
+    if outbox := outbox or next((each.outbox for each in senders), None):
+        review_losses(outbox, named, time.time())
+        threads.append(Thread(target=_keep_reviewing, args=(outbox, named, stopping), daemon=True))
     for thread in threads:
         thread.start()
     try:
@@ -131,3 +190,8 @@ def delivering(senders: Sequence[Sender]) -> Iterator[None]:
         deadline = time.monotonic() + _STOP_TIMEOUT_S
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
+
+
+def _keep_reviewing(outbox: Outbox, named: Sequence[str], stopping: Event) -> None:
+    while not stopping.wait(_POLL_S):
+        review_losses(outbox, named, time.time())

@@ -16,6 +16,7 @@ from edgenode.watch.delivery.outbox import Outbox
 from edgenode.watch.sources.frames import IDLE_S, Frame, SourceError
 from edgenode.watch.sources.listing import FileVersion, camera_files, file_version, is_clip
 from edgenode.watch.sources.photos import FileReader
+from edgenode.watch.sources.silence import SilenceMonitor
 
 _FOLDER, _BACKLOG, _REWRITTEN = "folder", "backlog", "overwritten photo"
 
@@ -58,6 +59,7 @@ class PhotoFolder:
     def new_frames(self, outbox: Outbox) -> Iterator[Frame | None]:
         """Of what `outbox` does not remember, until `stopping` is set."""
         self._found, scan_s, idle_s = self._scan() or {}, 0.0, time.monotonic() + IDLE_S
+        silence = SilenceMonitor(self._found, self._settings.interval_s, outbox, self._problems)
         while not self._stopping.is_set():
             scanned_s = time.monotonic()
             while self._waiting:
@@ -77,6 +79,7 @@ class PhotoFolder:
                     return
             started_s = time.thread_time()
             found = self._scan()
+            silence.scanned(self._found, found)
             scan_s = time.thread_time() - started_s
             if found is not None:
                 before, self._found = self._found, found

@@ -1,7 +1,6 @@
 """A job from start to end: resume, run the rounds, export, and roll out."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
@@ -18,6 +17,7 @@ from coordinator.rounds import GlobalState, RoundSummary, TrainingRound, run_rou
 from coordinator.server import TrainingServer
 from coordinator.store import JobStore
 from coordinator.versions import WeightVersions
+from edgenode.background import repeating
 from edgenode.client.session import Session
 from edgenode.client.status import describe
 from edgenode.errors import EdgenodeError, UnavailableError
@@ -129,20 +129,13 @@ class _JobRunner:
 @contextlib.contextmanager
 def _serving(server: TrainingServer, address: str, session: Session) -> Iterator[None]:
     """Runs the server, and keeps its membership list current."""
-    stop = threading.Event()
+    with server.serving(address, session.identity, session.membership) as set_membership:
 
-    def follow() -> None:
-        while not stop.wait(_MEMBERSHIP_POLL_S):
+        def follow() -> None:
             # A full disk must not end the watch, or a removed learner would keep its place.
             with contextlib.suppress(EdgenodeError, OSError):
                 describe(session)
             set_membership(session.membership)
 
-    with server.serving(address, session.identity, session.membership) as set_membership:
-        thread = threading.Thread(target=follow, name="membership", daemon=True)
-        thread.start()
-        try:
+        with repeating(follow, _MEMBERSHIP_POLL_S):
             yield
-        finally:
-            stop.set()
-            thread.join()

@@ -13,7 +13,6 @@ class Problems:
     def __init__(self, name: str) -> None:
         # The node or the watcher that has them.
         self.name = name
-        self.on_change: Callable[[], None] = lambda: None
         self._sentences: dict[str, str] = {}
         self._sources: list[Callable[[], Iterable[str]]] = []
         self._lock = threading.RLock()
@@ -37,14 +36,12 @@ class Problems:
                 return
             self._sentences[subject] = sentence
         _log.warning("%s: %s", self.name, sentence)
-        self.on_change()
 
     def clear(self, subject: str) -> None:
         with self._lock:
             if self._sentences.pop(subject, None) is None:
                 return
         _log.info("%s: the %s is in order again.", self.name, subject)
-        self.on_change()
 
     def clear_all(self) -> None:
         with self._lock:

@@ -14,7 +14,6 @@ from edgenode import limits
 from edgenode.cluster import rpc
 from edgenode.errors import ClusterError, EdgenodeError, SettingsError, UnavailableError, UsageError
 from edgenode.fleet.mirror import FleetMirror, run_apart
-from edgenode.membership import NODE
 from edgenode.records.cameras import (
     BY_ADMIN,
     BY_HAND,
@@ -137,7 +136,7 @@ class FleetCameras:
         """Its alerts and marks stay. A node that is down stops it when it is back."""
         mirror, camera = self._mirror, self._find(name, node, refreshes=True)
         self._check_removable(camera)
-        if camera.node == mirror.watcher.name and camera.set_by == BY_HAND:
+        if camera.node == mirror.watcher and camera.set_by == BY_HAND:
             mirror.store.write(
                 RecordAuthor(mirror.folder, mirror.session.membership), self._removal(camera)[0]
             )
@@ -211,7 +210,7 @@ class FleetCameras:
 
     def _is_in_this_folder(self, camera: CameraEntry) -> bool:
         """Whether it is the camera of a client or an admin, which no node knows of."""
-        return self._mirror.watcher.name == camera.node and self._mirror.watcher.role != NODE
+        return self._mirror.watcher == camera.node and camera.node not in self._mirror.session.node_names()
 
     def _check_removable(self, camera: CameraEntry) -> None:
         if not self._is_owners(camera):
@@ -232,7 +231,7 @@ class FleetCameras:
 
     def _ask(self, camera: CameraEntry, query: wire.WatcherQuery) -> wire.WatcherReply:
         query.camera, mirror = camera.name, self._mirror
-        if camera.node == mirror.watcher.name:
+        if camera.node == mirror.watcher:
             return run_apart(ask_watcher(mirror.folder.path, query))
         timeout_s = patience_s(query) + limits.RECORD_TIMEOUT_S
         reply: wire.WatcherReply = mirror.session.call(rpc.ASK_WATCHER, camera.node, query, timeout_s)

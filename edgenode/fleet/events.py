@@ -77,7 +77,7 @@ class FleetEvents:
         draft = RecordDraft(
             start["member"], start["event"], MARK, None if is_true is None else MarkNote(is_true, label)
         )
-        if start["member"] == mirror.watcher.name:
+        if start["member"] == mirror.watcher:
             mirror.store.write(RecordAuthor(mirror.folder, mirror.session.membership), draft)
         else:
             mirror.put([draft])

@@ -44,8 +44,10 @@ class FleetMirror:
             )
             folder = self.folder = session.folder
             self.is_admin = folder.key_file(ADMIN).exists()
-            # The member that this folder's own watchers run as.
-            self.watcher = RecordAuthor(folder, session.membership).member
+            # The member that this folder's own watchers run as, unless it was removed.
+            self.watcher: str | None = None
+            with suppress(ClusterError):
+                self.watcher = RecordAuthor(folder, session.membership).member.name
             if os.access(folder.path, os.W_OK):
                 self.store = RecordStore(folder.path)
                 with suppress(EdgenodeError):

@@ -85,9 +85,7 @@ class AbsenceSender:
                 for kind, told in receipts.items()
             }
             # What a node saw while it was cut off is no news once it is back.
-            is_news = not note.isolated or (
-                absence.reported_by == self._name and not absence.ended and self._reporter.why_absent(camera)
-            )
+            is_news = not note.isolated or (not absence.ended and self._reporter.is_long_absent(camera))
             if untold[PROBLEM] and is_news:
                 yield _Undelivered(absence, camera, PROBLEM, untold[PROBLEM])
             if absence.ended and (

@@ -46,7 +46,11 @@ class AbsenceReporter:
         link = self._cluster.peers.links.get(node)
         return link.profile.fleet.accepts_cameras if link else self._state.accepts_cameras
 
-    def why_absent(self, camera: CameraEntry) -> str | None:
+    def is_long_absent(self, camera: CameraEntry) -> bool:
+        timer = self._timers.get((camera.node, camera.name))
+        return bool(timer and timer.should_report(0) and self._why_absent(camera))
+
+    def _why_absent(self, camera: CameraEntry) -> str | None:
         cluster, node, reached = self._cluster, camera.node, self._state.nodes_in_reach()
         links, names = cluster.peers.links, [each.name for each in cluster.membership.nodes]
         if node not in names:
@@ -106,7 +110,7 @@ class AbsenceReporter:
             self.turns(camera.node),
             self._timers[camera.node, camera.name],
         )
-        timer.update((reason := self.why_absent(camera)) is not None, step_s)
+        timer.update((reason := self._why_absent(camera)) is not None, step_s)
         if own not in turns:
             return
         rank, open_ones = turns.index(own), [each for each in absences if not each.ended]

@@ -22,12 +22,15 @@ class RecordCopier:
     """Reads a peer's store when its heartbeat shows that it has changed, so that an idle cluster sends nothing."""
 
     def __init__(self, state: FleetState, problems: Problems) -> None:
-        self._state, self._cluster, self._problems = state, state.cluster, problems
+        self._state, self._cluster = state, state.cluster
         self._puller = RecordPuller(state.store, lambda: state.cluster.file.epochs, self._wanted)
         # By peer: how far its store has been copied here, and how far this one has been there.
         self._copied: dict[str, int] = {}
         self._copied_by: dict[str, int] = {}
         self._pulling: set[str] = set()
+        # By peer: why its last pulls failed. One failure may only mean that it is an epoch ahead.
+        self._failures: dict[str, list[str]] = {}
+        problems.include(self._problems)
         self._progressed = asyncio.Event()
         self._tasks = BackgroundTasks()
         state.cluster.peers.heartbeat_listeners.append(self._on_heartbeat)
@@ -68,6 +71,11 @@ class RecordCopier:
         keeps = body.kind in (START, END) and own in (body.owner, *self._keepers(body.owner))
         return list(body.attachments) if keeps else []
 
+    def _problems(self) -> list[str]:
+        reached = self._state.nodes_in_reach()
+        causes = (each[-1] for name, each in self._failures.items() if name in reached and len(each) > 1)
+        return [f"Alerts and cameras are not copied here. {each}" for each in dict.fromkeys(causes)]
+
     def _on_heartbeat(self, link: PeerLink) -> None:
         if link.profile.fleet.records != self._copied.get(link.name, 0) and link.name not in self._pulling:
             self._pulling.add(link.name)
@@ -81,15 +89,12 @@ class RecordCopier:
             async with link.side_calls() as call:
                 await self._puller.pull(source, call)
         except EdgenodeError as error:
-            if (
-                not isinstance(error, UnavailableError | DeadlineError)
-                and link.peer in self._cluster.membership.nodes
-            ):
-                self._problems.report("copy of records", f"Alerts and cameras are not copied here. {error}")
+            if not isinstance(error, UnavailableError | DeadlineError):
+                self._failures[link.name] = [*self._failures.get(link.name, ())[-1:], str(error)]
             await asyncio.sleep(_RETRY_S)
         else:
             self._copied[link.name] = shown
-            self._problems.clear("copy of records")
+            self._failures.pop(link.name, None)
         finally:
             self._pulling.discard(link.name)
         await self._state.refresh()

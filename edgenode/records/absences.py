@@ -16,7 +16,7 @@ NODE_PROBLEM = "node"
 
 # By the alert's type and the destination's key: None if it was delivered, and otherwise why it was refused.
 Receipts = dict[str, dict[str, str | None]]
-_Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+_ZonedTime = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class AbsenceNote(msgspec.Struct, frozen=True):
@@ -25,7 +25,7 @@ class AbsenceNote(msgspec.Struct, frozen=True):
     node: str
     camera: str
     source: str
-    time: _Moment
+    time: _ZonedTime
     reason: str
     destinations: tuple[str, ...]
     # Whether that peer reached no other node, so that the fault may have been its own.
@@ -35,7 +35,7 @@ class AbsenceNote(msgspec.Struct, frozen=True):
 class ReturnNote(msgspec.Struct, frozen=True):
     """The end of an absence. It has a cause if the camera is not back, but was removed."""
 
-    time: _Moment
+    time: _ZonedTime
     cause: str | None = None
 
 

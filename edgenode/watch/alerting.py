@@ -63,7 +63,7 @@ class Alerting:
     @contextmanager
     def delivering(self) -> Iterator[None]:
         self.review_archive()
-        with delivering(self.senders):
+        with delivering(self.senders, self.outbox):
             yield
 
     def flush(self, stopping: Event, deadline_s: float) -> int:

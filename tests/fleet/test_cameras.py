@@ -66,7 +66,10 @@ def test_a_camera_is_added_tried_marked_and_removed_and_keeps_its_password(clust
         assert 0 <= ridge["last_frame_s"] < 60
 
         assert "delivered" in edgenode("camera", "test", "ridge", "--dir", home).stdout
-        assert Image.open(io.BytesIO(base64.b64decode(awaited(received, "test")["whole_frame"]))).size == (64, 48)
+        assert Image.open(io.BytesIO(base64.b64decode(awaited(received, "test")["whole_frame"]))).size == (
+            64,
+            48,
+        )
 
         camera.show(RED)
         start = awaited(received, "start")
@@ -74,17 +77,23 @@ def test_a_camera_is_added_tried_marked_and_removed_and_keeps_its_password(clust
         pictures = ("frame", "whole_frame", "earlier_frames")
         expected = {key: value for key, value in start.items() if key not in pictures} | {"mark": False}
         # A node that has no camera is asked, with nothing but its own key.
-        assert [each for each in listed_alerts(home / "nodes/node-2") if each["watch"] == "ridge"] == [expected]
+        assert [each for each in listed_alerts(home / "nodes/node-2") if each["watch"] == "ridge"] == [
+            expected
+        ]
         assert fleet.alert(start["event"]) == start
         edgenode("alerts", "save", start["event"], tmp_path / "saved", "--dir", home)
-        edgenode("verify", tmp_path / "saved/alert.json", "--image", tmp_path / "saved/frame.jpg", "--dir", home)
+        edgenode(
+            "verify", tmp_path / "saved/alert.json", "--image", tmp_path / "saved/frame.jpg", "--dir", home
+        )
 
         assert files_holding(home, PASSWORD) == []
         record = RecordStore(home).find("node-1", "ridge", "camera")
         session = Session(home, roles=["admin"])
         for name in (SEALED, DESTINATIONS):
             with pytest.raises(ClusterError, match="shown to nobody"):
-                session.call(rpc.FETCH_ATTACHMENT, "node-1", fleet_pb2.AttachmentName(record=record.digest, name=name))
+                session.call(
+                    rpc.FETCH_ATTACHMENT, "node-1", fleet_pb2.AttachmentName(record=record.digest, name=name)
+                )
         session.close()
 
         edgenode("camera", "remove", "ridge", "--dir", home)
@@ -109,12 +118,18 @@ def test_a_mistake_is_named_and_adds_nothing(cluster, fleet, tmp_path):
     refused("ImageError", "mask", mask=tmp_path / "missing.png")
     refused("EdgenodeError", "does not exist", source=tmp_path / "missing")
     refused("ClusterError", "its owner has not agreed", node="node-3")
-    assert "--hits is" in add_camera(cluster.folder.path, "gate", tmp_path, "node-0", "--hits", 9, status=2).stderr
+    assert (
+        "--hits is"
+        in add_camera(cluster.folder.path, "gate", tmp_path, "node-0", "--hits", 9, status=2).stderr
+    )
     with pytest.raises(UsageError, match="no camera 'gate'"):
         fleet.remove_camera("gate")
     with pytest.raises(UsageError, match="no event"):
         fleet.mark("0123", True)
-    with Fleet(cluster.folder.path / "nodes/node-0") as of_node, pytest.raises(ClusterError, match="no admin key"):
+    with (
+        Fleet(cluster.folder.path / "nodes/node-0") as of_node,
+        pytest.raises(ClusterError, match="no admin key"),
+    ):
         of_node.add_camera("gate", tmp_path, node="node-0", alert_on="red")
 
 
@@ -153,10 +168,20 @@ def test_a_mask_and_a_move_take_effect_and_a_damaged_store_loses_no_camera(clust
     frame = eventually(lambda: fleet.frame("pond"))
     eventually(lambda: fleet.frame("pond", after=fleet.frame("pond").number) is None)
     assert frame.size == (64, 48)
-    assert "frame's shape" in edgenode("camera", "mask", "pond", tmp_path / "upright.png", "--dir", cluster.folder.path, status=1).stderr
+    assert (
+        "frame's shape"
+        in edgenode(
+            "camera", "mask", "pond", tmp_path / "upright.png", "--dir", cluster.folder.path, status=1
+        ).stderr
+    )
 
     moved = fleet.add_camera("pond", photos, node="node-2", alert_on=["red", "blue"], replace_existing=True)
-    assert (moved.node, moved.ok, moved.alert_on, fleet.mask("pond")) == ("node-2", True, ["red", "blue"], None)
+    assert (moved.node, moved.ok, moved.alert_on, fleet.mask("pond")) == (
+        "node-2",
+        True,
+        ["red", "blue"],
+        None,
+    )
     assert [each.node for each in fleet.cameras() if each.name == "pond"] == ["node-2"]
 
     store = RecordStore(cluster.folder.path / "nodes/node-2")

@@ -4,6 +4,7 @@ Nothing here has a route to the machine's network, so multicast and faults stay 
 """
 
 import contextlib
+import ctypes
 import itertools
 import os
 import secrets
@@ -33,6 +34,17 @@ class Host:
     def command(self, *arguments):
         """`ip netns exec` becomes the command, so the pid is the command's own."""
         return ["ip", "netns", "exec", self.namespace, *map(str, arguments)]
+
+    @contextlib.contextmanager
+    def entered(self):
+        """Sockets that this thread makes within the `with` are this host's."""
+        setns = ctypes.CDLL(None).setns
+        with open("/proc/thread-self/ns/net") as own, open(f"/run/netns/{self.namespace}") as other:
+            assert setns(other.fileno(), 0) == 0
+            try:
+                yield
+            finally:
+                assert setns(own.fileno(), 0) == 0
 
 
 class Network:

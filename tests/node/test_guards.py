@@ -28,6 +28,12 @@ ALLOWED = {
     **dict.fromkeys(("Classify", "Greet", "Describe", "History", "Epochs"), EVERYONE),
     "Infer": {"node"},
     "Agree": {"node"},
+    **dict.fromkeys(
+        ("ListRecords", "FetchRecords", "FetchAttachment", "CheckCameras", "CheckQuorum"), EVERYONE
+    ),
+    "PutRecords": {"admin"},
+    "AskWatcher": {"admin", "node"},
+    **{name: {"node"} for name in ("AwaitCopy", "FetchCalibration")},
     "Look": EVERYONE | {"guest"},
     "FetchModel": {"guest"},
     "Join": {"guest"},

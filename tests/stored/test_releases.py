@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from edgenode import Client
+from edgenode import Client, Fleet
 from edgenode.errors import ModelError
 from edgenode.learning.config import ModelSpec
 from edgenode.watch.delivery.outbox import read_alert
@@ -40,6 +40,8 @@ def test_keys_history_models_calibration_and_alerts_open(root):
         assert [(node.model, node.voting, node.stale, node.problems) for node in nodes] == [
             (name, True, False, []) for name in ("first", "third")
         ]
+        with Fleet(folder) as fleet:
+            assert fleet.alert(alert["event"]).items() >= alert.items()
         assert all("90 labelled images" in node.calibration for node in nodes)
         stored = [json.loads(line) for line in (root / "history.jsonl").read_text().splitlines()]
         now = json_lines(edgenode("history", "--json", "--dir", folder))

@@ -16,7 +16,11 @@ class Reading:
 
     def __init__(self, source, outbox, stopping):
         self.source, self.problems, self.reported = source, Problems("test"), []
-        self.problems.on_change = lambda: self.reported.extend(self.problems.current())
+        report = self.problems.report
+        self.problems.report = lambda subject, sentence: (
+            self.reported.append(sentence),
+            report(subject, sentence),
+        )
         self.frames = source.frames(outbox, self.problems, stopping)
 
     def until(self, condition):

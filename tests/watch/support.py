@@ -56,7 +56,7 @@ def watching(directory, folder, source, *flags, label="red"):
 
 
 @contextmanager
-def web_server(answer, port=0, tls=None):
+def web_server(answer, port=0, tls=None, host="127.0.0.1"):
     """`answer(request, body)` gives the status, the headers and the content, or its chunks. Gives the server's URL."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -75,20 +75,20 @@ def web_server(answer, port=0, tls=None):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
+    with ThreadingHTTPServer((host, port), Handler) as server:
         if tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*tls)
             server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
-            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://{host}:{server.server_port}"
         finally:
             server.shutdown()
 
 
 @contextmanager
-def webhook(status=lambda alert: 200, port=0, tls=None):
+def webhook(status=lambda alert: 200, port=0, tls=None, host="127.0.0.1"):
     """Gives its URL, and the list of the alerts that it has accepted."""
     accepted = []
 
@@ -99,7 +99,7 @@ def webhook(status=lambda alert: 200, port=0, tls=None):
             accepted.append(alert)
         return code, {}, b""
 
-    with web_server(answer, port, tls) as url:
+    with web_server(answer, port, tls, host) as url:
         yield f"{url}/hook", accepted
 
 

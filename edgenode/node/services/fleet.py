@@ -1,7 +1,8 @@
 """The Fleet service: this node's records, and its cameras."""
 
 import asyncio
-from collections.abc import Mapping
+import logging
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from edgenode import limits
@@ -27,6 +28,24 @@ from edgenode.voting.voter import Voter
 from edgenode.wire import admin_pb2, peer_pb2
 from edgenode.wire import fleet_pb2 as wire
 
+_RESTART_S = 10.0
+
+_log = logging.getLogger(__name__)
+
+
+async def _keep_alive(loop: Callable[[], Awaitable[None]], problems: Problems) -> None:
+    """A loop that ended on some fault would leave cameras unwatched, or deaths untold, with nothing to show it."""
+    while True:
+        try:
+            return await loop()
+        except Exception:
+            _log.exception("%s failed", loop.__qualname__)
+            problems.report(
+                loop.__qualname__, "A part of the work on cameras failed, and is started again: see the log."
+            )
+        await asyncio.sleep(_RESTART_S)
+        asyncio.get_running_loop().call_later(2 * _RESTART_S, problems.clear, loop.__qualname__)
+
 
 class FleetService:
     """Shows any member the alerts and the cameras' health. Pictures leave only with the owner's consent."""
@@ -40,7 +59,7 @@ class FleetService:
         problems: Problems,
     ) -> None:
         self._state, self._cluster, self._store = state, state.cluster, state.store
-        self._calibration, self._voter = calibration, voter
+        self._calibration, self._voter, self._problems = calibration, voter, problems
         self._copier, self._own = RecordCopier(state, problems), OwnCameras(state, has_tables, problems)
         self._reporter = AbsenceReporter(state, self._own, problems)
         self._sender = AbsenceSender(state, self._reporter, problems)
@@ -64,7 +83,7 @@ class FleetService:
         loops = [self._state.keep_refreshing, self._own.keep_running, self._own.keep_checking]
         loops += [self._reporter.keep_reporting, self._calibration.restore]
         for loop in [*loops, self._sender.keep_sending] if self._state.accepts_cameras else loops:
-            self._tasks.start(loop())
+            self._tasks.start(_keep_alive(loop, self._problems))
 
     async def close(self) -> None:
         await self._copier.close()

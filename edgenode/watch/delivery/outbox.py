@@ -18,9 +18,9 @@ from edgenode.watch.alerts import END, START, Alert, without_pictures
 
 FORMAT = 1
 FOLDER, SUFFIX = "watch", ".sqlite"
-# The keys of the notes. STATUS has the watcher's name, source and problems. The values of EVENTS are the starts of
-# the open events, without pictures. Its keys are their ids, or in an outbox of release 0.1 their classes.
-STATUS, EVENTS = "status", "events"
+# The keys of the notes. The values of EVENTS are the starts of the open events, without pictures.
+# Its keys are their ids, or in an outbox of release 0.1 their classes.
+EVENTS = "events"
 # The alert of each open problem, by subject; and the sentence on each destination that refused its last alert.
 PROBLEMS, REFUSALS = "problems", "refusals"
 # When a late frame of the open events was taken, in seconds since 1970.

@@ -26,8 +26,15 @@ OutFile = Annotated[Path, option("FILE", "The model file to write.", "--out")]
 Force = Annotated[bool, typer.Option("--force", help="Replace the file at --out if there is one.")]
 _DATA_HELP = "A folder of class folders, an .npz file, or a CSV of paths and labels."
 DatasetArgument = Annotated[Path, argument("DATA", _DATA_HELP, show_default=False)]
-DataOrBoxes = Annotated[
-    Path, argument("DATA", f"{_DATA_HELP} Or a CSV of boxes in cameras' sequences.", show_default=False)
+_BOXES_HELP = f"{_DATA_HELP} Or a CSV of boxes in cameras' sequences."
+DataOrBoxes = Annotated[Path, argument("DATA", _BOXES_HELP, show_default=False)]
+TrainingData = Annotated[
+    list[Path],
+    argument(
+        "DATA...",
+        f"{_BOXES_HELP} More may follow, such as a folder from `alerts export`.",
+        show_default=False,
+    ),
 ]
 _LABELS_SHOWN = 12
 _HUB_NAME = re.compile(r"(hf[-_]hub:)?(\w[\w.-]*/)?\w[\w.-]*")
@@ -136,7 +143,7 @@ def quantize(
 
 @app.command(epilog="Example: edgenode model train photos --out models --from timm/resnet18.a1_in1k")
 def train(
-    data: DataOrBoxes,
+    paths: TrainingData,
     out: Annotated[Path, option("DIR", "The folder for the models.", "--out")],
     count: Annotated[
         int | None, option("N", "How many models. By default 4, or one for each of several names.")
@@ -175,14 +182,14 @@ def train(
 ) -> None:
     """Train diverse int8 models, ready for `edgenode up`. Run it again to resume."""
     from edgenode.cli.training import train_on_boxes, train_on_classes
+    from edgenode.models.training.data_sets import BoxData, open_training_data
     from edgenode.models.training.options import TrainingOptions
-    from edgenode.scene.sequences import has_boxes
 
     hub_names, architectures = _names(pretrained), _names(architecture)
     options = TrainingOptions(
         count, recipe, hub_names, architectures, width, size, epochs, learning_rate, flip, seed
     )
-    if has_boxes(data):
+    if isinstance(data := open_training_data(paths), BoxData):
         train_on_boxes(data, out, options, interval, as_json)
     elif interval:
         raise UsageError("--interval is for a CSV of boxes, headed file,label,xmin,ymin,xmax,ymax.")

@@ -5,32 +5,31 @@ from dataclasses import asdict
 from pathlib import Path
 
 from edgenode.cli.output import console, file_size, new_table, print_json, progress_bar
-from edgenode.images.dataset import open_dataset
+from edgenode.images.dataset import Dataset
 from edgenode.models.extras import require_extra
+from edgenode.models.training.data_sets import BoxData
 from edgenode.models.training.options import TrainingOptions
-from edgenode.scene.sequences import read_sequences
 from edgenode.text import listed, printable
 
 _LABELS_SHOWN = 12
 
 
-def train_on_classes(data: Path, out: Path, options: TrainingOptions, as_json: bool) -> None:
-    dataset = open_dataset(data)
+def train_on_classes(datasets: list[Dataset], out: Path, options: TrainingOptions, as_json: bool) -> None:
     require_extra("hub" if options.pretrained else "train", "Training")
     from edgenode.models.training.ensemble import train_ensemble
 
     with progress_bar() as progress:
-        report = train_ensemble(dataset, out, options, progress)
+        report = train_ensemble(datasets, out, options, progress)
     if as_json:
         print_json(asdict(report))
         return
     table = new_table("Model", "Float", "int8", "Size", "Quantization")
     for model in report.models:
-        accuracies = (f"{model.float_accuracy:.2%}", f"{model.accuracy:.2%}")
+        accuracies = map(_percentage, (model.float_accuracy, model.accuracy))
         table.add_row(
             Path(model.file).name, *accuracies, file_size(model.bytes), model.quantization or "none"
         )
-    table.add_row("Together", "", f"{report.ensemble_accuracy:.2%}", style="bold")
+    table.add_row("Together", "", _percentage(report.ensemble_accuracy), style="bold")
     console.print(table)
     console.print(
         f"Classes: {listed(report.classes, _LABELS_SHOWN, printable)}\n"
@@ -41,14 +40,13 @@ def train_on_classes(data: Path, out: Path, options: TrainingOptions, as_json: b
 
 
 def train_on_boxes(
-    data: Path, out: Path, options: TrainingOptions, interval_s: float | None, as_json: bool
+    data: BoxData, out: Path, options: TrainingOptions, interval_s: float | None, as_json: bool
 ) -> None:
-    sequences = read_sequences(data)
     require_extra("train", "Training")
     from edgenode.models.training.regions.ensemble import train_from_boxes
 
     with progress_bar() as progress:
-        report = train_from_boxes(sequences, out, options, interval_s, progress)
+        report = train_from_boxes(data.sequences, out, options, interval_s, progress, data.marks)
     if as_json:
         print_json(asdict(report))
         return
@@ -68,13 +66,22 @@ def train_on_boxes(
     where = (
         "it had not seen" if any(each.held_out_cameras for each in report.models) else "it had learnt from"
     )
+    marks = f", and on {report.marked_events:,} marked events" if report.marked_events else ""
+    if report.marked_cameras:
+        where += (
+            f", without those that have marks ({listed(report.marked_cameras, _LABELS_SHOWN, printable)})"
+        )
     console.print(
-        f"Trained on {report.frames:,} frames of {len(report.cameras)} cameras, {report.interval_s:g} s apart.\n"
+        f"Trained on {report.frames:,} frames of {len(report.cameras)} cameras, {report.interval_s:g} s apart{marks}.\n"
         f"The figures are each model's alone, on cameras that {where}.\n"
         "The thresholds were chosen on them, so check other cameras with `edgenode evaluate --alert-on`.",
         soft_wrap=True,
     )
     _print_next_step(out)
+
+
+def _percentage(accuracy: float | None) -> str:
+    return "not scored" if accuracy is None else f"{accuracy:.2%}"
 
 
 def _print_next_step(out: Path) -> None:

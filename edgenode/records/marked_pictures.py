@@ -49,11 +49,19 @@ def pictures_of(event: MarkedEvent) -> list[MarkedPicture]:
     pictures = []
     for jpeg in dict.fromkeys(filter(None, [event.frame, *event.examples])):
         with suppress(ImageError):
-            decode(jpeg)
-            pictures.append(MarkedPicture(jpeg, bool(event.start.get(PANELS_KEY))))
+            pictures.append(MarkedPicture(jpeg, _is_panels(event, decode(jpeg))))
     if not pictures:
         raise DataError("No picture of it can be had: its device is away, or no longer keeps any.")
     return pictures
+
+
+def _is_panels(event: MarkedEvent, picture: Image.Image) -> bool:
+    start = event.start
+    if PANELS_KEY not in start and "found_by" in start and picture.width == picture.height:
+        raise DataError(
+            "An earlier release raised it, and did not record whether its picture is four panels."
+        )
+    return bool(start.get(PANELS_KEY))
 
 
 def _other_class(event: MarkedEvent, classes: Sequence[str]) -> str | None:

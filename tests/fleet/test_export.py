@@ -31,12 +31,13 @@ def test_each_event_goes_under_the_class_that_it_really_was(tmp_path):
         marked("named", False, [flat(RED)], label="clear", top=top),
         marked("likeliest", False, [flat(RED)], top=top),
         marked("unknown", False, [flat(RED)], top=top[:1]),
+        marked("older", True, [flat(RED)], found_by="change"),
         marked("gone", True, []),
         marked("damaged", True, [b"no picture"]),
     ]
     summary = write_data_set(events, ("clear", "fog", "smoke"), tmp_path / "my marks")
     assert (summary.classes, summary.pictures) == ({"clear": 1, "fog": 1, "smoke": 1}, 4)
-    assert summary.skipped.keys() == {"unknown", "gone", "damaged"} and "--as" in summary.skipped["unknown"]
+    assert summary.skipped.keys() == {"unknown", "older", "gone", "damaged"} and "--as" in summary.skipped["unknown"]
     assert labels_in(tmp_path / "my marks") == ["clear", "fog", "smoke", "smoke"]
     assert f"model train PHOTOS '{tmp_path}/my marks'" in summary.next_step
 

@@ -9,7 +9,9 @@ from edgenode.errors import DataError, ModelError, UsageError
 from edgenode.images.dataset import open_dataset
 from edgenode.models.training.options import TrainingOptions, plan_models
 from edgenode.models.training.training_set import load_training_set
+from edgenode.records.marked_data import write_data_set
 from edgenode.serving.model import Model
+from tests.models.marks import flat, jpeg, marked, panels
 from tests.models.support import COLOURS, cli, cli_json, save_tinted, tinted
 
 torch = pytest.importorskip("torch")
@@ -40,6 +42,44 @@ def test_each_recipe_gives_different_int8_models_that_have_learnt(tmp_path, data
     assert not np.array_equal(first.run(images), second.run(images))
     assert (first.card.macs < second.card.macs) if recipe == "hee" else (first.card.macs == second.card.macs)
     assert not (out / "checkpoints").exists()
+
+
+def test_every_model_learns_one_mark_among_hundreds_of_photos_and_is_not_scored_on_it(tmp_path, data):
+    # It has the tint of the red photos, and only its dark half tells it from them.
+    odd = tinted(1, side=12, seed=7)[0][0]
+    odd[:6] //= 4
+    write_data_set([marked("a", False, [jpeg(odd)], "blue", alerted="red")], COLOURS, tmp_path / "marks")
+    more = save_tinted(tmp_path / "more.npz", 30, side=12, seed=1)
+    flags = ("--out", tmp_path / "models", "--count", 2, "--recipe", "hoe2", "--epochs", 16)
+    report = cli_json("train", data, more, tmp_path / "marks", data, *flags)
+    assert (report["training_images"], report["held_out_images"]) == (298, 33)
+    assert report["ensemble_accuracy"] > 0.9
+    for model in report["models"]:
+        assert Model.load(Path(model["file"])).run(odd[None]).argmax() == COLOURS.index("blue")
+
+
+def test_marks_alone_are_held_out_by_whole_events(tmp_path):
+    events = [
+        marked(str(at), at < 3, [flat((60 * at, 0, 50 * view)) for view in range(4)]) for at in range(4)
+    ]
+    write_data_set(events, ("clear", "smoke"), tmp_path)
+    examples = load_training_set(open_dataset(tmp_path), 8, 0, lambda *_: None)
+    events_of = (examples.pixels[:, 0, 0, 0] / 60).round()
+    [held_out] = set(events_of[examples.held_out])
+    assert held_out < 3 and set(events_of[examples.training]) == {0, 1, 2, 3} - {held_out}
+
+
+def test_the_marks_of_box_models_alone_say_what_else_is_needed(tmp_path, caplog):
+    events = [
+        marked(str(at), bool(at), [panels(flat((0, 0, 0)), flat((200 * at, 90, 0)))], panels=True)
+        for at in (0, 1)
+    ]
+    command = ("train", tmp_path / "marks", "--out", tmp_path / "models", "--count", 1, "--size", 8, *QUICK)
+    write_data_set(events[:1], ("clear", "smoke"), tmp_path / "marks")
+    with pytest.raises(DataError, match=r"class 'clear'.* model train LABELS\.csv .*marks --out"):
+        cli(*command)
+    write_data_set(events, ("clear", "smoke"), tmp_path / "marks")
+    assert "not scored" in cli(*command) and "cannot replace those" in caplog.text
 
 
 def test_normalization_is_that_of_the_pixels_and_takes_less_memory_than_they_do(tmp_path):

@@ -1,7 +1,7 @@
-"""`model train`: from one data set to a folder of diverse int8 models."""
+"""`model train`: from photos to a folder of diverse int8 models."""
 
-import logging
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -15,17 +15,17 @@ from edgenode.models.extras import require_extra
 from edgenode.models.inspection import accuracy
 from edgenode.models.model_file import save
 from edgenode.models.normalization import Normalization
-from edgenode.models.quantization.search import BudgetError, images_wanted, quantize
+from edgenode.models.quantization.search import images_wanted
 from edgenode.models.training import architectures
 from edgenode.models.training.loop import Schedule, Trainer
 from edgenode.models.training.options import PlannedModel, TrainingOptions, plan_models
+from edgenode.models.training.quantizing import quantized_or_float
 from edgenode.models.training.training_set import TrainingSet, load_training_set
 from edgenode.models.training.workspace import Workspace, open_workspace
 from edgenode.progress import Progress, silent
 from edgenode.serving.card import Card
 from edgenode.serving.model import Model, read_card, read_model_file
 
-_log = logging.getLogger(__name__)
 _FINE_TUNING_SIDE = 128
 _SCRATCH_SIDE_MAX = 64
 # Early layers see edges and textures, which differ little between tasks and cost the most to train.
@@ -38,12 +38,12 @@ _EPOCHS_MAX = 40
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """One finished model. Its accuracies are fractions of the held-out images."""
+    """One finished model. Its accuracies are fractions of the held-out images, and None if there are none."""
 
     file: str
     network: str
-    float_accuracy: float
-    accuracy: float
+    float_accuracy: float | None
+    accuracy: float | None
     bytes: int
     macs: int
     quantization: str | None
@@ -58,11 +58,11 @@ class TrainingReport:
     held_out_images: int
     models: tuple[TrainedModel, ...]
     # Of the mean of the models' probabilities, on the held-out images.
-    ensemble_accuracy: float
+    ensemble_accuracy: float | None
 
 
 def train_ensemble(
-    dataset: Dataset, out: Path, options: TrainingOptions, progress: Progress = silent
+    datasets: Dataset | Sequence[Dataset], out: Path, options: TrainingOptions, progress: Progress = silent
 ) -> TrainingReport:
     """Called again with the same data and settings, it goes on from the last finished epoch."""
     if options.pretrained:
@@ -70,7 +70,8 @@ def train_ensemble(
     for name in options.architectures:
         architectures.check_architecture(name)
     planned = plan_models(options)
-    data = load_training_set(dataset, options.size or _default_side(dataset, options), options.seed, progress)
+    first = datasets if isinstance(datasets, Dataset) else datasets[0]
+    data = load_training_set(datasets, options.size or _default_side(first, options), options.seed, progress)
     with open_workspace(out, {"data": data.digest(), **asdict(options)}) as workspace:
         run = _EnsembleTrainer(data, options, _schedule(options, len(data.training)), workspace, progress)
         # A mistyped hub name should fail now, not after the models before it have trained.
@@ -137,7 +138,7 @@ class _EnsembleTrainer:
             self._fit(f"common-{options.networks.index(spec.network)}", module, normalization, half, common)
             indices = np.random.default_rng(spec.seed).choice(indices, len(indices))
             schedule = replace(schedule, epochs=max(1, schedule.epochs - common.epochs))
-        self._fit(spec.name, module, normalization, indices, schedule)
+        self._fit(spec.name, module, normalization, np.concatenate([indices, data.marked]), schedule)
         notes = {
             "source": spec.network,
             "recipe": options.recipe,
@@ -153,33 +154,28 @@ class _EnsembleTrainer:
         data = self.data
         content = read_model_file(self.workspace.float_file(spec.name))
         calibrating, validating = images_wanted(read_card(content, spec.name))
-        held_out = data.held_out[:validating]
-        try:
-            content, _ = quantize(
-                content,
-                data.pixels[data.training[:calibrating]],
-                data.pixels[held_out],
-                data.labels[held_out],
-                progress=lambda step, done, total: self.progress(f"{spec.name}: {step}", done, total),
-            )
-        except BudgetError:
-            _log.warning("%s loses too much accuracy in int8, so it stays in float.", spec.name)
+        checked = (data.held_out if len(data.held_out) else data.training)[:validating]
+        pixels = data.pixels[data.training[:calibrating]], data.pixels[checked]
+        content = quantized_or_float(spec.name, content, *pixels, data.labels[checked], self.progress)
         save(content, self.workspace.model_file(spec.name), overwrite=False)
 
     def score(self, planned: list[PlannedModel]) -> TrainingReport:
         data = self.data
         pixels, labels = data.pixels[data.held_out], data.labels[data.held_out]
         trained, answers = [], []
+        before = after = None
         for done, spec in enumerate(planned):
             self.progress("Scoring", done, len(planned))
             path = self.workspace.model_file(spec.name)
             original, model = Model.load(self.workspace.float_file(spec.name)), Model.load(path)
-            answers.append(model.run(pixels))
-            before, after = accuracy(original.run(pixels), labels), accuracy(answers[-1], labels)
+            if len(labels):
+                answers.append(model.run(pixels))
+                before, after = accuracy(original.run(pixels), labels), accuracy(answers[-1], labels)
             size, macs, recipe = path.stat().st_size, model.card.macs, model.card.notes.get("quantization")
             trained.append(TrainedModel(str(path), spec.network, before, after, size, macs, recipe))
-        together = accuracy(np.mean(answers, axis=0), labels)
-        return TrainingReport(data.classes, len(data.training), len(labels), tuple(trained), together)
+        together = accuracy(np.mean(answers, axis=0), labels) if answers else None
+        learnt = len(data.training) + len(np.unique(data.marked))
+        return TrainingReport(data.classes, learnt, len(labels), tuple(trained), together)
 
     def _fit(
         self, name: str, module: nn.Module, normalization: Normalization, indices: Indices, schedule: Schedule

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -9,15 +10,22 @@ import numpy as np
 import torch
 
 from edgenode.errors import DataError, UsageError
-from edgenode.images.dataset import Indices
+from edgenode.images.dataset import Dataset, Indices
 from edgenode.images.preprocess import PANELS, Geometry, Pixels
 from edgenode.models.export import export_content
 from edgenode.models.model_file import save
-from edgenode.models.quantization.search import BudgetError, images_wanted, quantize
+from edgenode.models.quantization.search import images_wanted
 from edgenode.models.training.loop import Schedule
 from edgenode.models.training.options import PlannedModel, TrainingOptions, plan_models
+from edgenode.models.training.quantizing import quantized_or_float
 from edgenode.models.training.regions.augmentation import PanelAugmentation, StillAugmentation
-from edgenode.models.training.regions.examples import CLEAR, ExampleSet, RegionExamples, collect_examples
+from edgenode.models.training.regions.examples import (
+    CLEAR,
+    NO_SEQUENCE,
+    ExampleSet,
+    RegionExamples,
+    collect_examples,
+)
 from edgenode.models.training.regions.fitting import (
     NORMALIZATION,
     ExampleDraw,
@@ -26,6 +34,7 @@ from edgenode.models.training.regions.fitting import (
     run_all,
     single_threaded,
 )
+from edgenode.models.training.regions.marked_examples import add_marked_events
 from edgenode.models.training.regions.network import ChangeNetwork, PanelNetwork, StillNetwork
 from edgenode.models.training.regions.thresholds import HeldOutResult, choose_thresholds
 from edgenode.models.training.workspace import Workspace, open_workspace
@@ -71,6 +80,9 @@ class RegionTrainingReport:
     models: tuple[TrainedRegionModel, ...]
     # For each class but the clear one. Its thresholds were chosen on these very figures.
     held_out: tuple[HeldOutResult, ...]
+    marked_events: int
+    # Those of `cameras` that have marked events. Every model has seen some of them, so `held_out` leaves them out.
+    marked_cameras: tuple[str, ...]
 
 
 def train_from_boxes(
@@ -79,8 +91,12 @@ def train_from_boxes(
     options: TrainingOptions,
     interval_s: float | None = None,
     progress: Progress = silent,
+    marks: Sequence[Dataset] = (),
 ) -> RegionTrainingReport:
-    """`interval_s` is the time between the frames. Called again alike, it goes on from the last finished epoch."""
+    """`interval_s` is the time between the frames, and `marks` are folders of marked events.
+
+    Called again alike, it goes on from the last finished epoch.
+    """
     if options.pretrained or options.architectures or options.recipe != TrainingOptions().recipe:
         raise UsageError("Boxes train a network of their own: leave out --from, --architecture and --recipe.")
     if (side := options.size or _SIDE) % _SIDE_MULTIPLE:
@@ -91,7 +107,9 @@ def train_from_boxes(
     draft = Card(_NETWORK, (data.clear, *data.labels), geometry, 0)
     planned = plan_models(replace(options, architectures=(_NETWORK,)))
     found = collect_examples(data, geometry, options.seed, progress)
-    folds = _held_out_cameras(data, len(planned))
+    marked, folds = add_marked_events(found, marks), _held_out_cameras(data, len(planned))
+    cameras = tuple(dict.fromkeys(each.camera for each in data.sequences))
+    seen = tuple(camera for camera in cameras if any(_is_of(each.camera, camera) for each in marked))
     with (
         single_threaded(),
         open_workspace(out, {"data": _digest(found, folds), **asdict(options)}) as workspace,
@@ -103,18 +121,24 @@ def train_from_boxes(
             held_out = tuple(HeldOutResult(**each) for each in results)
         else:
             networks = run.train(planned, folds)
-            held_out = run.thresholds(networks, folds)
+            held_out = run.thresholds(networks, folds, seen)
             workspace.write_results([asdict(each) for each in held_out])
-            for spec, pair, cameras in zip(planned, networks, folds, strict=True):
-                run.export(replace(draft, name=spec.name), spec, pair, held_out, cameras)
+            for spec, pair, fold in zip(planned, networks, folds, strict=True):
+                run.export(replace(draft, name=spec.name), spec, pair, held_out, fold)
         workspace.drop_checkpoints()
         models = [
             _describe(workspace.model_file(spec.name), held)
             for spec, held in zip(planned, folds, strict=True)
         ]
-    cameras = tuple(dict.fromkeys(each.camera for each in data.sequences))
     frames = sum(map(len, found.frames))
-    return RegionTrainingReport(found.classes, cameras, frames, geometry.interval_s, tuple(models), held_out)
+    return RegionTrainingReport(
+        found.classes, cameras, frames, geometry.interval_s, tuple(models), held_out, len(marked), seen
+    )
+
+
+def _is_of(watcher: str, camera: str) -> bool:
+    """Whether a watcher's name is a camera's, or begins with it as the names of the camera's folders do."""
+    return f"{watcher}-".replace("_", "-").casefold().startswith(f"{camera}-".replace("_", "-").casefold())
 
 
 def _check_data(data: LabelledSequences) -> None:
@@ -148,7 +172,8 @@ def _held_out_cameras(data: LabelledSequences, count: int) -> list[tuple[str, ..
 
 def _digest(found: RegionExamples, folds: list[tuple[str, ...]]) -> str:
     digest = hashlib.sha256(repr((found.classes, found.geometry, folds, found.changes.examples)).encode())
-    for picture in found.stills.pictures:
+    marked = (found.changes.pictures[index] for event in found.changes.marked for index in event)
+    for picture in (*found.stills.pictures, *marked):
         digest.update(picture.data)
     return digest.hexdigest()
 
@@ -171,7 +196,9 @@ class _RegionTrainer:
 
     @property
     def epochs(self) -> int:
-        things = sum(each.label > CLEAR for each in self.found.changes.examples)
+        things = sum(
+            each.label > CLEAR and each.sequence != NO_SEQUENCE for each in self.found.changes.examples
+        )
         return self.options.epochs or min(max(things // _THINGS_AN_EPOCH, _EPOCHS_MIN), _EPOCHS_MAX)
 
     def train(
@@ -198,7 +225,10 @@ class _RegionTrainer:
         return networks
 
     def thresholds(
-        self, networks: list[tuple[ChangeNetwork, StillNetwork]], folds: list[tuple[str, ...]]
+        self,
+        networks: list[tuple[ChangeNetwork, StillNetwork]],
+        folds: list[tuple[str, ...]],
+        marked_cameras: tuple[str, ...],
     ) -> tuple[HeldOutResult, ...]:
         """Each camera is scored by the first model that left it out, or if no model left any out, by the first."""
         self.progress("Choosing thresholds", 0, 1)
@@ -209,16 +239,19 @@ class _RegionTrainer:
                 "No camera can be held out, so expect more false alerts elsewhere: add other cameras' folders."
             )
             judges = dict.fromkeys(cameras, 0)
-        answers = []
+        answers, judge_by_sequence = [], {at: judges.get(each, -1) for at, each in enumerate(cameras)}
         for part, examples in enumerate((found.changes, found.stills)):
-            judge_of = np.array([judges.get(cameras[each.sequence], -1) for each in examples.examples])
+            judge_of = np.array([judge_by_sequence.get(each.sequence, -1) for each in examples.examples])
             answers.append(np.zeros((len(judge_of), len(found.classes))))
             for model in set(judge_of.tolist()) - {-1}:
                 indices = np.flatnonzero(judge_of == model)
                 answers[-1][indices] = probabilities(networks[model][part], examples, indices)
         judged = [frames for frames, camera in zip(found.frames, cameras, strict=True) if camera in judges]
+        is_reported = [camera not in marked_cameras for camera in cameras if camera in judges]
         return tuple(
-            choose_thresholds(label, judged, answers[0][:, at], answers[1][:, at], found.geometry.interval_s)
+            choose_thresholds(
+                label, judged, answers[0][:, at], answers[1][:, at], found.geometry.interval_s, is_reported
+            )
             for at, label in enumerate(self.data.labels, 1)
         )
 
@@ -244,16 +277,14 @@ class _RegionTrainer:
         save(content, self.workspace.float_file(spec.name), overwrite=True)
         calibrating, validating = images_wanted(card)
         pixels, labels = self._sample(calibrating + validating, spec.seed)
-        try:
-            content, _ = quantize(
-                content,
-                pixels[:calibrating],
-                pixels[calibrating:],
-                labels[calibrating:],
-                progress=lambda step, done, total: self.progress(f"{spec.name}: {step}", done, total),
-            )
-        except BudgetError:
-            _log.warning("%s loses too much accuracy in int8, so it stays in float.", spec.name)
+        content = quantized_or_float(
+            spec.name,
+            content,
+            pixels[:calibrating],
+            pixels[calibrating:],
+            labels[calibrating:],
+            self.progress,
+        )
         save(content, self.workspace.model_file(spec.name), overwrite=False)
 
     def _draw(self, examples: ExampleSet, held_out: tuple[str, ...]) -> ExampleDraw:

@@ -19,6 +19,8 @@ from edgenode.scene.sequences import FrameSequence, LabelledBox, LabelledSequenc
 from edgenode.scene.views import PanelViews, View
 
 CLEAR, UNKNOWN = 0, -1
+# The sequence of a marked event's examples.
+NO_SEQUENCE = -1
 # The most examples that a frame usually gives.
 _EXAMPLES_A_FRAME = 18
 # Of each box and each clear frame, beside the proposals.
@@ -54,6 +56,8 @@ class ExampleSet:
 
     examples: list[Example] = field(default_factory=list)
     pictures: list[Pixels] = field(default_factory=list)
+    # The indices of each marked event's examples.
+    marked: list[list[int]] = field(default_factory=list)
 
     def add(self, picture: Pixels, example: Example) -> int:
         self.examples.append(example)

@@ -1,4 +1,4 @@
-"""Training networks on the examples of some cameras, with rare things and hard negatives drawn more often."""
+"""Training networks on the examples of some cameras, with rare things, hard negatives and marks drawn more often."""
 
 import threading
 from collections import Counter
@@ -16,6 +16,7 @@ from edgenode.images.dataset import Indices
 from edgenode.models.export import normalized
 from edgenode.models.normalization import PRESETS
 from edgenode.models.training.loop import BatchMaker, Schedule, Trainer
+from edgenode.models.training.marks import marked_share
 from edgenode.models.training.regions.examples import CLEAR, UNKNOWN, ExampleSet
 from edgenode.models.training.workspace import Workspace
 from edgenode.progress import Progress
@@ -95,6 +96,10 @@ class Fitting:
             parts.append(
                 random.choice(mined, round(_HARD_SHARE * (count - len(parts[0]))), p=fooled / fooled.sum())
             )
+        # Marks take the place of easy clear examples, so that the things are drawn as often as without them.
+        if events := self.found.marked:
+            chosen = random.integers(len(events), size=round(marked_share(len(events)) * count))
+            parts.append(np.array([random.choice(events[each]) for each in chosen], np.intp))
         return np.concatenate([*parts, random.choice(draw.clear, count - sum(map(len, parts)))])
 
 

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,8 +42,12 @@ def choose_thresholds(
     changes: NDArray[np.float64],
     stills: NDArray[np.float64],
     interval_s: float,
+    is_reported: Sequence[bool],
 ) -> HeldOutResult:
-    """`changes` and `stills` hold the class's probability for each example of those kinds."""
+    """`changes` and `stills` hold the class's probability for each example of those kinds.
+
+    The thresholds are from all the sequences, and the figures from those that are reported.
+    """
     truths: list[Truth] = [[_boxes(frame, label) for frame in frames] for frames in sequences]
     clear = [frame for frames in sequences for frame in frames if frame and _boxes(frame, label) == []]
     seen = [_observations(frames, changes, interval_s) for frames in sequences]
@@ -60,7 +65,7 @@ def choose_thresholds(
         and sum(len(each.false) for each in scores((steps - 1) * _STEP)) <= len(clear) // FRAMES_A_FALSE_ALERT
     ):
         steps -= 1
-    results = scores(steps * _STEP)
+    results = list(compress(scores(steps * _STEP), is_reported))
     delays = [found.frame - found.first_frame for each in results for found in each.found]
     still = _log_odds(max((stills[frame.whole] for frame in clear), default=0.5)) + _STILL_MARGIN
     return HeldOutResult(
@@ -71,7 +76,7 @@ def choose_thresholds(
         found=len(delays),
         median_delay_frames=statistics.median(delays) if delays else None,
         false_alerts=sum(len(each.false) for each in results),
-        clear_frames=len(clear),
+        clear_frames=sum(each.count([]) for each in compress(truths, is_reported)),
     )
 
 

@@ -2,16 +2,18 @@
 
 import logging
 import secrets
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from PIL import Image
 
+from edgenode.records.marked_pictures import PANELS_KEY
 from edgenode.scene.boxes import Box
 from edgenode.scene.scene import Look
 from edgenode.scene.tracks import NO_LONGER_SEEN, EventRules, Observation, Sighting, Track, Tracker
-from edgenode.scene.views import View, ViewMaker
+from edgenode.scene.views import PanelViews, View, ViewMaker
 from edgenode.watch import alerts
 from edgenode.watch.classifier import Judgement, ViewClassifier
 from edgenode.watch.open_alerts import OpenAlerts
@@ -21,6 +23,8 @@ from edgenode.watch.vote_budget import VoteBudget
 
 _CHANGE, _VIEW = "change", "view"
 _LOST = "it cannot be followed, since the camera moved, changed its mode or was restarted"
+# How many frames, up to an event's start, give further views of it.
+_FRAMES_BEFORE = 6
 
 _log = logging.getLogger(__name__)
 
@@ -47,6 +51,14 @@ class _OpenEvent:
     since_s: float | None = None
 
 
+@dataclass(frozen=True)
+class _LikelyView:
+    """A view that looked like the class, as the models saw it."""
+
+    sighting: Sighting
+    jpeg: bytes
+
+
 class ClassEvents:
     """Turns one class's probabilities into alerts. An event that was open at a restart goes on."""
 
@@ -58,6 +70,11 @@ class ClassEvents:
         self._last: JudgedFrame | None = None
         self._judgements: dict[Sighting, Judgement] = {}
         self._followed: list[View] = []
+        self._calm_below = rules.calm_below
+        # Whether the views are of four panels: those of the frame under way, and of the last that was judged.
+        self._asks_with_panels = self._has_panels = False
+        # For each of the last frames, the views that looked like the class.
+        self._likely: deque[list[_LikelyView]] = deque(maxlen=_FRAMES_BEFORE)
         for event, start in opened.starts.items():
             if start["label"] == label:
                 region, is_change = Box(*(start["region"] or (0, 0, 1, 1))), start.get("found_by") == _CHANGE
@@ -67,6 +84,7 @@ class ClassEvents:
                 )
 
     def followed_views(self, maker: ViewMaker) -> list[View]:
+        self._asks_with_panels = isinstance(maker, PanelViews)
         self._followed = [maker.follow(view) for opened in self._events.values() for view in opened.views]
         return self._followed
 
@@ -77,11 +95,25 @@ class ClassEvents:
         }
         frame, since_s, self._last = judged.frame, judged.look.comparison.since_s, judged
         seen = Observation(list(self._judgements), frame.picture.size, frame.time_s, judged.step_s)
+        if self._has_panels != self._asks_with_panels:
+            self._has_panels = self._asks_with_panels
+            self._likely.clear()
+        self._likely.append(
+            [
+                _LikelyView(sighting, each.jpeg)
+                for sighting, each in self._judgements.items()
+                if sighting.probability >= self._calm_below and each.view not in self._followed
+            ]
+        )
         for track, cause in self.tracker.update(seen):
             opened = self._events.pop(track)
             is_lost = cause == NO_LONGER_SEEN and opened.views and opened.since_s != since_s
             self._opened.end(opened.event, _LOST if is_lost else cause, alerts.about(frame)["taken"])
         for track, opened in self._events.items():
+            # After a push of the other kind of model, the views are not like the start's.
+            if self._opened.starts[opened.event].get(PANELS_KEY) == self._has_panels:
+                for jpeg in _views_of(track, self._likely[-1]):
+                    self._opened.views[opened.event].offer(jpeg)
             if track.seen_s == frame.time_s and (best := self._judgements.get(track.newest)):
                 opened.since_s = since_s
                 if best.view.is_change and best.view not in self._followed:
@@ -107,6 +139,7 @@ class ClassEvents:
             return
         facts |= alerts.about(judged.frame)
         facts |= {"region": list(view.region), "found_by": _CHANGE if view.is_change else _VIEW}
+        facts |= {PANELS_KEY: self._has_panels}
         facts |= alert_pictures(judgement.jpeg, judged.frame.picture, view.region, judged.look.earlier)
         if starts:
             self.tracker.start(track)
@@ -114,10 +147,19 @@ class ClassEvents:
                 event, [view] if view.is_change else [], judged.look.comparison.since_s
             )
             del self._budgets[track]
-            self._opened.start(event, facts)
+            views = [jpeg for frame in self._likely for jpeg in _views_of(track, frame)]
+            self._opened.start(event, facts, [jpeg for jpeg in views if jpeg != judgement.jpeg])
         else:
             record = alerts.new_alert(
                 alerts.OVERRULED, event, publisher.watcher | facts | {"suspected": self._label}
             )
-            publisher.outbox.add(record, (), {})
+            publisher.record(record)
             _log.info("%s: %s.", record["watch"], alerts.summary(record))
+
+
+def _views_of(track: Track, likely: Sequence[_LikelyView]) -> list[bytes]:
+    """Those at the place where the event began, since a mark says nothing of what it took in later."""
+    if not track.origins:
+        return [each.jpeg for each in likely if each.sighting.region == track.newest.region]
+    changes = [each for each in likely if each.sighting.is_change]
+    return [each.jpeg for each in changes if any(map(each.sighting.region.shared_area, track.origins))]

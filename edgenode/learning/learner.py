@@ -13,10 +13,13 @@ from edgenode import limits
 from edgenode.cluster import addresses, rpc, transport
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.server import AuthorizingServer
-from edgenode.errors import ClusterError, UnavailableError
+from edgenode.errors import ClusterError, EdgenodeError, UnavailableError
 from edgenode.learning import chunks
 from edgenode.learning.edge import EdgeUploads
 from edgenode.membership import COORDINATOR, NODE, Member
+from edgenode.records.events import MarkNote
+from edgenode.records.record import MARK
+from edgenode.records.store import RecordStore
 from edgenode.settings.learner import LearnerSettings
 from edgenode.wire import training_pb2 as wire
 
@@ -99,16 +102,39 @@ class Learner:
         async with transport.open_async_channel(address, trusted, self._identity) as channel:
             try:
                 while True:
-                    await asyncio.sleep(await self._take_tasks(channel))
+                    await asyncio.sleep(await self._enlist(channel))
             finally:
                 self._abandon_task()
 
-    async def _take_tasks(self, channel: grpc.aio.Channel) -> float:
+    async def _enlist(self, channel: grpc.aio.Channel) -> float:
+        """A stream opens by saying whether there are images, so the first mark, or the loss of the last, ends it."""
+        has_images = await self._has_images()
+        taking = asyncio.create_task(self._take_tasks(channel, has_images))
+        try:
+            while has_images == await self._has_images():
+                if (await asyncio.wait([taking], timeout=_POLL_S))[0]:
+                    return taking.result()
+            return 0.0
+        finally:
+            taking.cancel()
+
+    async def _has_images(self) -> bool:
+        return self._settings.data is not None or await asyncio.to_thread(self._has_marks)
+
+    def _has_marks(self) -> bool:
+        own = self._cluster.membership.by_certificate.get(self._identity.certificate)
+        try:
+            marks = RecordStore(self._folder.path).of_kinds(MARK, owner=own.name) if own else []
+        except EdgenodeError:  # The node itself reports a store that cannot be read.
+            return False
+        return any(each.read(MarkNote) for each in marks)
+
+    async def _take_tasks(self, channel: grpc.aio.Channel, has_images: bool) -> float:
         """Follows one stream to its end, and gives the time to wait before opening the next."""
         settings = self._settings
         info = wire.LearnerInfo(
             protocol=rpc.PROTOCOL,
-            has_images=settings.data is not None,
+            has_images=has_images,
             share_images_with=settings.share_images_with,
             access_edge=settings.access_edge,
             regional_edge=settings.regional_edge,
@@ -131,7 +157,7 @@ class Learner:
 
         self._abandon_task()
         if self._trainer is None or self._trainer.run != task.run:
-            self._trainer = LocalTrainer(self._settings, task.run, self._poison)
+            self._trainer = LocalTrainer(self._settings, task.run, self._poison, self._folder)
         runner = TaskRunner(task, channel, self._cluster, self._identity, self._uploads, self._trainer)
         self._task_id, self._running = task.id, asyncio.create_task(runner.run())
         self._needed_at = time.monotonic() + limits.ROUND_DEADLINE_MAX_S

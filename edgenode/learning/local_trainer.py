@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from edgenode.cluster.folder import Folder
 from edgenode.errors import DataError, DeadlineError
 from edgenode.learning.array_file import FileContent, FileParts
 from edgenode.learning.config import ModelSpec, TrainingConfig, from_wire
+from edgenode.learning.marked_samples import MarkedSamples
 from edgenode.learning.samples import Samples
 from edgenode.learning.weights import ModelWeights, decode, encode
 from edgenode.settings.learner import LearnerSettings
@@ -27,8 +29,12 @@ _POISON_FACTOR = np.float32(-10)
 class LocalTrainer:
     """Holds a learner's images and its copy of the model for one run of the coordinator, and trains."""
 
-    def __init__(self, settings: LearnerSettings, run: bytes, poison: bool) -> None:
+    def __init__(
+        self, settings: LearnerSettings, run: bytes, poison: bool, folder: Folder | None = None
+    ) -> None:
+        """`folder` is the node's, which holds its marked events."""
         self.settings, self.run, self.version, self._poison = settings, run, b"", poison
+        self._marks = MarkedSamples(folder) if folder else None
         self._weights: ModelWeights | None = None
         self._samples: Samples | None = None
         self._model: TorchModel | None = None
@@ -55,7 +61,7 @@ class LocalTrainer:
         spec, config = from_wire(ModelSpec, task.spec), from_wire(TrainingConfig, task.config)
         if self._weights is None:
             raise DataError("The coordinator sent no weights.")
-        parts = _usable(uploads, spec) if uploads else [self.own_images(task)]
+        parts = _usable(uploads, spec) if uploads else [self._with_marks(task, spec)]
         samples = Samples.merged(parts)
         if config.epochs:
             update = self._model_for(spec).train(self._weights, samples, config, task.seed, stop_if_abandoned)
@@ -66,11 +72,25 @@ class LocalTrainer:
         return encode(update, task.compress), len(samples), len(parts)
 
     def own_images(self, task: wire.TrainingTask) -> Samples:
+        """This round's part of `data`, which is all that may be uploaded."""
         if self.settings.data is None:
-            raise DataError("This learner has no images: set learner.data in its node.toml.")
+            raise DataError(
+                "This learner has no images that may leave it: set learner.data in its node.toml."
+            )
         if self._samples is None:
             self._samples = Samples.read(self.settings.data, from_wire(ModelSpec, task.spec), is_share=True)
         return self._samples.for_round(task.round, task.images_max)
+
+    def _with_marks(self, task: wire.TrainingTask, spec: ModelSpec) -> Samples:
+        parts = [self.own_images(task)] if self.settings.data else []
+        if self._marks and (marked := self._marks.read(spec, others=sum(map(len, parts)))):
+            parts.append(marked.for_round(task.round, task.images_max))
+        if not parts:
+            raise DataError(
+                "This learner has no images: set learner.data in its node.toml, "
+                "or mark its cameras' events with the job's classes."
+            )
+        return Samples.merged(parts)
 
     def _model_for(self, spec: ModelSpec) -> "TorchModel":
         if self._model is None:

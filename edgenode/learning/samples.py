@@ -66,11 +66,15 @@ class Samples:
         dataset = open_dataset(path, is_share=is_share)
         if images_max and images_max < len(dataset):
             dataset = dataset.subset(np.random.default_rng(0).permutation(len(dataset))[:images_max])
-        if len(dataset) * spec.size**2 * 3 > TRAINING_MAX_PIXEL_BYTES:
-            raise DataError(
-                f"The images in {path} are past the limit of {TRAINING_MAX_PIXEL_BYTES // MIB:,} MiB "
-                f"at {spec.size} pixels a side: use fewer, or a smaller model.size."
-            )
+        check_memory(len(dataset), spec, f"The images in {path}")
         labels = dataset.labels_in(spec.classes)
         pixels, kept = dataset.load(Geometry(spec.size, spec.size))
         return cls(pixels, labels[kept])
+
+
+def check_memory(count: int, spec: ModelSpec, what: str) -> None:
+    if count * spec.size**2 * 3 > TRAINING_MAX_PIXEL_BYTES:
+        raise DataError(
+            f"{what} are past the limit of {TRAINING_MAX_PIXEL_BYTES // MIB:,} MiB "
+            f"at {spec.size} pixels a side: use fewer, or a smaller model.size."
+        )

@@ -12,10 +12,10 @@ DEFAULT_COORDINATOR = "127.0.0.1:7461"
 class LearnerSettings(SettingsTable, frozen=True):
     """What a node may train on, whom it trains for, and who may see its images."""
 
-    # Labelled images. An edge needs none of its own.
+    # Labelled images. Without them, the node trains on its cameras' marked events alone, or is only an edge.
     data: Path | None = None
     coordinator: str = DEFAULT_COORDINATOR
-    # Who may be sent this device's images. By default, nobody.
+    # Who may be sent the images in `data`. By default, nobody. Marked events are never sent.
     share_images_with: tuple[Literal["edge", "coordinator"], ...] = ()
     # The nodes that serve this device in AEL and in REL. No other edge is ever sent its images.
     access_edge: str | None = None
@@ -30,7 +30,5 @@ class LearnerSettings(SettingsTable, frozen=True):
 
     def __post_init__(self) -> None:
         checked_address("coordinator", self.coordinator)
-        if self.data is None and self.edge_port is None:
-            raise SettingsError("data is missing: name a folder of labelled images, or give an edge_port.")
         if "edge" in self.share_images_with and not (self.access_edge or self.regional_edge):
             raise SettingsError("share_images_with allows an edge: name it as access_edge or regional_edge.")

@@ -240,11 +240,13 @@ DASHBOARD_MAX_NODE_CALLS = 16
 # An answer waits this long for fresh data, and then gives the last.
 DASHBOARD_PATIENCE_S = 1.0
 # The page says that it is out of date when the server takes this long to answer, or its data is this old.
-DASHBOARD_ANSWER_S, DASHBOARD_STALE_S = 5.0, 10.0
+# A silent node slows the reading of cameras and alerts more than that of the nodes.
+DASHBOARD_ANSWER_S, DASHBOARD_STALE_S, DASHBOARD_FLEET_STALE_S = 5.0, 10.0, 20.0
 # A hidden tab asks only for the open events.
-DASHBOARD_HIDDEN_EVERY_S = 20.0
-# A tile's frames: how often, the wait for one, and for how long after the last input.
-DASHBOARD_FRAME_EVERY_S, DASHBOARD_FRAME_WAIT_S, DASHBOARD_FRAMES_IDLE_S = 5.0, 3.0, 180.0
+DASHBOARD_VISIBLE_EVERY_S, DASHBOARD_HIDDEN_EVERY_S = 1.0, 20.0
+# This long after the last input, a tab fetches no frames, and asks for the rest less often.
+DASHBOARD_IDLE_AFTER_S, DASHBOARD_IDLE_EVERY_S = 180.0, 5.0
+DASHBOARD_FRAME_EVERY_S, DASHBOARD_FRAME_WAIT_S = 5.0, 3.0
 DASHBOARD_FRAME_SIDE_PIXELS, DASHBOARD_BACKDROP_SIDE_PIXELS, DASHBOARD_MASK_SIDE_PIXELS = 480, 1280, 1920
 DASHBOARD_PAGE_EVENTS, DASHBOARD_MAX_DECISIONS, DASHBOARD_CHART_MAX_POINTS = 12, 10, 200
 PROGRESS_MAX_BYTES = 4 * MIB

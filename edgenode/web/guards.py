@@ -10,9 +10,10 @@ from aiohttp.typedefs import Handler
 
 from edgenode.cluster import addresses
 from edgenode.errors import EdgenodeError, ImageError, OverloadedError, UsageError
+from edgenode.web.wording import as_sentence
 
 _SECURITY_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -20,7 +21,7 @@ _SECURITY_HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_STATUSES = {ImageError: 400, UsageError: 400, OverloadedError: 429}
+_STATUSES: dict[type[Exception], int] = {ImageError: 400, UsageError: 400, OverloadedError: 429}
 _LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 _ESTABLISHED = "01"
 
@@ -40,8 +41,8 @@ async def json_errors(request: web.Request, handler: Handler) -> web.StreamRespo
         return await handler(request)
     except web.HTTPError as refusal:
         return web.json_response({"error": refusal.text}, status=refusal.status)
-    except EdgenodeError as error:
-        return web.json_response({"error": str(error)}, status=_STATUSES.get(type(error), 503))
+    except (EdgenodeError, OSError) as error:
+        return web.json_response({"error": as_sentence(error)}, status=_STATUSES.get(type(error), 503))
 
 
 @web.middleware

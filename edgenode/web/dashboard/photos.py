@@ -16,6 +16,7 @@ from edgenode.errors import EdgenodeError
 from edgenode.images.decode import decode
 from edgenode.images.preprocess import Geometry
 from edgenode.images.shrink import InputSpec, shrink
+from edgenode.web.wording import as_sentence
 
 _PREVIEW_SIDE = 320
 
@@ -33,7 +34,7 @@ def ask_each_node(client: Client, nodes: list[dict[str, Any]], photo: bytes) -> 
         try:
             return {"node": node["name"], **client.classify(photo, mode="local", node=node["name"]).to_json()}
         except EdgenodeError as error:
-            return {"node": node["name"], "error": str(error)}
+            return {"node": node["name"], "error": as_sentence(error)}
 
     cascade = client.classify(photo, mode="cascade")
     with ThreadPoolExecutor(len(nodes)) as pool:
@@ -42,8 +43,8 @@ def ask_each_node(client: Client, nodes: list[dict[str, Any]], photo: bytes) -> 
     return {"preview": preview, "cascade": cascade.to_json(), "stages": stages, "answers": answers}
 
 
-def put_to_vote(client: Client, photo: bytes) -> dict[str, Any]:
-    return client.classify(photo, mode="consensus", request_id=f"dashboard:{secrets.token_hex(8)}").to_json()
+def new_request_id() -> str:
+    return f"dashboard:{secrets.token_hex(8)}"
 
 
 def has_samples(classes: tuple[str, ...]) -> bool:

@@ -1,29 +1,31 @@
-"""The dashboard's routes. Whatever waits for the cluster or the disk runs in a thread."""
+"""The dashboard's HTTP server. Whatever waits for the cluster or the disk runs in a thread."""
 
 import asyncio
 import contextlib
-import json
 import os
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from aiohttp import web
 
 from edgenode import limits
 from edgenode.background import set_by_signals
-from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
 from edgenode.errors import EdgenodeError, OverloadedError, UsageError
 from edgenode.images.decode import check_size
 from edgenode.web import guards
-from edgenode.web.dashboard import photos
+from edgenode.web.dashboard.api import PageApi
 from edgenode.web.dashboard.state import PageState
+from edgenode.web.dashboard.threads import in_thread
 from edgenode.web.server import ServerBounds, read_body, serving
 
 _FILES = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _GUARDS = (guards.security_headers, guards.json_errors, guards.same_user, guards.same_origin)
+_NO_PAGE = "There is no such page."
+_NODES_BUSY = "Too many answers are awaited from the nodes: try again in a moment."
 _BOUNDS = ServerBounds(
     limits.DASHBOARD_MAX_CONNECTIONS, limits.MESSAGE_MAX_BYTES, limits.DASHBOARD_IDLE_TIMEOUT_S
 )
@@ -33,16 +35,16 @@ def serve(directory: Path, port: int, announce: Callable[[str], None]) -> None:
     """Blocks until Ctrl-C or SIGTERM. `announce` is given the page's URL. Port 0 is any free one."""
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(_serve(directory, port, announce))
+    # A read that still waits for a hung node is abandoned when the process ends.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
 
 
 async def _serve(directory: Path, port: int, announce: Callable[[str], None]) -> None:
     stopping = set_by_signals()
     async with contextlib.AsyncExitStack() as running:
-        routes = _Routes(running.enter_context(Client(directory)), Folder(directory))
-        app = web.Application(middlewares=_GUARDS)
-        app.add_routes([web.get("/{path:.*}", routes.get), web.post("/api/{kind:photo|vote}", routes.post)])
+        state = running.enter_context(contextlib.closing(PageState(Folder(directory))))
         try:
-            port = await running.enter_async_context(serving(app, f"127.0.0.1:{port}", _BOUNDS))
+            port = await running.enter_async_context(serving_page(state, port))
         except OSError as cause:
             raise EdgenodeError(
                 f"Port {port} cannot be used ({os.strerror(cause.errno or 0)}): choose another with --port."
@@ -51,47 +53,56 @@ async def _serve(directory: Path, port: int, announce: Callable[[str], None]) ->
         await stopping.wait()
 
 
+def serving_page(state: PageState, port: int) -> contextlib.AbstractAsyncContextManager[int]:
+    routes, app = _Routes(PageApi(state)), web.Application(middlewares=_GUARDS)
+    app.router.add_get("/api/{call}", routes.ask)
+    app.router.add_post("/api/{call}", routes.change)
+    app.router.add_get("/{path:.*}", routes.file)
+    return serving(app, f"127.0.0.1:{port}", _BOUNDS)
+
+
 class _Routes:
-    """Answers the page's requests, with at most DASHBOARD_MAX_PHOTOS photos in hand at once."""
+    """Answers the page's requests. Uploads, and calls that wait for a node, have only so many places each."""
 
-    def __init__(self, client: Client, folder: Folder) -> None:
-        self._client, self._state = client, PageState(client, folder)
-        self._photo_slots = asyncio.Semaphore(limits.DASHBOARD_MAX_PHOTOS)
+    def __init__(self, api: PageApi) -> None:
+        self._api = api
+        self._upload_slots = asyncio.Semaphore(limits.DASHBOARD_MAX_PHOTOS)
+        self._node_slots = asyncio.Semaphore(limits.DASHBOARD_MAX_NODE_CALLS)
 
-    async def get(self, request: web.Request) -> web.Response:
+    async def file(self, request: web.Request) -> web.Response:
         if file := _FILES.get(request.match_info["path"] or "index.html"):
             return web.Response(text=file.read_text("utf-8"), content_type=_TYPES.get(file.suffix))
-        return await asyncio.to_thread(self._get_data, request.path, request.query)
+        raise web.HTTPNotFound(text=_NO_PAGE)
 
-    def _get_data(self, path: str, query: Mapping[str, str]) -> web.Response:
-        alert_id = query.get("alert", "")
-        if path == "/api/state":
-            return _json(self._state.current() | {"samples": photos.has_samples(self._client.classes)})
-        if path == "/api/sample" and photos.has_samples(self._client.classes):
-            return web.Response(body=photos.sample(), content_type="image/png")
-        if path == "/api/frame" and (frame := self._state.frame(alert_id, query.get("picture", ""))):
-            return web.Response(body=frame, content_type="image/jpeg")
-        if path == "/api/alert" and (alert := self._state.alert(alert_id)):
-            return _json(alert)
-        raise web.HTTPNotFound(text="There is no such page.")
+    async def ask(self, request: web.Request) -> web.Response:
+        name = request.match_info["call"]
+        if call := self._api.local.get(name):
+            response = await in_thread(partial(call, request.query))
+            # For an SSH tunnel over a metered link.
+            response.enable_compression()
+            return response
+        if call := self._api.remote.get(name):
+            async with _free(self._node_slots, _NODES_BUSY):
+                return await in_thread(partial(call, request.query))
+        raise web.HTTPNotFound(text=_NO_PAGE)
 
-    async def post(self, request: web.Request) -> web.Response:
+    async def change(self, request: web.Request) -> web.Response:
+        if not (call := self._api.changes.get(request.match_info["call"])):
+            raise web.HTTPNotFound(text=_NO_PAGE)
         # No form can send this type, and another site's script would need a permission that is never given.
         if request.headers.get("Content-Type") != "application/octet-stream":
-            raise UsageError("A photo is sent as application/octet-stream.")
+            raise UsageError("A photo, a mask or a mark is sent as application/octet-stream.")
         if request.content_length is None:
-            raise UsageError("A photo is sent with its Content-Length.")
+            raise UsageError("A photo, a mask or a mark is sent with its Content-Length.")
         check_size(request.content_length)
-        if self._photo_slots.locked():
-            raise OverloadedError("Other photos are being classified: try again in a moment.")
-        async with self._photo_slots:
-            photo = await read_body(request)
-            if request.match_info["kind"] == "vote":
-                return _json(await asyncio.to_thread(photos.put_to_vote, self._client, photo))
-            nodes = (await asyncio.to_thread(self._state.current))["cluster"]["nodes"]
-            return _json(await asyncio.to_thread(photos.ask_each_node, self._client, nodes, photo))
+        uploading = _free(self._upload_slots, "Other pictures are being sent: try again in a moment.")
+        async with uploading if request.content_length else _free(self._node_slots, _NODES_BUSY):
+            return await in_thread(partial(call, request.query, await read_body(request)))
 
 
-def _json(document: Any) -> web.Response:
-    # A browser's parser knows no NaN, and one node's strange figure must not blank the page.
-    return web.json_response(json.loads(json.dumps(document), parse_constant=lambda _: None))
+@contextlib.asynccontextmanager
+async def _free(slots: asyncio.Semaphore, refusal: str) -> AsyncIterator[None]:
+    if slots.locked():
+        raise OverloadedError(refusal)
+    async with slots:
+        yield

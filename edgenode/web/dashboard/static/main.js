@@ -1,42 +1,66 @@
-// Fetches the cluster's state once a second, and hands each part of it to the module that draws it.
+// Asks for the state, less often while nobody looks, and hands each part to the module that draws it.
 
-import { showAlerts, showDecisions } from "./decisions.js";
-import { showCluster, showHealth } from "./nodes.js";
-import { byId, call, element, showList } from "./helpers.js";
-import { showTraining } from "./training.js";
+import { isIdle } from "./attention.js";
+import { showCameras } from "./cameras.js";
+import { showDecisions } from "./decisions.js";
+import { updateDetails } from "./details.js";
+import { showFaults } from "./faults.js";
+import { showHeadline, showStale } from "./headline.js";
+import { refreshHistory } from "./history.js";
+import { updatePermissions } from "./marks.js";
+import { showCluster } from "./nodes.js";
+import { showOpenEvents } from "./open-events.js";
 import { listenForPhotos, updatePhotoPanel } from "./photo.js";
+import { CallFailure, address, fetchJson, limits } from "./server.js";
+import { showTraining } from "./training.js";
 
-const REFRESH_MS = 1000;
+// The server sends them only when their version has changed.
+let events = null;
+let identity;
 
-const showNotices = (notices) => showList(byId("notices"), notices, (notice) => element("li", notice));
-
-function show(state) {
-  const { nodes } = state.cluster;
-  const names = nodes.map((node) => node.name);
-  const problems = nodes.filter((node) => node.up).flatMap((node) => node.problems.map((text) => `${node.name}: ${text}`));
-  showNotices([...problems, ...state.notices]);
+async function refresh(signal) {
+  const isHidden = document.hidden;
+  const query = { events: events?.version ?? "", ...(isHidden && { hidden: "" }) };
+  const timeoutS = isHidden ? limits.hidden_answer_s : limits.answer_s;
+  const state = await fetchJson(address("state", query), { timeoutS, signal });
+  Object.assign(limits, state.limits);
+  identity ??= state.identity;
+  // The folder holds another cluster now, so nothing on the page still applies.
+  if (identity !== state.identity) return location.reload();
+  events = state.events && { ...events, ...state.events };
+  showHeadline(state, events?.open ?? []);
+  if (isHidden) return;
+  const names = state.cluster?.nodes.map((node) => node.name) ?? [];
+  updatePermissions(state);
+  showOpenEvents(events, state.cameras);
+  showFaults(state);
+  showCameras(state, events?.open ?? []);
   showCluster(state.cluster, state.time_s);
-  showAlerts(state.alerts, names);
-  showDecisions(state.decisions, names);
+  showDecisions(state, names);
   showTraining(state.training);
   updatePhotoPanel(state);
+  updateDetails(state, events, names);
+  refreshHistory(events);
 }
 
-async function refresh() {
-  try {
-    show(await (await call("/api/state")).json());
-    document.body.classList.remove("stale");
-  } catch (error) {
-    showHealth("Not connected", "bad");
-    showNotices([error.message]);
-    document.body.classList.add("stale");
-  }
+function showFailure(error) {
+  if (error instanceof CallFailure)
+    return showStale(error.isRefusal ? "Out of date" : "Not connected", [error.message]);
+  showStale("Out of date", ["The page cannot show what its server sent: reload it."]);
+  reportError(error);
 }
 
 listenForPhotos();
-await refresh();
 for (;;) {
-  await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
-  // A tab that nobody sees costs the devices nothing.
-  if (!document.hidden) await refresh();
+  // Coming back to the tab ends a slow call, or the wait after it.
+  const round = new AbortController();
+  const onReturn = () => document.hidden || round.abort();
+  document.addEventListener("visibilitychange", onReturn);
+  await refresh(round.signal).catch((error) => round.signal.aborted || showFailure(error));
+  await new Promise((resolve) => {
+    const pauseS = document.hidden ? limits.hidden_every_s : isIdle() ? limits.idle_every_s : limits.visible_every_s;
+    setTimeout(resolve, round.signal.aborted ? 0 : 1000 * pauseS);
+    round.signal.onabort = resolve;
+  });
+  document.removeEventListener("visibilitychange", onReturn);
 }

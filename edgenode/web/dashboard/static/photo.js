@@ -1,13 +1,13 @@
 // A photo that the user drops, pastes or chooses: each node's answer, and the cascade's stages.
 
-import { amount, badge, byId, call, counted, element, meter, percent, titled, withProperties } from "./helpers.js";
+import { badge, byId, element, meter, titled, withAttributes } from "./dom.js";
+import { amount, counted, percent } from "./format.js";
+import { address, fetchBlob, fetchJson, limits } from "./server.js";
 
-let maxBytes = Infinity;
 // Only the newest photo's answer is shown.
 let newestRequest = 0;
 
 export function updatePhotoPanel(state) {
-  maxBytes = state.photo_max_bytes;
   byId("sample").hidden = !state.samples;
 }
 
@@ -19,7 +19,7 @@ export function listenForPhotos() {
     take(target.files);
     target.value = "";
   };
-  byId("sample").onclick = () => classify(call("/api/sample").then((response) => response.blob()));
+  byId("sample").onclick = () => classify(fetchBlob(address("sample")).then(({ blob }) => blob));
   addEventListener("paste", (event) => take(event.clipboardData.files));
   addEventListener("dragleave", () => hover(false));
   addEventListener("dragover", (event) => {
@@ -40,8 +40,10 @@ async function classify(pendingPhoto) {
   let content;
   try {
     const photo = await pendingPhoto;
-    if (photo.size > maxBytes) throw new Error(`The image is past the limit of ${maxBytes / 2 ** 20} MiB: scale it down.`);
-    content = draw(photo, await (await call("/api/photo", photo)).json());
+    const maxBytes = limits.photo_max_bytes;
+    if (photo.size > maxBytes)
+      throw new Error(`The image is past the limit of ${maxBytes / 2 ** 20} MiB: scale it down.`);
+    content = draw(photo, await fetchJson(address("photo"), { body: photo }));
   } catch (error) {
     content = element("p.failure", error.message);
   }
@@ -54,7 +56,7 @@ async function classify(pendingPhoto) {
 function draw(photo, { preview, cascade, stages, answers }) {
   const result = element(
     ".result",
-    withProperties(element("img"), { src: preview, alt: "The photo" }),
+    withAttributes(element("img"), { src: preview, alt: "The photo" }),
     element(
       ".grow",
       photo.name && element("p.muted", photo.name),
@@ -73,7 +75,14 @@ function draw(photo, { preview, cascade, stages, answers }) {
     .map(([name, nodes]) => [name, answers.filter((answer) => nodes.includes(answer.node))])
     .filter(([, members]) => members.length)
     .map(([name, members]) =>
-      element(".stage", element("h3", name), element("ul", members.map((answer) => answerRow(answer, cascade.label)))),
+      element(
+        ".stage",
+        element("h3", name),
+        element(
+          "ul",
+          members.map((answer) => answerRow(answer, cascade.label)),
+        ),
+      ),
     );
   return element("", result, drawn);
 }
@@ -82,7 +91,13 @@ function answerRow({ node, label, confidence, error }, agreed) {
   const name = element("span.muted", node);
   if (error) return element("li", name, titled(element("span.muted", "no answer"), error));
   const tone = label === agreed ? "good" : "warn";
-  return element("li", name, element("span", label), meter(confidence, tone), element("span.share", percent(confidence)));
+  return element(
+    "li",
+    name,
+    element("span", label),
+    meter(confidence, tone),
+    element("span.share", percent(confidence)),
+  );
 }
 
 function voteButton(photo) {
@@ -91,8 +106,12 @@ function voteButton(photo) {
   button.onclick = async () => {
     button.disabled = true;
     try {
-      const { label, height, backers, nodes } = await (await call("/api/vote", photo)).json();
-      container.replaceChildren(badge("certified", "good"), `${label}, by ${backers.length} of ${nodes.length}, in block ${height}`);
+      const url = address("vote", { file: photo.name ?? "" });
+      const { label, height, backers, nodes } = await fetchJson(url, { body: photo });
+      container.replaceChildren(
+        badge("certified", "good"),
+        `${label}, by ${backers.length} of ${nodes.length}, in block ${height}`,
+      );
     } catch (error) {
       button.disabled = false;
       container.replaceChildren(button, element("p.failure", error.message));

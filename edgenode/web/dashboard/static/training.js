@@ -1,33 +1,39 @@
 // The progress of the coordinator's job.
 
-import { amount, badge, byId, element, statistic, meter, percent, scaled, svgElement, showList } from "./helpers.js";
+import { badge, byId, element, meter, show, statistic, svgElement } from "./dom.js";
+import { amount, percent, scaled } from "./format.js";
 
-const TONES = new Map([["running", "accent"], ["done", "good"], ["failed", "bad"]]);
+const TONES = new Map([
+  ["running", "accent"],
+  ["done", "good"],
+  ["failed", "bad"],
+  ["stopped", "bad"],
+]);
 
 export function showTraining(progress) {
-  showList(byId("training"), progress ? [progress] : [], draw, "No training job has run in this folder.");
+  show(byId("training"), progress ? draw(progress) : element("p.empty", "No training job has run in this folder."));
 }
 
-function draw({ job, scheme, state, rounds, rounds_total: planned }) {
-  const total = (read) => rounds.reduce((sum, round) => sum + read(round), 0);
-  const energy = total((round) => Object.values(round.energy_j ?? {}).reduce((sum, part) => sum + part, 0));
-  const scored = rounds.filter((round) => Number.isFinite(round.accuracy) && Number.isFinite(round.round));
-  const reached = rounds.at(-1)?.round ?? 0;
+function draw({ job, scheme, state, error, planned, reached, accuracies, seconds, bytes, energy_j: energy }) {
+  const scored = accuracies
+    .filter((pair) => pair.every(Number.isFinite))
+    .map(([round, accuracy]) => ({ round, accuracy }));
   return element(
     "",
     element(
       ".heading",
-      element("strong", String(job)),
-      badge(String(scheme).toUpperCase(), "plain"),
-      badge(String(state), TONES.get(state) ?? "plain"),
+      element("strong", job),
+      badge(scheme.toUpperCase(), "plain"),
+      badge(state, TONES.get(state) ?? "plain"),
     ),
+    error && element("p.failure", error),
     element(".standing", `Round ${reached} of ${planned}`, meter(reached / planned, "accent")),
     scored.length > 0 && chart(scored, Math.max(planned, reached, 1)),
     element(
       "dl",
       statistic("Accuracy", percent(scored.at(-1)?.accuracy, 1)),
-      statistic("Time", amount(total((round) => round.seconds), "s")),
-      statistic("Traffic", scaled(total((round) => round.bytes), "B")),
+      statistic("Time", amount(seconds, "s")),
+      statistic("Traffic", scaled(bytes, "B")),
       statistic("Modelled energy", scaled(energy, "J")),
     ),
   );

@@ -5,10 +5,10 @@ import io
 import os
 import re
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -81,18 +81,22 @@ class _ExportContent:
 
 def write_data_set(events: Sequence[MarkedEvent], classes: Sequence[str], folder: Path) -> ExportSummary:
     """`classes` are the cluster's. An earlier export in `folder` is brought up to date, and nothing else is touched."""
-    content, skipped = _ExportContent(), {}
-    for event in events:
-        try:
-            content.add(event, class_of(event, classes))
-        except DataError as error:
-            skipped[event.start["event"]] = str(error)
     if folder.exists() and not folder.is_dir():
         raise DataError(f"{folder} is a file: export into a new folder.")
+    content, skipped = _ExportContent(), {}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder):
-            _replace_export(folder, content)
+            earlier = _present_export(folder)
+            # So that an event keeps its pictures while its device is away.
+            exported = _exported_jpegs(folder, earlier)
+            for event in events:
+                examples = event.examples + exported[event.start["event"]]
+                try:
+                    content.add(replace(event, examples=examples), class_of(event, classes))
+                except DataError as error:
+                    skipped[event.start["event"]] = str(error)
+            _replace_export(folder, earlier, content)
     except OSError as cause:
         raise DataError(f"{folder} cannot be written: {cause.strerror}.") from None
     counts = dict(sorted(content.classes.items()))
@@ -119,31 +123,42 @@ def _panels_file(name: str) -> str:
     return f"{MARKS_FOLDER}/{Path(name).stem}.jpg"
 
 
-def _replace_export(folder: Path, content: _ExportContent) -> None:
-    earlier, found = _read_index(folder), _files_in(folder)
-    for name in found:
+def _present_export(folder: Path) -> _ExportIndex:
+    """The index, with only the files that are still there. Anything else in the folder is an error."""
+    index, files = _read_index(folder), {}
+    for name in sorted(_files_in(folder)):
         path = folder / name
-        if (
-            name not in earlier.files
-            or path.is_symlink()
-            or _digest(path.read_bytes()) != earlier.files[name]
-        ):
+        if name not in index.files or path.is_symlink() or _digest(path.read_bytes()) != index.files[name]:
             raise DataError(
                 f"{folder} holds {name!r}, which no export wrote: move it, or export into a new folder."
             )
-    files = {name: _digest(each) for name, each in content.files.items()}
-    files |= {name: earlier.files[name] for name in found}
+        files[name] = index.files[name]
+    return _ExportIndex(FORMAT, files, index.pictures)
+
+
+def _exported_jpegs(folder: Path, index: _ExportIndex) -> defaultdict[str, list[bytes]]:
+    """By event, as the models saw them."""
+    events = {Path(name).stem: origin.event for name, origin in index.pictures.items()}
+    jpegs = defaultdict(list)
+    for path in (folder / name for name in index.files):
+        if path.suffix == ".jpg" and path.stem in events:
+            jpegs[events[path.stem]].append(path.read_bytes())
+    return jpegs
+
+
+def _replace_export(folder: Path, earlier: _ExportIndex, content: _ExportContent) -> None:
+    files = {name: _digest(each) for name, each in content.files.items()} | earlier.files
     (folder / MARKS_FOLDER).mkdir(exist_ok=True)
     # Both old and new are listed first, so that an export that is cut off can be run again.
     _write_index(folder, _ExportIndex(FORMAT, files, earlier.pictures | content.pictures))
-    for name in found - content.files.keys():
+    for name in content.files.keys() - earlier.files.keys():
+        (folder / name).parent.mkdir(exist_ok=True)
+        write_atomically(folder / name, content.files[name])
+    for name in earlier.files.keys() - content.files.keys():
         (folder / name).unlink()
         del files[name]
         with suppress(OSError):
             (folder / name).parent.rmdir()
-    for name in content.files.keys() - found:
-        (folder / name).parent.mkdir(exist_ok=True)
-        write_atomically(folder / name, content.files[name])
     _write_index(folder, _ExportIndex(FORMAT, files, content.pictures))
 
 

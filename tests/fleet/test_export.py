@@ -37,7 +37,10 @@ def test_each_event_goes_under_the_class_that_it_really_was(tmp_path):
     ]
     summary = write_data_set(events, ("clear", "fog", "smoke"), tmp_path / "my marks")
     assert (summary.classes, summary.pictures) == ({"clear": 1, "fog": 1, "smoke": 1}, 4)
-    assert summary.skipped.keys() == {"unknown", "older", "gone", "damaged"} and "--as" in summary.skipped["unknown"]
+    assert (
+        summary.skipped.keys() == {"unknown", "older", "gone", "damaged"}
+        and "--as" in summary.skipped["unknown"]
+    )
     assert labels_in(tmp_path / "my marks") == ["clear", "fog", "smoke", "smoke"]
     assert f"model train PHOTOS '{tmp_path}/my marks'" in summary.next_step
 
@@ -67,7 +70,8 @@ def test_a_second_export_follows_the_marks(tmp_path):
         [marked("a", True, first, panels=True), marked("b", True, second, panels=True)], CLASSES, tmp_path
     )
     (tmp_path / ".DS_Store").write_text("a file manager's")
-    write_data_set([marked("a", False, first, panels=True)], CLASSES, tmp_path)
+    # Its device is away, so only the earlier export has its picture.
+    write_data_set([marked("a", False, [], panels=True)], CLASSES, tmp_path)
     assert labels_in(tmp_path) == ["clear"] and not (tmp_path / "smoke").exists()
     assert len(list(tmp_path.glob(".marks/*.jpg"))) == 1
     assert "alerts mark" in write_data_set([], CLASSES, tmp_path).next_step

@@ -25,6 +25,8 @@ _CHANGE, _VIEW = "change", "view"
 _LOST = "it cannot be followed, since the camera moved, changed its mode or was restarted"
 # How many frames, up to an event's start, give further views of it.
 _FRAMES_BEFORE = 6
+# How much of such a view's region is at the event's place.
+_PLACE_SHARE_MIN = 0.25
 
 _log = logging.getLogger(__name__)
 
@@ -158,8 +160,11 @@ class ClassEvents:
 
 
 def _views_of(track: Track, likely: Sequence[_LikelyView]) -> list[bytes]:
-    """Those at the place where the event began, since a mark says nothing of what it took in later."""
-    if not track.origins:
-        return [each.jpeg for each in likely if each.sighting.region == track.newest.region]
-    changes = [each for each in likely if each.sighting.is_change]
-    return [each.jpeg for each in changes if any(map(each.sighting.region.shared_area, track.origins))]
+    """Those of the place where the event began. A mark says nothing of what a wider view may show."""
+
+    def is_of_place(region: Box, is_change: bool) -> bool:
+        if not track.origins:
+            return region == track.newest.region
+        return is_change and max(map(region.shared_area, track.origins)) >= _PLACE_SHARE_MIN * region.area
+
+    return [each.jpeg for each in likely if is_of_place(each.sighting.region, each.sighting.is_change)]

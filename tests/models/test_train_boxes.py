@@ -7,8 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edgenode import Client
+from edgenode import Client, Fleet, limits
+from edgenode.errors import DataError
+from edgenode.images.decode import decode
+from edgenode.records.marked_data import write_data_set
+from edgenode.serving.model import Model
 from tests.conftest import running_cluster
+from tests.models.marks import flat, jpeg, marked, panels
+from tests.models.support import cli
 from tests.scene.landscapes import landscape, overlaps, painted, photos, write_photos
 from tests.support import colour_model, edgenode, json_lines
 
@@ -33,6 +39,16 @@ def write_sequence(root, name, seed, clear=14, burning=10):
     return rows, box
 
 
+def change_to(colour, box):
+    view = landscape(30)
+    before, now = (each[150:190, 100:140] for each in (view, painted(view, box, colour, 0.7)))
+    return panels(*(jpeg(each.clip(0, 255).astype(np.uint8)) for each in (before, now)))
+
+
+# The boxes alone teach that both are smoke.
+FALSE_VIEW, TRUE_VIEW = change_to((250, 30, 20), (100, 166, 140, 174)), change_to(SMOKE, (112, 160, 128, 180))
+
+
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     root = tmp_path_factory.mktemp("boxes")
@@ -40,7 +56,14 @@ def trained(tmp_path_factory):
     (root / "labels.csv").write_text(
         HEAD + "".join(write_sequence(root, *each[::-1])[0] for each in enumerate(names))
     )
-    command = ("model", "train", root / "labels.csv", "--out", root / "models", "--count", "2", "--json")
+    events = [
+        marked("false", False, [FALSE_VIEW], panels=True, watch="north"),
+        marked("true", True, [TRUE_VIEW], panels=True),
+        marked("of an ordinary classifier", False, [flat((20, 90, 20))]),
+    ]
+    write_data_set(events, ("clear", "smoke"), root / "marks")
+    data = (root / "labels.csv", root / "marks")
+    command = ("model", "train", *data, "--out", root / "models", "--count", "2", "--json")
     return command, json.loads(edgenode(*command).stdout)
 
 
@@ -73,8 +96,15 @@ def test_whole_cameras_are_held_out_and_a_second_run_only_reports(trained):
     assert [each["held_out_cameras"] for each in report["models"]] == [["east"], ["north"]]
     assert all(each["quantization"] for each in report["models"])
     [held_out] = report["held_out"]
-    assert (held_out["events"], held_out["found"], held_out["clear_frames"]) == (3, 3, 42)
+    assert (report["marked_events"], report["marked_cameras"]) == (3, ["north"])
+    assert (held_out["events"], held_out["found"], held_out["clear_frames"]) == (2, 2, 28)
     assert json.loads(edgenode(*command).stdout) == report
+
+
+def test_every_model_has_learnt_the_marks(trained):
+    views = np.stack([np.asarray(decode(each)) for each in (FALSE_VIEW, TRUE_VIEW)])
+    for model in trained[1]["models"]:
+        assert Model.load(Path(model["file"])).run(views).argmax(axis=1).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("interval", ["1", "60"])
@@ -87,6 +117,11 @@ def test_a_plume_at_a_new_camera_is_one_certified_alert(cluster, tmp_path, inter
         and overlaps(start["region"], box)
     )
     assert end["cause"] == "the photos ended"
+    with Fleet(cluster) as fleet:
+        fleet.mark(start["event"], True)
+        assert 4 < fleet.export(tmp_path / "marks").pictures <= 1 + 2 * limits.EVENT_VIEWS_MAX
+        fleet.mark(start["event"], None)
+    assert {decode(each.read_bytes()).size for each in tmp_path.glob("marks/smoke/*")} == {(40, 40)}
 
 
 def test_something_large_is_found_from_the_first_frame(cluster, tmp_path):
@@ -163,3 +198,12 @@ def test_what_cannot_be_learnt_from_is_named(tmp_path, rows, flags, status, word
             "model", "train", tmp_path / "labels.csv", "--out", tmp_path / "m", *flags, status=status
         ).stderr
     )
+
+
+def test_what_cannot_go_beside_boxes_is_named(tmp_path):
+    write_photos(tmp_path / "photos" / "a", [landscape(1)] * 2)
+    (tmp_path / "labels.csv").write_text(HEAD + "photos/a/0.jpg,clear,,,,\nphotos/a/1.jpg,smoke,1,1,9,9")
+    write_data_set([marked("a", False, [FALSE_VIEW], "fog", panels=True)], (), tmp_path / "marks")
+    for further, words in ("photos", "alerts export"), ("marks", "class 'fog'.* --as"):
+        with pytest.raises(DataError, match=words):
+            cli("train", tmp_path / "labels.csv", tmp_path / further, "--out", tmp_path / "models")

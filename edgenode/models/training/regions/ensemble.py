@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -120,8 +121,14 @@ def train_from_boxes(
         ):
             held_out = tuple(HeldOutResult(**each) for each in results)
         else:
-            networks = run.train(planned, folds)
+            networks, fittings = run.prepare(planned, folds)
+            run_all(fittings, workspace, partial(progress, "Training"))
             held_out = run.thresholds(networks, folds, seen)
+            if marked:
+                # Chosen afresh, a threshold would fall until the false alerts were as many as before the marks.
+                second = [each.with_marks() for each in fittings if each.found.marked]
+                run_all(second, workspace, partial(progress, "Learning the marks"))
+                held_out = run.thresholds(networks, folds, seen, least=held_out)
             workspace.write_results([asdict(each) for each in held_out])
             for spec, pair, fold in zip(planned, networks, folds, strict=True):
                 run.export(replace(draft, name=spec.name), spec, pair, held_out, fold)
@@ -201,9 +208,10 @@ class _RegionTrainer:
         )
         return self.options.epochs or min(max(things // _THINGS_AN_EPOCH, _EPOCHS_MIN), _EPOCHS_MAX)
 
-    def train(
+    def prepare(
         self, planned: list[PlannedModel], folds: list[tuple[str, ...]]
-    ) -> list[tuple[ChangeNetwork, StillNetwork]]:
+    ) -> tuple[list[tuple[ChangeNetwork, StillNetwork]], list[Fitting]]:
+        """Each model's untrained networks, and how they are to be trained."""
         found, flip, networks, fittings = self.found, self.options.flip, [], []
         rate = self.options.learning_rate or _SCHEDULE.learning_rate
         for spec, held_out in zip(planned, folds, strict=True):
@@ -221,14 +229,14 @@ class _RegionTrainer:
             fittings.append(
                 Fitting(f"{spec.name}-still", still, found.stills, draw, warping, schedule, _STILL_STEPS)
             )
-        run_all(fittings, self.workspace, self.progress)
-        return networks
+        return networks, fittings
 
     def thresholds(
         self,
         networks: list[tuple[ChangeNetwork, StillNetwork]],
         folds: list[tuple[str, ...]],
         marked_cameras: tuple[str, ...],
+        least: tuple[HeldOutResult, ...] = (),
     ) -> tuple[HeldOutResult, ...]:
         """Each camera is scored by the first model that left it out, or if no model left any out, by the first."""
         self.progress("Choosing thresholds", 0, 1)
@@ -248,9 +256,16 @@ class _RegionTrainer:
                 answers[-1][indices] = probabilities(networks[model][part], examples, indices)
         judged = [frames for frames, camera in zip(found.frames, cameras, strict=True) if camera in judges]
         is_reported = [camera not in marked_cameras for camera in cameras if camera in judges]
+        interval_s, floors = found.geometry.interval_s, {each.label: each for each in least}
         return tuple(
             choose_thresholds(
-                label, judged, answers[0][:, at], answers[1][:, at], found.geometry.interval_s, is_reported
+                label,
+                judged,
+                answers[0][:, at],
+                answers[1][:, at],
+                interval_s,
+                is_reported,
+                floors.get(label),
             )
             for at, label in enumerate(self.data.labels, 1)
         )

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ from edgenode.models.training.loop import BatchMaker, Schedule, Trainer
 from edgenode.models.training.marks import marked_share
 from edgenode.models.training.regions.examples import CLEAR, UNKNOWN, ExampleSet
 from edgenode.models.training.workspace import Workspace
-from edgenode.progress import Progress
 from edgenode.serving.model import usable_cores
 
 NORMALIZATION = PRESETS["unit"]
@@ -27,6 +26,9 @@ _THINGS_SHARE = 0.3
 # In the second half of training, this share of the clear examples is drawn by how much each fools the network,
 # among so many.
 _HARD_SHARE, _MINED_MAX = 0.5, 6000
+# The stage for marks: its learning rate, and how many times their usual share they get, since it is short.
+_MARKS_RATE_SHARE, _MARKS_GAIN = 0.25, 2.5
+_MARKS_EPOCHS_MIN, _MARKS_EPOCHS_MAX, _EVENTS_AN_EPOCH = 2, 30, 40
 _SCORING_BATCH = 256
 _POLL_S = 0.2
 
@@ -71,10 +73,19 @@ class Fitting:
     augmentation: BatchMaker
     schedule: Schedule
     steps_per_epoch: int
+    draws_marks: bool = False
 
     @property
     def steps(self) -> int:
         return self.schedule.epochs * self.steps_per_epoch
+
+    def with_marks(self) -> "Fitting":
+        """A short second stage for the same network, which mixes the marked events into its examples."""
+        epochs = min(max(len(self.found.marked) // _EVENTS_AN_EPOCH, _MARKS_EPOCHS_MIN), _MARKS_EPOCHS_MAX)
+        schedule = replace(
+            self.schedule, epochs=epochs, learning_rate=_MARKS_RATE_SHARE * self.schedule.learning_rate
+        )
+        return replace(self, name=f"{self.name}-marks", schedule=schedule, draws_marks=True)
 
     def run(self, workspace: Workspace, on_step: Callable[[int], None]) -> None:
         """It goes on from the checkpoint, if there is one."""
@@ -90,20 +101,21 @@ class Fitting:
     def _drawn(self, epoch: int, count: int) -> Indices:
         draw, random = self.draw, np.random.default_rng([self.schedule.seed, epoch, 1])
         parts = [random.choice(draw.things, round(_THINGS_SHARE * count), p=draw.chances)]
-        if 2 * epoch >= self.schedule.epochs:
+        if self.draws_marks or 2 * epoch >= self.schedule.epochs:
             mined = random.permutation(draw.clear)[:_MINED_MAX]
             fooled = 1 - probabilities(self.network, self.found, mined)[:, CLEAR] + 1e-9
             parts.append(
                 random.choice(mined, round(_HARD_SHARE * (count - len(parts[0]))), p=fooled / fooled.sum())
             )
         # Marks take the place of easy clear examples, so that the things are drawn as often as without them.
-        if events := self.found.marked:
-            chosen = random.integers(len(events), size=round(marked_share(len(events)) * count))
+        if self.draws_marks:
+            events = self.found.marked
+            chosen = random.integers(len(events), size=round(_MARKS_GAIN * marked_share(len(events)) * count))
             parts.append(np.array([random.choice(events[each]) for each in chosen], np.intp))
         return np.concatenate([*parts, random.choice(draw.clear, count - sum(map(len, parts)))])
 
 
-def run_all(fittings: Sequence[Fitting], workspace: Workspace, progress: Progress) -> None:
+def run_all(fittings: Sequence[Fitting], workspace: Workspace, progress: Callable[[int, int], None]) -> None:
     """Each on a core of its own. Networks this small gain little from two, and crawl if one of them is busy."""
     done, stopping = dict.fromkeys((each.name for each in fittings), 0), threading.Event()
 
@@ -123,7 +135,7 @@ def run_all(fittings: Sequence[Fitting], workspace: Workspace, progress: Progres
                 finished, waiting = wait(waiting, _POLL_S)
                 for future in finished:
                     future.result()
-                progress("Training", sum(done.values()), sum(each.steps for each in fittings))
+                progress(sum(done.values()), sum(each.steps for each in fittings))
         finally:
             stopping.set()
 

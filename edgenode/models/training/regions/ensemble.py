@@ -125,10 +125,10 @@ def train_from_boxes(
             run_all(fittings, workspace, partial(progress, "Training"))
             held_out = run.thresholds(networks, folds, seen)
             if marked:
-                # Chosen afresh, a threshold would fall until the false alerts were as many as before the marks.
                 second = [each.with_marks() for each in fittings if each.found.marked]
                 run_all(second, workspace, partial(progress, "Learning the marks"))
-                held_out = run.thresholds(networks, folds, seen, least=held_out)
+                # Chosen afresh, a threshold would fall until the false alerts were as many as before the marks.
+                held_out = run.thresholds(networks, folds, seen, kept=held_out)
             workspace.write_results([asdict(each) for each in held_out])
             for spec, pair, fold in zip(planned, networks, folds, strict=True):
                 run.export(replace(draft, name=spec.name), spec, pair, held_out, fold)
@@ -236,7 +236,7 @@ class _RegionTrainer:
         networks: list[tuple[ChangeNetwork, StillNetwork]],
         folds: list[tuple[str, ...]],
         marked_cameras: tuple[str, ...],
-        least: tuple[HeldOutResult, ...] = (),
+        kept: tuple[HeldOutResult, ...] = (),
     ) -> tuple[HeldOutResult, ...]:
         """Each camera is scored by the first model that left it out, or if no model left any out, by the first."""
         self.progress("Choosing thresholds", 0, 1)
@@ -256,7 +256,7 @@ class _RegionTrainer:
                 answers[-1][indices] = probabilities(networks[model][part], examples, indices)
         judged = [frames for frames, camera in zip(found.frames, cameras, strict=True) if camera in judges]
         is_reported = [camera not in marked_cameras for camera in cameras if camera in judges]
-        interval_s, floors = found.geometry.interval_s, {each.label: each for each in least}
+        interval_s, earlier = found.geometry.interval_s, {each.label: each for each in kept}
         return tuple(
             choose_thresholds(
                 label,
@@ -265,7 +265,7 @@ class _RegionTrainer:
                 answers[1][:, at],
                 interval_s,
                 is_reported,
-                floors.get(label),
+                earlier.get(label),
             )
             for at, label in enumerate(self.data.labels, 1)
         )

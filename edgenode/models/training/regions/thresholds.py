@@ -43,11 +43,11 @@ def choose_thresholds(
     stills: NDArray[np.float64],
     interval_s: float,
     is_reported: Sequence[bool],
-    least: HeldOutResult | None = None,
+    kept: HeldOutResult | None = None,
 ) -> HeldOutResult:
     """`changes` and `stills` hold the class's probability for each example of those kinds.
 
-    The thresholds are from all the sequences, and not below those of `least`. The figures are of the reported ones.
+    The thresholds are those of `kept`, or else from all the sequences. The figures are of the reported ones.
     """
     truths: list[Truth] = [[_boxes(frame, label) for frame in frames] for frames in sequences]
     clear = [frame for frames in sequences for frame in frames if frame and _boxes(frame, label) == []]
@@ -61,19 +61,21 @@ def choose_thresholds(
     # From the top, since at a very low threshold a few endless false alerts hide the rest.
     highest = max((changes[index] for frame in clear for _, index in frame.proposals), default=0.5)
     steps = max(0, math.ceil(min(_log_odds(highest), _HIGHEST) / _STEP))
+    if kept:
+        steps = round(kept.change_threshold / _STEP)
     while (
         steps
+        and not kept
         and sum(len(each.false) for each in scores((steps - 1) * _STEP)) <= len(clear) // FRAMES_A_FALSE_ALERT
     ):
         steps -= 1
-    steps = max(steps, round(least.change_threshold / _STEP) if least else 0)
     results = list(compress(scores(steps * _STEP), is_reported))
     delays = [found.frame - found.first_frame for each in results for found in each.found]
     still = _log_odds(max((stills[frame.whole] for frame in clear), default=0.5)) + _STILL_MARGIN
     return HeldOutResult(
         label,
         round(steps * _STEP, 2),
-        round(max(least.still_threshold if least else 0.0, still), 2),
+        kept.still_threshold if kept else round(max(0.0, still), 2),
         events=len(delays) + sum(len(each.missed) for each in results),
         found=len(delays),
         median_delay_frames=statistics.median(delays) if delays else None,

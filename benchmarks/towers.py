@@ -147,6 +147,10 @@ def leave_out(camera, data, label, seed, work):
     return {CLUSTER: watched | costs, **without_a_cluster([Model.load(path) for path in paths], own, label)}
 
 
+def show_heading():
+    print(f"{'':<33}Found    Early  Median  False alerts  Away  Again   Frames after the first box")
+
+
 def show(name, results):
     def total(key):
         return sum(each[key] for each in results)
@@ -170,7 +174,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     data, turns = read_sequences(given.labels), []
-    print(f"{'':<33}Found    Early  Median  False alerts  Away  Again   Frames after the first box")
+    show_heading()
     for camera in dict.fromkeys(each.camera for each in data.sequences):
         turns.append(leave_out(camera, data, given.label, given.seed, given.work / f"{len(turns):02}"))
         show(camera, [turns[-1][CLUSTER]])

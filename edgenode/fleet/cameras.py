@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from edgenode import limits
 from edgenode.cluster import rpc
-from edgenode.errors import ClusterError, EdgenodeError, SettingsError, UnavailableError, UsageError
+from edgenode.errors import ClusterError, EdgenodeError, SettingsError, UsageError
 from edgenode.fleet.mirror import FleetMirror, run_apart
 from edgenode.records.cameras import (
     BY_ADMIN,
@@ -282,7 +282,7 @@ class FleetCameras:
             time.sleep(_POLL_S)
             try:
                 health = self._ask(camera, wire.WatcherQuery()).health
-            except UnavailableError:
+            except EdgenodeError:
                 continue
             deadline_s = min(deadline_s, time.monotonic() + _FIRST_FRAME_S)
             if health.problems or health.HasField("last_frame_s") or "://" not in camera.source:

@@ -9,7 +9,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from edgenode import limits
-from edgenode.errors import UnavailableError
+from edgenode.errors import EdgenodeError
 from edgenode.records.cameras import BY_HAND, CameraEntry
 from edgenode.watch.slug import slug
 from edgenode.wire import fleet_pb2 as wire
@@ -39,11 +39,11 @@ async def ask_watcher(folder: Path, query: wire.WatcherQuery) -> wire.WatcherRep
     try:
         reply = wire.WatcherReply.FromString(await asyncio.wait_for(ask(), patience_s(query)))
     except asyncio.TimeoutError:
-        raise UnavailableError("Its watcher does not answer.") from None
+        raise EdgenodeError("Its watcher does not answer.") from None
     except (OSError, DecodeError):
         reply = wire.WatcherReply()
     if not reply.health.watched:
-        raise UnavailableError("Its watcher is not running.")
+        raise EdgenodeError("Its watcher is not running.")
     return reply
 
 
@@ -55,6 +55,6 @@ def patience_s(query: wire.WatcherQuery) -> float:
 async def camera_health(folder: Path, camera: CameraEntry) -> wire.CameraHealth:
     try:
         return (await ask_watcher(folder, wire.WatcherQuery(camera=camera.name))).health
-    except UnavailableError as error:
+    except EdgenodeError as error:
         remedy = " Start `edgenode watch` again, or remove the camera." if camera.set_by == BY_HAND else ""
         return wire.CameraHealth(problems=[f"{error}{remedy}"])

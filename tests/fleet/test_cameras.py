@@ -142,7 +142,7 @@ def test_without_its_owners_consent_no_picture_leaves_a_device(cluster, fleet):
     for attempt in (lambda: fleet.picture(start["event"], "frame"), lambda: fleet.frame("yard")):
         with pytest.raises(ClusterError, match="agreed"):
             attempt()
-    with pytest.raises(ClusterError, match="in the node.toml of node-3"):
+    with pytest.raises(ClusterError, match=r"in the node\.toml of node-3"):
         fleet.remove_camera("yard")
     fleet.mark(start["event"], True)
     with Fleet(nodes / "node-3") as owner:

@@ -173,7 +173,7 @@ OUTBOX_MAX_ALERTS = 1000
 OUTBOX_MAX_BYTES = 256 * MIB
 # Held in memory while the disk refuses them.
 OUTBOX_MAX_UNSAVED, OUTBOX_MAX_UNSAVED_BYTES = 32, 32 * MIB
-# Kept after delivery, for the dashboard.
+# Kept after delivery, in case the archive has to catch up.
 OUTBOX_MAX_FINISHED = 20
 # How long a lost alert stays a problem. One that a full outbox dropped stays until nothing waits, and at least this.
 OUTBOX_LOSS_SHOWN_S, OUTBOX_FULL_SHOWN_S = 3600.0, 30.0
@@ -210,6 +210,8 @@ RECORD_NAME_MAX_CHARACTERS = 256
 RECORD_MAX_ATTACHMENTS = 40
 ATTACHMENT_MAX_BYTES = 2 * MIB
 ATTACHMENTS_MAX_BYTES = 128 * MIB
+# The newest events outlast the marked ones, or they would go before anyone could look at them.
+RECENT_EVENTS = 50
 ALERT_MAX_EXAMPLES = 32
 RECORD_PAGE_MAX, RECORD_FETCH_MAX = 256, 32
 RECORD_TIMEOUT_S, ATTACHMENT_TIMEOUT_S = 30.0, 120.0
@@ -225,7 +227,9 @@ ABSENCE_ALERT_AFTER_S, ABSENCE_STEP_S, ABSENCE_STEPS_MAX = 30.0, 10.0, 6
 # How long it must be back to count as recovered. That triples with each earlier absence within the memory.
 RETURN_MIN_S, RETURN_MAX_S, ABSENCE_MEMORY_S = 15.0, 900.0, 21_600.0
 # Peers take turns at an alert that is undelivered. A turn outlasts an attempt, so that two do not overlap.
-ABSENCE_TURN_S = 35.0
+ABSENCE_TURN_S = 40.0
+# A peer that still cannot reach a camera which another has found back waits this long before it reports it again.
+ABSENCE_DISPUTE_S = 3600.0
 
 # HTTP servers. A browser sends the cookies of every other program on localhost, in one header.
 HTTP_HEADER_MAX_BYTES = 64 * KIB

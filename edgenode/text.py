@@ -1,8 +1,11 @@
-"""Making other people's text fit in a message."""
+"""Making other people's text fit in a message, a file name or an MQTT topic."""
 
+import hashlib
 import os
 import re
 from collections.abc import Callable, Sequence
+
+_SLUG_MAX_CHARACTERS = 48
 
 
 def listed(names: Sequence[str], most: int = 5, show: Callable[[str], str] = repr) -> str:
@@ -24,3 +27,11 @@ def name_order(name: str) -> tuple[list[str | int], str]:
     """A sort key in which numbers count by their value, so that 2.jpg precedes 10.jpg."""
     parts = re.split("([0-9]+)", os.path.splitext(name)[0].casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def slug(name: str) -> str:
+    """Letters, digits, "_" and "-", which is all that Home Assistant's ids allow. Distinct names stay distinct."""
+    plain = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:_SLUG_MAX_CHARACTERS]
+    if plain == name:
+        return name
+    return f"{plain}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}".lstrip("-")

@@ -125,7 +125,7 @@ def export(
 
 
 def _line(alert: dict[str, Any]) -> Text:
-    from edgenode.watch.alerts import summary
+    from edgenode.alerts import summary
 
     said = summary(alert) + (f": {alert['reason']}" if alert["type"] == "problem" else "")
     return Text.assemble(

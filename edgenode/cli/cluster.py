@@ -169,7 +169,7 @@ def dashboard(
     directory: Directory = None,
     as_json: AsJson = False,
 ) -> None:
-    """Serve a live page of the nodes, decisions, alerts and training, for a browser on this machine.
+    """Serve a live page of the events, cameras, nodes, decisions and training, for a browser on this machine.
 
     Example: edgenode dashboard --port 8080
     """

@@ -11,17 +11,20 @@ from typing import Any
 from msgspec.structs import replace
 
 from edgenode import limits
+from edgenode.alerts import Alert, ending
 from edgenode.cluster import rpc
 from edgenode.errors import ClusterError, EdgenodeError, SettingsError, UsageError
 from edgenode.fleet.mirror import FleetMirror, run_apart
 from edgenode.records.cameras import (
     BY_ADMIN,
     BY_HAND,
+    REMOVED,
     CameraEntry,
     camera_draft,
     camera_entries,
     removed_node_problem,
 )
+from edgenode.records.events import alert_draft, unended_alerts
 from edgenode.records.record import CAMERA, MASK, RecordAuthor, RecordDraft
 from edgenode.records.sealing import key_for_node
 from edgenode.records.watcher_socket import ask_watcher, camera_health, patience_s
@@ -126,7 +129,10 @@ class FleetCameras:
             self._check_removable(other)
         key = key_for_node(mirror.folder, mirror.session.membership.by_name[node])
         drafts = [camera_draft(node, replace(checked, mask=None), BY_ADMIN, shown_source(checked), key)]
-        drafts += [_mask_draft(node, name, Mask(checked.mask))] if checked.mask else []
+        if checked.mask:
+            drafts.append(_mask_draft(node, name, Mask(checked.mask)))
+        elif all(each.node != node for each in others):
+            drafts.append(RecordDraft(node, name, MASK))
         for other in (each for each in others if each.node != node):
             drafts += self._removal(other)
         mirror.put(drafts, first=node)
@@ -137,9 +143,8 @@ class FleetCameras:
         mirror, camera = self._mirror, self._find(name, node, refreshes=True)
         self._check_removable(camera)
         if camera.node == mirror.watcher and camera.set_by == BY_HAND:
-            mirror.store.write(
-                RecordAuthor(mirror.folder, mirror.session.membership), self._removal(camera)[0]
-            )
+            for draft in self._removal(camera):
+                mirror.store.write(RecordAuthor(mirror.folder, mirror.session.membership), draft)
         else:
             mirror.put(self._removal(camera))
 
@@ -227,7 +232,20 @@ class FleetCameras:
             )
 
     def _removal(self, camera: CameraEntry) -> list[RecordDraft]:
-        return [RecordDraft(camera.node, camera.name, kind) for kind in (CAMERA, MASK)]
+        """Its watcher ends what it has open. Where there is none to do so, the history is closed from here."""
+        drafts = [RecordDraft(camera.node, camera.name, kind) for kind in (CAMERA, MASK)]
+        if camera.node not in self._mirror.reachable or camera.set_by == BY_HAND:
+            unended = unended_alerts(self._mirror.store, camera.node, camera.name)
+            drafts += [
+                alert_draft(ending(each, REMOVED), (), is_shared=True)
+                for each in unended
+                if self._is_shared(each)
+            ]
+        return drafts
+
+    def _is_shared(self, alert: Alert) -> bool:
+        record = self._mirror.store.find(alert["member"], alert["event"], alert["type"])
+        return bool(record and record.body.shared)
 
     def _ask(self, camera: CameraEntry, query: wire.WatcherQuery) -> wire.WatcherReply:
         query.camera, mirror = camera.name, self._mirror
@@ -291,4 +309,5 @@ class FleetCameras:
 
 
 def _mask_draft(node: str, name: str, mask: Mask | None) -> RecordDraft:
-    return RecordDraft(node, name, MASK, {} if mask else None, {MASK: mask.as_png()} if mask else None)
+    """With no picture it still stands over a mask in the camera's settings."""
+    return RecordDraft(node, name, MASK, {}, {MASK: mask.as_png()} if mask else None)

@@ -5,13 +5,13 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from edgenode.alerts import OVERRULED, START, Alert
 from edgenode.errors import ClusterError, UnavailableError, UsageError
 from edgenode.fleet.mirror import FleetMirror
 from edgenode.records.events import EARLIER, AlertLog, MarkNote, numbered
 from edgenode.records.marked_data import ExportSummary, write_data_set
 from edgenode.records.record import MARK, Record, RecordAuthor, RecordDraft
 from edgenode.text import listed
-from edgenode.watch.alerts import OVERRULED, START, Alert
 
 
 class FleetEvents:

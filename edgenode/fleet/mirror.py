@@ -1,11 +1,13 @@
 """This folder's copy of the nodes' records, and the calls that read and write theirs."""
 
 import asyncio
+import math
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -24,13 +26,14 @@ from edgenode.watch.archive import AlertArchive
 from edgenode.wire import fleet_pb2 as wire
 from edgenode.wire import node_pb2
 
-_GREET_TIMEOUT_S = 3.0
+_GREET_TIMEOUT_S, _SILENT_WAIT_S = 4.0, 0.5
+_RELOCATE_EVERY_S = 30.0
 T = TypeVar("T")
 
 
 def run_apart(work: Coroutine[Any, Any, T]) -> T:
     """In a thread, since the caller's own may have an event loop running, as in Jupyter."""
-    with ThreadPoolExecutor(1) as pool:
+    with closing(work), ThreadPoolExecutor(1) as pool:
         return pool.submit(asyncio.run, work).result()
 
 
@@ -54,23 +57,30 @@ class FleetMirror:
                     AlertArchive(folder, Problems(session.name)).catch_up_all()
             else:
                 self.store = RecordStore(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-            self._threads = stack.enter_context(ThreadPoolExecutor(2 * limits.NODES_MAX, "edgenode-fleet"))
+            self._threads = ThreadPoolExecutor(2 * limits.NODES_MAX, "edgenode-fleet")
+            stack.callback(self._threads.shutdown, wait=False)
             self.close = stack.pop_all().close
         # For each node that could not be read at the last refresh, why not.
         self.unreachable: dict[str, str] = {}
         self._refreshing = threading.Lock()
+        self._refreshed_s = self._relocated_s = -math.inf
+        # Those that are under way to nodes which did not answer.
+        self._greetings: dict[str, Future[Any]] = {}
 
     @property
     def reachable(self) -> list[str]:
         return [each for each in self.session.node_names() if each not in self.unreachable]
 
     def refresh(self) -> None:
+        asked_s = time.monotonic()
         with self._refreshing:
-            membership = self.session.membership
+            if self._refreshed_s > asked_s:  # Another thread's began after this call.
+                return
+            self._refreshed_s, membership = time.monotonic(), self.session.membership
             failures = run_apart(self._pull(self.session.node_names()))
             if self.session.membership is not membership:
                 failures = run_apart(self._pull(self.session.node_names()))
-            if failures and (again := self.session.relocate(list(failures))):
+            if again := self._relocate(list(failures)):
                 failures = {name: each for name, each in failures.items() if name not in again}
                 failures |= run_apart(self._pull(again))
             self.unreachable = {
@@ -124,6 +134,27 @@ class FleetMirror:
     def require_admin(self) -> None:
         self.folder.identity(ADMIN)
 
+    def _relocate(self, lost: list[str]) -> list[str]:
+        if not lost or time.monotonic() - self._relocated_s < _RELOCATE_EVERY_S:
+            return []
+        self._relocated_s = time.monotonic()
+        found = self.session.relocate(lost)
+        for node in found:
+            self._greetings.pop(node, None)
+        return found
+
+    async def _greet(self, node: str) -> Any:
+        """A node that was silent last time is hardly waited for, or a dead tower would delay its own alert."""
+        earlier = self._greetings.pop(node, None)
+        request = rpc.GREET, node, node_pb2.GreetRequest(), _GREET_TIMEOUT_S
+        is_usable = earlier and not (earlier.done() and earlier.exception())
+        greeting = earlier if earlier and is_usable else self._threads.submit(self.session.call, *request)
+        await asyncio.to_thread(wait, [greeting], _SILENT_WAIT_S if node in self.unreachable else None)
+        if not greeting.done():
+            self._greetings[node] = greeting
+            raise DeadlineError(f"{node} did not answer in time.")
+        return greeting.result()
+
     async def _call(self, node: str, method: rpc.Rpc, request: Any, timeout_s: float) -> Any:
         return await asyncio.wrap_future(
             self._threads.submit(self.session.call, method, node, request, timeout_s)
@@ -143,7 +174,7 @@ class FleetMirror:
         puller = RecordPuller(self.store, lambda: session.cluster.epochs)
 
         async def pull(node: str) -> None:
-            greeting = await self._call(node, rpc.GREET, node_pb2.GreetRequest(), _GREET_TIMEOUT_S)
+            greeting = await self._greet(node)
             session.note_greeting(node, greeting)
             await asyncio.to_thread(session.follow, node, greeting.hints.epoch)
             await puller.pull(f"reader {node}", partial(self._call, node))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from edgenode import limits
+from edgenode.alerts import PROBLEM, RECOVERED
 from edgenode.errors import EdgenodeError
 from edgenode.node.absence_reports import AbsenceReporter
 from edgenode.node.fleet_state import FleetState
@@ -14,7 +15,6 @@ from edgenode.problems import Problems
 from edgenode.records.absences import Absence
 from edgenode.records.cameras import DESTINATIONS, CameraEntry
 from edgenode.records.record import RECEIPT, RecordDraft
-from edgenode.watch.alerts import PROBLEM, RECOVERED
 
 _POLL_S = 0.5
 
@@ -70,12 +70,9 @@ class AbsenceSender:
         return limits.ABSENCE_TURN_S * self._senders(waiting).index(self._name)
 
     def _undelivered(self) -> Iterator[_Undelivered]:
-        cameras = {(each.node, each.name): each for each in self._state.cameras}
-        for absence in self._state.absences:
+        for absence, camera in self._state.absences_with_cameras():
             note, receipts = absence.note, absence.receipts
-            if not (camera := cameras.get((note.node, note.camera))) or (
-                absence.ended and absence.ended.cause
-            ):
+            if not camera or (absence.ended and absence.ended.cause):
                 continue
             keys = [each for each in camera.destinations if each in note.destinations]
             untold = {

@@ -12,6 +12,7 @@ from datetime import datetime, timezone
 from msgspec import structs
 
 from edgenode import limits
+from edgenode.alerts import START
 from edgenode.consensus import liars_tolerated
 from edgenode.errors import EdgenodeError
 from edgenode.node.absence_rules import AbsenceTimer, is_out_of_reach
@@ -19,10 +20,9 @@ from edgenode.node.fleet_state import FleetState, name_tag
 from edgenode.node.own_cameras import OwnCameras
 from edgenode.problems import Problems
 from edgenode.records.absences import Absence, AbsenceNote, ReturnNote
-from edgenode.records.cameras import CameraEntry, removed_node_problem
-from edgenode.records.events import AlertLog
+from edgenode.records.cameras import REMOVED, CameraEntry, removed_node_problem
+from edgenode.records.events import unended_alerts
 from edgenode.records.record import ABSENCE, RETURN, RecordDraft
-from edgenode.watch.alerts import END, START
 
 _POLL_S = 1.0
 _SUBJECT = "report of a camera"
@@ -79,13 +79,14 @@ class AbsenceReporter:
         while True:
             await asyncio.sleep(_POLL_S)
             step_s, sampled_s = time.monotonic() - sampled_s, time.monotonic()
-            try:
-                for draft in list(self._due(step_s)):
+            failure = None
+            for draft in list(self._due(step_s)):
+                try:
                     await self._state.write(await asyncio.to_thread(self._with_open_events, draft))
-            except EdgenodeError as error:
-                self._problems.report(
-                    _SUBJECT, f"This node cannot tell of a camera that is not watched. {error}"
-                )
+                except EdgenodeError as error:
+                    failure = f"This node cannot tell of a camera that is not watched. {error}"
+            if failure:
+                self._problems.report(_SUBJECT, failure)
             else:
                 self._problems.clear(_SUBJECT)
 
@@ -94,15 +95,14 @@ class AbsenceReporter:
         cameras = {(each.node, each.name): each for each in self._state.cameras if each.node in nodes}
         self._timers = {key: self._timers.get(key) or AbsenceTimer() for key in cameras}
         known = defaultdict(list)
-        for absence in self._state.absences:
-            known[absence.note.node, absence.note.camera].append(absence)
+        for absence, camera in self._state.absences_with_cameras():
+            if camera:
+                known[camera.node, camera.name].append(absence)
+            # Only its reporter says so, since a node that is catching up may have an absence before its camera.
+            elif not absence.ended and absence.reported_by == self._cluster.name:
+                yield self._draft(absence.event, RETURN, ReturnNote(_now(), REMOVED))
         for key, camera in cameras.items():
             yield from self._due_for(camera, known[key], step_s)
-        for key in known.keys() - cameras.keys():
-            # A node that is still catching up may have an absence before its camera.
-            for absence in known[key]:
-                if not absence.ended and absence.reported_by == self._cluster.name:
-                    yield self._draft(absence.event, RETURN, ReturnNote(_now(), "The camera was removed."))
 
     def _due_for(self, camera: CameraEntry, absences: list[Absence], step_s: float) -> Iterator[RecordDraft]:
         own, turns, timer = (
@@ -110,14 +110,21 @@ class AbsenceReporter:
             self.turns(camera.node),
             self._timers[camera.node, camera.name],
         )
-        timer.update((reason := self._why_absent(camera)) is not None, step_s)
+        reason, open_ones = self._why_absent(camera), [each for each in absences if not each.ended]
+        timer.update(bool(reason) if reason or camera.node in turns else None, bool(open_ones), step_s)
         if own not in turns:
             return
-        rank, open_ones = turns.index(own), [each for each in absences if not each.ended]
+        rank = turns.index(own)
         if reason and not open_ones and timer.should_report(rank):
             is_isolated = len(turns) == 1 and camera.node != own
             note = AbsenceNote(
-                camera.node, camera.name, camera.source, _now(), reason, camera.destinations, is_isolated
+                camera.node,
+                camera.name,
+                camera.source[: limits.PROBLEM_MAX_CHARACTERS],
+                _now(),
+                reason,
+                camera.destinations[: limits.NOTIFY_URLS_MAX + 2],
+                is_isolated,
             )
             _log.warning("%s: %s", camera.name, reason)
             yield self._draft(secrets.token_hex(8), ABSENCE, note)
@@ -131,10 +138,15 @@ class AbsenceReporter:
         """The device may have been destroyed before it could deliver their alerts."""
         if not isinstance(note := draft.content, AbsenceNote):
             return draft
-        starts = AlertLog(self._state.store.unpaired(note.node, START, END)).alerts
-        if not (start := next((each for each in reversed(starts) if each["watch"] == note.camera), None)):
+        starts = [
+            each
+            for each in unended_alerts(self._state.store, note.node, note.camera)
+            if each["type"] == START
+        ]
+        if not starts:
             return draft
-        reason = f"{note.reason} It was still seeing {start['label']}, since {start['time']}."
+        since = starts[-1]["time"].replace("T", " ").replace("+00:00", " UTC")
+        reason = f"{note.reason} It was still seeing {starts[-1]['label']}, since {since}."
         return replace(draft, content=structs.replace(note, reason=reason[: limits.PROBLEM_MAX_CHARACTERS]))
 
     def _draft(self, event: str, kind: str, note: AbsenceNote | ReturnNote) -> RecordDraft:

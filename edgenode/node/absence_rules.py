@@ -15,7 +15,7 @@ def is_out_of_reach(node: str, unreached: Mapping[str, Collection[str]], liars: 
     One broken link is no dead node, and a liar can neither hide a death nor make one up.
     """
     reaching = [node not in theirs for name, theirs in unreached.items() if name != node]
-    return not all(reaching) and sum(reaching) <= liars
+    return 2 * sum(reaching) < len(reaching) and sum(reaching) <= liars
 
 
 @dataclass
@@ -24,10 +24,17 @@ class AbsenceTimer:
 
     _absent_s: float = 0.0
     _back_s: float = 0.0
+    _is_reported: bool = False
 
-    def update(self, is_absent: bool, step_s: float) -> None:
+    def update(self, is_absent: bool | None, is_reported: bool, step_s: float) -> None:
+        """`is_absent` is None where this node cannot tell. `is_reported` says that some node's report is open."""
         step_s = min(step_s, _STEP_MAX_S)
-        self._back_s = 0.0 if is_absent else self._back_s + step_s
+        if is_reported != self._is_reported:
+            # Two nodes that see it differently would otherwise undo each other's word every second.
+            self._is_reported, self._back_s = is_reported, 0.0
+            if is_absent and not is_reported:
+                self._absent_s = -limits.ABSENCE_DISPUTE_S
+        self._back_s = self._back_s + step_s if is_absent is False else 0.0
         if is_absent:
             self._absent_s += step_s
         elif self._back_s >= limits.RETURN_MIN_S:

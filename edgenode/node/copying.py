@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 from collections.abc import Collection
+from functools import partial
 
 from edgenode import limits
+from edgenode.alerts import END, START
 from edgenode.background import BackgroundTasks
 from edgenode.cluster.peer_link import PeerLink
 from edgenode.errors import DeadlineError, EdgenodeError, UnavailableError
@@ -13,7 +15,7 @@ from edgenode.problems import Problems
 from edgenode.records.cameras import DESTINATIONS
 from edgenode.records.pull import RecordPuller
 from edgenode.records.record import CAMERA, MASK, Record
-from edgenode.watch.alerts import END, START
+from edgenode.records.store import generation_of
 
 _RETRY_S = 5.0
 
@@ -23,13 +25,15 @@ class RecordCopier:
 
     def __init__(self, state: FleetState, problems: Problems) -> None:
         self._state, self._cluster = state, state.cluster
-        self._puller = RecordPuller(state.store, lambda: state.cluster.file.epochs, self._wanted)
-        # By peer: how far its store has been copied here, and how far this one has been there.
-        self._copied: dict[str, int] = {}
+        self._puller = RecordPuller(state.store, lambda: state.cluster.file.epochs, copying=True)
+        # By peer and pass: how far its store has been copied into this one, which is of this generation.
+        self._copied: dict[tuple[str, bool], int] = {}
+        self._generation = 0
+        # By peer: how far it has copied this store.
         self._copied_by: dict[str, int] = {}
-        self._pulling: set[str] = set()
-        # By peer: why its last pulls failed. One failure may only mean that it is an epoch ahead.
-        self._failures: dict[str, list[str]] = {}
+        self._pulling: set[tuple[str, bool]] = set()
+        # By peer and pass: why its last pulls failed. One failure may only mean that it is an epoch ahead.
+        self._failures: dict[tuple[str, bool], list[str]] = {}
         problems.include(self._problems)
         self._progressed = asyncio.Event()
         self._tasks = BackgroundTasks()
@@ -64,39 +68,48 @@ class RecordCopier:
         following = [each for each in names[at:] + names[:at] if each in reached and each != owner]
         return following[: limits.PICTURE_COPIES]
 
-    def _wanted(self, record: Record) -> Collection[str]:
+    def _wanted(self, with_pictures: bool, record: Record) -> Collection[str]:
         body, own = record.body, self._cluster.name
         if body.kind in (CAMERA, MASK):
             return [each for each in body.attachments if each != DESTINATIONS or self._state.accepts_cameras]
-        keeps = body.kind in (START, END) and own in (body.owner, *self._keepers(body.owner))
+        keeps = (
+            with_pictures and body.kind in (START, END) and own in (body.owner, *self._keepers(body.owner))
+        )
         return list(body.attachments) if keeps else []
 
     def _problems(self) -> list[str]:
         reached = self._state.nodes_in_reach()
-        causes = (each[-1] for name, each in self._failures.items() if name in reached and len(each) > 1)
+        causes = (each[-1] for (name, _), each in self._failures.items() if name in reached and len(each) > 1)
         return [f"Alerts and cameras are not copied here. {each}" for each in dict.fromkeys(causes)]
 
     def _on_heartbeat(self, link: PeerLink) -> None:
-        if link.profile.fleet.records != self._copied.get(link.name, 0) and link.name not in self._pulling:
-            self._pulling.add(link.name)
-            self._tasks.start(self._pull(link))
+        if self._generation != (generation := generation_of(self._state.cursor)):
+            if self._generation:
+                self._copied.clear()
+            self._generation = generation
+        # Two passes side by side, so that on a slow link no camera or receipt waits behind pictures.
+        for key in ((link.name, False), (link.name, True)):
+            if link.profile.fleet.records != self._copied.get(key, 0) and key not in self._pulling:
+                self._pulling.add(key)
+                self._tasks.start(self._pull(link, with_pictures=key[1]))
 
-    async def _pull(self, link: PeerLink) -> None:
+    async def _pull(self, link: PeerLink, with_pictures: bool) -> None:
         # Once its owner agrees, a node needs attachments of records that it has passed.
-        source = f"{'sender' if self._state.accepts_cameras else 'keeper'} {link.name}"
-        shown = link.profile.fleet.records
+        role = "sender" if self._state.accepts_cameras else "keeper"
+        source = f"{role} of {'pictures' if with_pictures else 'records'} {link.name}"
+        key, shown = (link.name, with_pictures), link.profile.fleet.records
         try:
             async with link.side_calls() as call:
-                await self._puller.pull(source, call)
+                await self._puller.pull(source, call, partial(self._wanted, with_pictures), with_pictures)
         except EdgenodeError as error:
             if not isinstance(error, UnavailableError | DeadlineError):
-                self._failures[link.name] = [*self._failures.get(link.name, ())[-1:], str(error)]
+                self._failures[key] = [*self._failures.get(key, ())[-1:], str(error)]
             await asyncio.sleep(_RETRY_S)
         else:
-            self._copied[link.name] = shown
-            self._failures.pop(link.name, None)
+            self._copied[key] = shown
+            self._failures.pop(key, None)
         finally:
-            self._pulling.discard(link.name)
+            self._pulling.discard(key)
         await self._state.refresh()
         if link.up and self._cluster.peers.links.get(link.name) is link:
             self._on_heartbeat(link)

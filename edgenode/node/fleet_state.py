@@ -8,7 +8,7 @@ from edgenode.cluster.state import ClusterState
 from edgenode.errors import EdgenodeError
 from edgenode.problems import Problems
 from edgenode.records import absences
-from edgenode.records.cameras import CameraEntry, camera_entries
+from edgenode.records.cameras import BY_ADMIN, CameraEntry, camera_entries
 from edgenode.records.record import CAMERA, RecordAuthor, RecordDraft
 from edgenode.records.store import RecordStore
 
@@ -42,6 +42,15 @@ class FleetState:
             *(each.name for each in links if each.up and each.profile.HasField("fleet")),
         }
         return [node.name for node in self.cluster.membership.nodes if node.name in reached]
+
+    def absences_with_cameras(self) -> list[tuple[absences.Absence, CameraEntry | None]]:
+        """An absence follows a camera that the admin has moved to another node, where it can recover."""
+        cameras = {(each.node, each.name): each for each in self.cameras}
+        moved = {each.name: each for each in self.cameras if each.set_by == BY_ADMIN}
+        return [
+            (each, cameras.get((each.note.node, each.note.camera)) or moved.get(each.note.camera))
+            for each in self.absences
+        ]
 
     def announce(self) -> None:
         for listener in self.listeners:

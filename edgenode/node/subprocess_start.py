@@ -11,6 +11,7 @@ from edgenode import limits
 from edgenode.cluster.folder import Folder
 from edgenode.logs import configure_logging
 from edgenode.settings.node import NodeSettings, read_settings
+from edgenode.text import printable
 
 
 def start_as_subprocess() -> tuple[Folder, NodeSettings]:
@@ -30,5 +31,8 @@ def start_as_subprocess() -> tuple[Folder, NodeSettings]:
 
 def tell_problems(sentences: Sequence[str]) -> None:
     """All that is wrong just now, for the node's status."""
-    told = [each[: limits.PROBLEM_MAX_CHARACTERS] for each in sentences[: limits.SUBPROCESS_PROBLEMS_MAX]]
+    told = [
+        printable(each)[: limits.PROBLEM_MAX_CHARACTERS]
+        for each in sentences[: limits.SUBPROCESS_PROBLEMS_MAX]
+    ]
     print(json.dumps(told), flush=True)

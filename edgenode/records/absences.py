@@ -8,8 +8,8 @@ from typing import Annotated
 
 import msgspec
 
+from edgenode.alerts import PROBLEM, RECOVERED, Alert, new_alert
 from edgenode.records.record import ABSENCE, RECEIPT, RETURN, Record
-from edgenode.watch.alerts import PROBLEM, RECOVERED, Alert, new_alert
 
 KINDS = (ABSENCE, RETURN, RECEIPT)
 NODE_PROBLEM = "node"

@@ -24,6 +24,8 @@ SEALED, DESTINATIONS = "sealed settings", "destinations"
 # Where a node keeps the files of the cameras that it runs.
 FOLDER, DESTINATIONS_FILE = "watch/cameras", "destinations.json"
 BY_ADMIN, BY_SETTINGS, BY_HAND = "admin", "settings", "hand"
+# The cause with which what it left open is ended.
+REMOVED = "the camera was removed"
 CONSENT_REMEDY = "set accept_cameras = true in its node.toml, and restart it"
 
 _FORMAT = 1
@@ -132,6 +134,11 @@ def pack_settings(settings: WatchSettings, keys: Iterable[str]) -> bytes:
         else:
             del table[key]
     return json.dumps({"format": _FORMAT, "settings": table, "files": files}, sort_keys=True).encode()
+
+
+def packed_source(packed: bytes) -> object:
+    table = parse_versioned(packed, "The camera's record", _FORMAT, SettingsError).get("settings")
+    return table.get("source") if isinstance(table, dict) else None
 
 
 def unpack_settings(packed: bytes, folder: Path) -> WatchSettings:

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import msgspec
 
 from edgenode import limits
+from edgenode.alerts import END, OVERRULED, PROBLEM, RECOVERED, START, Alert, summary, without_pictures
 from edgenode.cluster.folder import Folder
 from edgenode.records import absences
 from edgenode.records.record import MARK, Record, RecordAuthor, RecordDraft
 from edgenode.records.store import RecordStore
-from edgenode.watch.alerts import END, OVERRULED, PROBLEM, RECOVERED, START, Alert, without_pictures
 
 ALERT_KINDS = (START, END, PROBLEM, RECOVERED, OVERRULED)
 # The names of attachments, beside "frame" and "whole_frame". Each is followed by a number from 0.
@@ -142,4 +142,14 @@ def _read_alert(record: Record) -> tuple[datetime, int, Alert] | None:
     alert = record.read(dict[str, Any])
     if not (keys and alert) or (keys.member, keys.event, keys.type) != record.key:
         return None
+    try:
+        summary(alert)
+    except (KeyError, TypeError, ValueError):
+        return None
     return keys.time, body.version, alert
+
+
+def unended_alerts(store: RecordStore, member: str, camera: str) -> list[Alert]:
+    """A camera's starts and problems that nothing has closed, oldest first."""
+    records = store.unpaired(member, START, END) + store.unpaired(member, PROBLEM, RECOVERED)
+    return [each for each in AlertLog(records).alerts if each["watch"] == camera]

@@ -12,35 +12,41 @@ from edgenode.records.record import Record
 from edgenode.records.store import RecordStore
 from edgenode.wire import fleet_pb2 as wire
 
+# Names those of a record's attachments that are to be fetched with it.
+WantedAttachments = Callable[[Record], Collection[str]]
+
 
 class RecordPuller:
     """Reads several nodes at once into one store, and fetches from just one of them what they all have."""
 
     def __init__(
-        self,
-        store: RecordStore,
-        epochs: Callable[[], Sequence[Membership]],
-        wanted: Callable[[Record], Collection[str]] | None = None,
+        self, store: RecordStore, epochs: Callable[[], Sequence[Membership]], copying: bool = False
     ) -> None:
-        """A node that keeps copies gives `wanted`, which names the attachments to fetch with a record."""
-        self._store, self._epochs, self._wanted = store, epochs, wanted
+        """A node that keeps copies takes only shared records."""
+        self._store, self._epochs, self._copying = store, epochs, copying
         self._fetching = asyncio.Lock()
         self._downloading: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
 
-    async def pull(self, source: str, call: rpc.UnaryCall) -> int:
-        """Gives the cursor that it has reached, which is saved under the name `source`."""
+    async def pull(
+        self,
+        source: str,
+        call: rpc.UnaryCall,
+        wanted: WantedAttachments | None = None,
+        with_pictures: bool = False,
+    ) -> None:
+        """How far it has got is saved under the name `source`."""
         cursor = await asyncio.to_thread(self._store.cursor_of, source)
         # A liar's list would never end.
         for _ in range(2 * limits.NODES_MAX * limits.RECORDS_MAX // limits.RECORD_PAGE_MAX):
-            request = wire.RecordCursor(after=cursor, copying=self._wanted is not None)
+            request = wire.RecordCursor(after=cursor, copying=self._copying, with_pictures=with_pictures)
             page = await call(rpc.LIST_RECORDS, request, limits.RECORD_TIMEOUT_S)
             if page.cursor == cursor:
-                return cursor
+                return
             listed = page.records[: limits.RECORD_PAGE_MAX]
             for at in range(0, len(listed), limits.RECORD_FETCH_MAX):
                 await self._fetch([each.digest for each in listed[at : at + limits.RECORD_FETCH_MAX]], call)
-            if self._wanted:
-                await self._download_all(listed, call)
+            if wanted:
+                await self._download_all(listed, wanted, call)
             cursor = page.cursor
             await asyncio.to_thread(self._store.set_cursor, source, cursor)
         raise DataError("Its list of records has no end.")
@@ -55,13 +61,14 @@ class RecordPuller:
 
     def _keep(self, signed: Sequence[bytes], epochs: Sequence[Membership]) -> None:
         records = filter(None, (Record.verified(each, epochs) for each in signed))
-        self._store.add([(each, {}) for each in records if each.body.shared or not self._wanted])
+        self._store.add([(each, {}) for each in records if each.body.shared or not self._copying])
 
-    async def _download_all(self, listed: Sequence[wire.ListedRecord], call: rpc.UnaryCall) -> None:
-        assert self._wanted
+    async def _download_all(
+        self, listed: Sequence[wire.ListedRecord], wanted: WantedAttachments, call: rpc.UnaryCall
+    ) -> None:
         offered = {each.digest: each.attachments for each in listed if each.attachments}
         for digest, record in (await asyncio.to_thread(self._store.by_digest, offered)).items():
-            if names := set(self._wanted(record)) & set(offered[digest]):
+            if names := set(wanted(record)) & set(offered[digest]):
                 async with self._downloading.setdefault(digest, asyncio.Lock()):
                     await download(self._store, record, names, call)
 

@@ -60,7 +60,8 @@ class Record:
 
     @cached_property
     def digest(self) -> bytes:
-        return hashlib.sha256(self.signed).digest()[:_DIGEST_BYTES]
+        """Of what is signed, so that nobody can make another record of it by changing its envelope."""
+        return hashlib.sha256(self._envelope.body).digest()[:_DIGEST_BYTES]
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -81,7 +82,8 @@ class Record:
     def read(self, kind: type[T]) -> T | None:
         """None for something that was removed, and for content of another shape, which a liar may have signed."""
         try:
-            return msgspec.json.decode(self.body.content, type=kind)
+            # msgspec's own parser refuses the escapes of a file name that is not UTF-8.
+            return msgspec.convert(json.loads(self.body.content), kind)
         except (ValueError, RecursionError):
             return None
 

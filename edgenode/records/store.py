@@ -9,9 +9,20 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from edgenode import limits
+from edgenode.alerts import START
 from edgenode.errors import EdgenodeError
 from edgenode.files import refuse_newer
-from edgenode.records.record import CAMERA, MARK, MASK, Record, RecordAuthor, RecordDraft
+from edgenode.records.record import (
+    ABSENCE,
+    CAMERA,
+    MARK,
+    MASK,
+    RECEIPT,
+    RETURN,
+    Record,
+    RecordAuthor,
+    RecordDraft,
+)
 from edgenode.wire import fleet_pb2 as wire
 
 FILE_NAME, FORMAT = "fleet.sqlite", 1
@@ -19,7 +30,8 @@ _BUSY_TIMEOUT_S = 10.0
 # A store's cursors begin at a random multiple of this, so that one of a lost store fits no other.
 _CURSORS = 2**32
 # Past a limit, the subjects of the lowest priority go first, and among those the oldest.
-_PRIORITIES = {MARK: 1, CAMERA: 2, MASK: 2}
+_PRIORITIES = {MARK: 1, ABSENCE: 1, RETURN: 1, RECEIPT: 1, CAMERA: 3, MASK: 3}
+_RECENT_PRIORITY = 2
 # A record's cursor rises when it gains an attachment, so that peers list it again.
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -101,7 +113,7 @@ class RecordStore:
         query = "SELECT cursor, digest, shared FROM records WHERE cursor > ? ORDER BY cursor LIMIT ?"
         with self._transaction() as database:
             last = _last_cursor(database)
-            after = after if last - last % _CURSORS <= after <= last else 0
+            after = after if generation_of(after) == generation_of(last) and after <= last else 0
             rows = database.execute(query, (after, limits.RECORD_PAGE_MAX)).fetchall()
             listed = [
                 wire.ListedRecord(digest=digest, attachments=_names(database, digest))
@@ -150,6 +162,11 @@ class RecordStore:
             sentence = f"{self.path} is damaged ({cause}). It is set aside, and copied again from the nodes."
             _log.error("%s", sentence)
             raise EdgenodeError(sentence) from None
+
+
+def generation_of(cursor: int) -> int:
+    """It differs between a store and the one that is begun when that is lost."""
+    return cursor // _CURSORS
 
 
 def _last_cursor(database: sqlite3.Connection) -> int:
@@ -201,18 +218,18 @@ def _precedence(record: Record) -> tuple[int, int, bytes]:
 
 
 def _trim(database: sqlite3.Connection, owner: str) -> None:
-    """A subject goes whole, so that no start is left without its end. The newest one always stays."""
+    """A subject goes whole, so that no start is left without its end."""
     (count,) = database.execute("SELECT count(*) FROM records WHERE owner = ?", (owner,)).fetchone()
     size_query = "SELECT total(size) FROM attachments WHERE owner = ?"
     is_full = database.execute(size_query, (owner,)).fetchone()[0] > limits.ATTACHMENTS_MAX_BYTES
     if count <= limits.RECORDS_MAX and not is_full:
         return
-    query = (
-        "SELECT subject, max(cursor) FROM records WHERE owner = ? GROUP BY subject ORDER BY max(priority), 2"
-    )
-    rows = database.execute(query, (owner,)).fetchall()
-    newest = max(cursor for _, cursor in rows)
-    for subject in (subject for subject, cursor in rows if cursor != newest):
+    starts = "SELECT subject FROM records WHERE kind = ? AND owner = ? ORDER BY cursor DESC LIMIT ?"
+    recent = {subject for (subject,) in database.execute(starts, (START, owner, limits.RECENT_EVENTS))}
+    subjects = "SELECT max(priority), max(cursor), subject FROM records WHERE owner = ? GROUP BY subject"
+    rows = database.execute(subjects, (owner,)).fetchall()
+    rows.sort(key=lambda row: (max(row[0], _RECENT_PRIORITY * (row[2] in recent)), row[1]))
+    for *_, subject in rows:
         if count > limits.RECORDS_MAX:
             changed = database.execute(f"DELETE {_OF_SUBJECT}", (owner, subject)).rowcount
             count -= changed

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from edgenode import limits
 from edgenode.errors import EdgenodeError
 from edgenode.records.cameras import BY_HAND, CameraEntry
-from edgenode.watch.slug import slug
+from edgenode.text import slug
 from edgenode.wire import fleet_pb2 as wire
 
 WATCH_FOLDER = "watch"

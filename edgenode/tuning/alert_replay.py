@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from edgenode import alerts
 from edgenode.client.sync_client import Client
 from edgenode.errors import DataError
 from edgenode.problems import Problems
@@ -21,7 +22,6 @@ from edgenode.scene.tracks import Observation
 from edgenode.settings.toml import build
 from edgenode.settings.watch import WatchSettings
 from edgenode.text import listed
-from edgenode.watch import alerts
 from edgenode.watch.classifier import check_labels
 from edgenode.watch.delivery.outbox import Outbox
 from edgenode.watch.delivery.publisher import AlertPublisher

@@ -6,13 +6,14 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from threading import Event
 
-from edgenode import limits
+from edgenode import alerts, limits
+from edgenode.alerts import Alert
 from edgenode.cluster.folder import Folder
 from edgenode.errors import EdgenodeError
 from edgenode.problems import Problems
+from edgenode.records.events import unended_alerts
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch import alerts
-from edgenode.watch.alerts import Alert
+from edgenode.text import slug
 from edgenode.watch.archive import AlertArchive
 from edgenode.watch.delivery.destinations import notifiers, webhook_and_broker
 from edgenode.watch.delivery.outbox import EVENTS, FOLDER, PROBLEMS, SUFFIX, Outbox
@@ -21,7 +22,6 @@ from edgenode.watch.delivery.sender import Sender, delivering
 from edgenode.watch.delivery.topics import MqttTopics
 from edgenode.watch.node_link import NodeLink
 from edgenode.watch.problem_alerts import ProblemAlerts
-from edgenode.watch.slug import slug
 
 _POLL_S = 0.25
 _FORGOTTEN = "its device was replaced, or lost its outbox"
@@ -75,6 +75,7 @@ class Alerting:
 
     def review_archive(self) -> None:
         """Adds what it lacks, and closes what it has open that this outbox knows nothing of."""
+        forgotten = []
         with self.publisher.storing, suppress(EdgenodeError):
             if self.archive.is_behind:
                 self.archive.catch_up(self._path)
@@ -82,7 +83,8 @@ class Alerting:
                 return
             notes = (self.outbox.note(key, {}).values() for key in (EVENTS, PROBLEMS))
             known = {alert["event"] for each in notes for alert in each}
-            forgotten = [each for each in self.archive.unended(self.name) if each["event"] not in known]
+            unended = unended_alerts(self.archive.store, self._member.name, self.name)
+            forgotten = [each for each in unended if each["event"] not in known]
             self._reviewed = cursor
         for alert in forgotten:
             self.publisher.publish(alerts.ending(alert, _FORGOTTEN), {})

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgenode import limits
+from edgenode.alerts import Alert
 from edgenode.cluster.folder import Folder
 from edgenode.errors import EdgenodeError
 from edgenode.membership import NODE
 from edgenode.problems import Problems
-from edgenode.records.events import AlertLog, alert_draft
+from edgenode.records.events import alert_draft
 from edgenode.records.record import RecordAuthor
 from edgenode.records.store import RecordStore
 from edgenode.settings.node import accepts_cameras, read_settings
-from edgenode.watch.alerts import END, PROBLEM, RECOVERED, START, Alert
 from edgenode.watch.delivery.outbox import FOLDER, SUFFIX, read_alert, read_outbox
 
 _SUBJECT = "alert history"
@@ -52,12 +52,6 @@ class AlertArchive:
     def catch_up_all(self) -> None:
         for outbox in sorted((self.folder.path / FOLDER).glob(f"*{SUFFIX}")):
             self.catch_up(outbox)
-
-    def unended(self, camera: str) -> list[Alert]:
-        """The camera's starts and problems that nothing has closed, also those of a device that this one replaced."""
-        name = self.author.member.name
-        records = self.store.unpaired(name, START, END) + self.store.unpaired(name, PROBLEM, RECOVERED)
-        return [each for each in AlertLog(records).alerts if each["watch"] == camera]
 
     def _note_failure(self, error: EdgenodeError) -> None:
         self.is_behind = True

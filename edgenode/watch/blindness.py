@@ -1,7 +1,6 @@
 """When a run of frames that show nothing is a problem, and when the camera has recovered."""
 
 from edgenode.scene.sight import BLACK, FOGGED, FROZEN, WHITE
-from edgenode.watch import alerts
 from edgenode.watch.problem_alerts import ProblemAlerts
 from edgenode.watch.sources.frames import Frame
 
@@ -38,7 +37,7 @@ class PictureProblem:
             return
         self._good_s, self._good_frames, self._bad_frames = frame.time_s, self._good_frames + 1, 0
         if self._good_frames >= self._recovery_frames or not self._is_open:
-            self._problem_alerts.clear_now(_SUBJECT, alerts.about(frame))
+            self._problem_alerts.clear_now(_SUBJECT, frame.alert_keys())
             if self._is_open:
                 self._is_open, self._recovery_frames = (
                     False,
@@ -53,8 +52,8 @@ class PictureProblem:
             self._report(frame, fault)
         elif self._is_open:
             self._is_open = False
-            self._problem_alerts.clear_now(_SUBJECT, alerts.about(frame))
+            self._problem_alerts.clear_now(_SUBJECT, frame.alert_keys())
 
     def _report(self, frame: Frame, fault: str) -> None:
         self._is_open = True
-        self._problem_alerts.report_now(_SUBJECT, _SENTENCES[fault], alerts.about(frame))
+        self._problem_alerts.report_now(_SUBJECT, _SENTENCES[fault], frame.alert_keys())

@@ -18,7 +18,7 @@ from edgenode.records.cameras import (
 from edgenode.records.record import Record
 from edgenode.records.store import RecordStore
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch.slug import slug
+from edgenode.text import slug
 from edgenode.wire import fleet_pb2 as wire
 
 

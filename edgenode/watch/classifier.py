@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from edgenode.alerts import Alert
 from edgenode.client.sync_client import Client
 from edgenode.errors import EdgenodeError, UnavailableError, UsageError
 from edgenode.fusion import cascade
@@ -20,7 +21,6 @@ from edgenode.scene.tracks import DEFAULT_THRESHOLD
 from edgenode.scene.views import View, panel_geometry
 from edgenode.settings.watch import WatchSettings
 from edgenode.text import listed
-from edgenode.watch.alerts import Alert
 
 # How soon a pushed model that takes other pictures is noticed.
 _REFRESH_EVERY_S = 30.0

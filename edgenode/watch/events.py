@@ -9,12 +9,12 @@ from weakref import WeakKeyDictionary
 
 from PIL import Image
 
+from edgenode import alerts
 from edgenode.records.marked_pictures import PANELS_KEY
 from edgenode.scene.boxes import Box
 from edgenode.scene.scene import Look
 from edgenode.scene.tracks import NO_LONGER_SEEN, EventRules, Observation, Sighting, Track, Tracker
 from edgenode.scene.views import PanelViews, View, ViewMaker
-from edgenode.watch import alerts
 from edgenode.watch.classifier import Judgement, ViewClassifier
 from edgenode.watch.open_alerts import OpenAlerts
 from edgenode.watch.pictures import alert_pictures
@@ -110,7 +110,7 @@ class ClassEvents:
         for track, cause in self.tracker.update(seen):
             opened = self._events.pop(track)
             is_lost = cause == NO_LONGER_SEEN and opened.views and opened.since_s != since_s
-            self._opened.end(opened.event, _LOST if is_lost else cause, alerts.about(frame)["taken"])
+            self._opened.end(opened.event, _LOST if is_lost else cause, frame.alert_keys()["taken"])
         for track, opened in self._events.items():
             # After a push of the other kind of model, the views are not like the start's.
             if self._opened.starts[opened.event].get(PANELS_KEY) == self._has_panels:
@@ -139,7 +139,7 @@ class ClassEvents:
         )
         if not (starts or is_first):
             return
-        facts |= alerts.about(judged.frame)
+        facts |= judged.frame.alert_keys()
         facts |= {"region": list(view.region), "found_by": _CHANGE if view.is_change else _VIEW}
         facts |= {PANELS_KEY: self._has_panels}
         facts |= alert_pictures(judgement.jpeg, judged.frame.picture, view.region, judged.look.earlier)

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 
-from edgenode import limits
+from edgenode import alerts, limits
+from edgenode.alerts import Alert
 from edgenode.scene.tracks import INTERRUPTED, INTERRUPTION_S
-from edgenode.watch import alerts
-from edgenode.watch.alerts import Alert
 from edgenode.watch.delivery.outbox import EVENTS, LAST_FRAME
 from edgenode.watch.delivery.publisher import AlertPublisher
 from edgenode.watch.sources.frames import Frame

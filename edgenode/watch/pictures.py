@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw
 
 from edgenode import limits
+from edgenode.alerts import Alert
 from edgenode.scene.boxes import Box
-from edgenode.watch.alerts import Alert
 
 ALERT_COLOUR = "#ff2020"
 _JPEG_QUALITY = 88

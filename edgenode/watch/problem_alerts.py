@@ -11,11 +11,10 @@ import time
 from collections import defaultdict
 from contextlib import AbstractContextManager
 
-from edgenode import limits
+from edgenode import alerts, limits
+from edgenode.alerts import Alert
 from edgenode.background import repeating
 from edgenode.problems import Problems
-from edgenode.watch import alerts
-from edgenode.watch.alerts import Alert
 from edgenode.watch.delivery.outbox import PROBLEMS
 from edgenode.watch.delivery.publisher import AlertPublisher
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from edgenode.alerts import Alert
 from edgenode.cluster.folder import Folder
 from edgenode.problems import Problems
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch.alerts import Alert
 from edgenode.watch.supervisor import CameraSupervisor
 from edgenode.watch.watcher import watch
 

@@ -14,13 +14,13 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from edgenode import limits
+from edgenode.alerts import TEST, new_alert
 from edgenode.errors import ImageError
 from edgenode.records.watcher_socket import socket_address
 from edgenode.scene.mask import Mask
 from edgenode.settings.watch import WatchSettings
+from edgenode.text import printable
 from edgenode.watch.alerting import Alerting
-from edgenode.watch.alerts import new_alert
-from edgenode.watch.delivery.messages import TEST
 from edgenode.watch.delivery.once import deliver_once
 from edgenode.watch.pictures import as_jpeg, as_text, marked
 from edgenode.watch.sources.frames import Frame
@@ -72,7 +72,7 @@ class WatcherAnswers:
 
     def _answer(self, query: wire.WatcherQuery) -> wire.WatcherReply:
         reply = wire.WatcherReply(
-            health=wire.CameraHealth(watched=True, problems=self._alerting.problems.current())
+            health=wire.CameraHealth(watched=True, problems=map(printable, self._alerting.problems.current()))
         )
         if newest := self._newest:
             frame, reply.number, came_s = newest
@@ -94,7 +94,7 @@ class WatcherAnswers:
         facts = alerting.publisher.watcher | ({"whole_frame": as_text(picture)} if picture else {})
         alert = new_alert(TEST, secrets.token_hex(8), facts)
         outcomes = deliver_once(alert, settings, alerting.topics, settings.destination_keys())
-        return {key: outcome.error or "" for key, outcome in outcomes.items()}
+        return {key: printable(outcome.error or "") for key, outcome in outcomes.items()}
 
 
 def _remove(address: str) -> None:

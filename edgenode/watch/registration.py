@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from edgenode.errors import EdgenodeError
 from edgenode.records.cameras import BY_HAND, camera_draft, camera_entries
-from edgenode.records.record import CAMERA, RecordAuthor, RecordDraft
+from edgenode.records.record import CAMERA, MASK, RecordAuthor, RecordDraft
 from edgenode.records.sealing import own_key
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch.archive import AlertArchive
@@ -24,7 +24,11 @@ def register(archive: AlertArchive, settings: WatchSettings, set_by: str, shown_
 
 
 def unregister(archive: AlertArchive, name: str) -> None:
-    _write(archive, RecordDraft(archive.author.member.name, name, CAMERA))
+    """With its mask, which would otherwise blind a part of the next camera of that name."""
+    member = archive.author.member.name
+    for kind in (MASK, CAMERA):
+        if archive.store.find(member, name, kind):
+            _write(archive, RecordDraft(member, name, kind))
 
 
 @contextmanager

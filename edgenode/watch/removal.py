@@ -5,17 +5,15 @@ import time
 from contextlib import closing
 from threading import Event
 
-from edgenode import limits
+from edgenode import alerts, limits
 from edgenode.cluster.folder import Folder
 from edgenode.problems import Problems
+from edgenode.records.cameras import REMOVED
 from edgenode.settings.urls import safe_sentence
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch import alerts
 from edgenode.watch.alerting import Alerting
 from edgenode.watch.delivery.outbox import PROBLEMS
 from edgenode.watch.open_alerts import OpenAlerts
-
-_CAUSE = "the camera was removed"
 
 
 def finish_camera(folder: Folder, destinations: WatchSettings, problems: Problems, stopping: Event) -> None:
@@ -25,7 +23,7 @@ def finish_camera(folder: Folder, destinations: WatchSettings, problems: Problem
         with alerting.delivering():
             opened = OpenAlerts(publisher)
             for event in list(opened.starts):
-                opened.end(event, _CAUSE)
+                opened.end(event, REMOVED)
             if left := alerting.flush(stopping, time.monotonic() + limits.FLUSH_TIMEOUT_S):
                 failures.append(f"{left} of its alerts were not delivered.")
         if stopping.is_set():
@@ -39,7 +37,7 @@ def finish_camera(folder: Folder, destinations: WatchSettings, problems: Problem
             unended.append(alerts.new_alert(alerts.PROBLEM, secrets.token_hex(8), publisher.watcher | facts))
             publisher.record(unended[-1])
         for problem in unended:
-            publisher.record(alerts.ending(problem, _CAUSE), {PROBLEMS: {}})
+            publisher.record(alerts.ending(problem, REMOVED), {PROBLEMS: {}})
 
 
 def leave_broker(folder: Folder, destinations: WatchSettings) -> None:

@@ -14,8 +14,16 @@ from edgenode.cluster.folder import Folder
 from edgenode.errors import EdgenodeError, UnavailableError
 from edgenode.files import write_if_changed
 from edgenode.problems import Problems
-from edgenode.records.cameras import BY_SETTINGS, FOLDER, SEALED, camera_entries, unpack_settings
-from edgenode.records.record import CAMERA, MASK
+from edgenode.records.cameras import (
+    BY_SETTINGS,
+    FOLDER,
+    SEALED,
+    CameraEntry,
+    camera_entries,
+    packed_source,
+    unpack_settings,
+)
+from edgenode.records.record import CAMERA, MASK, Record
 from edgenode.records.sealing import unseal
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch.archive import AlertArchive
@@ -39,6 +47,11 @@ class _CameraPlan:
     # From node.toml. Otherwise its settings are among the records.
     table: WatchSettings | None
     records: wire.RecordUploads
+
+    @property
+    def clears_mask(self) -> bool:
+        bodies = (Record(each.record).body for each in self.records.uploads)
+        return any(each.kind == MASK and each.content for each in bodies)
 
     def attachment(self, name: str) -> bytes | None:
         return next(
@@ -114,7 +127,9 @@ class CameraSupervisor:
         epochs, names, stale = self._folder.read_cluster().epochs, list(self._tables), []
         entries = camera_entries(self._store.of_kinds(CAMERA, owner=self._member.name))
         for entry in (each for each in entries if each.name not in self._tables):
-            if not entry.is_devices_own(self._member, epochs):
+            if entry.set_by == BY_SETTINGS and self._repeats_a_table(entry):
+                stale.append(entry.name)
+            elif not entry.is_devices_own(self._member, epochs):
                 names += [] if entry.why_not_run(self._archive.is_shared) else [entry.name]
             elif entry.set_by == BY_SETTINGS:
                 stale.append(entry.name)
@@ -131,6 +146,16 @@ class CameraSupervisor:
                 register(self._archive, table, BY_SETTINGS, shown)
         for name in stale:
             unregister(self._archive, name)
+
+    def _repeats_a_table(self, entry: CameraEntry) -> bool:
+        """A replacement may have been given the old node.toml, and its default names differ from the old ones."""
+        with suppress(EdgenodeError):
+            sealed = self._store.attachment(entry.record, SEALED) or b""
+            source = packed_source(unseal(sealed, self._folder, self._archive.membership))
+            return any(
+                (each.source, each.alert_on) == (source, entry.alert_on) for each, _ in self._tables.values()
+            )
+        return False
 
     def _plan(self, name: str) -> _CameraPlan:
         table = self._tables[name][0] if name in self._tables else None
@@ -174,6 +199,8 @@ class CameraSupervisor:
                 settings = plan.table or self._unsealed(plan, files)
                 if mask := plan.attachment(MASK):
                     settings = replace(settings, mask=write_if_changed(files.path / "drawn-mask", mask))
+                elif plan.clears_mask:
+                    settings = replace(settings, mask=None)
                 if (last := files.last_destinations()) and last.mqtt and last.mqtt != settings.mqtt:
                     with suppress(EdgenodeError):
                         leave_broker(self._folder, last)

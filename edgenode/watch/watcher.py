@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from edgenode import limits
+from edgenode.alerts import Alert
 from edgenode.background import repeating
 from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
@@ -23,7 +24,6 @@ from edgenode.scene.mask import Mask
 from edgenode.scene.sight import FROZEN
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch.alerting import Alerting
-from edgenode.watch.alerts import Alert
 from edgenode.watch.classifier import check_labels
 from edgenode.watch.delivery.destinations import notifiers
 from edgenode.watch.examiner import FrameExaminer

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from edgenode.wire import admin_pb2 as edgenode_dot_wire_dot_admin__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65\x64genode/wire/fleet.proto\x12\x0b\x65\x64genode.v1\x1a\x19\x65\x64genode/wire/admin.proto\"\x0e\n\x0c\x46leetRequest\"\xfe\x01\n\nRecordBody\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x04 \x01(\t\x12\r\n\x05\x65poch\x18\x05 \x01(\r\x12\x0f\n\x07version\x18\x06 \x01(\x03\x12\x0e\n\x06shared\x18\x07 \x01(\x08\x12\x0f\n\x07\x63ontent\x18\x08 \x01(\x0c\x12=\n\x0b\x61ttachments\x18\t \x03(\x0b\x32(.edgenode.v1.RecordBody.AttachmentsEntry\x1a\x32\n\x10\x41ttachmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"/\n\x0cSignedRecord\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\".\n\x0cRecordCursor\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x04\x12\x0f\n\x07\x63opying\x18\x02 \x01(\x08\"H\n\nRecordPage\x12*\n\x07records\x18\x01 \x03(\x0b\x32\x19.edgenode.v1.ListedRecord\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x04\"3\n\x0cListedRecord\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x13\n\x0b\x61ttachments\x18\x02 \x03(\t\" \n\rRecordDigests\x12\x0f\n\x07\x64igests\x18\x01 \x03(\x0c\" \n\rSignedRecords\x12\x0f\n\x07records\x18\x01 \x03(\x0c\".\n\x0e\x41ttachmentName\x12\x0e\n\x06record\x18\x01 \x01(\x0c\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x1d\n\nAttachment\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\";\n\rRecordUploads\x12*\n\x07uploads\x18\x01 \x03(\x0b\x32\x19.edgenode.v1.RecordUpload\"\x93\x01\n\x0cRecordUpload\x12\x0e\n\x06record\x18\x01 \x01(\x0c\x12?\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32*.edgenode.v1.RecordUpload.AttachmentsEntry\x1a\x32\n\x10\x41ttachmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xad\x01\n\rCameraHealths\x12\x38\n\x07\x63\x61meras\x18\x01 \x03(\x0b\x32\'.edgenode.v1.CameraHealths.CamerasEntry\x12\x17\n\x0f\x61\x63\x63\x65pts_cameras\x18\x02 \x01(\x08\x1aI\n\x0c\x43\x61merasEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.edgenode.v1.CameraHealth:\x02\x38\x01\"]\n\x0c\x43\x61meraHealth\x12\x0f\n\x07watched\x18\x01 \x01(\x08\x12\x10\n\x08problems\x18\x02 \x03(\t\x12\x19\n\x0clast_frame_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x0f\n\r_last_frame_s\"\xa3\x01\n\x0cWatcherQuery\x12\x0e\n\x06\x63\x61mera\x18\x01 \x01(\t\x12\x30\n\x06wanted\x18\x02 \x01(\x0e\x32 .edgenode.v1.WatcherQuery.Wanted\x12\x0c\n\x04side\x18\x03 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x04 \x01(\x04\"4\n\x06Wanted\x12\n\n\x06HEALTH\x10\x00\x12\t\n\x05\x46RAME\x10\x01\x12\x08\n\x04MASK\x10\x02\x12\t\n\x05TRIAL\x10\x03\"\xdc\x01\n\x0cWatcherReply\x12)\n\x06health\x18\x01 \x01(\x0b\x32\x19.edgenode.v1.CameraHealth\x12\x0f\n\x07picture\x18\x02 \x01(\x0c\x12\x0e\n\x06number\x18\x03 \x01(\x04\x12\r\n\x05width\x18\x04 \x01(\r\x12\x0e\n\x06height\x18\x05 \x01(\r\x12\x33\n\x05trial\x18\x06 \x03(\x0b\x32$.edgenode.v1.WatcherReply.TrialEntry\x1a,\n\nTrialEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1e\n\x0bQuorumState\x12\x0f\n\x07missing\x18\x01 \x01(\t2\xef\x04\n\x05\x46leet\x12\x41\n\x0bListRecords\x12\x19.edgenode.v1.RecordCursor\x1a\x17.edgenode.v1.RecordPage\x12\x46\n\x0c\x46\x65tchRecords\x12\x1a.edgenode.v1.RecordDigests\x1a\x1a.edgenode.v1.SignedRecords\x12G\n\x0f\x46\x65tchAttachment\x12\x1b.edgenode.v1.AttachmentName\x1a\x17.edgenode.v1.Attachment\x12;\n\nPutRecords\x12\x1a.edgenode.v1.RecordUploads\x1a\x11.edgenode.v1.Done\x12\x39\n\tAwaitCopy\x12\x19.edgenode.v1.FleetRequest\x1a\x11.edgenode.v1.Done\x12\x45\n\x0c\x43heckCameras\x12\x19.edgenode.v1.FleetRequest\x1a\x1a.edgenode.v1.CameraHealths\x12\x42\n\nAskWatcher\x12\x19.edgenode.v1.WatcherQuery\x1a\x19.edgenode.v1.WatcherReply\x12\x42\n\x0b\x43heckQuorum\x12\x19.edgenode.v1.FleetRequest\x1a\x18.edgenode.v1.QuorumState\x12K\n\x10\x46\x65tchCalibration\x12\x19.edgenode.v1.FleetRequest\x1a\x1c.edgenode.v1.CalibrationFileb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65\x64genode/wire/fleet.proto\x12\x0b\x65\x64genode.v1\x1a\x19\x65\x64genode/wire/admin.proto\"\x0e\n\x0c\x46leetRequest\"\xfe\x01\n\nRecordBody\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x0f\n\x07subject\x18\x02 \x01(\t\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x04 \x01(\t\x12\r\n\x05\x65poch\x18\x05 \x01(\r\x12\x0f\n\x07version\x18\x06 \x01(\x03\x12\x0e\n\x06shared\x18\x07 \x01(\x08\x12\x0f\n\x07\x63ontent\x18\x08 \x01(\x0c\x12=\n\x0b\x61ttachments\x18\t \x03(\x0b\x32(.edgenode.v1.RecordBody.AttachmentsEntry\x1a\x32\n\x10\x41ttachmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"/\n\x0cSignedRecord\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"E\n\x0cRecordCursor\x12\r\n\x05\x61\x66ter\x18\x01 \x01(\x04\x12\x0f\n\x07\x63opying\x18\x02 \x01(\x08\x12\x15\n\rwith_pictures\x18\x03 \x01(\x08\"H\n\nRecordPage\x12*\n\x07records\x18\x01 \x03(\x0b\x32\x19.edgenode.v1.ListedRecord\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x04\"3\n\x0cListedRecord\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x0c\x12\x13\n\x0b\x61ttachments\x18\x02 \x03(\t\" \n\rRecordDigests\x12\x0f\n\x07\x64igests\x18\x01 \x03(\x0c\" \n\rSignedRecords\x12\x0f\n\x07records\x18\x01 \x03(\x0c\".\n\x0e\x41ttachmentName\x12\x0e\n\x06record\x18\x01 \x01(\x0c\x12\x0c\n\x04name\x18\x02 \x01(\t\"\x1d\n\nAttachment\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\";\n\rRecordUploads\x12*\n\x07uploads\x18\x01 \x03(\x0b\x32\x19.edgenode.v1.RecordUpload\"\x93\x01\n\x0cRecordUpload\x12\x0e\n\x06record\x18\x01 \x01(\x0c\x12?\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32*.edgenode.v1.RecordUpload.AttachmentsEntry\x1a\x32\n\x10\x41ttachmentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xad\x01\n\rCameraHealths\x12\x38\n\x07\x63\x61meras\x18\x01 \x03(\x0b\x32\'.edgenode.v1.CameraHealths.CamerasEntry\x12\x17\n\x0f\x61\x63\x63\x65pts_cameras\x18\x02 \x01(\x08\x1aI\n\x0c\x43\x61merasEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.edgenode.v1.CameraHealth:\x02\x38\x01\"]\n\x0c\x43\x61meraHealth\x12\x0f\n\x07watched\x18\x01 \x01(\x08\x12\x10\n\x08problems\x18\x02 \x03(\t\x12\x19\n\x0clast_frame_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x42\x0f\n\r_last_frame_s\"\xa3\x01\n\x0cWatcherQuery\x12\x0e\n\x06\x63\x61mera\x18\x01 \x01(\t\x12\x30\n\x06wanted\x18\x02 \x01(\x0e\x32 .edgenode.v1.WatcherQuery.Wanted\x12\x0c\n\x04side\x18\x03 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x04 \x01(\x04\"4\n\x06Wanted\x12\n\n\x06HEALTH\x10\x00\x12\t\n\x05\x46RAME\x10\x01\x12\x08\n\x04MASK\x10\x02\x12\t\n\x05TRIAL\x10\x03\"\xdc\x01\n\x0cWatcherReply\x12)\n\x06health\x18\x01 \x01(\x0b\x32\x19.edgenode.v1.CameraHealth\x12\x0f\n\x07picture\x18\x02 \x01(\x0c\x12\x0e\n\x06number\x18\x03 \x01(\x04\x12\r\n\x05width\x18\x04 \x01(\r\x12\x0e\n\x06height\x18\x05 \x01(\r\x12\x33\n\x05trial\x18\x06 \x03(\x0b\x32$.edgenode.v1.WatcherReply.TrialEntry\x1a,\n\nTrialEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x1e\n\x0bQuorumState\x12\x0f\n\x07missing\x18\x01 \x01(\t2\xef\x04\n\x05\x46leet\x12\x41\n\x0bListRecords\x12\x19.edgenode.v1.RecordCursor\x1a\x17.edgenode.v1.RecordPage\x12\x46\n\x0c\x46\x65tchRecords\x12\x1a.edgenode.v1.RecordDigests\x1a\x1a.edgenode.v1.SignedRecords\x12G\n\x0f\x46\x65tchAttachment\x12\x1b.edgenode.v1.AttachmentName\x1a\x17.edgenode.v1.Attachment\x12;\n\nPutRecords\x12\x1a.edgenode.v1.RecordUploads\x1a\x11.edgenode.v1.Done\x12\x39\n\tAwaitCopy\x12\x19.edgenode.v1.FleetRequest\x1a\x11.edgenode.v1.Done\x12\x45\n\x0c\x43heckCameras\x12\x19.edgenode.v1.FleetRequest\x1a\x1a.edgenode.v1.CameraHealths\x12\x42\n\nAskWatcher\x12\x19.edgenode.v1.WatcherQuery\x1a\x19.edgenode.v1.WatcherReply\x12\x42\n\x0b\x43heckQuorum\x12\x19.edgenode.v1.FleetRequest\x1a\x18.edgenode.v1.QuorumState\x12K\n\x10\x46\x65tchCalibration\x12\x19.edgenode.v1.FleetRequest\x1a\x1c.edgenode.v1.CalibrationFileb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,41 +49,41 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SIGNEDRECORD']._serialized_start=342
   _globals['_SIGNEDRECORD']._serialized_end=389
   _globals['_RECORDCURSOR']._serialized_start=391
-  _globals['_RECORDCURSOR']._serialized_end=437
-  _globals['_RECORDPAGE']._serialized_start=439
-  _globals['_RECORDPAGE']._serialized_end=511
-  _globals['_LISTEDRECORD']._serialized_start=513
-  _globals['_LISTEDRECORD']._serialized_end=564
-  _globals['_RECORDDIGESTS']._serialized_start=566
-  _globals['_RECORDDIGESTS']._serialized_end=598
-  _globals['_SIGNEDRECORDS']._serialized_start=600
-  _globals['_SIGNEDRECORDS']._serialized_end=632
-  _globals['_ATTACHMENTNAME']._serialized_start=634
-  _globals['_ATTACHMENTNAME']._serialized_end=680
-  _globals['_ATTACHMENT']._serialized_start=682
-  _globals['_ATTACHMENT']._serialized_end=711
-  _globals['_RECORDUPLOADS']._serialized_start=713
-  _globals['_RECORDUPLOADS']._serialized_end=772
-  _globals['_RECORDUPLOAD']._serialized_start=775
-  _globals['_RECORDUPLOAD']._serialized_end=922
+  _globals['_RECORDCURSOR']._serialized_end=460
+  _globals['_RECORDPAGE']._serialized_start=462
+  _globals['_RECORDPAGE']._serialized_end=534
+  _globals['_LISTEDRECORD']._serialized_start=536
+  _globals['_LISTEDRECORD']._serialized_end=587
+  _globals['_RECORDDIGESTS']._serialized_start=589
+  _globals['_RECORDDIGESTS']._serialized_end=621
+  _globals['_SIGNEDRECORDS']._serialized_start=623
+  _globals['_SIGNEDRECORDS']._serialized_end=655
+  _globals['_ATTACHMENTNAME']._serialized_start=657
+  _globals['_ATTACHMENTNAME']._serialized_end=703
+  _globals['_ATTACHMENT']._serialized_start=705
+  _globals['_ATTACHMENT']._serialized_end=734
+  _globals['_RECORDUPLOADS']._serialized_start=736
+  _globals['_RECORDUPLOADS']._serialized_end=795
+  _globals['_RECORDUPLOAD']._serialized_start=798
+  _globals['_RECORDUPLOAD']._serialized_end=945
   _globals['_RECORDUPLOAD_ATTACHMENTSENTRY']._serialized_start=290
   _globals['_RECORDUPLOAD_ATTACHMENTSENTRY']._serialized_end=340
-  _globals['_CAMERAHEALTHS']._serialized_start=925
-  _globals['_CAMERAHEALTHS']._serialized_end=1098
-  _globals['_CAMERAHEALTHS_CAMERASENTRY']._serialized_start=1025
-  _globals['_CAMERAHEALTHS_CAMERASENTRY']._serialized_end=1098
-  _globals['_CAMERAHEALTH']._serialized_start=1100
-  _globals['_CAMERAHEALTH']._serialized_end=1193
-  _globals['_WATCHERQUERY']._serialized_start=1196
-  _globals['_WATCHERQUERY']._serialized_end=1359
-  _globals['_WATCHERQUERY_WANTED']._serialized_start=1307
-  _globals['_WATCHERQUERY_WANTED']._serialized_end=1359
-  _globals['_WATCHERREPLY']._serialized_start=1362
-  _globals['_WATCHERREPLY']._serialized_end=1582
-  _globals['_WATCHERREPLY_TRIALENTRY']._serialized_start=1538
-  _globals['_WATCHERREPLY_TRIALENTRY']._serialized_end=1582
-  _globals['_QUORUMSTATE']._serialized_start=1584
-  _globals['_QUORUMSTATE']._serialized_end=1614
-  _globals['_FLEET']._serialized_start=1617
-  _globals['_FLEET']._serialized_end=2240
+  _globals['_CAMERAHEALTHS']._serialized_start=948
+  _globals['_CAMERAHEALTHS']._serialized_end=1121
+  _globals['_CAMERAHEALTHS_CAMERASENTRY']._serialized_start=1048
+  _globals['_CAMERAHEALTHS_CAMERASENTRY']._serialized_end=1121
+  _globals['_CAMERAHEALTH']._serialized_start=1123
+  _globals['_CAMERAHEALTH']._serialized_end=1216
+  _globals['_WATCHERQUERY']._serialized_start=1219
+  _globals['_WATCHERQUERY']._serialized_end=1382
+  _globals['_WATCHERQUERY_WANTED']._serialized_start=1330
+  _globals['_WATCHERQUERY_WANTED']._serialized_end=1382
+  _globals['_WATCHERREPLY']._serialized_start=1385
+  _globals['_WATCHERREPLY']._serialized_end=1605
+  _globals['_WATCHERREPLY_TRIALENTRY']._serialized_start=1561
+  _globals['_WATCHERREPLY_TRIALENTRY']._serialized_end=1605
+  _globals['_QUORUMSTATE']._serialized_start=1607
+  _globals['_QUORUMSTATE']._serialized_end=1637
+  _globals['_FLEET']._serialized_start=1640
+  _globals['_FLEET']._serialized_end=2263
 # @@protoc_insertion_point(module_scope)

@@ -49,12 +49,14 @@ class SignedRecord(_message.Message):
     def __init__(self, body: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class RecordCursor(_message.Message):
-    __slots__ = ("after", "copying")
+    __slots__ = ("after", "copying", "with_pictures")
     AFTER_FIELD_NUMBER: _ClassVar[int]
     COPYING_FIELD_NUMBER: _ClassVar[int]
+    WITH_PICTURES_FIELD_NUMBER: _ClassVar[int]
     after: int
     copying: bool
-    def __init__(self, after: _Optional[int] = ..., copying: bool = ...) -> None: ...
+    with_pictures: bool
+    def __init__(self, after: _Optional[int] = ..., copying: bool = ..., with_pictures: bool = ...) -> None: ...
 
 class RecordPage(_message.Message):
     __slots__ = ("records", "cursor")

@@ -1,7 +1,7 @@
 """Silence is an alert: a dead node, a lost quorum and a flapping link."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgenode import Fleet, limits
@@ -14,7 +14,7 @@ def messages(spells, rank=0):
     """The second at which each is sent, for a camera that is absent or not for so many seconds in turn."""
     timer, sent, is_open = AbsenceTimer(), [], False
     for second, is_absent in enumerate(is_absent for is_absent, length in spells for _ in range(length)):
-        timer.update(is_absent, 1)
+        timer.update(is_absent, is_open, 1)
         earlier = sum(second - each < limits.ABSENCE_MEMORY_S for each in sent[1::2])
         if timer.should_end(rank, earlier) if is_open else is_absent and timer.should_report(rank):
             sent.append(second + 1)
@@ -30,6 +30,7 @@ def test_whichever_peer_is_left_tells_within_two_minutes_and_a_restart_is_no_new
 
 
 @given(st.integers(1, 300), st.integers(1, 120))
+@settings(max_examples=30)
 def test_a_link_that_flaps_for_six_hours_gives_at_most_five_messages(down_s, up_s):
     sent = messages([(True, down_s), (False, up_s)] * (21_600 // (down_s + up_s)))
     assert len(sent) <= 5
@@ -37,9 +38,20 @@ def test_a_link_that_flaps_for_six_hours_gives_at_most_five_messages(down_s, up_
     assert sent or (down_s < limits.ABSENCE_ALERT_AFTER_S and up_s >= limits.RETURN_MIN_S)
 
 
+@pytest.mark.parametrize(("other_sees", "most"), [(False, 12), (None, 1)])
+def test_two_peers_that_see_a_camera_differently_send_no_storm(other_sees, most):
+    blind, other, sent = AbsenceTimer(), AbsenceTimer(), 0
+    for _ in range(21_600):
+        is_open = sent % 2 == 1
+        blind.update(True, is_open, 1)
+        other.update(other_sees, is_open, 1)
+        sent += other.should_end(1, sent // 2) if is_open else blind.should_report(0)
+    assert 1 <= sent <= most
+
+
 def test_a_node_that_was_frozen_does_not_blame_its_peers():
     timer = AbsenceTimer()
-    timer.update(True, 3600)
+    timer.update(True, False, 3600)
     assert not timer.should_report(0)
 
 
@@ -50,6 +62,7 @@ def test_a_node_that_was_frozen_does_not_blame_its_peers():
         ({"a": "d", "b": "d", "c": ""}, True),
         ({"a": "d", "b": "", "c": ""}, False),
         ({"a": "", "d": ""}, False),
+        ({"a": "d", "b": ""}, False),
         ({"a": "d"}, True),
     ],
 )

@@ -184,9 +184,12 @@ def test_a_mask_and_a_move_take_effect_and_a_damaged_store_loses_no_camera(clust
     )
     assert [each.node for each in fleet.cameras() if each.name == "pond"] == ["node-2"]
 
-    store = RecordStore(cluster.folder.path / "nodes/node-2")
-    store.path.write_bytes(b"not a database" * 500)
-    eventually(store.path.with_suffix(".damaged").exists)
+    # First at a peer that has no camera, and then at the camera's own node.
+    for node in ("node-1", "node-2"):
+        store = RecordStore(cluster.folder.path / "nodes" / node)
+        store.path.write_bytes(b"not a database" * 500)
+        eventually(store.path.with_suffix(".damaged").exists)
+        eventually(lambda store=store: store.find("node-2", "pond", "camera"))
     eventually(lambda: (pond := camera_named(fleet, "pond")) and pond.ok)
     shutil.rmtree(photos)
     assert "photos" in eventually(lambda: camera_named(fleet, "pond").problems)[0]

@@ -50,7 +50,15 @@ def start(event, member="ridge", **changes):
     alert = {"id": f"{event}-start", "event": event, "type": "start", "time": "2026-07-15T12:00:00+00:00"}
     return (
         alert
-        | {"watch": "north", "member": member, "label": "red", "confidence": 1, "confirmed": True}
+        | {
+            "watch": "north",
+            "member": member,
+            "label": "red",
+            "confidence": 1,
+            "confirmed": False,
+            "reason": "No quorum.",
+            "file": "caf\udce9.jpg",
+        }
         | changes
     )
 
@@ -99,6 +107,7 @@ def test_a_full_store_keeps_cameras_and_marked_events_and_other_members_records(
 ):
     monkeypatch.setattr(limits, "RECORDS_MAX", 9)
     monkeypatch.setattr(limits, "ATTACHMENTS_MAX_BYTES", 350)
+    monkeypatch.setattr(limits, "RECENT_EVENTS", 1)
     store, picture = RecordStore(tmp_path), {"frame": bytes(100)}
 
     def write(who, subject, kind, files=None):
@@ -115,6 +124,20 @@ def test_a_full_store_keeps_cameras_and_marked_events_and_other_members_records(
     assert store.find("ridge", "north", "camera") and store.unpaired("ridge", "start", "end") == []
     write("ridge", "e10", "start", picture)
     assert store.attachment(store.find("ridge", "e8", "start"), "frame") is None
+    # Marked events cannot crowd out a new one.
+    for number in (9, 10):
+        write("ridge", f"e{number}", "mark")
+    write("ridge", "fire", "start", picture)
+    write("ridge", "north", "mask")
+    assert store.attachment(store.find("ridge", "fire", "start"), "frame")
+
+
+def test_a_record_in_another_envelope_is_the_same_record(members, tmp_path):
+    store, files = RecordStore(tmp_path), {"frame": b"fire"}
+    record = members.sign("ridge", RecordDraft("ridge", "a", "start", {}, files))
+    padded = [Record.verified(record.signed + bytes([0x18, at]), members.epochs) for at in range(40)]
+    store.add([(record, files), *((each, {}) for each in padded)])
+    assert store.attachment(store.find("ridge", "a", "start"), "frame") == b"fire"
 
 
 def test_a_pull_takes_only_what_is_new_sound_and_shared(members, tmp_path):
@@ -134,7 +157,9 @@ def test_a_pull_takes_only_what_is_new_sound_and_shared(members, tmp_path):
     def pull():
         calls.clear()
         asyncio.run(
-            RecordPuller(ours, lambda: members.epochs, lambda each: each.body.attachments).pull("barn", call)
+            RecordPuller(ours, lambda: members.epochs, True).pull(
+                "barn", call, lambda each: each.body.attachments
+            )
         )
 
     files = {"frame": b"true", "whole_frame": b"true too"}
@@ -165,10 +190,11 @@ def test_a_liars_alert_of_another_shape_or_in_anothers_name_is_left_out(members)
         start("c", time="soon"),
         start("d", confidence="x"),
         [1],
+        start("f", confirmed=True),
     ]
     records = [
         members.sign("ridge", RecordDraft("ridge", event, "start", each))
-        for event, each in zip("abcde", contents, strict=True)
+        for event, each in zip("abcdef", contents, strict=True)
     ]
     assert AlertLog(records).alerts == [start("a")]
 

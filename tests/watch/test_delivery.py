@@ -8,8 +8,8 @@ from contextlib import closing
 
 import pytest
 
+from edgenode import alerts
 from edgenode.problems import Problems
-from edgenode.watch import alerts
 from edgenode.watch.delivery.destinations import notifiers, webhook_and_broker
 from edgenode.watch.delivery.messages import title_and_body
 from edgenode.watch.delivery.outbox import EVENTS, Outbox

@@ -2,7 +2,7 @@ import pytest
 
 from edgenode.errors import SettingsError
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch.slug import slug
+from edgenode.text import slug
 
 
 @pytest.mark.parametrize(

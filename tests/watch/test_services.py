@@ -9,7 +9,7 @@ from urllib.parse import unquote_plus
 
 import pytest
 
-from edgenode.watch import alerts
+from edgenode import alerts
 from edgenode.watch.delivery.chats import chat_form
 from edgenode.watch.delivery.messages import TEST
 from edgenode.watch.delivery.once import DeliveryOutcome, deliver_once

@@ -1,7 +1,7 @@
 """Alerts and settings for tests of delivery, which need no camera and no cluster."""
 
+from edgenode import alerts
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch import alerts
 from edgenode.watch.delivery.topics import MqttTopics
 from edgenode.watch.pictures import as_text
 

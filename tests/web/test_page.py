@@ -15,8 +15,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgenode import Client, Fleet, limits
-from edgenode.watch import alerts
+from edgenode import Client, Fleet, alerts, limits
 from tests.conftest import running_cluster
 from tests.support import colour_model, edgenode, eventually, flat, json_lines
 from tests.watch.support import web_server

@@ -4,13 +4,13 @@ import shutil
 from datetime import datetime, timedelta, timezone
 from functools import cache
 
+from edgenode import alerts
 from edgenode.cluster.folder import Folder
 from edgenode.errors import UnavailableError
 from edgenode.fleet.cameras import CameraFrame, CameraStatus
 from edgenode.fleet.fleet import Fleet
 from edgenode.problems import Problems
 from edgenode.records.events import alert_draft
-from edgenode.watch import alerts
 from edgenode.watch.archive import AlertArchive
 from edgenode.watch.pictures import alert_pictures, as_jpeg
 from tests.scene.landscapes import landscape, painted, photos

@@ -99,7 +99,7 @@ class FleetService:
         )
 
     async def _list(self, request: wire.RecordCursor, context: Context, caller: Member) -> wire.RecordPage:
-        if request.copying:
+        if request.with_pictures:
             self._copier.note_copied(caller.name, request.after)
         return await asyncio.to_thread(self._store.page, request.after, request.copying)
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from edgenode.watch.alerts import Alert, main_picture
+from edgenode.alerts import Alert, main_picture
 from edgenode.watch.delivery.messages import title_and_body
 
 # Gives the arguments of the httpx request that carries an alert.

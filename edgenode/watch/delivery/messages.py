@@ -3,13 +3,9 @@
 import re
 from datetime import datetime
 
-from edgenode import limits
+from edgenode import alerts, limits
+from edgenode.alerts import Alert
 from edgenode.text import printable
-from edgenode.watch import alerts
-from edgenode.watch.alerts import Alert
-
-# The type of the alert that `camera test` sends.
-TEST = "test"
 
 # Chat services find tags, links and mentions even in what is sent as plain text, and each escapes them in its own
 # way. An underscore inside a word and an ampersand that starts no entity mean nothing to any of them.
@@ -21,7 +17,7 @@ _FULL_WIDTH_OFFSET = 0xFEE0
 def title_and_body(alert: Alert) -> tuple[str, str]:
     camera, kind = _plain(alert["watch"]), alert["type"]
     when = _local_time(alert.get("taken") or alert["time"])
-    if kind == TEST:
+    if kind == alerts.TEST:
         body = f"This is a trial of the alerts of {camera}, sent at {when}. It reports no event, and needs no action."
         return f"{camera}: this is only a trial", body
     if kind == alerts.PROBLEM:

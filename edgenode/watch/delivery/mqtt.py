@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 from edgenode import limits
+from edgenode.alerts import END, START, Alert, main_picture, shrinking_forms
 from edgenode.problems import Problems
 from edgenode.settings.urls import Url
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch.alerts import END, START, Alert, main_picture, shrinking_forms
 from edgenode.watch.delivery.mqtt_connection import CLOSE_TIMEOUT_S, BrokerConnection, connect_to_broker
 from edgenode.watch.delivery.outbox import EVENTS, RETAINED, Outbox
 from edgenode.watch.delivery.sender import (

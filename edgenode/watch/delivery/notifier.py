@@ -5,11 +5,10 @@ import re
 import sys
 import threading
 
-from edgenode import limits
+from edgenode import alerts, limits
+from edgenode.alerts import Alert
 from edgenode.errors import MissingExtraError, UsageError
-from edgenode.watch import alerts
-from edgenode.watch.alerts import Alert
-from edgenode.watch.delivery.messages import TEST, title_and_body
+from edgenode.watch.delivery.messages import title_and_body
 from edgenode.watch.delivery.sender import (
     AlertRefusedError,
     DeliveryError,
@@ -25,7 +24,7 @@ try:
 except ImportError:
     raise MissingExtraError("camera", "Sending notifications") from None
 
-_TYPES = {TEST: NotifyType.INFO, alerts.START: NotifyType.FAILURE, alerts.PROBLEM: NotifyType.WARNING}
+_TYPES = {alerts.TEST: NotifyType.INFO, alerts.START: NotifyType.FAILURE, alerts.PROBLEM: NotifyType.WARNING}
 # The errors of urllib3, ssl and smtplib that a message may itself cause. Their others come before it is sent.
 _CUT_SHORT = {"ProtocolError", "ReadTimeoutError", "SSLEOFError"}
 _CUT_SHORT |= {"SMTPDataError", "SMTPSenderRefused", "SMTPServerDisconnected"}

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from edgenode.alerts import Alert
 from edgenode.errors import UsageError
 from edgenode.settings.urls import safe_sentence
 from edgenode.settings.watch import WatchSettings
-from edgenode.watch.alerts import Alert
 from edgenode.watch.delivery.destinations import notifier
 from edgenode.watch.delivery.sender import AlertRefusedError, Destination
 from edgenode.watch.delivery.topics import MqttTopics

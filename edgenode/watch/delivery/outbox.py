@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from edgenode import limits
+from edgenode.alerts import END, START, Alert, without_pictures
 from edgenode.errors import EdgenodeError
 from edgenode.files import locked, refuse_newer
 from edgenode.problems import Problems
-from edgenode.watch.alerts import END, START, Alert, without_pictures
 
 FORMAT = 1
 FOLDER, SUFFIX = "watch", ".sqlite"

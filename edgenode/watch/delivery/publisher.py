@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from edgenode.watch import alerts
-from edgenode.watch.alerts import Alert
+from edgenode import alerts
+from edgenode.alerts import Alert
 from edgenode.watch.delivery.outbox import Outbox
 
 _log = logging.getLogger(__name__)

@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager
 from threading import Event, Thread
 
 from edgenode import limits
+from edgenode.alerts import Alert, without_pictures
 from edgenode.errors import EdgenodeError
 from edgenode.problems import Problems
 from edgenode.settings.urls import safe_sentence
-from edgenode.watch.alerts import Alert, without_pictures
 from edgenode.watch.delivery.losses import review_losses
 from edgenode.watch.delivery.outbox import DELIVERED, GIVEN_UP, REFUSALS, Outbox
 from edgenode.watch.delivery.stuck import StuckAlert

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 
 from edgenode import limits
-from edgenode.watch.alerts import Alert
+from edgenode.alerts import Alert
 
 
 class StuckAlert:

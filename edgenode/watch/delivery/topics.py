@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from edgenode import __version__
-from edgenode.watch.slug import slug
+from edgenode.text import slug
 
 
 @dataclass(frozen=True)

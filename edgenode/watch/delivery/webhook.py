@@ -7,9 +7,9 @@ from typing import Any
 import httpx
 
 from edgenode import limits
+from edgenode.alerts import Alert, main_picture, shrinking_forms, without_pictures
 from edgenode.errors import SettingsError
 from edgenode.settings.urls import Url, parse_url
-from edgenode.watch.alerts import Alert, main_picture, shrinking_forms, without_pictures
 from edgenode.watch.delivery.chats import chat_form
 from edgenode.watch.delivery.sender import DeliveryError, Destination, UnreachableDestinationError
 from edgenode.watch.delivery.statuses import TOO_LARGE, failure_of

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Generator
 from dataclasses import dataclass
+from datetime import datetime, timezone
 
 from PIL import Image
 
@@ -27,6 +28,11 @@ class Frame:
     file: str | None = None
     # When it was taken, in seconds since 1970, where the source knows.
     taken_s: float | None = None
+
+    def alert_keys(self) -> dict[str, str | None]:
+        """The keys that say which frame an alert is about."""
+        taken = None if self.taken_s is None else datetime.fromtimestamp(self.taken_s, timezone.utc)
+        return {"file": self.file, "taken": taken.isoformat(timespec="seconds") if taken else None}
 
 
 Pictures = Generator[Image.Image, None, None]

@@ -13,8 +13,8 @@ from pathlib import Path
 from edgenode.errors import EdgenodeError, UsageError
 from edgenode.problems import Problems
 from edgenode.settings.watch import WatchSettings
+from edgenode.text import slug
 from edgenode.watch.delivery.outbox import Outbox
-from edgenode.watch.slug import slug
 from edgenode.watch.sources import pipes
 from edgenode.watch.sources.folder import PhotoFolder
 from edgenode.watch.sources.frames import Frame, Pictures, SourceError

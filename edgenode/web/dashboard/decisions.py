@@ -4,10 +4,10 @@ from collections import deque
 from itertools import takewhile
 
 from edgenode import limits
+from edgenode.alerts import Alert
 from edgenode.client.history import HistoryEntry
 from edgenode.client.status import ClusterStatus
 from edgenode.client.sync_client import Client
-from edgenode.watch.alerts import Alert
 
 
 class RecentDecisions:

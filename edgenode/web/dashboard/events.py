@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from edgenode import limits
+from edgenode.alerts import END, OVERRULED, PROBLEM, RECOVERED, START, Alert
 from edgenode.errors import UsageError
-from edgenode.watch.alerts import END, OVERRULED, PROBLEM, RECOVERED, START, Alert
 from edgenode.web.wording import plain
 
 # For each camera, by its node and name, whether its watcher answers.

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import warnings
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from pathlib import Path
@@ -35,8 +34,6 @@ def serve(directory: Path, port: int, announce: Callable[[str], None]) -> None:
     """Blocks until Ctrl-C or SIGTERM. `announce` is given the page's URL. Port 0 is any free one."""
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(_serve(directory, port, announce))
-    # A read that still waits for a hung node is abandoned when the process ends.
-    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
 
 
 async def _serve(directory: Path, port: int, announce: Callable[[str], None]) -> None:

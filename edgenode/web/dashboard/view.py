@@ -7,12 +7,12 @@ from dataclasses import asdict
 from typing import Any
 
 from edgenode import limits
+from edgenode.alerts import Alert
 from edgenode.client.history import HistoryEntry
 from edgenode.client.sync_client import Client
 from edgenode.cluster.folder import Folder
 from edgenode.errors import UsageError
 from edgenode.fleet.fleet import Fleet
-from edgenode.watch.alerts import Alert
 from edgenode.web.dashboard import photos
 from edgenode.web.dashboard.decisions import RecentDecisions
 from edgenode.web.dashboard.events import EventIndex, WatchedCameras

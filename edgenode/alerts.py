@@ -4,11 +4,11 @@ import base64
 from datetime import datetime, timezone
 from typing import Any
 
-from edgenode.watch.sources.frames import Frame
-
 FORMAT = 1
 START, END, OVERRULED = "start", "end", "overruled"
 PROBLEM, RECOVERED = "problem", "recovered"
+# Of the alert that `camera test` sends.
+TEST = "test"
 PICTURES = ("frame", "whole_frame", "earlier_frames")
 
 Alert = dict[str, Any]
@@ -45,12 +45,6 @@ def main_picture(alert: Alert) -> bytes | None:
     """The JPEG to show to people. An alert that an earlier release stored may have only `frame`."""
     picture = alert.get("whole_frame") or alert.get("frame")
     return base64.b64decode(picture) if picture else None
-
-
-def about(frame: Frame) -> Alert:
-    """The keys that say which frame an alert is about."""
-    taken = None if frame.taken_s is None else datetime.fromtimestamp(frame.taken_s, timezone.utc)
-    return {"file": frame.file, "taken": taken and taken.isoformat(timespec="seconds")}
 
 
 def summary(alert: Alert) -> str:

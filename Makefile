@@ -5,7 +5,7 @@ BIN := .venv/bin
 # For `make quick`: the cores, the client, and a few tests on real nodes.
 QUICK := $(wildcard tests/test_*.py tests/cluster/test_p*.py) \
     $(addprefix tests/,client consensus fusion images inference serving voting/test_voter.py node/test_guards.py) \
-    $(addprefix tests/,coordinator/test_aggregation.py coordinator/test_settings.py watch/test_events.py) \
+    $(addprefix tests/,coordinator/test_aggregation.py coordinator/test_settings.py watch/test_outbox.py fleet/test_records.py) \
     --ignore tests/fusion/test_fitting.py --ignore tests/consensus/test_planted_faults.py
 export ORT_DISABLE_TELEMETRY := 1
 # The tests start hundreds of processes, which would each compile the checkout again.
@@ -20,7 +20,7 @@ quick: .venv/with-$(EXTRAS)
 	$(BIN)/pytest --quiet --numprocesses 2 $(QUICK) $(PYTEST_FLAGS)
 
 test: .venv/with-$(EXTRAS)
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile $(PYTEST_FLAGS)
 
 lint: .venv/with-$(EXTRAS)
 	$(BIN)/ruff check .

@@ -10,8 +10,8 @@ from urllib.parse import unquote_plus
 import pytest
 
 from edgenode import alerts
+from edgenode.alerts import TEST
 from edgenode.watch.delivery.chats import chat_form
-from edgenode.watch.delivery.messages import TEST
 from edgenode.watch.delivery.once import DeliveryOutcome, deliver_once
 from tests.programs import free_port
 from tests.watch.support import web_server, webhook

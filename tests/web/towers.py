@@ -48,6 +48,7 @@ class Towers:
     def _alerts(self, number, *, kind=alerts.START, is_open=False, has_pictures=False, **facts):
         camera, time = NAMES[number % len(NAMES)], FIRST_TIME + timedelta(hours=number)
         seen = {"label": "smoke", "confidence": 0.87, "confirmed": True, "file": f"photo-{number}.jpg"}
+        seen |= {"backers": ["node-0"], "nodes": ["node-0"]}
         facts = {"watch": camera, "member": self.member, **seen, **facts}
         pictures = {}
         if has_pictures:

@@ -7,8 +7,12 @@ from typing import Any
 FORMAT = 1
 START, END, OVERRULED = "start", "end", "overruled"
 PROBLEM, RECOVERED = "problem", "recovered"
+# The problem of a camera that goes unwatched, which its node's peers report.
+NODE_PROBLEM = "node"
 # Of the alert that `camera test` sends.
 TEST = "test"
+# The causes of an end or a recovery that says nothing of whether the thing itself is over.
+REMOVED, FORGOTTEN = "the camera was removed or moved", "its device was replaced, or lost its outbox"
 PICTURES = ("frame", "whole_frame", "earlier_frames")
 
 Alert = dict[str, Any]
@@ -47,7 +51,16 @@ def main_picture(alert: Alert) -> bytes | None:
     return base64.b64decode(picture) if picture else None
 
 
+def is_abandoned(alert: Alert) -> bool:
+    return alert["type"] in (END, RECOVERED) and alert.get("cause") in (REMOVED, FORGOTTEN)
+
+
 def summary(alert: Alert) -> str:
+    if is_abandoned(alert):
+        what = alert["label"] if alert["type"] == END else f"the problem with the {alert['problem']}"
+        return f"{what} is no longer followed ({alert['cause']})"
+    if alert["type"] == RECOVERED and alert["problem"] == NODE_PROBLEM:
+        return "it is watched again"
     if alert["type"] == PROBLEM:
         return f"a problem with the {alert['problem']}"
     if alert["type"] == RECOVERED:

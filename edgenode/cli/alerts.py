@@ -31,6 +31,10 @@ def alerts(
     as_json: AsJson = False,
 ) -> None:
     if context.invoked_subcommand:
+        if camera is not None:
+            raise UsageError(
+                f"--camera is only for the list, and not for `alerts {context.invoked_subcommand}`."
+            )
         # So that `alerts --dir DIR mark` does not act on the default folder.
         context.default_map = {context.invoked_subcommand: {"directory": directory, "as_json": as_json}}
         return
@@ -47,7 +51,7 @@ def alerts(
                 f"There is no answer from {nodes}, whose newest alerts may be missing.", style="yellow"
             )
     if not found and not as_json:
-        console.print("There is no alert yet.")
+        console.print(f"There is no alert of a camera {camera!r}." if camera else "There is no alert yet.")
 
 
 @app.command()

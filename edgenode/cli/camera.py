@@ -40,14 +40,17 @@ def add(
     """
     from edgenode import Fleet
 
-    checked_settings(flags | {"name": name, "source": source})
+    checked_settings(flags | {"source": source})
     with Fleet(directory) as fleet, messages.status("Starting the camera"):
         camera = fleet.add_camera(name, source, node=node, replace_existing=replace, **flags)
     if as_json:
         print_json(asdict(camera))
         return
     seen = "No frame has come yet." if camera.last_frame_s is None else "Its frames are coming."
-    console.print(f"Added {printable(name)} to {node}. {seen}", soft_wrap=True)
+    console.print(
+        f"{'Set up' if replace else 'Added'} {printable(name)} {'on' if replace else 'to'} {node}. {seen}",
+        soft_wrap=True,
+    )
     _print_faults(camera)
 
 

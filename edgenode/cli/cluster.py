@@ -106,6 +106,8 @@ def show_status(report: "ClusterStatus", as_json: bool) -> None:
         console.print(
             f"Only {voting} can vote now, so the consensus mode will fail until more are back.", style="red"
         )
+    elif voting == report.quorum < len(report.nodes):
+        console.print(f"Only {voting} can vote now, so no further one can be lost.", style="yellow")
     for summary in dict.fromkeys(node.calibration for node in report.nodes if node.calibration):
         console.print(f"Calibrated on {summary}.")
     if stale := [node.name for node in report.nodes if node.stale]:

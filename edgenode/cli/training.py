@@ -86,3 +86,4 @@ def _percentage(accuracy: float | None) -> str:
 
 def _print_next_step(out: Path) -> None:
     console.print(f"Serve them with: edgenode up {shlex.quote(str(out))}/*.onnx", soft_wrap=True)
+    console.print(f"Or, on a running cluster: edgenode model push {shlex.quote(str(out))}", soft_wrap=True)

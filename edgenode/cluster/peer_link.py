@@ -29,6 +29,7 @@ _WAKE = wire.Asks(asks=[wire.Ask()]).SerializeToString()
 _DIAL_TICKS = 10
 _REDIAL_S = 1.0
 _HINTS_MAX = 4
+WENT_SILENT = "it went silent"
 
 _log = logging.getLogger(__name__)
 
@@ -138,7 +139,7 @@ class PeerLink:
         now = self._clock()
         silent_ticks = _SILENT_TICKS if now < self._active_until else _IDLE_SILENT_TICKS
         if self._call is not None and self._quiet_ticks > (silent_ticks if self.up else _DIAL_TICKS):
-            self.error = "it went silent"
+            self.error = WENT_SILENT
             self._call.cancel()
         for ask_id in [ask_id for ask_id, (_, _, deadline) in self._waiting.items() if deadline < now]:
             self._waiting.pop(ask_id)[0](None)

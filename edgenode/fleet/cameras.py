@@ -11,14 +11,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from edgenode import limits
-from edgenode.alerts import Alert, ending
+from edgenode.alerts import REMOVED, Alert, ending
 from edgenode.cluster import rpc
 from edgenode.errors import ClusterError, EdgenodeError, SettingsError, UsageError
 from edgenode.fleet.mirror import FleetMirror, run_apart
 from edgenode.records.cameras import (
     BY_ADMIN,
     BY_HAND,
-    REMOVED,
     CameraEntry,
     camera_draft,
     camera_entries,
@@ -102,6 +101,9 @@ class FleetCameras:
         """`settings` are the keys of a [[watch]] table. The mask and the pins are files on this machine."""
         mirror, labels = self._mirror, [alert_on] if isinstance(alert_on, str) else list(alert_on)
         mirror.require_admin()
+        # Every member sees a name, so it must not be a URL with its password.
+        if "://" in name or name != name.strip():
+            raise UsageError("A camera's name comes first, is no URL, and has no space at either end.")
         if isinstance(settings.get("notify"), str):
             settings["notify"] = [settings["notify"]]
         try:
@@ -132,11 +134,14 @@ class FleetCameras:
         if checked.mask:
             drafts.append(_mask_draft(node, name, Mask(checked.mask)))
         elif all(each.node != node for each in others):
-            drafts.append(RecordDraft(node, name, MASK))
+            moved = others and mirror.store.find(others[0].node, name, MASK)
+            mask = mirror.attachment(moved, MASK) if moved else None
+            drafts.append(_mask_draft(node, name, Mask(mask)) if mask else RecordDraft(node, name, MASK))
         for other in (each for each in others if each.node != node):
             drafts += self._removal(other)
+        asked_s = time.monotonic()
         mirror.put(drafts, first=node)
-        return self._await_start(node, name)
+        return self._await_start(node, name, asked_s)
 
     def remove_camera(self, name: str, node: str | None = None) -> None:
         """Its alerts and marks stay. A node that is down stops it when it is back."""
@@ -293,7 +298,7 @@ class FleetCameras:
             warnings=warnings,
         )
 
-    def _await_start(self, node: str, name: str) -> CameraStatus:
+    def _await_start(self, node: str, name: str, asked_s: float) -> CameraStatus:
         """So that a wrong address or password is seen now, and not when a fire is missed."""
         camera, deadline_s = self._find(name, node), time.monotonic() + _START_TIMEOUT_S
         while time.monotonic() < deadline_s:
@@ -302,8 +307,11 @@ class FleetCameras:
                 health = self._ask(camera, wire.WatcherQuery()).health
             except EdgenodeError:
                 continue
+            if health.running_s > time.monotonic() - asked_s:  # The watcher that is being replaced.
+                continue
             deadline_s = min(deadline_s, time.monotonic() + _FIRST_FRAME_S)
-            if health.problems or health.HasField("last_frame_s") or "://" not in camera.source:
+            # A problem may be the earlier watcher's, which stands until a frame comes.
+            if not health.problems and (health.HasField("last_frame_s") or "://" not in camera.source):
                 break
         return next(each for each in self.cameras() if (each.node, each.name) == (node, name))
 

@@ -27,7 +27,7 @@ from edgenode.wire import fleet_pb2 as wire
 from edgenode.wire import node_pb2
 
 _GREET_TIMEOUT_S, _SILENT_WAIT_S = 4.0, 0.5
-_RELOCATE_EVERY_S = 30.0
+_RELOCATE_EVERY_S, _REACH_KNOWN_S = 30.0, 10.0
 T = TypeVar("T")
 
 
@@ -95,8 +95,13 @@ class FleetMirror:
 
     def attachment(self, record: Record, name: str) -> bytes | None:
         """From any node that has it, and then kept. Raises if its own node refuses it."""
+        if name not in record.body.attachments or name in self.store.attachment_names(record):
+            return self.store.attachment(record, name)
+        # Or each picture would wait in turn for a device that has died since.
+        if time.monotonic() - self._refreshed_s > _REACH_KNOWN_S:
+            self.refresh()
         for node in sorted(self.reachable, key=lambda each: each != record.body.owner):
-            if name in self.store.attachment_names(record) or name not in record.body.attachments:
+            if name in self.store.attachment_names(record):
                 break
             with suppress(UnavailableError, DeadlineError, *([ClusterError] if record.body.shared else [])):
                 run_apart(download(self.store, record, [name], partial(self._call, node)))

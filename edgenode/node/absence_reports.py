@@ -12,15 +12,16 @@ from datetime import datetime, timezone
 from msgspec import structs
 
 from edgenode import limits
-from edgenode.alerts import START
+from edgenode.alerts import REMOVED, START
 from edgenode.consensus import liars_tolerated
 from edgenode.errors import EdgenodeError
 from edgenode.node.absence_rules import AbsenceTimer, is_out_of_reach
 from edgenode.node.fleet_state import FleetState, name_tag
 from edgenode.node.own_cameras import OwnCameras
+from edgenode.node.refusals import RefusingPeers
 from edgenode.problems import Problems
 from edgenode.records.absences import Absence, AbsenceNote, ReturnNote
-from edgenode.records.cameras import REMOVED, CameraEntry, removed_node_problem
+from edgenode.records.cameras import CameraEntry, removed_node_problem
 from edgenode.records.events import unended_alerts
 from edgenode.records.record import ABSENCE, RETURN, RecordDraft
 
@@ -33,8 +34,11 @@ _log = logging.getLogger(__name__)
 class AbsenceReporter:
     """Writes the records of absences and returns. It needs no quorum: peers act in turn, unless one has already."""
 
-    def __init__(self, state: FleetState, own: OwnCameras, problems: Problems) -> None:
+    def __init__(
+        self, state: FleetState, own: OwnCameras, refusing: RefusingPeers, problems: Problems
+    ) -> None:
         self._state, self._cluster, self._own, self._problems = state, state.cluster, own, problems
+        self._refusing = refusing
         self._timers: dict[tuple[str, str], AbsenceTimer] = {}
         problems.include(self._cameras_without_nodes)
 
@@ -58,6 +62,8 @@ class AbsenceReporter:
         unwatched = f"It is not watched, although {node} is running: see `edgenode camera list`."
         if node == cluster.name:
             return None if camera.name in self._own.watched else unwatched
+        if node in self._refusing.names:
+            return None
         unreached = {
             name: [node] if name_tag(node) in links[name].profile.fleet.unreached else []
             for name in reached

@@ -8,11 +8,10 @@ from typing import Annotated
 
 import msgspec
 
-from edgenode.alerts import PROBLEM, RECOVERED, Alert, new_alert
+from edgenode.alerts import NODE_PROBLEM, PROBLEM, RECOVERED, Alert, new_alert
 from edgenode.records.record import ABSENCE, RECEIPT, RETURN, Record
 
 KINDS = (ABSENCE, RETURN, RECEIPT)
-NODE_PROBLEM = "node"
 
 # By the alert's type and the destination's key: None if it was delivered, and otherwise why it was refused.
 Receipts = dict[str, dict[str, str | None]]

@@ -24,8 +24,6 @@ SEALED, DESTINATIONS = "sealed settings", "destinations"
 # Where a node keeps the files of the cameras that it runs.
 FOLDER, DESTINATIONS_FILE = "watch/cameras", "destinations.json"
 BY_ADMIN, BY_SETTINGS, BY_HAND = "admin", "settings", "hand"
-# The cause with which what it left open is ended.
-REMOVED = "the camera was removed"
 CONSENT_REMEDY = "set accept_cameras = true in its node.toml, and restart it"
 
 _FORMAT = 1

@@ -51,7 +51,9 @@ def pictures_of(event: MarkedEvent) -> list[MarkedPicture]:
         with suppress(ImageError):
             pictures.append(MarkedPicture(jpeg, _is_panels(event, decode(jpeg))))
     if not pictures:
-        raise DataError("No picture of it can be had: its device is away, or no longer keeps any.")
+        raise DataError(
+            "No picture of it can be had: its device is away, does not share them, or no longer keeps any."
+        )
     return pictures
 
 

@@ -24,7 +24,6 @@ from edgenode.watch.node_link import NodeLink
 from edgenode.watch.problem_alerts import ProblemAlerts
 
 _POLL_S = 0.25
-_FORGOTTEN = "its device was replaced, or lost its outbox"
 
 
 class Alerting:
@@ -87,7 +86,7 @@ class Alerting:
             forgotten = [each for each in unended if each["event"] not in known]
             self._reviewed = cursor
         for alert in forgotten:
-            self.publisher.publish(alerts.ending(alert, _FORGOTTEN), {})
+            self.publisher.publish(alerts.ending(alert, alerts.FORGOTTEN), {})
 
     def _await_copy(self, alert: Alert) -> None:
         if alert["type"] == alerts.START and self.archive.is_shared:

@@ -36,7 +36,7 @@ class WatcherAnswers:
     """Holds the newest frame in memory, and encodes it only when somebody asks."""
 
     def __init__(self, settings: WatchSettings, alerting: Alerting) -> None:
-        self._settings, self._alerting = settings, alerting
+        self._settings, self._alerting, self._started_s = settings, alerting, time.monotonic()
         # With its number, and when it came.
         self._newest: tuple[Frame, int, float] | None = None
 
@@ -74,6 +74,7 @@ class WatcherAnswers:
         reply = wire.WatcherReply(
             health=wire.CameraHealth(watched=True, problems=map(printable, self._alerting.problems.current()))
         )
+        reply.health.running_s = time.monotonic() - self._started_s
         if newest := self._newest:
             frame, reply.number, came_s = newest
             reply.health.last_frame_s = round(time.monotonic() - came_s, 1)

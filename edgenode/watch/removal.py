@@ -6,9 +6,9 @@ from contextlib import closing
 from threading import Event
 
 from edgenode import alerts, limits
+from edgenode.alerts import REMOVED
 from edgenode.cluster.folder import Folder
 from edgenode.problems import Problems
-from edgenode.records.cameras import REMOVED
 from edgenode.settings.urls import safe_sentence
 from edgenode.settings.watch import WatchSettings
 from edgenode.watch.alerting import Alerting

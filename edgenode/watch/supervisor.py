@@ -198,7 +198,9 @@ class CameraSupervisor:
             try:
                 settings = plan.table or self._unsealed(plan, files)
                 if mask := plan.attachment(MASK):
-                    settings = replace(settings, mask=write_if_changed(files.path / "drawn-mask", mask))
+                    settings = replace(
+                        settings, mask=write_if_changed(files.path / "mask-from-the-admin.png", mask)
+                    )
                 elif plan.clears_mask:
                     settings = replace(settings, mask=None)
                 if (last := files.last_destinations()) and last.mqtt and last.mqtt != settings.mqtt:

@@ -137,14 +137,16 @@ class CameraHealths(_message.Message):
     def __init__(self, cameras: _Optional[_Mapping[str, CameraHealth]] = ..., accepts_cameras: bool = ...) -> None: ...
 
 class CameraHealth(_message.Message):
-    __slots__ = ("watched", "problems", "last_frame_s")
+    __slots__ = ("watched", "problems", "last_frame_s", "running_s")
     WATCHED_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
     LAST_FRAME_S_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_S_FIELD_NUMBER: _ClassVar[int]
     watched: bool
     problems: _containers.RepeatedScalarFieldContainer[str]
     last_frame_s: float
-    def __init__(self, watched: bool = ..., problems: _Optional[_Iterable[str]] = ..., last_frame_s: _Optional[float] = ...) -> None: ...
+    running_s: float
+    def __init__(self, watched: bool = ..., problems: _Optional[_Iterable[str]] = ..., last_frame_s: _Optional[float] = ..., running_s: _Optional[float] = ...) -> None: ...
 
 class WatcherQuery(_message.Message):
     __slots__ = ("camera", "wanted", "side", "after")

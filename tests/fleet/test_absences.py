@@ -4,9 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgenode import Fleet, limits
+from edgenode import Client, Fleet, limits
 from edgenode.node.absence_rules import AbsenceTimer, is_out_of_reach
+from edgenode.records.store import RecordStore
 from tests.fleet.support import awaited
+from tests.programs import running
+from tests.support import EDGENODE, edgenode, eventually
 from tests.watch.support import webhook
 
 
@@ -93,3 +96,15 @@ def test_two_dead_nodes_and_the_lost_quorum_are_each_told_once_though_the_first_
             awaited(received, "recovered", watch=name)
         assert sorted(each["id"] for each in fleet.alerts()) == sorted(each["id"] for each in received)
     assert len(received) == 4
+
+
+def test_a_node_that_was_removed_while_it_was_off_knows_that_its_peers_live(start_cluster, tmp_path):
+    cluster = start_cluster()
+    home = cluster.folder.path / "nodes/node-3"
+    with Fleet(cluster.folder.path) as fleet:
+        fleet.add_camera("north", tmp_path, node="node-0", alert_on="red")
+    eventually(lambda: RecordStore(home).find("node-0", "north", "camera"))
+    cluster.down(["node-3"])
+    edgenode("remove", "node-3", "--dir", cluster.folder.path)
+    with running([EDGENODE, "run", "--dir", home], tmp_path / "old.log"), Client(home) as client:
+        eventually(lambda: "turned away by node-0, node-1, node-2" in str(client.status().nodes[3].problems))

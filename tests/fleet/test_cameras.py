@@ -58,8 +58,10 @@ def camera_named(fleet, name):
 def test_a_camera_is_added_tried_marked_and_removed_and_keeps_its_password(cluster, fleet, tmp_path):
     home, pids = cluster.folder.path, cluster.pids()
     with snapshot_camera() as camera, webhook() as (hook, received):
-        printed = add_camera(home, "ridge", camera.url, "node-1", "--webhook", hook).stdout
+        printed = add_camera(home, "ridge", camera.url.replace("viewer", "guest"), "node-1").stdout
         assert "Added ridge to node-1" in printed
+        assert "401" in eventually(lambda: camera_named(fleet, "ridge").problems)[0]
+        add_camera(home, "ridge", camera.url, "node-1", "--webhook", hook, "--replace")
         eventually(lambda: camera_named(fleet, "ridge").last_frame_s is not None)
         ridge = listed_cameras(home)["ridge"]
         assert (ridge["node"], ridge["ok"], ridge["problems"], ridge["warnings"]) == ("node-1", True, [], [])
@@ -77,7 +79,7 @@ def test_a_camera_is_added_tried_marked_and_removed_and_keeps_its_password(clust
         pictures = ("frame", "whole_frame", "earlier_frames")
         expected = {key: value for key, value in start.items() if key not in pictures} | {"mark": False}
         # A node that has no camera is asked, with nothing but its own key.
-        assert [each for each in listed_alerts(home / "nodes/node-2") if each["watch"] == "ridge"] == [
+        assert [each for each in listed_alerts(home / "nodes/node-2") if each["event"] == start["event"]] == [
             expected
         ]
         assert fleet.alert(start["event"]) == start
@@ -97,9 +99,9 @@ def test_a_camera_is_added_tried_marked_and_removed_and_keeps_its_password(clust
         session.close()
 
         edgenode("camera", "remove", "ridge", "--dir", home)
-        assert awaited(received, "end")["cause"] == "the camera was removed"
+        assert awaited(received, "end")["cause"] == "the camera was removed or moved"
     assert camera_named(fleet, "ridge") is None
-    assert [each["mark"] for each in fleet.alerts() if each["watch"] == "ridge"] == [False, False]
+    assert [each["mark"] for each in fleet.alerts() if each["event"] == start["event"]] == [False, False]
     assert cluster.pids() == pids
 
 
@@ -113,6 +115,7 @@ def test_a_mistake_is_named_and_adds_nothing(cluster, fleet, tmp_path):
     refused("UsageError", "no node 'barn'", node="barn")
     refused("UsageError", "no class 'smoke'", alert_on="smoke")
     refused("UsageError", "not a valid URL", source=f"rtsp://viewer:{PASSWORD}#@host/")
+    refused("UsageError", "is no URL", name=f"rtsp://viewer:{PASSWORD}@host/")
     refused("UsageError", "standard input", source="-")
     refused("UsageError", "node-3 has a camera 'yard' already", name="yard")
     refused("ImageError", "mask", mask=tmp_path / "missing.png")
@@ -176,11 +179,11 @@ def test_a_mask_and_a_move_take_effect_and_a_damaged_store_loses_no_camera(clust
     )
 
     moved = fleet.add_camera("pond", photos, node="node-2", alert_on=["red", "blue"], replace_existing=True)
-    assert (moved.node, moved.ok, moved.alert_on, fleet.mask("pond")) == (
+    assert (moved.node, moved.ok, moved.alert_on, bool(fleet.mask("pond"))) == (
         "node-2",
         True,
         ["red", "blue"],
-        None,
+        True,
     )
     assert [each.node for each in fleet.cameras() if each.name == "pond"] == ["node-2"]
 

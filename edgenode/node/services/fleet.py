@@ -17,6 +17,7 @@ from edgenode.node.calibration_file import StoredCalibration
 from edgenode.node.copying import RecordCopier
 from edgenode.node.fleet_state import FleetState, name_tag
 from edgenode.node.own_cameras import OwnCameras
+from edgenode.node.refusals import RefusingPeers
 from edgenode.node.subprocesses import run_job
 from edgenode.problems import Problems
 from edgenode.records.cameras import CONSENT_REMEDY, SEALED
@@ -61,7 +62,8 @@ class FleetService:
         self._state, self._cluster, self._store = state, state.cluster, state.store
         self._calibration, self._voter, self._problems = calibration, voter, problems
         self._copier, self._own = RecordCopier(state, problems), OwnCameras(state, has_tables, problems)
-        self._reporter = AbsenceReporter(state, self._own, problems)
+        self._refusing = RefusingPeers(state.cluster.peers, problems)
+        self._reporter = AbsenceReporter(state, self._own, self._refusing, problems)
         self._sender = AbsenceSender(state, self._reporter, problems)
         self._tasks = BackgroundTasks()
 
@@ -81,9 +83,12 @@ class FleetService:
     async def start(self) -> None:
         await self._state.refresh()
         loops = [self._state.keep_refreshing, self._own.keep_running, self._own.keep_checking]
-        loops += [self._reporter.keep_reporting, self._calibration.restore]
+        loops += [self._reporter.keep_reporting, self._calibration.restore, self._check_refusals]
         for loop in [*loops, self._sender.keep_sending] if self._state.accepts_cameras else loops:
             self._tasks.start(_keep_alive(loop, self._problems))
+
+    async def _check_refusals(self) -> None:
+        await self._refusing.keep_checking(lambda: bool(self._state.cameras))
 
     async def close(self) -> None:
         await self._copier.close()
@@ -113,7 +118,7 @@ class FleetService:
         record = (await asyncio.to_thread(self._store.by_digest, [request.record])).get(request.record)
         if not record:
             return wire.Attachment()
-        if record.body.kind not in ALERT_KINDS and caller.role != NODE:
+        if record.body.kind not in (*ALERT_KINDS, MASK) and caller.role != NODE:
             raise ClusterError("A camera's settings are shown to nobody.")
         if not record.body.shared and caller.name != self._cluster.name:
             raise ClusterError(
@@ -174,7 +179,8 @@ class FleetService:
         return await ask_watcher(self._cluster.folder.path, query)
 
     async def _check_quorum(self, _: Any, context: Context, caller: Member) -> wire.QuorumState:
-        return wire.QuorumState(missing=self._voter.missing_quorum())
+        missing = self._voter.missing_quorum()
+        return wire.QuorumState(missing=missing and " ".join([missing, *self._refusing.sentences()]))
 
     async def _fetch_calibration(self, _: Any, context: Context, caller: Member) -> admin_pb2.CalibrationFile:
         try:

@@ -20,11 +20,17 @@ def title_and_body(alert: Alert) -> tuple[str, str]:
     if kind == alerts.TEST:
         body = f"This is a trial of the alerts of {camera}, sent at {when}. It reports no event, and needs no action."
         return f"{camera}: this is only a trial", body
+    if alerts.is_abandoned(alert):
+        said = _plain(alerts.summary(alert))
+        return (
+            f"{camera}: {said.partition(' (')[0]}",
+            f"At {camera}, {said}. That does not mean that it is over.",
+        )
     if kind == alerts.PROBLEM:
         title = f"{camera}: a problem with the {alert['problem']}"
         return title, f"{camera} has a problem, as of {when}. {_plain(alert['reason'])}"
     if kind == alerts.RECOVERED:
-        title = f"{camera}: the {alert['problem']} has recovered"
+        title = f"{camera}: {alerts.summary(alert)}"
         return title, f"{camera} has recovered, as of {when}. The problem was: {_plain(alert['reason'])}"
     label = _plain(alert["label"])
     if kind == alerts.END:

@@ -38,6 +38,10 @@ STREAMS_PER_CONNECTION_MAX = 128
 REQUEST_ID_MAX_CHARACTERS = 128
 TIMEOUT_MAX_S = 3600.0
 
+# Links
+# Bulk data is paced so that it adds about this much to the round trip of everything else.
+LINK_QUEUE_TARGET_S = 0.3
+
 # Queues
 CLIENT_QUEUE_MAX_IMAGES = 16_384
 CALLER_QUEUE_MAX_IMAGES = 2048

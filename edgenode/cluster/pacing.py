@@ -1,0 +1,58 @@
+"""How much bulk data a sender may have on its way, so that small messages do not queue behind it.
+
+A slow link's queue is in a modem, where nothing can overtake. So the sender keeps that queue short, as LEDBAT
+(RFC 6817) does: it compares each round trip with the least one seen, and narrows its window when they part.
+"""
+
+import math
+from collections import deque
+
+from edgenode import limits
+
+# Two TCP segments, less the headers of TLS and HTTP/2.
+PIECE_MIN_BYTES = 2700
+_WINDOW_MAX_BYTES = 4 * limits.MIB
+# A lost packet delays a few acknowledgements, and a queue delays them all.
+_FILTER_SAMPLES = 4
+# The least round trip is forgotten after one or two of these, since a route may change.
+_BASE_MEMORY_S = 600.0
+
+
+class Pacer:
+    """One sender's window on one path, and what its acknowledgements say of that path. Times are monotonic seconds."""
+
+    def __init__(self) -> None:
+        self.window_bytes = 2.0 * PIECE_MIN_BYTES
+        # Running means. Both are 0 until the first acknowledgement.
+        self.round_trip_s = self.bytes_per_s = 0.0
+        self._recent: deque[float] = deque(maxlen=_FILTER_SAMPLES)
+        self._least_s = self._earlier_least_s = math.inf
+        self._least_since = -math.inf
+
+    @property
+    def piece_bytes(self) -> int:
+        """How much to send as one message, so that acknowledgements come several times in a round trip."""
+        return max(PIECE_MIN_BYTES, int(self.window_bytes) // 4)
+
+    @property
+    def base_round_trip_s(self) -> float:
+        """With no queue on the path."""
+        return min(self._least_s, self._earlier_least_s) if self._recent else 0.0
+
+    def note_round_trip(self, now: float, seconds: float) -> None:
+        """For any message that was acknowledged as soon as it arrived."""
+        if now - self._least_since > _BASE_MEMORY_S:
+            self._earlier_least_s, self._least_s, self._least_since = self._least_s, math.inf, now
+        self._least_s = min(self._least_s, seconds)
+        self._recent.append(seconds)
+        self.round_trip_s += (seconds - self.round_trip_s) / 4 if self.round_trip_s else seconds
+
+    def note_piece(self, now: float, seconds: float, size: int, in_flight: int) -> None:
+        """For a piece of a longer transfer. `in_flight` is what was unacknowledged once it had been sent."""
+        self.note_round_trip(now, seconds)
+        rate = in_flight / max(seconds, 1e-4)
+        self.bytes_per_s += (rate - self.bytes_per_s) / 4 if self.bytes_per_s else rate
+        queue_s = min(self._recent) - self.base_round_trip_s
+        # Over a round trip, this at most doubles or halves the window.
+        change = size * max(-0.5, 1 - queue_s / limits.LINK_QUEUE_TARGET_S)
+        self.window_bytes = min(_WINDOW_MAX_BYTES, max(PIECE_MIN_BYTES, self.window_bytes + change))

@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import grpc
 
 from edgenode.client.search import find_node
 from edgenode.client.session import Session
 from edgenode.client.status import describe
 from edgenode.cluster import model_transfer, rpc
-from edgenode.errors import DeadlineError, EdgenodeError, ModelError, UsageError
+from edgenode.errors import DeadlineError, EdgenodeError, ModelError, UnavailableError, UsageError
 from edgenode.membership import ADMIN, Member
-from edgenode.progress import Progress
+from edgenode.progress import Progress, silent
 from edgenode.serving.model import read_model_file
 from edgenode.serving.model_files import find_models, shared_card
 from edgenode.wire import admin_pb2 as wire
@@ -22,8 +26,6 @@ from edgenode.wire import admin_pb2 as wire
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# A dead node is noticed by keepalive long before this; it only has to outlast a large model on a slow link.
-_TRANSFER_TIMEOUT_S = 3600.0
 _LOAD_TIMEOUT_S = 600.0
 _CHANGE_TIMEOUT_S = 30.0
 
@@ -149,30 +151,36 @@ class Admin:
         self._nodes(list(models))
         digests = {}
         for node, path in models.items():
-            chunks = _chunks(read_model_file(path), new_classes, f"Sending {path.name} to {node}", progress)
+            content, step = read_model_file(path), f"Sending {path.name} to {node}"
+            report = partial(_report, progress or silent, step, len(content))
+            caller = model_transfer.ResumingCaller(partial(self._uploading, node))
             try:
-                digests[node] = self.session.call(rpc.STAGE_MODEL, node, chunks, _TRANSFER_TIMEOUT_S)
+                digests[node] = wire.Digest(sha256=caller.upload(content, new_classes, report))
             except EdgenodeError as error:
-                raise type(error)(f"{error} No node has changed its model.") from None
+                is_cut = isinstance(error, UnavailableError | DeadlineError)
+                remedy = " Run the command again to go on from where it stopped." if is_cut else ""
+                raise type(error)(f"{error} No node has changed its model.{remedy}") from None
         return digests
+
+    @contextmanager
+    def _uploading(self, node: str) -> Iterator[Any]:
+        try:
+            yield rpc.UPLOAD_MODEL.on(self.session.channel(node))
+        except grpc.RpcError as error:
+            raise self.session.failure(node, error) from None
 
     def _activate(self, method: rpc.Rpc, staged: Mapping[str, wire.Digest]) -> None:
         done: list[str] = []
         for node, digest in staged.items():
+            activate = partial(self.session.call, method, node, digest, _LOAD_TIMEOUT_S)
             try:
-                self.session.call(method, node, digest, _LOAD_TIMEOUT_S)
+                # The connection may have been lost while the other nodes were sent their models.
+                model_transfer.Retries(was_answered=True).run(activate)
             except EdgenodeError as error:
                 so_far = f"Only {', '.join(done)} changed" if done else "No other node changed"
                 raise type(error)(f"{error} {so_far}: run the command again to finish.") from None
             done.append(node)
 
 
-def _chunks(
-    content: bytes, new_classes: bool, step: str, progress: Progress | None
-) -> Iterator[wire.ModelChunk]:
-    sent = 0
-    for chunk in model_transfer.chunks(content, new_classes):
-        yield chunk
-        sent += len(chunk.content)
-        if progress:
-            progress(step, sent, len(content))
+def _report(progress: Progress, step: str, total: int, done: int) -> None:
+    progress(step, done, total)

@@ -28,14 +28,13 @@ from edgenode.joining import token as tokens
 from edgenode.membership import CLUSTER_ID_BYTES, NODE, Member, Membership, open_invitation
 from edgenode.serving.card import check_classes
 from edgenode.serving.model import Model, read_model_file
-from edgenode.serving.model_store import ModelStore
+from edgenode.serving.model_store import IncomingModel, ModelStore
 from edgenode.settings import node
 from edgenode.voting.ledger import create_ledger
 from edgenode.wire import admin_pb2
 from edgenode.wire import joining_pb2 as wire
 
 _DECISION_TIMEOUT_S = 20.0
-_TRANSFER_TIMEOUT_S = 3600.0
 # Another device may get in first, and then the change has to be signed again on top of that one.
 _ATTEMPTS = 8
 
@@ -95,8 +94,8 @@ class DeviceJoin:
             self._check_unfounded(model_from)
         contact = None if self._is_founder else self._find_node(model_from)
         listen = self._listen_address(listen) if self._role == NODE else None
-        content = self._choose_model(model, contact, fetch=bool(model_from)) if listen else b""
         existed, resumed = self._folder.path.exists(), self._draft.cluster_file.exists()
+        content = self._choose_model(model, contact, fetch=bool(model_from)) if listen else b""
         try:
             cluster = self._join(contact, content, listen)
         except (DeadlineError, UnavailableError) as error:
@@ -193,11 +192,31 @@ class DeviceJoin:
         # A cluster that is being tried out on the built-in models gains more from another of those than from a copy.
         if contact is None or (unused and in_use & built_in.keys() and not fetch):
             return unused[0]
-        with contact.calling(rpc.FETCH_MODEL) as call:
-            receiver = model_transfer.ModelReceiver()
-            for chunk in call(self._as_guest, timeout=_TRANSFER_TIMEOUT_S):
-                receiver.add(chunk)
-            return receiver.content()
+        return self._download_model(contact)
+
+    def _download_model(self, contact: VerifiedNode) -> bytes:
+        """What arrives is kept in the draft, so the same command resumes."""
+        store = ModelStore(self._draft.path)
+        incoming: IncomingModel | None = None
+
+        def keep(chunk: admin_pb2.ModelChunk) -> int:
+            nonlocal incoming
+            if incoming and not chunk.sha256:
+                incoming.add(chunk.content)
+            else:
+                incoming = store.receive(chunk.sha256, chunk.size)
+            return incoming.held
+
+        caller = model_transfer.ResumingCaller(lambda: contact.calling(rpc.DOWNLOAD_MODEL))
+        try:
+            caller.download(admin_pb2.ModelReceipt(invitation=self._token.invitation), keep)
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"{error} Run the same command again to fetch the rest of the model."
+            ) from None
+        if incoming is None:
+            raise UnavailableError(f"{contact.node.name} sent no model: choose another with --model-from.")
+        return incoming.content()
 
     def _join(self, contact: VerifiedNode | None, content: bytes, listen: str | None) -> ClusterFile:
         name, role, draft = self._name, self._role, self._draft

@@ -22,29 +22,32 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from edgenode.wire import membership_pb2 as edgenode_dot_wire_dot_membership__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65\x64genode/wire/admin.proto\x12\x0b\x65\x64genode.v1\"P\n\nModelChunk\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x0e\n\x06sha256\x18\x02 \x01(\x0c\x12\x13\n\x0bnew_classes\x18\x03 \x01(\x08\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\x0c\"\x18\n\x06\x44igest\x12\x0e\n\x06sha256\x18\x01 \x01(\x0c\"\x16\n\x14PreviousModelRequest\"6\n\rPreviousModel\x12\x0e\n\x06sha256\x18\x01 \x01(\x0c\x12\x15\n\rother_classes\x18\x02 \x03(\t\"\"\n\x0f\x43\x61librationFile\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"6\n\x10MembershipChange\x12\x0e\n\x06signed\x18\x01 \x01(\x0c\x12\x12\n\ntimeout_ms\x18\x02 \x01(\r\"\x06\n\x04\x44one2\x9f\x03\n\x05\x41\x64min\x12<\n\nStageModel\x12\x17.edgenode.v1.ModelChunk\x1a\x13.edgenode.v1.Digest(\x01\x12\x37\n\rActivateModel\x12\x13.edgenode.v1.Digest\x1a\x11.edgenode.v1.Done\x12S\n\x12StagePreviousModel\x12!.edgenode.v1.PreviousModelRequest\x1a\x1a.edgenode.v1.PreviousModel\x12\x45\n\x10StageCalibration\x12\x1c.edgenode.v1.CalibrationFile\x1a\x13.edgenode.v1.Digest\x12=\n\x13\x41\x63tivateCalibration\x12\x13.edgenode.v1.Digest\x1a\x11.edgenode.v1.Done\x12\x44\n\x10\x43hangeMembership\x12\x1d.edgenode.v1.MembershipChange\x1a\x11.edgenode.v1.Doneb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x65\x64genode/wire/admin.proto\x12\x0b\x65\x64genode.v1\x1a\x1e\x65\x64genode/wire/membership.proto\"P\n\nModelChunk\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x0e\n\x06sha256\x18\x02 \x01(\x0c\x12\x13\n\x0bnew_classes\x18\x03 \x01(\x08\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\x0c\"a\n\x0cModelReceipt\x12\x13\n\x06offset\x18\x01 \x01(\x04H\x00\x88\x01\x01\x12\x31\n\ninvitation\x18\x02 \x01(\x0b\x32\x1d.edgenode.v1.SignedInvitationB\t\n\x07_offset\"\x18\n\x06\x44igest\x12\x0e\n\x06sha256\x18\x01 \x01(\x0c\"\x16\n\x14PreviousModelRequest\"6\n\rPreviousModel\x12\x0e\n\x06sha256\x18\x01 \x01(\x0c\x12\x15\n\rother_classes\x18\x02 \x03(\t\"\"\n\x0f\x43\x61librationFile\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"6\n\x10MembershipChange\x12\x0e\n\x06signed\x18\x01 \x01(\x0c\x12\x12\n\ntimeout_ms\x18\x02 \x01(\r\"\x06\n\x04\x44one2\xa8\x03\n\x05\x41\x64min\x12\x45\n\x0bUploadModel\x12\x17.edgenode.v1.ModelChunk\x1a\x19.edgenode.v1.ModelReceipt(\x01\x30\x01\x12\x37\n\rActivateModel\x12\x13.edgenode.v1.Digest\x1a\x11.edgenode.v1.Done\x12S\n\x12StagePreviousModel\x12!.edgenode.v1.PreviousModelRequest\x1a\x1a.edgenode.v1.PreviousModel\x12\x45\n\x10StageCalibration\x12\x1c.edgenode.v1.CalibrationFile\x1a\x13.edgenode.v1.Digest\x12=\n\x13\x41\x63tivateCalibration\x12\x13.edgenode.v1.Digest\x1a\x11.edgenode.v1.Done\x12\x44\n\x10\x43hangeMembership\x12\x1d.edgenode.v1.MembershipChange\x1a\x11.edgenode.v1.Doneb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'edgenode.wire.admin_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_MODELCHUNK']._serialized_start=42
-  _globals['_MODELCHUNK']._serialized_end=122
-  _globals['_DIGEST']._serialized_start=124
-  _globals['_DIGEST']._serialized_end=148
-  _globals['_PREVIOUSMODELREQUEST']._serialized_start=150
-  _globals['_PREVIOUSMODELREQUEST']._serialized_end=172
-  _globals['_PREVIOUSMODEL']._serialized_start=174
-  _globals['_PREVIOUSMODEL']._serialized_end=228
-  _globals['_CALIBRATIONFILE']._serialized_start=230
-  _globals['_CALIBRATIONFILE']._serialized_end=264
-  _globals['_MEMBERSHIPCHANGE']._serialized_start=266
-  _globals['_MEMBERSHIPCHANGE']._serialized_end=320
-  _globals['_DONE']._serialized_start=322
-  _globals['_DONE']._serialized_end=328
-  _globals['_ADMIN']._serialized_start=331
-  _globals['_ADMIN']._serialized_end=746
+  _globals['_MODELCHUNK']._serialized_start=74
+  _globals['_MODELCHUNK']._serialized_end=154
+  _globals['_MODELRECEIPT']._serialized_start=156
+  _globals['_MODELRECEIPT']._serialized_end=253
+  _globals['_DIGEST']._serialized_start=255
+  _globals['_DIGEST']._serialized_end=279
+  _globals['_PREVIOUSMODELREQUEST']._serialized_start=281
+  _globals['_PREVIOUSMODELREQUEST']._serialized_end=303
+  _globals['_PREVIOUSMODEL']._serialized_start=305
+  _globals['_PREVIOUSMODEL']._serialized_end=359
+  _globals['_CALIBRATIONFILE']._serialized_start=361
+  _globals['_CALIBRATIONFILE']._serialized_end=395
+  _globals['_MEMBERSHIPCHANGE']._serialized_start=397
+  _globals['_MEMBERSHIPCHANGE']._serialized_end=451
+  _globals['_DONE']._serialized_start=453
+  _globals['_DONE']._serialized_end=459
+  _globals['_ADMIN']._serialized_start=462
+  _globals['_ADMIN']._serialized_end=886
 # @@protoc_insertion_point(module_scope)

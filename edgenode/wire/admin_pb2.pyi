@@ -1,7 +1,8 @@
+from edgenode.wire import membership_pb2 as _membership_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Optional
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -16,6 +17,14 @@ class ModelChunk(_message.Message):
     new_classes: bool
     content: bytes
     def __init__(self, size: _Optional[int] = ..., sha256: _Optional[bytes] = ..., new_classes: bool = ..., content: _Optional[bytes] = ...) -> None: ...
+
+class ModelReceipt(_message.Message):
+    __slots__ = ("offset", "invitation")
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    INVITATION_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    invitation: _membership_pb2.SignedInvitation
+    def __init__(self, offset: _Optional[int] = ..., invitation: _Optional[_Union[_membership_pb2.SignedInvitation, _Mapping]] = ...) -> None: ...
 
 class Digest(_message.Message):
     __slots__ = ("sha256",)

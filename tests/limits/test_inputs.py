@@ -9,7 +9,6 @@ from coordinator.job import read_job
 from coordinator.study.scenario import read_scenario
 from coordinator.study.trace_file import read_trace_rows
 from edgenode import EdgenodeError, limits
-from edgenode.cluster.model_transfer import ModelReceiver
 from edgenode.consensus import Verifier
 from edgenode.images.dataset import Dataset
 from edgenode.images.preprocess import Geometry
@@ -19,9 +18,9 @@ from edgenode.models.training.training_set import load_training_set
 from edgenode.scene.tiles import tiles
 from edgenode.serving.card import Card
 from edgenode.serving.model import Model
+from edgenode.serving.model_store import ModelStore
 from edgenode.settings.toml import build
 from edgenode.settings.watch import WatchSettings
-from edgenode.wire.admin_pb2 import ModelChunk
 from tests.consensus import clusters
 from tests.support import colour_model
 
@@ -67,7 +66,7 @@ def watch(**keys):
 
 # What is tried, with the folder and the amount, and the limit, which the refusal must name.
 BOUNDS = {
-    "model transfer": (lambda _, n: ModelReceiver().add(ModelChunk(size=n * limits.MIB)), 1024),
+    "model transfer": (lambda folder, n: ModelStore(folder).receive(bytes(32), n * limits.MIB), 1024),
     "model side": (lambda _, n: card(side=n), 4096),
     "classes": (lambda _, n: card(names(n)), 30_000),
     "class name": (lambda _, n: card(("a", "b" * n)), 256),

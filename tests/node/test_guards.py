@@ -35,9 +35,11 @@ ALLOWED = {
     "AskWatcher": {"admin", "node"},
     **{name: {"node"} for name in ("AwaitCopy", "FetchCalibration")},
     "Look": EVERYONE | {"guest"},
-    "FetchModel": {"guest"},
+    "DownloadModel": {"guest"},
     "Join": {"guest"},
-    **{name: {"admin"} for name in ("StageModel", "ActivateModel", "StagePreviousModel", "ChangeMembership")},
+    **{
+        name: {"admin"} for name in ("UploadModel", "ActivateModel", "StagePreviousModel", "ChangeMembership")
+    },
     **{name: {"admin"} for name in ("StageCalibration", "ActivateCalibration")},
     **dict.fromkeys(("ServerLive", "ServerReady", "ServerMetadata", "RepositoryIndex"), EVERYONE),
     **dict.fromkeys(
@@ -136,7 +138,7 @@ def test_a_removed_member_is_shut_out_of_its_open_stream_and_of_new_ones(start_c
             next(stream)
         hang_up.set()
         # On a connection that is still open it counts as a guest, who gets nothing without an invitation.
-        assert admitted(channel) <= {"Look", "FetchModel", "Join"}
+        assert admitted(channel) <= {"Look", "DownloadModel", "Join"}
         with pytest.raises(grpc.RpcError, match="invitation"):
             rpc.LOOK.on(channel)(b"")
     with dial(folder.path, identity) as channel:

@@ -1,7 +1,7 @@
 """The Joining service, which a device calls before it is a member."""
 
-import asyncio
 import time
+from typing import Any
 
 from edgenode.cluster import model_transfer, rpc
 from edgenode.cluster.server import Context, Handler
@@ -22,7 +22,7 @@ class JoiningService:
         self._cluster, self._host, self._voting = cluster, host, voting
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
-        return {rpc.LOOK: self._look, rpc.FETCH_MODEL: self._fetch_model, rpc.JOIN: self._join}
+        return {rpc.LOOK: self._look, rpc.DOWNLOAD_MODEL: self._download_model, rpc.JOIN: self._join}
 
     async def _look(
         self, guest_request: wire.GuestRequest, context: Context, caller: Member
@@ -38,14 +38,12 @@ class JoiningService:
             model_digests=[profile.model_digest for profile in profiles],
         )
 
-    async def _fetch_model(self, guest_request: wire.GuestRequest, context: Context, _: Member) -> None:
-        if self._admitted(guest_request.invitation).role != NODE:
+    async def _download_model(self, _: Any, context: Context, caller: Member) -> None:
+        if self._admitted((await model_transfer.read_next(context)).invitation).role != NODE:
             raise InvitationError("Only a device that is invited as a node may fetch a model.")
-        content = await asyncio.to_thread(
-            self._host.store.read, self._host.require_model().model.digest.hex()
-        )
-        for chunk in model_transfer.chunks(content):
-            await context.write(chunk)
+        digest = self._host.require_model().model.digest
+        with self._host.store.open(digest.hex()) as file:
+            await model_transfer.send_from_node(context, file, digest)
 
     async def _join(self, change: admin_pb2.MembershipChange, context: Context, _: Member) -> admin_pb2.Done:
         self._admitted(invitation_in(change.signed))

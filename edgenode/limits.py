@@ -78,7 +78,8 @@ SCORE_MAX_IMAGES = 64
 SCORE_MAX_PIXELS = 4_000_000
 SCORE_TARGET_MS = 100
 
-# Consensus: timers
+# Consensus: timers. consensus/timeouts.py adds some round trips to each, of no more than this length.
+ROUND_TRIP_MAX_MS = 3000
 VOTE_WINDOW_MS = 200
 VOTE_WINDOW_MAX_MS = 2000
 PREPARE_WINDOW_MS = 50
@@ -93,7 +94,7 @@ SWEEP_MS = 100
 RESEND_MS = 250
 RESEND_MAX_MS = 2000
 RESEND_MAX_GROUPS = 64
-IDLE_HEARTBEAT_MS = 8000
+HEARTBEAT_MAX_MS = 8000
 
 # Consensus: catching up
 FETCH_GRACE_MS = 50

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from edgenode import limits
 from edgenode.consensus.committee import Rejected
+from edgenode.consensus.timeouts import Timeouts
 from edgenode.consensus.window import ENTRY_BYTES
 from edgenode.wire import consensus_pb2 as wire
 
@@ -64,7 +65,8 @@ class _OpenFetch(NamedTuple):
 class Fetcher:
     """Tracks which peers are ahead, chooses whom to ask for blocks, and assembles a snapshot from its chunks."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self.fetch_at: int | None = None
         self._ahead: dict[str, int] = {}
         self._asked_at = 0
@@ -80,14 +82,14 @@ class Fetcher:
             self._ahead[peer] = max(height, self._ahead.get(peer, 0))
         if self.fetch_at is None:
             # The messages that would settle it are usually on their way.
-            self.fetch_at = now + limits.FETCH_GRACE_MS
+            self.fetch_at = now + self._timeouts.fetch_grace
 
     def advanced(self, now: int, height: int) -> None:
         self._ahead = {peer: theirs for peer, theirs in self._ahead.items() if theirs > height}
         if not self._ahead:
             self.fetch_at = None
         elif self.fetch_at is None:
-            self.fetch_at = now + limits.FETCH_GRACE_MS
+            self.fetch_at = now + self._timeouts.fetch_grace
 
     def forget_query(self, peer: str) -> None:
         """The peer has answered, or its link is new."""
@@ -100,17 +102,18 @@ class Fetcher:
     def whom_to_ask(self, now: int) -> str | None:
         if self.fetch_at is None or now < self.fetch_at:
             return None
-        self.fetch_at = now + limits.FETCH_TIMEOUT_MS if self._ahead else None
+        self.fetch_at = now + self._timeouts.fetch if self._ahead else None
         for peer in self._ahead:
             query = self._unanswered.get(peer, _OpenFetch(0, 0))
-            if now >= query.asked_at + query.patience_ms:
-                patience_ms = min(
-                    max(2 * query.patience_ms, limits.FETCH_TIMEOUT_MS), limits.SNAPSHOT_TIMEOUT_MS
-                )
+            if now >= query.asked_at + query.patience_ms and not self._is_sending(now, peer):
+                patience_ms = min(max(2 * query.patience_ms, self._timeouts.fetch), self._timeouts.snapshot)
                 self._unanswered[peer], self._asked_at = _OpenFetch(now, patience_ms), now
                 del self._ahead[peer]
                 return peer
         return None
+
+    def _is_sending(self, now: int, peer: str) -> bool:
+        return bool(self._chunks) and peer == self._source[0] and now < self._chunk_due_at
 
     def on_chunk(self, now: int, peer: str, chunk: wire.SnapshotChunk) -> bytes | None:
         """The whole snapshot, once its last chunk is here."""
@@ -128,11 +131,9 @@ class Fetcher:
             self._chunks, self._source = {}, (peer, chunk.height, chunk.count)
         if chunk.index not in self._chunks:
             self._chunks[chunk.index] = chunk.content
-            self._chunk_due_at = min(
-                now + limits.FETCH_TIMEOUT_MS, query.asked_at + limits.SNAPSHOT_TIMEOUT_MS
-            )
+            self._chunk_due_at = min(now + self._timeouts.fetch, query.asked_at + self._timeouts.snapshot)
             # A liar that drips chunks must not keep this node from asking the others for blocks.
-            self.fetch_at = min(now + limits.FETCH_TIMEOUT_MS, self._asked_at + limits.FETCH_TURN_MAX_MS)
+            self.fetch_at = min(now + self._timeouts.fetch, self._asked_at + self._timeouts.fetch_turn)
         if len(self._chunks) < chunk.count:
             return None
         self.forget_query(peer)

@@ -16,6 +16,7 @@ from edgenode.consensus.fair_shares import Holdings
 from edgenode.consensus.liveness import AbsentVoters, ResendTimer
 from edgenode.consensus.requests import Authorization, RequestGroup, is_listed, member_of
 from edgenode.consensus.signer import Signer
+from edgenode.consensus.timeouts import Timeouts
 from edgenode.consensus.vote_queue import UnscoredGroup, VoteQueue
 from edgenode.consensus.votes import ModelVote, SealedGroup, SignedVote
 from edgenode.wire import consensus_pb2 as wire
@@ -48,6 +49,8 @@ class _OwnGroup:
     # The peers that have been reminded since they were last sent the images, and how often each was sent them.
     reminded: set[str] = field(default_factory=set)
     copies: Counter[str] = field(default_factory=Counter)
+    # The message with the images, until it is withdrawn.
+    message: bytes = b""
     sealed: SealedGroup | None = None
 
     @property
@@ -60,17 +63,19 @@ class _OwnGroup:
 class VoteCollector:
     """Sees this node's own requests through to a seal, and keeps them until they are decided."""
 
-    def __init__(self, chain: Chain, signer: Signer, queue: VoteQueue, buffer: EffectBuffer) -> None:
+    def __init__(
+        self, chain: Chain, signer: Signer, queue: VoteQueue, buffer: EffectBuffer, timeouts: Timeouts
+    ) -> None:
         self.chain = chain
         self.groups: dict[bytes, _OwnGroup] = {}
         # When `seal` must next be called, if no vote comes first.
         self.seal_at: int | None = None
-        self._signer, self._queue, self._buffer = signer, queue, buffer
+        self._signer, self._queue, self._buffer, self._timeouts = signer, queue, buffer, timeouts
         self._by_key: dict[bytes, _OwnGroup] = {}
         # Those with a quorum of votes but no seal, and until when the other votes are waited for.
         self._sealable: dict[_OwnGroup, int] = {}
         # For each member, or a liar's slow request would have a voter passed over on another's.
-        self._absent: defaultdict[str, AbsentVoters] = defaultdict(AbsentVoters)
+        self._absent: defaultdict[str, AbsentVoters] = defaultdict(lambda: AbsentVoters(timeouts))
         self._holdings = Holdings()
 
     def submit(
@@ -197,7 +202,8 @@ class VoteCollector:
             elif classes_changed:
                 self._reopen(now, own, ())
             else:
-                own.votes, own.sealed, own.opened_at, own.resend = {}, None, now, ResendTimer(now)
+                own.votes, own.sealed, own.opened_at = {}, None, now
+                own.resend = ResendTimer(now, self._timeouts)
                 self._remind(self._signer.others, own)
                 self._note_votes(now, own)
 
@@ -226,7 +232,7 @@ class VoteCollector:
         subjects, images = [each.subject for each in requests], [each.image for each in requests]
         group = RequestGroup.of(self._signer.identity.name, authorization.asked_at, subjects)
         own = self.groups[group.digest] = _OwnGroup(
-            group, images, authorization, now, expires_at, ResendTimer(now)
+            group, images, authorization, now, expires_at, ResendTimer(now, self._timeouts)
         )
         self._by_key.update(dict.fromkeys(group.keys, own))
         self._holdings.add(group.member, images)
@@ -239,6 +245,7 @@ class VoteCollector:
             if key not in own.decided:
                 del self._by_key[key]
         self._sealable.pop(own, None)
+        self._withdraw_images(own)
         self._queue.discard(own.group.digest)
         self._holdings.add(own.group.member, own.images, -1)
 
@@ -256,12 +263,13 @@ class VoteCollector:
     def _note_votes(self, now: int, own: _OwnGroup) -> None:
         if own.own_vote and self._signer.index is not None and self.chain.has_quorum(len(self._counted(own))):
             # Each liar's images can take as much of one voter's time as these do.
-            window_ms = limits.VOTE_WINDOW_MS + self.chain.committee.liars * (now - own.opened_at)
-            self._sealable.setdefault(own, now + min(window_ms, limits.VOTE_WINDOW_MAX_MS))
+            window_ms = self._timeouts.vote_window(self.chain.committee.liars * (now - own.opened_at))
+            self._sealable.setdefault(own, now + window_ms)
 
     def _seal(self, own: _OwnGroup) -> tuple[SealedGroup, int]:
         votes = own.sealed.votes if own.sealed else self._counted(own)
         own.sealed = self._signer.seal(own.decided_from or self.chain.height, own.group, votes)
+        self._withdraw_images(own)
         return own.sealed, own.expires_at
 
     def _remind(self, peers: Collection[str], own: _OwnGroup) -> None:
@@ -274,8 +282,15 @@ class VoteCollector:
 
     def _send_images(self, peers: Sequence[str], own: _OwnGroup) -> None:
         own.copies.update(peers)
-        _, keys, signature = own.authorization
-        requests = wire.VoteRequests(
-            group=own.group.content, images=own.images, authorized_keys=keys, authorization=signature
-        )
-        self._buffer.send(peers, wire.ConsensusMessage(requests=requests))
+        if peers and not own.message:
+            _, keys, signature = own.authorization
+            requests = wire.VoteRequests(
+                group=own.group.content, images=own.images, authorized_keys=keys, authorization=signature
+            )
+            own.message = wire.ConsensusMessage(requests=requests).SerializeToString()
+        self._buffer.send_serialized(peers, own.message)
+
+    def _withdraw_images(self, own: _OwnGroup) -> None:
+        if own.message:
+            self._buffer.withdraw(own.message)
+            own.message = b""

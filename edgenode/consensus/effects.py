@@ -90,6 +90,8 @@ class Effects:
     # only once every RoundState so far is on disk.
     after_store: list[Outgoing] = field(default_factory=list)
     sends: list[Outgoing] = field(default_factory=list)
+    # Messages of earlier steps' `sends` that nobody needs any more, for links that still hold them to drop.
+    withdrawn: list[bytes] = field(default_factory=list)
     # To be answered with `archive.answer`, after every write so far.
     queries: list[tuple[str, ArchiveQuery]] = field(default_factory=list)
     recalled: list[wire.RecalledDecision] = field(default_factory=list)
@@ -107,6 +109,14 @@ class EffectBuffer:
     def send(self, peers: Sequence[str], message: wire.ConsensusMessage) -> None:
         if peers:
             self.effects.sends.append((peers, message.SerializeToString()))
+
+    def send_serialized(self, peers: Sequence[str], message: bytes) -> None:
+        if peers:
+            self.effects.sends.append((peers, message))
+
+    def withdraw(self, message: bytes) -> None:
+        self.effects.sends = [each for each in self.effects.sends if each[1] is not message]
+        self.effects.withdrawn.append(message)
 
     def send_after_store(self, peers: Sequence[str], message: wire.ConsensusMessage) -> None:
         if peers:

@@ -7,6 +7,7 @@ from edgenode import limits
 from edgenode.consensus.committee import Statement
 from edgenode.consensus.effects import EffectBuffer
 from edgenode.consensus.signer import Signer
+from edgenode.consensus.timeouts import Timeouts
 from edgenode.wire import consensus_pb2 as wire
 
 
@@ -20,7 +21,8 @@ class Moment(NamedTuple):
 class Pacemaker:
     """Says when to give up on a leader."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self._first_timeout_ms = limits.VIEW_TIMEOUT_MS
         self._place = (0, 0)
         self._started_at: int | None = None
@@ -33,10 +35,11 @@ class Pacemaker:
             return
         if height != self._place[0]:
             took_ms = 0 if self._started_at is None else now - self._started_at
+            allowed_ms = self._timeouts.first_view(self._first_timeout_ms)
             # A cluster that is slow under the next leader too learns to wait longer, and forgets once it is quick.
-            if self._was_late and 2 * took_ms > self._first_timeout_ms:
+            if self._was_late and 2 * took_ms > allowed_ms:
                 self._first_timeout_ms = min(2 * self._first_timeout_ms, limits.FIRST_VIEW_TIMEOUT_MAX_MS)
-            elif not self._was_late and 4 * took_ms < self._first_timeout_ms:
+            elif not self._was_late and 4 * took_ms < allowed_ms:
                 self._first_timeout_ms = max(7 * self._first_timeout_ms // 8, limits.VIEW_TIMEOUT_MS)
             self._was_late = False
         self._place, self._started_at, self._entered = (height, view), None, Moment(now, height)
@@ -49,9 +52,9 @@ class Pacemaker:
         if self._started_at is None:
             self._started_at = now
         if leader_is_lost:
-            return self._started_at + limits.LOST_LEADER_TIMEOUT_MS
-        view = self._place[1]
-        deadline = self._started_at + min(self._first_timeout_ms << min(view, 16), limits.VIEW_TIMEOUT_MAX_MS)
+            return self._started_at + self._timeouts.lost_leader
+        view, first_ms = self._place[1], self._timeouts.first_view(self._first_timeout_ms)
+        deadline = self._started_at + min(first_ms << min(view, 16), limits.VIEW_TIMEOUT_MAX_MS)
         self._was_late |= now >= deadline
         return deadline
 
@@ -69,7 +72,7 @@ class Pacemaker:
             return False
         since = max(oldest_waiting, self._leading_since)
         return (
-            start.now - since.now >= limits.CENSORSHIP_MS
+            start.now - since.now >= self._timeouts.censorship
             and start.height - since.height >= limits.CENSORSHIP_BLOCKS
         )
 
@@ -77,30 +80,34 @@ class Pacemaker:
 class ResendTimer:
     """When to send something again: soon at first, and then ever more rarely."""
 
-    __slots__ = ("_due_at", "_gap_ms")
+    __slots__ = ("_repeats", "_sent_at", "_timeouts")
 
-    def __init__(self, now: int) -> None:
-        self._due_at, self._gap_ms = now + limits.RESEND_MS, limits.RESEND_MS
+    def __init__(self, now: int, timeouts: Timeouts) -> None:
+        self._sent_at, self._repeats, self._timeouts = now, 0, timeouts
+
+    @property
+    def due_at(self) -> int:
+        return self._sent_at + self._timeouts.resend(self._repeats)
 
     def is_due(self, now: int) -> bool:
-        if now < self._due_at:
+        if now < self.due_at:
             return False
-        self._gap_ms = min(2 * self._gap_ms, limits.RESEND_MAX_MS)
-        self._due_at = now + self._gap_ms
+        self._sent_at, self._repeats = now, self._repeats + 1
         return True
 
 
 class AbsentVoters:
     """Those that were lately waited for in vain. A hung voter then delays one request in a while, and not every one."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self._skipped_until: dict[int, int] = {}
 
     def awaited(self, now: int, expected: Iterable[int]) -> set[int]:
         return {voter for voter in expected if self._skipped_until.get(voter, 0) <= now}
 
     def note_absent(self, now: int, voters: Iterable[int]) -> None:
-        self._skipped_until.update(dict.fromkeys(voters, now + limits.ABSENT_VOTER_SKIPPED_MS))
+        self._skipped_until.update(dict.fromkeys(voters, now + self._timeouts.absent_voter))
 
     def note_present(self, voters: Iterable[int]) -> None:
         for voter in voters:
@@ -108,16 +115,20 @@ class AbsentVoters:
 
 
 class VoterPresence:
-    """Which peers are reachable and voting, by their links and heartbeats."""
+    """Which peers are reachable and voting, and how far away, by their links and heartbeats."""
 
-    def __init__(self, signer: Signer, buffer: EffectBuffer) -> None:
+    def __init__(self, signer: Signer, buffer: EffectBuffer, timeouts: Timeouts) -> None:
         # A dictionary for its order, which a set of strings does not keep from one run to the next.
         self.reachable: dict[str, None] = {}
         self._not_voting: set[str] = set()
         self._voting_peers: set[int] = set()
         # The latest epoch that each peer has said it is in.
         self._epochs: dict[str, int] = {}
-        self._signer, self._buffer = signer, buffer
+        # On each present link: the height that the peer last named, and what it was last told.
+        self._heard: dict[str, int] = {}
+        self._told: dict[str, tuple[int, bool]] = {}
+        self._round_trips_ms: dict[str, int] = {}
+        self._signer, self._buffer, self._timeouts = signer, buffer, timeouts
 
     @property
     def expected_voters(self) -> set[int]:
@@ -137,26 +148,44 @@ class VoterPresence:
             self.reachable[peer] = None
         else:
             self.reachable.pop(peer, None)
+        self._heard.pop(peer, None)
+        self._told.pop(peer, None)
+        self._count_voting()
+
+    def set_round_trip(self, peer: str, milliseconds: int) -> None:
+        self._round_trips_ms[peer] = milliseconds
         self._count_voting()
 
     def begin_epoch(self) -> None:
         self._not_voting.clear()
+        self._heard.clear()
         self._count_voting()
 
-    def send_heartbeat(self, peer: str, height: int) -> None:
+    def exchange_heartbeats(self, peers: Iterable[str], height: int) -> None:
+        """With those that have not both heard and named this height, which implies the epoch."""
+        for peer in peers:
+            is_told = self._told.get(peer) == (height, self._signer.voter is not None)
+            if not is_told:
+                self.send_heartbeat(peer, height, wants_reply=peer not in self._heard)
+            elif self._heard.get(peer) != height:
+                self.send_heartbeat(peer, height, wants_reply=True)
+
+    def send_heartbeat(self, peer: str, height: int, *, wants_reply: bool = False) -> None:
         heard = self._signer.last_heard.get(peer)
         heartbeat = wire.Heartbeat(
             epoch=self._signer.committee.membership.epoch,
             height=height,
             voting=self._signer.voter is not None,
             last_heard=heard.write() if heard else None,
+            wants_reply=wants_reply,
         )
+        self._told[peer] = height, heartbeat.voting
         # A removed voter leaves on this word, so the epoch that it names must be on disk.
         self._buffer.send_after_store([peer], wire.ConsensusMessage(heartbeat=heartbeat))
 
     def on_heartbeat(self, peer: str, heartbeat: wire.Heartbeat) -> None:
         committee = self._signer.committee
-        self._epochs[peer] = heartbeat.epoch
+        self._epochs[peer], self._heard[peer] = heartbeat.epoch, heartbeat.height
         if heartbeat.voting:
             self._not_voting.discard(peer)
         elif peer in committee.index:
@@ -166,35 +195,32 @@ class VoterPresence:
             self._signer.check_own(Statement.read(heartbeat.last_heard))
 
     def _count_voting(self) -> None:
-        index = self._signer.committee.index
-        self._voting_peers = {index[name] for name in self.reachable.keys() & index.keys() - self._not_voting}
+        committee = self._signer.committee
+        voting = self.reachable.keys() & committee.index.keys() - self._not_voting
+        self._voting_peers = {committee.index[name] for name in voting}
+        self._timeouts.follow((self._round_trips_ms.get(name, 0) for name in voting), committee.quorum)
 
 
 class HeartbeatTimer:
-    """When to send heartbeats and repeats: soon after progress stops, and ever more rarely from then on."""
+    """When to exchange heartbeats: soon after progress stops, and ever more rarely from then on."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
         self.due_at = 0
         self._latest_at = 0
-        self._gap_ms = limits.RESEND_MS
+        self._gap_ms, self._timeouts = 0, timeouts
 
     def send_now(self, now: int) -> None:
         self.due_at = self._latest_at = now
-        self._gap_ms = limits.RESEND_MS
+        self._gap_ms = 0
 
     def progressed(self, now: int) -> None:
         """Statements tell the voters all they need, but a node that is not yet a voter gets none."""
-        self.due_at, self._gap_ms = min(now + limits.RESEND_MS, self._latest_at), limits.RESEND_MS
+        self.due_at, self._gap_ms = min(now + self._timeouts.resend(), self._latest_at), 0
 
-    def is_due(self, now: int, is_busy: bool) -> bool:
-        if is_busy:
-            self.due_at = min(self.due_at, self._latest_at)
+    def is_due(self, now: int) -> bool:
         if now < self.due_at:
             return False
-        self._gap_ms = (
-            min(2 * self._gap_ms, limits.RESEND_MAX_MS)
-            if is_busy
-            else min(4 * self._gap_ms, limits.IDLE_HEARTBEAT_MS)
-        )
-        self.due_at, self._latest_at = now + self._gap_ms, now + limits.RESEND_MAX_MS
+        timeouts = self._timeouts
+        self._gap_ms = min(4 * max(self._gap_ms, timeouts.resend()), timeouts.heartbeat_max)
+        self.due_at, self._latest_at = now + self._gap_ms, now + timeouts.resend_max
         return True

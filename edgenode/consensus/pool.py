@@ -12,6 +12,7 @@ from edgenode.consensus.committee import Rejected
 from edgenode.consensus.effects import EffectBuffer
 from edgenode.consensus.liveness import Moment, ResendTimer
 from edgenode.consensus.signer import Signer
+from edgenode.consensus.timeouts import Timeouts
 from edgenode.consensus.votes import SealedGroup
 from edgenode.wire import consensus_pb2 as wire
 
@@ -37,11 +38,11 @@ class Pool:
     must not be blamed for lacking what a liar sent to them alone.
     """
 
-    def __init__(self, chain: Chain, signer: Signer, buffer: EffectBuffer) -> None:
+    def __init__(self, chain: Chain, signer: Signer, buffer: EffectBuffer, timeouts: Timeouts) -> None:
         self.chain = chain
         # By the group's digest, oldest first.
         self.waiting: dict[bytes, _WaitingGroup] = {}
-        self._signer, self._buffer = signer, buffer
+        self._signer, self._buffer, self._timeouts = signer, buffer, timeouts
         self._name = signer.identity.name
         self._leaders: Sequence[str] = ()
         # By origin and sender, so that neither can use up the room that the other's word has.
@@ -147,7 +148,7 @@ class Pool:
             return
         arrived = Moment(now, self.chain.height)
         self.waiting[sealed.group.digest] = _WaitingGroup(
-            sealed, sender, arrived, expires_at, ResendTimer(now)
+            sealed, sender, arrived, expires_at, ResendTimer(now, self._timeouts)
         )
         self._requests[sealed.group.origin, sender] += len(sealed.group.keys)
 
@@ -168,34 +169,41 @@ class _PendingChange:
     signed: bytes
     expires_at: int
     is_own: bool
+    resend: ResendTimer
 
 
 class PendingChanges:
     """Membership changes that wait for a block. The first to be ordered makes the others void."""
 
-    def __init__(self, buffer: EffectBuffer) -> None:
-        self._buffer = buffer
+    def __init__(self, signer: Signer, buffer: EffectBuffer, timeouts: Timeouts) -> None:
+        self._signer, self._buffer, self._timeouts = signer, buffer, timeouts
         self._waiting: dict[bytes, _PendingChange] = {}
 
     @property
     def oldest(self) -> bytes:
         return next(iter(self._waiting.values())).signed if self._waiting else b""
 
-    def add(self, chain: Chain, signed: bytes, expires_at: int, *, is_own: bool) -> None:
+    def add(self, now: int, chain: Chain, signed: bytes, expires_at: int, *, is_own: bool) -> None:
         if len(signed) > limits.CHANGE_MAX_BYTES:
             raise Rejected("oversized")
         known = (digest for digest, each in self._waiting.items() if each.signed == signed)
         digest = next(known, None) or chain.successor(signed).digest
         if digest not in self._waiting and len(self._waiting) >= limits.PENDING_CHANGES_MAX:
             raise Rejected("over quota")
-        waiting = self._waiting.setdefault(digest, _PendingChange(signed, expires_at, is_own))
+        new = _PendingChange(signed, expires_at, False, ResendTimer(now, self._timeouts))
+        waiting = self._waiting.setdefault(digest, new)
         if is_own:
+            if not waiting.is_own:
+                self._buffer.send(self._signer.others, wire.ConsensusMessage(change=signed))
             waiting.expires_at, waiting.is_own = max(waiting.expires_at, expires_at), True
 
-    def resend(self, now: int, voters: Sequence[str], leaders: Sequence[str]) -> None:
+    def sweep(self, now: int, leaders: Sequence[str], is_proposed: bool) -> None:
+        """Drop what has expired, and send again what has waited, unless the proposal settles it."""
         self._waiting = {digest: each for digest, each in self._waiting.items() if now < each.expires_at}
-        for each in self._waiting.values():
-            self._buffer.send(voters if each.is_own else leaders, wire.ConsensusMessage(change=each.signed))
+        for each in () if is_proposed else self._waiting.values():
+            if each.resend.is_due(now):
+                peers = self._signer.others if each.is_own else leaders
+                self._buffer.send(peers, wire.ConsensusMessage(change=each.signed))
 
     def clear(self) -> None:
         self._waiting.clear()

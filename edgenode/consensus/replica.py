@@ -17,10 +17,18 @@ from edgenode.consensus.chain import Candidate, Chain, ProtocolParameters
 from edgenode.consensus.collector import VoteCollector
 from edgenode.consensus.committee import COMMIT, Committee, Rejected, Statement
 from edgenode.consensus.effects import EffectBuffer, Effects, Installed, RoundState
-from edgenode.consensus.liveness import AbsentVoters, HeartbeatTimer, Moment, Pacemaker, VoterPresence
+from edgenode.consensus.liveness import (
+    AbsentVoters,
+    HeartbeatTimer,
+    Moment,
+    Pacemaker,
+    ResendTimer,
+    VoterPresence,
+)
 from edgenode.consensus.pool import PendingChanges, Pool
 from edgenode.consensus.requests import KEY_BYTES
 from edgenode.consensus.signer import Signer, SigningIdentity
+from edgenode.consensus.timeouts import Timeouts
 from edgenode.consensus.vote_queue import UnscoredImage, VoteQueue
 from edgenode.consensus.votes import SealedGroup
 from edgenode.membership import Membership
@@ -53,6 +61,7 @@ class Replica:
         Raises Rejected or DecodeError if what was saved does not hold together.
         """
         self._buffer, self._known = EffectBuffer(), known or founding
+        self.timeouts = timeouts = Timeouts()
         self.chain = (
             Chain.restore(founding, parameters, saved.snapshot)
             if saved.snapshot
@@ -61,32 +70,33 @@ class Replica:
         self.signer = Signer(identity, last_position(saved.round), saved.refusal, self._buffer)
         self.signer.enter_epoch(self.chain.committee)
         self.queue = VoteQueue(self.chain, self.signer, self._buffer)
-        self.collector = VoteCollector(self.chain, self.signer, self.queue, self._buffer)
-        self.pool = Pool(self.chain, self.signer, self._buffer)
+        self.collector = VoteCollector(self.chain, self.signer, self.queue, self._buffer, timeouts)
+        self.pool = Pool(self.chain, self.signer, self._buffer, timeouts)
         self.agreement = Agreement(self.chain, self.signer, self._buffer)
         self.rejections: Counter[str] = Counter()
-        self.peers = VoterPresence(self.signer, self._buffer)
+        self.peers = VoterPresence(self.signer, self._buffer, timeouts)
         # When `step` must next be called, if no event comes first.
         self.wake_at = 0
-        self._changes = PendingChanges(self._buffer)
-        self._pacemaker = Pacemaker()
-        self._absent = AbsentVoters()
+        self._changes = PendingChanges(self.signer, self._buffer, timeouts)
+        self._pacemaker = Pacemaker(timeouts)
+        self._absent = AbsentVoters(timeouts)
         # When the leader stops waiting for the last prepares.
         self._commit_at: int | None = None
-        self._fetcher = Fetcher()
+        self._fetcher = Fetcher(timeouts)
         self._early = EarlyMessages()
         self._released: list[tuple[str, bytes]] = []
         self._sweep_at: int | None = None
         self._followed: tuple[Agreement, int, bool] | None = None
-        self._heartbeats, self._place = HeartbeatTimer(), (0, 0, False)
+        self._heartbeats, self._place = HeartbeatTimer(timeouts), (0, 0, False)
+        # It runs while work waits, from the last sign of progress.
+        self._stall: ResendTimer | None = None
         if saved.round and saved.round.height > self.chain.height:
             raise Rejected("malformed round")
         if saved.round and saved.round.height == self.chain.height:
             self.agreement.restore(saved.round)
 
     def submit_change(self, now: int, signed: bytes, expires_at: int) -> None:
-        self._changes.add(self.chain, signed, expires_at, is_own=True)
-        self._heartbeats.send_now(now)
+        self._changes.add(now, self.chain, signed, expires_at, is_own=True)
 
     def scored(
         self, now: int, taken: list[UnscoredImage], model_digest: bytes, predictions: list[bytes | None]
@@ -101,7 +111,7 @@ class Replica:
         self.peers.set_reachable(peer, reachable)
         if reachable:
             self._fetcher.forget_query(peer)
-            self.peers.send_heartbeat(peer, self.chain.height)
+            self.peers.exchange_heartbeats([peer], self.chain.height)
             if peer in self.chain.committee.index:
                 self.agreement.resend([peer])
                 self.collector.resend_to(peer)
@@ -130,6 +140,7 @@ class Replica:
                 accepted = self.agreement.accepted
                 self._pool_own(now, self.collector.sweep(now, self.peers.reachable))
                 self.pool.sweep(now, accepted.sealed if accepted else ())
+                self._changes.sweep(now, self._leaders(), bool(accepted and accepted.following))
             self._propose()
             self._wait_for_stragglers(now)
             if self._decide_if_committed(now):
@@ -138,16 +149,17 @@ class Replica:
             if deadline is None or now < deadline:
                 break
             self.agreement.change_view(self.agreement.view + 1)
-        self._send_heartbeats(now)
+        self._send_repeats(now)
         if peer := self._fetcher.whom_to_ask(now):
             epoch, height = self.chain.committee.membership.epoch, self.chain.height
             query = wire.BlockQuery(epoch=epoch, height=height, snapshot=self._is_outsider)
             self._buffer.send([peer], wire.ConsensusMessage(fetch=query))
-        if self._sweep_at is None and (self.collector.groups or self.pool.waiting):
+        if self._sweep_at is None and (self.collector.groups or self.pool.waiting or self._changes.oldest):
             self._sweep_at = now + limits.SWEEP_MS
         timers = (
             deadline,
             self._heartbeats.due_at,
+            self._stall.due_at if self._stall else None,
             self._sweep_at,
             self._fetcher.fetch_at,
             self.collector.seal_at,
@@ -201,7 +213,9 @@ class Replica:
                 self.collector.on_unknown(peer, message.unknown)
             case "change":
                 self._require_voter(peer)
-                self._changes.add(self.chain, message.change, now + limits.PENDING_LIFETIME_MS, is_own=False)
+                self._changes.add(
+                    now, self.chain, message.change, now + limits.PENDING_LIFETIME_MS, is_own=False
+                )
             case "heartbeat":
                 self._on_heartbeat(now, peer, message.heartbeat)
             case "fetch" | "backfill":
@@ -258,7 +272,7 @@ class Replica:
         self.peers.on_heartbeat(peer, heartbeat)
         if heartbeat.height > self.chain.height:
             self._fetcher.note_ahead(now, peer, heartbeat.height)
-        elif heartbeat.height < self.chain.height:
+        if heartbeat.height < self.chain.height or heartbeat.wants_reply:
             self.peers.send_heartbeat(peer, self.chain.height)
 
     def _on_blocks(self, now: int, peer: str, reply: wire.CertifiedBlocks) -> None:
@@ -307,7 +321,10 @@ class Replica:
 
     def _wait_for_stragglers(self, now: int) -> None:
         """The last prepares save a phase and a flush, so a leader gives them a moment if it expects them all."""
-        stragglers, commit_at = self.agreement.stragglers, self._commit_at or now + limits.PREPARE_WINDOW_MS
+        stragglers, commit_at = (
+            self.agreement.stragglers,
+            self._commit_at or now + self.timeouts.prepare_window,
+        )
         self._commit_at = None
         if not stragglers:
             return
@@ -391,16 +408,17 @@ class Replica:
             return None
         return self._pacemaker.deadline(now, self._is_leader_lost())
 
-    def _send_heartbeats(self, now: int) -> None:
+    def _send_repeats(self, now: int) -> None:
         """Send heartbeats when they are due, and repeat what may have been lost."""
         agreement = self.agreement
         place = (agreement.height, agreement.view, agreement.accepted is not None)
-        has_moved, self._place = place != self._place, place
-        if has_moved:
+        if place != self._place:
+            self._place, self._stall = place, None
             self._heartbeats.progressed(now)
-        if self._heartbeats.is_due(now, self._has_work() or bool(self.collector.groups)):
+        self._stall = (self._stall or ResendTimer(now, self.timeouts)) if self._has_work() else None
+        if self._stall and self._stall.is_due(now):
             for peer in self.peers.reachable:
                 self.peers.send_heartbeat(peer, self.chain.height)
-            if not has_moved:
-                agreement.resend(self.signer.others)
-            self._changes.resend(now, self.signer.others, self._leaders())
+            agreement.resend(self.signer.others)
+        if self._heartbeats.is_due(now):
+            self.peers.exchange_heartbeats(self.peers.reachable, self.chain.height)

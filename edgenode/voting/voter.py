@@ -63,9 +63,13 @@ class Voter:
         send: Callable[[Sequence[str], bytes], None],
         score: RunModel,
         on_epoch: Callable[[Membership], None],
+        withdraw: Callable[[bytes], None] = lambda _: None,
         history_max_bytes: int = limits.HISTORY_MAX_BYTES,
     ) -> None:
-        """`epochs` are the lists that the node has, from the first on. `on_epoch` is told of each later one."""
+        """`epochs` are the lists that the node has, from the first on. `on_epoch` is told of each later one.
+
+        `withdraw` is given a message that was sent, once no peer needs it any more.
+        """
         self._folder, self._founding, self._known = folder, epochs[0], epochs[-1]
         self._identity = SigningIdentity(
             name,
@@ -74,11 +78,12 @@ class Voter:
         )
         self._verifier = Verifier(epochs[:1])
         self._history_max_bytes, self._told_epoch = history_max_bytes, 0
-        self._send, self._on_epoch = send, on_epoch
+        self._send, self._withdraw, self._on_epoch = send, withdraw, on_epoch
         self.task = find_task(self._founding.task)
         self._scorer = Scorer(score, self.task)
         self._calls = PendingCalls()
         self._reachable: set[str] = set()
+        self._round_trips_ms: dict[str, int] = {}
         self._lookups = Lookups(lambda reader: self._writer.read(reader), send, self._calls, self._verifier)
         self._backfill = Backfill(lambda: self._writer, send, self._reachable, self._verifier)
         self._tasks = BackgroundTasks()
@@ -134,6 +139,13 @@ class Voter:
                 self._backfill.wake()
             else:
                 self._backfill.on_lost(peer)
+            self._step_soon()
+
+    def set_round_trip(self, peer: str, seconds: float) -> None:
+        """The link's smoothed round trip, which the timers follow."""
+        self._round_trips_ms[peer] = milliseconds = int(1000 * seconds)
+        if self._is_running:
+            self._replica.peers.set_round_trip(peer, milliseconds)
             self._step_soon()
 
     async def decide(
@@ -250,6 +262,8 @@ class Voter:
         self._is_running = True
         if refusal := self._replica.signer.refusal:
             _log.error("This node does not vote, because %s.", refusal)
+        for peer, milliseconds in self._round_trips_ms.items():
+            self._replica.peers.set_round_trip(peer, milliseconds)
         for peer in self._reachable:
             self._replica.set_reachable(peer, True)
         self._step_soon()
@@ -294,6 +308,9 @@ class Voter:
             return
         now = _now_ms()
         effects = self._replica.step(now)
+        # First, or a link could take a new message for a copy of one that is then withdrawn.
+        for message in effects.withdrawn:
+            self._withdraw(message)
         self._send_all(effects.sends)
         for write in effects.writes:
             self._record(write)

@@ -224,16 +224,18 @@ class ViewChange(_message.Message):
     def __init__(self, statement: _Optional[_Union[Statement, _Mapping]] = ..., prepared: _Optional[_Union[Quorum, _Mapping]] = ..., block: _Optional[_Union[Block, _Mapping]] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("epoch", "height", "voting", "last_heard")
+    __slots__ = ("epoch", "height", "voting", "last_heard", "wants_reply")
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     VOTING_FIELD_NUMBER: _ClassVar[int]
     LAST_HEARD_FIELD_NUMBER: _ClassVar[int]
+    WANTS_REPLY_FIELD_NUMBER: _ClassVar[int]
     epoch: int
     height: int
     voting: bool
     last_heard: Statement
-    def __init__(self, epoch: _Optional[int] = ..., height: _Optional[int] = ..., voting: bool = ..., last_heard: _Optional[_Union[Statement, _Mapping]] = ...) -> None: ...
+    wants_reply: bool
+    def __init__(self, epoch: _Optional[int] = ..., height: _Optional[int] = ..., voting: bool = ..., last_heard: _Optional[_Union[Statement, _Mapping]] = ..., wants_reply: bool = ...) -> None: ...
 
 class BlockQuery(_message.Message):
     __slots__ = ("epoch", "height", "snapshot")

@@ -48,6 +48,7 @@ class ReplicaGroup:
         ]
         self.writes = [[] for _ in self.names]
         self.now, self.sent, self.decided = 0, [], [[] for _ in self.names]
+        self.withdrawn = []
         self.predictions = dict.fromkeys(range(size), FIRE)
         self.passes = lambda sender, receiver, message: True
         for replica in self.replicas:
@@ -149,6 +150,7 @@ class ReplicaGroup:
                 replica.scored(self.now, taken, b"model", [self.predictions[voter]] * len(taken))
         effects = replica.step(self.now)
         self.writes[voter] += effects.writes
+        self.withdrawn += effects.withdrawn
         self.decided[voter] += [each for each in effects.writes if isinstance(each, Decided)]
         for peer, query in effects.queries:
             effects.sends += [([peer], each) for each in archive.answer(self.disk(voter), query)]

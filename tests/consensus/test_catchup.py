@@ -4,6 +4,7 @@ from edgenode.consensus import archive
 from edgenode.consensus.catchup import Fetcher
 from edgenode.consensus.chain import Chain
 from edgenode.consensus.committee import Rejected
+from edgenode.consensus.timeouts import Timeouts
 from edgenode.limits import FETCH_GRACE_MS, FETCH_TIMEOUT_MS
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
@@ -71,7 +72,7 @@ def test_padding_around_a_quorum_is_never_stored(group):
 
 
 def test_a_liar_that_claims_to_be_ahead_wastes_one_turn():
-    fetcher, asked = Fetcher(), []
+    fetcher, asked = Fetcher(Timeouts()), []
     for now in (0, FETCH_GRACE_MS, FETCH_GRACE_MS + FETCH_TIMEOUT_MS):
         fetcher.note_ahead(now, "liar", 1000)
         fetcher.note_ahead(now, "honest", 5)

@@ -75,13 +75,27 @@ def test_a_relay_counts_only_with_a_quorum_of_sound_signatures():
     assert len(group.certificates(1)) == 1
 
 
-def test_an_idle_cluster_is_nearly_silent():
+def test_an_idle_cluster_is_silent_until_a_link_is_new():
     group = ReplicaGroup()
     group.submit(1, "a")
     group.wait(20_000)
     group.sent.clear()
-    group.wait(10 * limits.IDLE_HEARTBEAT_MS)
-    assert Counter(message.WhichOneof("kind") for _, _, message in group.sent) == {"heartbeat": 10 * 4 * 3}
+    group.wait(10 * limits.HEARTBEAT_MAX_MS)
+    assert group.sent == []
+    group.replicas[0].set_reachable("node-1", True)
+    group.settle()
+    group.wait(10 * limits.HEARTBEAT_MAX_MS)
+    assert [link for *link, _ in group.messages("heartbeat")] == [[0, 1], [1, 0]]
+
+
+def test_heartbeats_go_on_until_a_peer_that_missed_a_block_has_it():
+    group = ReplicaGroup()
+    group.passes = lambda sender, receiver, _: 3 not in (sender, receiver)
+    group.submit(1, "a")
+    group.wait(60_000)
+    group.passes = lambda *_: True
+    group.wait(2 * limits.HEARTBEAT_MAX_MS)
+    assert group.decided_ids(3) == ["a"]
 
 
 @pytest.mark.parametrize(("link_breaks", "simulated_ms"), [(True, 100), (False, 1500)])

@@ -13,6 +13,7 @@ def test_the_promises_hold_over_a_sample_of_seeds():
         "messages rejected",
         "old epochs forked",
         "runs on real signatures",
+        "runs on slow links",
         "runs that ended with f liars, f > 0",
         "voters that left",
         "snapshots installed",

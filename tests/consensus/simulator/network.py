@@ -32,6 +32,10 @@ class Network:
         self.delay_ms, self.loss, self.duplication, self.jammed_phase = 5, 0, 0, None
         self.sides = defaultdict(int)
 
+    def round_trip_ms(self, *ends):
+        """On slow links, all pairs but the first node's are relayed."""
+        return self.world.round_trip_ms * (1 if "node-0" in ends else 2)
+
     def send(self, sender, peers, message):
         random = self.random.random
         is_jammed = self.jammed_phase and self._phase(message) == self.jammed_phase
@@ -42,9 +46,8 @@ class Network:
                 if is_jammed and host is not self.spared:
                     continue
                 for _ in range(2 if self.duplication and random() < self.duplication else 1):
-                    self.world.later(
-                        1 + int(random() * self.delay_ms), self._deliver, sender.name, host, message
-                    )
+                    delay_ms = self.round_trip_ms(sender.name, peer) // 2 + 1 + int(random() * self.delay_ms)
+                    self.world.later(delay_ms, self._deliver, sender.name, host, message)
 
     def _phase(self, message):
         parsed = wire.ConsensusMessage()
@@ -64,6 +67,10 @@ class Network:
         if host.replica and sender in host.stored_membership.by_name:
             host.receive(sender, message)
 
+    def _measured_ms(self, name, peer):
+        """A liar answers probes as late as it likes."""
+        return 60_000 if peer in self.world.liars else self.round_trip_ms(name, peer)
+
     def report_links(self):
         """Tell each host which links have come or gone. Between reports, a broken link is silent."""
         for host in self.world.hosts:
@@ -71,5 +78,6 @@ class Network:
                 for name, others in self.world.by_name.items():
                     is_up = any(each.replica and self.sides[each] == self.sides[host] for each in others)
                     if name != host.name and is_up != (name in host.replica.peers.reachable):
+                        host.replica.peers.set_round_trip(name, self._measured_ms(host.name, name))
                         host.replica.set_reachable(name, is_up)
                         host.step_soon()

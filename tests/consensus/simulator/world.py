@@ -6,13 +6,11 @@ through the calm, at whose end each honest origin must have a new request answer
 
 import heapq
 from copy import deepcopy
-from functools import partial
 from itertools import count
 from random import Random
 
 from edgenode.consensus.chain import ProtocolParameters
 from edgenode.fusion.decision_rules import RULES
-from edgenode.limits import ABSENT_VOTER_SKIPPED_MS
 from tests.consensus import clusters
 from tests.consensus.simulator import liars, request_liars
 from tests.consensus.simulator.host import LINGER_MS, Host
@@ -25,6 +23,8 @@ SETTLE_MS = 300_000
 ANSWER_MS, SLOW_MODELS_MS = 10_000, 20_000
 # One seed in so many has real signatures. It shares no factor with ten, so every size gets its turn.
 REAL_SIGNATURES_EVERY = 53
+# And one in so many has slow links, on which a request in the calm is allowed so many round trips for each liar.
+SLOW_LINKS_EVERY, SLOW_ROUND_TRIP_MS, ANSWER_ROUND_TRIPS = 13, 600, 60
 
 BEHAVIOURS = [
     liars.Liar,
@@ -53,8 +53,9 @@ class World:
         self.random = random = Random(seed)
         self.size = seed % 10 + 1
         self.is_real = seed % REAL_SIGNATURES_EVERY == 0
+        self.round_trip_ms = SLOW_ROUND_TRIP_MS if seed % SLOW_LINKS_EVERY == 3 else 0
         self.now, self.events, self.order = 0, [], count()
-        self.storm_ms = random.choice([1000, 3000, 6000])
+        self.storm_ms = random.choice([1000, 3000, 6000]) + 10 * self.round_trip_ms
         self.disk_ms = random.choice([2, 30])
         self.model_times_ms = random.choice([[1], [1, 10], [1, 10, 700]])
         self.has_timely_models = max(self.model_times_ms) < 100
@@ -130,6 +131,7 @@ class World:
             seen["messages rejected"] += (
                 host.replica.rejections.total() if host.is_honest and host.replica else 0
             )
+        seen["runs on slow links"] += self.round_trip_ms > 0
         seen["runs on real signatures"] += self.is_real
         most = liars_allowed(len(self.epochs[-1].nodes))
         seen["runs that ended with f liars, f > 0"] += (
@@ -285,12 +287,10 @@ class World:
         self.network.heal()
         self.restart_all()
         self.network.report_links()
-        self.later(
-            1,
-            self.await_answers,
-            self.now + SETTLE_MS,
-            partial(self.later, ABSENT_VOTER_SKIPPED_MS, self.ask_each_origin),
-        )
+        self.later(1, self.await_answers, self.now + SETTLE_MS, self.await_absent_voters)
+
+    def await_absent_voters(self):
+        self.later(max(host.replica.timeouts.absent_voter for host in self.origins), self.ask_each_origin)
 
     def await_answers(self, deadline, then, height=None):
         """Until every honest request is answered, and every honest member has the blocks decided by then."""
@@ -312,8 +312,9 @@ class World:
         return self.later(100, self.await_answers, deadline, then, height)
 
     def ask_each_origin(self):
+        answer_ms = ANSWER_MS + ANSWER_ROUND_TRIPS * self.round_trip_ms
         deadline = (
-            self.now + ANSWER_MS * max(1, len(self.liars)) + SLOW_MODELS_MS * (not self.has_timely_models)
+            self.now + answer_ms * max(1, len(self.liars)) + SLOW_MODELS_MS * (not self.has_timely_models)
         )
         for origin in self.origins:
             request = self.invent_request(clusters.CLIENTS[0])

@@ -22,7 +22,9 @@ class Liar(Host):
     def keep_asking(self):
         if self.replica.signer.index is not None and len(self.replica.collector.groups) < 3:
             self.ask()
-        self.later(self.random.randint(1, 2 * self.asks_every_ms), self.keep_asking)
+        # Slow links could not keep up otherwise, with the tiny blocks of these runs.
+        gap_ms = self.asks_every_ms + 10 * self.world.round_trip_ms
+        self.later(self.random.randint(1, 2 * gap_ms), self.keep_asking)
 
     def ask(self):
         self.world.ask([self.world.invent_request(self.name)], self)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.hosts.memory_cap import MemoryCap
 from tests.hosts.network import Network
 from tests.support import EDGENODE, colour_model, eventually
 
@@ -29,23 +30,24 @@ class Machine:
         self.log = root / f"{name}.log"
         self.program = [EDGENODE]
         self.environment = {"EDGENODE_DIR": str(self.folder), "NO_COLOR": "1"}
-        self.daemon = None
+        self.daemon = self.memory_cap = None
         self._clock = root / f"{name}.clock"
         self.disk.mkdir()
 
-    def edgenode(self, *arguments, status=0, **keywords):
+    def edgenode(self, *arguments, status=0, timeout=COMMAND_TIMEOUT_S, **keywords):
         """`status=None` accepts any."""
         done = subprocess.run(
-            self._command(*arguments), capture_output=True, text=True, timeout=COMMAND_TIMEOUT_S, **keywords
+            self._command(*arguments), capture_output=True, text=True, timeout=timeout, **keywords
         )
         said = f"{self.name}: edgenode {arguments[0]}: {done.stdout}{done.stderr}"
         assert status in (None, done.returncode) and "Traceback" not in done.stderr, said
         return done
 
     def start(self):
+        command = self.memory_cap.command(*self._command("run")) if self.memory_cap else self._command("run")
         with self.log.open("ab") as log:
             seen = log.tell()
-            self.daemon = subprocess.Popen(self._command("run"), stdout=log, stderr=log)
+            self.daemon = subprocess.Popen(command, stdout=log, stderr=log)
 
         def listening():
             said = self.log.read_bytes()[seen:].decode()
@@ -94,21 +96,24 @@ class Machine:
 class Deployment:
     """The machines of one cluster, starting with the laptop that ran `edgenode init`."""
 
-    def __init__(self, root, network, cleanup):
+    def __init__(self, root, network, cleanup, laptop_behind_nat):
         self.root, self.network, self._cleanup = root, network, cleanup
         self.machines = {}
-        self.laptop = self.machine("laptop")
+        self.laptop = self.machine("laptop", behind_nat=laptop_behind_nat)
         self.laptop.edgenode("init", "valley")
 
-    def machine(self, name, disk_mib=None):
-        machine = self.machines[name] = Machine(name, self.network.add_host(), self.root)
+    def machine(self, name, disk_mib=None, behind_nat=False, memory_mb=None):
+        machine = self.machines[name] = Machine(name, self.network.add_host(behind_nat), self.root)
         if disk_mib:
-            subprocess.run(
-                ["mount", "-t", "tmpfs", "-o", f"size={disk_mib}m", name, machine.disk], check=True
-            )
-            self._cleanup.callback(subprocess.run, ["umount", "--lazy", machine.disk], check=True)
+            self.mount_tmpfs(machine.disk, disk_mib)
+        if memory_mb:
+            machine.memory_cap = self._cleanup.enter_context(MemoryCap(memory_mb * 10**6))
         self._cleanup.callback(lambda: machine.daemon and machine.stop(signal.SIGKILL))
         return machine
+
+    def mount_tmpfs(self, folder, mib):
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={mib}m", folder.name, folder], check=True)
+        self._cleanup.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
 
     def invite(self, machine, *flags):
         """The arguments of the line to paste."""
@@ -139,9 +144,9 @@ class Deployment:
 
 
 @contextlib.contextmanager
-def new_deployment(root):
+def new_deployment(root, laptop_behind_nat=False):
     with Network() as network, contextlib.ExitStack() as cleanup:
-        yield Deployment(root, network, cleanup)
+        yield Deployment(root, network, cleanup, laptop_behind_nat)
 
 
 class RemoteClient:

@@ -34,6 +34,11 @@ class Machine:
         self._clock = root / f"{name}.clock"
         self.disk.mkdir()
 
+    @property
+    def address_flags(self):
+        """For its invitation, where members behind NAT must find it: mDNS does not reach them."""
+        return () if self.host.router else ("--address", self.host.ip)
+
     def edgenode(self, *arguments, status=0, timeout=COMMAND_TIMEOUT_S, **keywords):
         """`status=None` accepts any."""
         done = subprocess.run(
@@ -200,5 +205,6 @@ class RemoteClient:
         return [json.loads(line) for line in self._record.read_text().splitlines()]
 
     def kill(self):
-        self._process.kill()
-        self._process.communicate()
+        if not self._process.stdout.closed:
+            self._process.kill()
+            self._process.communicate()

@@ -82,6 +82,13 @@ class RecordingClient:
         )
         return result
 
+    def time_request(self, path, mode, node):
+        """One unrecorded request with the default timeout."""
+        started = time.monotonic()
+        (result,) = self._client.classify_many([path], mode=mode, node=node)
+        seconds = time.monotonic() - started
+        return {"seconds": seconds, "nodes": result.nodes, "missing": result.missing, "error": result.error}
+
     def _keep_asking(self, modes, pause_s):
         for turn in itertools.count():
             mode = modes[turn % len(modes)]

@@ -14,7 +14,9 @@ from PIL import Image
 from benchmarks.ratios import print_table
 from edgenode.images.dataset import find_images
 from edgenode.images.decode import decode
-from edgenode.images.shrink import InputSpec, reduce, shrink, unchanged
+from edgenode.images.preprocess import as_ppm
+from edgenode.images.shrink import InputSpec, reduce, shrink
+from edgenode.limits import IMAGE_MAX_PIXELS
 from edgenode.serving.model import Model
 
 
@@ -59,9 +61,9 @@ def changes(model, files):
     """Against preprocessing at full size, for each way that a photo reaches a model."""
     geometry, chance = model.card.geometry, np.random.default_rng(0)
     spec = InputSpec.of([geometry])
-    full = [geometry.fit(decode(file)) for file in files]
+    full = [geometry.fit(decode(file, most_pixels=IMAGE_MAX_PIXELS)) for file in files]
     ways = {
-        "to a node on the same device": [unchanged(reduce(file, spec) or file) for file in files],
+        "to a node on the same device": [as_ppm(np.asarray(reduce(file, spec))) for file in files],
         "to another device": [shrink(file, spec) for file in files],
         "to a vote": [shrink(file, spec.for_a_vote()) for file in files],
     }

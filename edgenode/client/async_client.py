@@ -81,15 +81,20 @@ class AsyncClient:
     async def _pipeline(
         self, images: AsyncIterable[ImageSource], options: Options, request_ids: Iterator[str]
     ) -> AsyncIterator[Result]:
-        window = PipelineWindow()
-        async for image in images:
-            window.add(self._start(image, options, next(request_ids, None), is_paced=True))
-            while window.must_take():
-                await window.requests[0].waiter
-                yield window.take()
+        window, failure = PipelineWindow(), None
+        try:
+            async for image in images:
+                window.add(self._start(image, options, next(request_ids, None), is_paced=True))
+                while window.must_take():
+                    await window.requests[0].waiter
+                    yield window.take()
+        except Exception as error:
+            failure = error
         while window.requests:
             await window.requests[0].waiter
             yield window.take()
+        if failure is not None:
+            raise failure
 
 
 async def _each(images: Iterable[ImageSource]) -> AsyncIterator[ImageSource]:

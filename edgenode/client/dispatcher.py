@@ -56,7 +56,8 @@ class Dispatcher:
         )
         try:
             self._backlog.admit(request, is_paced)
-            request.read(source, self.session.spec)
+            # A generator goes on before the result comes, and may write its next frame to the same file.
+            request.read(source, self.session.spec, may_change=is_paced)
             if request.photo is None:
                 connection.submit(request)
             else:

@@ -11,7 +11,7 @@ from edgenode.inference.request import Request, Result
 
 _START, _LEAST, _MOST = 4, 2, 256
 # Large photos take memory, and their timeout runs while they wait to be shrunk.
-_MOST_HEAVY = 2 * SHRINK_THREADS + 2
+_MOST_HEAVY, _MOST_HEAVY_BYTES = 2 * SHRINK_THREADS + 2, 32_000_000
 # The window grows while answers take less than this share of the timeout, so a slow device is never flooded.
 _TIMEOUT_SHARE = 1 / 8
 
@@ -22,11 +22,12 @@ class PipelineWindow:
     def __init__(self) -> None:
         self.requests: deque[Request] = deque()
         self._size = _START
-        self._heavy = 0
+        self._heavy = self._heavy_bytes = 0
 
     def add(self, request: Request) -> None:
         self.requests.append(request)
         self._heavy += request.photo is not None
+        self._heavy_bytes += request.photo_bytes
 
     def must_take(self) -> bool:
         """Whether the oldest request is done, or has to be waited for before another starts."""
@@ -35,6 +36,7 @@ class PipelineWindow:
         return (
             len(self.requests) >= self._size
             or self._heavy >= _MOST_HEAVY
+            or self._heavy_bytes >= _MOST_HEAVY_BYTES
             or self.requests[0].result is not None
         )
 
@@ -44,6 +46,7 @@ class PipelineWindow:
         result = request.result
         assert result is not None
         self._heavy -= request.photo is not None
+        self._heavy_bytes -= request.photo_bytes
         if result.latency_ms > request.options.timeout_s * 1000 * _TIMEOUT_SHARE:
             self._size = max(_LEAST, self._size - 1)
         elif result.exception is None:

@@ -46,7 +46,10 @@ class Client:
         request_ids: Iterable[str] | None = None,
         **keywords: Unpack[Keywords],
     ) -> Iterator[Result]:
-        """One result for each image, in order. A failed image's has `error` set, and the rest go on."""
+        """One result for each image, in order. A failed image's has `error` set, and the rest go on.
+
+        Each image is read as it is taken from `images`. If that raises, the earlier images' results come first.
+        """
         check_many(images)
         return self._pipeline(images, resolve(**keywords), iter(request_ids or ()))
 
@@ -76,15 +79,20 @@ class Client:
     def _pipeline(
         self, images: Iterable[ImageSource], options: Options, request_ids: Iterator[str]
     ) -> Iterator[Result]:
-        window = PipelineWindow()
-        for image in images:
-            window.add(self._start(image, options, next(request_ids, None), is_paced=True))
-            while window.must_take():
-                window.requests[0].waiter.acquire()
-                yield window.take()
+        window, failure = PipelineWindow(), None
+        try:
+            for image in images:
+                window.add(self._start(image, options, next(request_ids, None), is_paced=True))
+                while window.must_take():
+                    window.requests[0].waiter.acquire()
+                    yield window.take()
+        except Exception as error:
+            failure = error
         while window.requests:
             window.requests[0].waiter.acquire()
             yield window.take()
+        if failure is not None:
+            raise failure
 
 
 def _release(requests: Sequence[Request]) -> None:

@@ -1,18 +1,29 @@
-"""From an image file's bytes to the RGB picture that a person sees in it."""
+"""From an image file's bytes to the RGB picture that a person sees in it, in bounded memory and without metadata."""
 
 import io
-from collections.abc import Iterator
+import math
+import re
+import struct
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin, UnidentifiedImageError
 
 from edgenode import limits
 from edgenode.errors import ImageError
+from edgenode.images import jpeg, memory
 
 pillow_heif.register_heif_opener()
+# Compressed text would otherwise unpack to 64 million characters.
+PngImagePlugin.MAX_TEXT_MEMORY = min(PngImagePlugin.MAX_TEXT_MEMORY, 4 * limits.MIB)
+
+# A larger picture is decoded at a half, a third and so on of its size. A frame of 4K video is within it.
+DECODED_MAX_PIXELS = 4096 * 2160
+# As in JPEG. Decoders keep a few rows and a pointer to each, which for a thin strip outweigh its pixels.
+IMAGE_MAX_SIDE_PIXELS = 65_535
 
 # Pillow reads more, but some of its other readers start programs (EPS runs Ghostscript).
 _FORMATS = ("JPEG", "PNG", "PPM", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF")
@@ -23,6 +34,20 @@ SUFFIXES = frozenset(
 # JPEG's own scaling is coarse, so it stops this far above the size needed and leaves the rest to a filter.
 # A scale that does not divide both sides also shifts the picture, by up to a pixel.
 _DRAFT_MARGIN, _SHIFTED_DRAFT_MARGIN = 2.5, 10
+# What is only going to be fitted to a model's input needs fewer.
+_FITTED_MAX_PIXELS = 4_200_000
+_BAND_PIXELS = 250_000
+_REDUCTION = "edgenode_reduction"
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_BUDGET = memory.DecodingBudget(memory.DECODING_MAX_BYTES)
 _TOO_MANY_PIXELS = f"The image is past the limit of {limits.IMAGE_MAX_PIXELS:,} pixels: scale it down."
 
 
@@ -33,6 +58,8 @@ def check_size(byte_count: int) -> None:
 def check_dimensions(width: int, height: int) -> None:
     if width * height > limits.IMAGE_MAX_PIXELS:
         raise ImageError(_TOO_MANY_PIXELS)
+    if max(width, height) > IMAGE_MAX_SIDE_PIXELS:
+        raise ImageError(f"The image is past the limit of {IMAGE_MAX_SIDE_PIXELS:,} pixels a side: crop it.")
     if not width or not height:
         raise ImageError("The image has no pixels.")
 
@@ -56,21 +83,151 @@ def dimensions(encoded: bytes) -> tuple[int, int]:
         return image.size
 
 
-def decode(encoded: bytes, short_side: int | None = None) -> Image.Image:
-    """The first frame. Given `short_side`, a large JPEG is decoded at a reduced size that still covers it."""
+def read_exif(encoded: bytes) -> Image.Exif:
+    """Without decoding, which is how Pillow would reach a PNG's tags after its pixels."""
     with _opened(encoded) as image:
+        if image.format != "PNG":
+            return image.getexif()
+        if chunk := re.search(rb"eXIf(?=II\*\0|MM\0\*)", encoded):
+            length = int.from_bytes(encoded[chunk.start() - 4 : chunk.start()], "big")
+            image.info.setdefault("exif", encoded[chunk.end() : chunk.end() + length])
+        return Image.Image.getexif(image)
+
+
+def is_upright(encoded: bytes) -> bool:
+    """Whether a JPEG is seen as it is stored."""
+    try:
+        with _opened(encoded) as image:
+            return _turn(image) is None
+    except ImageError:
+        return False
+
+
+def decode(
+    encoded: bytes,
+    short_side: int | None = None,
+    *,
+    most_pixels: int = DECODED_MAX_PIXELS,
+    most_bytes: int = memory.DECODING_MAX_BYTES,
+) -> Image.Image:
+    """The first frame, of at most `most_pixels`. Given `short_side`, at a reduced size that still covers that.
+
+    It is refused if it would take more than `most_bytes`, and waits while other threads' pictures take the room.
+    """
+    with _opened(encoded) as image:
+        width, height = image.size
         if short_side:
-            scale = _draft_scale(*image.size, short_side)
-            image.draft(None, (image.width // scale, image.height // scale))
-        ImageOps.exif_transpose(image, in_place=True)
-        return _as_rgb(image)
+            most_pixels = max(_FITTED_MAX_PIXELS, 8 * short_side**2)
+        scale = 1
+        if _has_scales(image, encoded):
+            needed = _factor(image.size, most_pixels)
+            least = next((each for each in (1, 2, 4) if each >= needed), 8)
+            scale = max(least, _draft_scale(width, height, short_side) if short_side else 1)
+        factor = _factor((width // scale, height // scale), most_pixels)
+        # The file, a decoder's copy of it, and the picture that is given back.
+        cost = 2 * len(encoded) + 4 * width * height / (scale * factor) ** 2
+        cost += memory.decoder_bytes(image, encoded, scale)
+        memory.check_cost(image.size, image.format or "image", cost, most_bytes)
+        with _BUDGET.taking(cost):
+            try:
+                if scale > 1:
+                    image.draft(None, (width // scale, height // scale))
+                if image.format == "HEIF":
+                    picture, turn = _heif_picture(encoded, factor), None
+                else:
+                    picture, turn = _picture(image, factor), _turn(image)
+            finally:
+                image.close()
+                # WebP's and AVIF's decoders keep their own pictures for as long as the image lives.
+                vars(image).pop("_decoder", None)
+            picture = picture if turn is None else picture.transpose(turn)
+    picture.info = {_REDUCTION: scale * factor}
+    return picture
+
+
+def decode_frame(encoded: bytes) -> Image.Image:
+    """A camera's frame or mask, in the memory that a watcher has to spare."""
+    return decode(encoded, most_bytes=memory.FRAME_DECODING_MAX_BYTES)
 
 
 def as_seen(image: Image.Image) -> Image.Image:
     """The same for an image that the caller opened, which is left as it is."""
     with _translating_errors():
         check_dimensions(*image.size)
-        return _as_rgb(ImageOps.exif_transpose(image))
+        factor = _factor(image.size, DECODED_MAX_PIXELS)
+        picture, turn = _picture(image, factor), _turn(image)
+        picture = picture if turn is None else picture.transpose(turn)
+    picture.info = {_REDUCTION: factor}
+    return picture
+
+
+def from_rows(size: tuple[int, int], rows: Callable[[int, int], Image.Image]) -> Image.Image:
+    """The same for pixels in memory. `rows` gives those from a top row up to a bottom one."""
+    check_dimensions(*size)
+    factor = _factor(size, DECODED_MAX_PIXELS)
+    picture = _in_bands(size, rows, factor)
+    picture.info = {_REDUCTION: factor}
+    return picture
+
+
+def reduction(picture: Image.Image) -> int:
+    """How many of its source's pixels across make one of a decoded picture's."""
+    return int(picture.info.get(_REDUCTION, 1))
+
+
+def _factor(size: tuple[int, int], most_pixels: int) -> int:
+    return max(1, math.ceil(math.sqrt(size[0] * size[1] / most_pixels)))
+
+
+def _has_scales(image: Image.Image, encoded: bytes) -> bool:
+    """A lossless JPEG has none."""
+    layout = jpeg.layout(encoded) if image.format in ("JPEG", "MPO") else None
+    return layout is not None and layout.marker % 4 != 3
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+def _picture(image: Image.Image, factor: int) -> Image.Image:
+    image.load()
+    to_srgb = None
+    if image.mode == "CMYK" and "icc_profile" in image.info:
+        profile = io.BytesIO(image.info["icc_profile"])
+        to_srgb = ImageCms.buildTransform(profile, ImageCms.createProfile("sRGB"), "CMYK", "RGB")
+
+    def rows(top: int, bottom: int) -> Image.Image:
+        band = image.crop((0, top, image.width, bottom))
+        return to_srgb.apply(band) if to_srgb else band
+
+    if image.mode == "RGB" and not image.has_transparency_data:
+        return image.reduce(factor)
+    return _in_bands(image.size, rows, factor)
+
+
+def _heif_picture(encoded: bytes, factor: int) -> Image.Image:
+    """From libheif's own pixels, which are upright. Pillow's copy of them would leave no room for 48 megapixels."""
+    file = pillow_heif.open_heif(encoded, remove_stride=False, hdr_to_16bit=True)
+    image = file[file.primary_index]
+    pixels, stride = memoryview(image.data), image.stride
+
+    def rows(top: int, bottom: int) -> Image.Image:
+        part, size = bytes(pixels[top * stride : bottom * stride]), (image.size[0], bottom - top)
+        return Image.frombytes(image.mode, size, part, "raw", image.mode, stride)
+
+    return _in_bands(image.size, rows, factor)
+
+
+def _in_bands(size: tuple[int, int], rows: Callable[[int, int], Image.Image], factor: int) -> Image.Image:
+    """Converts and reduces a few rows at a time, since each step on the whole picture would be a copy of it."""
+    width, height = size
+    step = factor * max(1, _BAND_PIXELS // (width * factor))
+    if step >= height and factor == 1:
+        return _as_rgb(rows(0, height))
+    picture = Image.new("RGB", (math.ceil(width / factor), math.ceil(height / factor)))
+    for top in range(0, height, step):
+        picture.paste(_as_rgb(rows(top, min(height, top + step))).reduce(factor), (0, top // factor))
+    return picture
 
 
 def _draft_scale(width: int, height: int, short_side: int) -> int:
@@ -93,9 +250,20 @@ def _reading() -> Iterator[None]:
 def _opened(encoded: bytes) -> Iterator[Image.Image]:
     check_size(len(encoded))
     with _translating_errors():
+        _check_animation(encoded)
         image = Image.open(io.BytesIO(encoded), formats=_FORMATS)
         check_dimensions(*image.size)
         yield image
+
+
+def _check_animation(encoded: bytes) -> None:
+    """Merely to open an animated PNG, Pillow may fill two pictures of its size."""
+    if encoded.startswith(b"\x89PNG") and b"\0\0\0\x08acTL" in encoded:
+        size = struct.unpack_from(">II", encoded, encoded.index(b"IHDR") + 4)
+        if math.prod(size) > _FITTED_MAX_PIXELS:
+            raise ImageError(
+                f"An animated PNG has at most {_FITTED_MAX_PIXELS:,} pixels: save its first frame alone."
+            )
 
 
 @contextmanager
@@ -118,12 +286,6 @@ def _as_rgb(image: Image.Image) -> Image.Image:
         levels = np.asarray(image)
         transparent = levels == image.info.get("transparency", -1)
         image = Image.fromarray(np.where(transparent, 255, levels.clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "CMYK" and "icc_profile" in image.info:
-        profile = io.BytesIO(image.info["icc_profile"])
-        image = (
-            ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB")
-            or image
-        )
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from edgenode.errors import ImageError
-from edgenode.images.decode import as_seen, check_dimensions, decode
+from edgenode.images.decode import check_dimensions, decode, from_rows
 
 Pixels = NDArray[np.uint8]
 
@@ -53,7 +53,7 @@ class Geometry:
         return ppm_header(self.width, self.height) if self.crop_fraction == 1.0 else None
 
     @cached_property
-    def _cover_size(self) -> tuple[int, int]:
+    def cover_size(self) -> tuple[int, int]:
         share = self.crop_fraction if self.resize == "crop" else 1.0
         # The roundings here and in `fit` are torchvision's, which hub models were scored with.
         return int(self.width / share), int(self.height / share)
@@ -69,7 +69,7 @@ class Geometry:
             # A photo has no past, so it is shown as a view that has not changed.
             panel = np.asarray(picture.resize((self.width // 2, self.height // 2), resample))
             return np.tile(panel, (2, 2, 1))
-        cover_width, cover_height = self._cover_size
+        cover_width, cover_height = self.cover_size
         if cover_width * picture.height >= cover_height * picture.width:
             width, height = cover_width, cover_width * picture.height // picture.width
         else:
@@ -84,7 +84,7 @@ class Geometry:
 
     def cover(self, picture: Image.Image) -> Image.Image:
         """The model's input, in a margin that a second `fit` cuts off again without resizing anything."""
-        spare = (self._cover_size[1] - self.height, self._cover_size[0] - self.width, 0)
+        spare = (self.cover_size[1] - self.height, self.cover_size[0] - self.width, 0)
         margins = [(round(each / 2), each - round(each / 2)) for each in spare]
         return Image.fromarray(np.pad(self.fit(picture), margins, "edge"))
 
@@ -109,15 +109,26 @@ class Geometry:
 
 def as_rgb(pixels: Pixels) -> Pixels:
     """Grey, RGB or RGBA pixels as RGB."""
+    _check_array(pixels)
+    if pixels.shape[2:] == (4,):
+        return np.asarray(as_picture(pixels))
+    return pixels if pixels.shape[2:] == (3,) else pixels.reshape(*pixels.shape[:2], 1).repeat(3, axis=2)
+
+
+def as_picture(pixels: Pixels) -> Image.Image:
+    """A copy of grey, RGB or RGBA pixels, as `decode` would give it."""
+    _check_array(pixels)
+    height, width = pixels.shape[:2]
+    levels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    return from_rows((width, height), lambda top, bottom: Image.fromarray(levels[top:bottom]))
+
+
+def _check_array(pixels: Pixels) -> None:
     if pixels.dtype != np.uint8:
         raise ImageError(f"An image array has the type uint8 (0 to 255), not {pixels.dtype}.")
     if pixels.ndim not in (2, 3) or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
         raise ImageError(f"An image array is height x width x 3 (RGB), RGBA or grey, not {pixels.shape}.")
-    height, width = pixels.shape[:2]
-    check_dimensions(width, height)
-    if pixels.shape[2:] == (4,):
-        return np.asarray(as_seen(Image.fromarray(pixels)))
-    return pixels if pixels.shape[2:] == (3,) else pixels.reshape(height, width, 1).repeat(3, axis=2)
+    check_dimensions(pixels.shape[1], pixels.shape[0])
 
 
 def as_ppm(pixels: Pixels) -> bytes:

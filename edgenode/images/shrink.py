@@ -1,8 +1,11 @@
-"""Making an image small at its sender: `reduce` resizes it, `pack` compresses it, and `shrink` does both."""
+"""Making an image small and plain at its sender: `reduce` resizes it, `pack` compresses it, and `shrink` does both.
 
-import contextlib
+What comes out depends only on the image and the spec, so that a consensus request that is made again is the same one.
+"""
+
 import io
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +14,18 @@ from PIL import Image
 
 from edgenode.errors import ImageError
 from edgenode.images.decode import decode, dimensions
+from edgenode.images.plain import PLAIN_MAX_PIXELS, plain_size, without_metadata
 from edgenode.images.preprocess import Geometry, as_ppm
 
-# Anything up to this size is sent as it is: shrinking would save little, and lose detail.
-UNSHRUNK_MAX_BYTES = 48_000
-# The budget of UNSHRUNK_MAX_BYTES is for this short side, and grows with the area for larger models.
-_BUDGET_SIDE = 256
+# What one image may take on a link. It is for a short side of 256, and grows with the area for larger models.
+BUDGET_BYTES, _BUDGET_SIDE = 48_000, 256
+# A small file may grow by this factor, which keeps a second compression out of the answers, or to 64x64 raw pixels.
+_GROWTH_MAX, _BUDGET_MIN_BYTES = 1.5, 12_400
 _USUAL_SIDE = 224
+# A plain image that is at most this much larger than is needed is not resized: that would save little, and lose detail.
+_SPARE_SIDE = 1.5
+# A longer strip is squeezed.
+_LENGTH_MAX_SIDES = 32
 # JPEG's quantizer steps for brightness and colour. Its usual tables drop what people miss and models do not.
 _STEPS = ((1, 1), (2, 1), (3, 2), (4, 3), (6, 4), (9, 6), (14, 10), (24, 16), (48, 32), (120, 120))
 
@@ -56,34 +64,61 @@ class InputSpec:
         return max(self.short_side, min(4 * self.short_side, _USUAL_SIDE))
 
 
-def reduce(photo: bytes | Image.Image, spec: InputSpec) -> Image.Image | None:
-    """As much of a file or an RGB picture as the models use. None if it is small already."""
-    side = spec.side
-    if isinstance(photo, bytes):
-        if len(photo) <= UNSHRUNK_MAX_BYTES or min(dimensions(photo)) <= side:
-            return None
-        photo = decode(photo, side)
-    if (shorter := min(photo.size)) <= side:
+def small_form(file: bytes) -> bytes | None:
+    """The same pixels as a plain image, if they are so few that any spec would do. It takes next to no time."""
+    if len(file) > BUDGET_BYTES:
         return None
-    if spec.geometry:
-        return spec.geometry.cover(photo)
-    size = (photo.width * side // shorter, photo.height * side // shorter)
-    return photo.resize(size, Image.Resampling.BICUBIC, reducing_gap=3.0)
+    bare = without_metadata(file)
+    if size := plain_size(bare):
+        return bare if _is_reduced(size, _USUAL_SIDE) else None
+    if _raw_bytes(dimensions(file)) <= _budget(0, file):
+        return as_ppm(np.asarray(decode(file)))
+    return None
 
 
-def pack(reduced: Image.Image) -> bytes:
-    """The pixels themselves if they fit the budget, else the finest JPEG that does."""
-    if 3 * reduced.width * reduced.height < _budget(reduced) - 32:
+def is_shrunk(image: bytes, spec: InputSpec) -> bool:
+    """Whether it can go to peers as it is."""
+    size = plain_size(image)
+    if (
+        size is None
+        or len(image) > _budget(min(*size, spec.side))
+        or not _is_reduced(size, max(spec.side, _USUAL_SIDE))
+    ):
+        return False
+    # A tiny model's very input takes fewer bytes than most JPEGs.
+    return not (spec.geometry and min(size) > spec.side and _raw_bytes(spec.geometry.cover_size) < len(image))
+
+
+def reduce(photo: bytes | Image.Image, spec: InputSpec) -> Image.Image:
+    """As much of a file or an RGB picture as the models use."""
+    side = spec.side
+    picture = decode(photo, side) if isinstance(photo, bytes) else photo
+    shorter = min(picture.size)
+    if shorter > side and spec.geometry and math.prod(spec.geometry.cover_size) <= PLAIN_MAX_PIXELS:
+        return spec.geometry.cover(picture)
+    longest = min(_LENGTH_MAX_SIDES * max(side, _USUAL_SIDE), PLAIN_MAX_PIXELS // min(side, shorter))
+    width, height = (min(longest, each * min(side, shorter) // shorter) for each in picture.size)
+    if (width, height) == picture.size:
+        return picture
+    return picture.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3.0)
+
+
+def pack(reduced: Image.Image, original: bytes | Image.Image | None = None) -> bytes:
+    """The pixels themselves if they fit the budget, else the finest JPEG that does. A small file has a smaller one."""
+    budget = _budget(min(reduced.size), original)
+    if _raw_bytes(reduced.size) <= budget:
         return as_ppm(np.asarray(reduced))
-    return finest_jpeg(reduced)
+    return finest_jpeg(reduced, budget)
 
 
-def _budget(reduced: Image.Image) -> float:
-    return UNSHRUNK_MAX_BYTES * max(1.0, min(reduced.size) / _BUDGET_SIDE) ** 2
+def shrink(photo: bytes | Image.Image, spec: InputSpec) -> bytes:
+    if isinstance(photo, bytes) and is_shrunk(bare := without_metadata(photo), spec):
+        return bare
+    return pack(reduce(photo, spec), photo)
 
 
-def finest_jpeg(reduced: Image.Image) -> bytes:
-    budget = _budget(reduced)
+def finest_jpeg(reduced: Image.Image, budget: float | None = None) -> bytes:
+    budget = budget or _budget(min(reduced.size))
     for steps in _STEPS:
         packed = _jpeg(reduced, steps, optimize=False)
         # Optimizing saves up to a fifth. It takes longer, and Pillow's buffer for it is too small for a dense file.
@@ -94,38 +129,28 @@ def finest_jpeg(reduced: Image.Image) -> bytes:
     return packed
 
 
+def _is_reduced(size: tuple[int, int], side: int) -> bool:
+    return min(size) <= _SPARE_SIDE * side and max(size) <= _LENGTH_MAX_SIDES * side
+
+
+def _raw_bytes(size: tuple[int, int]) -> int:
+    """With the header."""
+    return 3 * size[0] * size[1] + 32
+
+
+def _budget(short_side: int, original: bytes | Image.Image | None = None) -> float:
+    most = BUDGET_BYTES * max(1.0, short_side / _BUDGET_SIDE) ** 2
+    return (
+        min(most, max(_BUDGET_MIN_BYTES, _GROWTH_MAX * len(original)))
+        if isinstance(original, bytes)
+        else most
+    )
+
+
 def _jpeg(picture: Image.Image, steps: tuple[int, int], optimize: bool) -> bytes:
     file, tables = io.BytesIO(), [[step] * 64 for step in steps]
     try:
-        picture.save(file, "JPEG", qtables=tables, subsampling=0, optimize=optimize, comment=b"")
+        picture.save(file, "JPEG", qtables=tables, subsampling=0, optimize=optimize, comment=b"", xmp=b"")
     except (OSError, ValueError) as cause:
         raise ImageError(f"The image cannot be scaled down: {cause}.") from None
     return file.getvalue()
-
-
-def unchanged(photo: bytes | Image.Image) -> bytes:
-    return photo if isinstance(photo, bytes) else as_ppm(np.asarray(photo))
-
-
-def shrink(photo: bytes | Image.Image, spec: InputSpec) -> bytes:
-    reduced = reduce(photo, spec)
-    if reduced is None:
-        return unchanged(photo)
-    return min(photo, pack(reduced), key=len) if isinstance(photo, bytes) else pack(reduced)
-
-
-def each_readable(change: Callable[[bytes], bytes], images: Sequence[bytes]) -> list[bytes]:
-    """An image that cannot be read stays as it is, for whoever decodes it to name the fault in its place."""
-    changed = list(images)
-    for place, image in enumerate(images):
-        with contextlib.suppress(ImageError):
-            changed[place] = change(image)
-    return changed
-
-
-def pack_reduced(reduced: bytes) -> bytes:
-    return pack(decode(reduced)) if is_unpacked(reduced) else reduced
-
-
-def is_unpacked(reduced: bytes) -> bool:
-    return len(reduced) > UNSHRUNK_MAX_BYTES and reduced.startswith(b"P6")

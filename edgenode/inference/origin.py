@@ -12,9 +12,12 @@ import numpy as np
 from edgenode import limits
 from edgenode.cluster.peer_link import PeerLink
 from edgenode.cluster.state import ClusterState
+from edgenode.errors import ImageError
 from edgenode.fusion.applied_calibration import AppliedCalibration
 from edgenode.fusion.calibration import Calibration
 from edgenode.images import shrink
+from edgenode.images.plain import plain_size
+from edgenode.images.preprocess import as_ppm
 from edgenode.inference.poll import Poll
 from edgenode.serving.batcher import ModelOutput
 from edgenode.serving.host import ModelHost, ServedModel
@@ -57,13 +60,6 @@ class ImageQuery:
         """Earlier than the deadline by this share of the time that is left."""
         return self.deadline - min(most_s, share * (self.deadline - time.monotonic()))
 
-    async def packed(self, places: Iterable[int]) -> Sequence[bytes]:
-        """These images as they go to peers. A caller on this device leaves reduced pixels uncompressed."""
-        images = [self.images[place] for place in places]
-        if self.is_reduced and any(map(shrink.is_unpacked, images)):
-            return await asyncio.to_thread(shrink.each_readable, shrink.pack_reduced, images)
-        return images
-
 
 class NodeAnswers(NamedTuple):
     """What each node's model said about the same images, the origin's first."""
@@ -99,24 +95,30 @@ class Origin:
 
     def run_own_model(self, query: ImageQuery) -> asyncio.Future[ModelOutput]:
         return self.host.batcher.submit(
-            query.caller, query.served, query.images, query.options.tta, query.deadline
+            query.caller, query.served, query.images, query.options.tta, query.deadline, is_own=True
         )
 
-    async def shrink_large(self, query: ImageQuery) -> None:
-        """Call before sending images to peers. It is for callers without the SDK, which does this itself."""
-        if not query.is_reduced and max(map(len, query.images)) > shrink.UNSHRUNK_MAX_BYTES:
-            query.images = await asyncio.to_thread(
-                shrink.each_readable, lambda image: shrink.shrink(image, self.spec), query.images
-            )
+    async def reduce_large(self, query: ImageQuery) -> None:
+        """So that a photo from a caller without the SDK is decoded once, for this node's model and for its peers."""
+        images, spec = query.images, self.spec
+        if not query.is_reduced and any(_is_large(image, spec) for image in images):
+            query.images = await asyncio.to_thread(lambda: [_reduced(image, spec) for image in images])
+
+    async def for_peers(self, query: ImageQuery, places: Iterable[int]) -> Sequence[bytes]:
+        """These images, plain and small whatever the caller says of them. One that cannot be read is empty."""
+        images, spec = [query.images[place] for place in places], self.spec
+        if all(shrink.is_shrunk(image, spec) for image in images):
+            return images
+        return await asyncio.to_thread(lambda: [_shrunk_or_empty(image, spec) for image in images])
 
     def poll(self, query: ImageQuery, images: Sequence[bytes], unasked: deque[PeerLink], wanted: int) -> Poll:
         ask_id = next(self.peers.ask_ids)
         return Poll(ask_id, query.served, images, query.options.tta, unasked, wanted, query.peers_deadline)
 
     async def ask_everyone(self, query: ImageQuery) -> NodeAnswers:
-        await self.shrink_large(query)
+        await self.reduce_large(query)
         links = deque(self.peers.links.values())
-        images = await query.packed(range(len(query.images))) if links else ()
+        images = await self.for_peers(query, range(len(query.images))) if links else ()
         poll = self.poll(query, images, links, len(links))
         # The asks leave first, since a brief job holds the loop until it is done.
         await asyncio.sleep(0)
@@ -146,3 +148,25 @@ class Origin:
             self.calibration = AppliedCalibration(self.installed, self.name, models, membership.classes)
             if self.host.served:
                 self.host.served.augmentations = self.installed.augmentations(models[self.name])
+
+
+def _is_large(image: bytes, spec: shrink.InputSpec) -> bool:
+    if len(image) <= shrink.BUDGET_BYTES:
+        return False
+    size = plain_size(image)
+    return size is None or min(size) > spec.side
+
+
+def _reduced(image: bytes, spec: shrink.InputSpec) -> bytes:
+    """An unreadable one stays, for the model to name its fault."""
+    try:
+        return as_ppm(np.asarray(shrink.reduce(image, spec))) if _is_large(image, spec) else image
+    except ImageError:
+        return image
+
+
+def _shrunk_or_empty(image: bytes, spec: shrink.InputSpec) -> bytes:
+    try:
+        return shrink.shrink(image, spec)
+    except ImageError:
+        return b""

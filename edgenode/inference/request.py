@@ -18,8 +18,8 @@ from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.requests import Subject, check_request_id
 from edgenode.errors import DeadlineError, EdgenodeError, ImageError, UnavailableError, UsageError, rebuild
 from edgenode.images import decode
-from edgenode.images.preprocess import Pixels, as_ppm, as_rgb
-from edgenode.images.shrink import UNSHRUNK_MAX_BYTES, InputSpec, unchanged
+from edgenode.images.preprocess import Pixels, as_picture, as_ppm
+from edgenode.images.shrink import BUDGET_BYTES, InputSpec, small_form
 from edgenode.tasks.base import Score, Task
 from edgenode.wire import node_pb2 as wire
 
@@ -79,37 +79,50 @@ class Request:
         self.refusals = 0
         self.result: Result | None = None
 
-    def read(self, source: ImageSource, spec: InputSpec) -> None:
-        """Set `image` if the source can go as it is, and else `photo`, for `shrink_photo`.
+    def read(self, source: ImageSource, spec: InputSpec, may_change: bool) -> None:
+        """Set `image` if the source is small, and else `photo`, for `shrink_photo`.
 
-        Either is a copy, since the caller may reuse its buffer. Only a large file is left to be read later.
+        Either is a copy, since the caller may reuse its buffer. A large file is left to be read later, unless it
+        `may_change` before its result comes.
         """
         if isinstance(source, np.ndarray):
-            if source.ndim < 2 or _is_small(source.shape[1], source.shape[0], spec):
+            if source.ndim < 2 or self._is_small(source.shape[1], source.shape[0], spec):
                 self.set_image(as_ppm(source))
             else:
-                self.photo = Image.fromarray(as_rgb(source))
+                self.photo = as_picture(source)
         elif isinstance(source, bytes | bytearray | memoryview):
-            if len(content := bytes(source)) <= UNSHRUNK_MAX_BYTES:
-                self.set_image(content)
+            if image := small_form(content := bytes(source)):
+                self.set_image(image, content)
             else:
                 self.photo = content
         elif isinstance(source, str | os.PathLike):
             self.file, path = os.fspath(source), Path(source)
-            if decode.file_size(path) <= UNSHRUNK_MAX_BYTES:
-                self.read(decode.read_file(path), spec)
+            if may_change or decode.file_size(path) <= BUDGET_BYTES:
+                self.read(decode.read_file(path), spec, may_change)
             else:
                 self.photo = path
         elif isinstance(source, Image.Image):
             picture = decode.as_seen(source)
-            if _is_small(*picture.size, spec):
-                self.set_image(unchanged(picture))
+            if self._is_small(*picture.size, spec):
+                self.set_image(as_ppm(np.asarray(picture)))
             else:
                 self.photo = picture
         else:
             raise ImageError(
                 f"An image is a path, bytes, a PIL image or a uint8 array, not {type(source).__name__}."
             )
+
+    def _is_small(self, width: int, height: int, spec: InputSpec) -> bool:
+        # What is voted on must not depend on whether the spec is known yet, or a retry would be another request.
+        is_input = not self.request_id and max(width, height) <= spec.short_side
+        return is_input or 3 * width * height < BUDGET_BYTES
+
+    @property
+    def photo_bytes(self) -> int:
+        """The memory that `photo` takes."""
+        if isinstance(self.photo, Image.Image):
+            return 4 * self.photo.width * self.photo.height
+        return len(self.photo) if isinstance(self.photo, bytes) else 0
 
     def shrink_photo(self, spec: InputSpec, is_local: bool) -> None:
         assert self.photo is not None
@@ -226,7 +239,3 @@ def as_failure(error: EdgenodeError) -> wire.Failure:
 
 def read_failure(failure: wire.Failure) -> EdgenodeError:
     return rebuild(failure.kind, failure.message)
-
-
-def _is_small(width: int, height: int, spec: InputSpec) -> bool:
-    return 3 * width * height < UNSHRUNK_MAX_BYTES or min(width, height) <= spec.short_side

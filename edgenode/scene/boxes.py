@@ -35,6 +35,12 @@ class Box(NamedTuple):
     def scaled(self, factor: int) -> "Box":
         return Box(*(edge * factor for edge in self))
 
+    def reduced(self, factor: int) -> "Box":
+        """The least box that covers this one, in a picture that is so many times smaller."""
+        return Box(
+            self.left // factor, self.top // factor, -(-self.right // factor), -(-self.bottom // factor)
+        )
+
     def moved(self, across: int, down: int) -> "Box":
         return Box(self.left + across, self.top + down, self.right + across, self.bottom + down)
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageStat
 
 from edgenode.errors import ImageError
-from edgenode.images.decode import decode, read_file
+from edgenode.images.decode import decode_frame, read_file
 
 # A mask may be painted over a photo, or saved as a JPEG, so black is a level and not a value.
 _BLACK_MAX = 16
@@ -20,7 +20,9 @@ class Mask:
     def __init__(self, file: Path | bytes) -> None:
         self._name = f"The mask {file}" if isinstance(file, Path) else "The mask"
         try:
-            brightest = np.asarray(decode(read_file(file) if isinstance(file, Path) else file)).max(axis=2)
+            brightest = np.asarray(decode_frame(read_file(file) if isinstance(file, Path) else file)).max(
+                axis=2
+            )
         except ImageError as error:
             raise ImageError(f"{self._name} cannot be used. {error}") from None
         if brightest.max() <= _BLACK_MAX:
@@ -49,4 +51,6 @@ class Mask:
         """The ignored parts take the mean colour of the rest, so that they follow its exposure."""
         watched = self.watched(frame.size)
         colour = tuple(round(level) for level in ImageStat.Stat(frame, watched).mean)
-        return Image.composite(frame, Image.new("RGB", frame.size, colour), watched)
+        masked = Image.new("RGB", frame.size, colour)
+        masked.paste(frame, mask=watched)
+        return masked

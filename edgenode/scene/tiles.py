@@ -11,6 +11,9 @@ from edgenode.errors import ImageError
 from edgenode.images.preprocess import Geometry
 from edgenode.scene.boxes import Box
 
+# A frame's squares are all held at once, so large ones are reduced, though not so far that a model could tell.
+_KEPT_SIDE_MIN = 896
+
 
 def tiles(frame: Image.Image, geometries: Sequence[Geometry], rows: int = 1) -> list[tuple[Image.Image, Box]]:
     """The frame itself if no model crops, or else squares whose kept middles cover it.
@@ -26,7 +29,7 @@ def tiles(frame: Image.Image, geometries: Sequence[Geometry], rows: int = 1) -> 
         )
     found = [] if cropping else [(frame, Box(0, 0, *frame.size))]
     for side, boxes in grids:
-        found += [(square_around(frame, box, side), box) for box in boxes]
+        found += [(square_around(frame, box, side, geometries), box) for box in boxes]
     return found
 
 
@@ -56,9 +59,12 @@ def _starts(whole: int, part: int) -> list[int]:
     return [(whole - part) * index // max(1, count - 1) for index in range(count)]
 
 
-def square_around(frame: Image.Image, box: Box, side: int) -> Image.Image:
+def square_around(frame: Image.Image, box: Box, side: int, geometries: Sequence[Geometry]) -> Image.Image:
     """Where the margin that a model discards lies outside the frame, the frame's edge is drawn out."""
     left, top = (box[0] + box[2] - side) // 2, (box[1] + box[3] - side) // 2
     inside = (max(0, left), max(0, top), min(frame.width, left + side), min(frame.height, top + side))
-    margins = ((inside[1] - top, top + side - inside[3]), (inside[0] - left, left + side - inside[2]), (0, 0))
-    return Image.fromarray(np.pad(np.asarray(frame.crop(inside)), margins, "edge"))
+    margins = np.array(
+        [[inside[1] - top, top + side - inside[3]], [inside[0] - left, left + side - inside[2]], [0, 0]]
+    )
+    factor = max(1, side // max(_KEPT_SIDE_MIN, *(4 * each.short_side for each in geometries)))
+    return Image.fromarray(np.pad(np.asarray(frame.reduce(factor, inside)), margins // factor, "edge"))

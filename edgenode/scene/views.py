@@ -136,4 +136,4 @@ class CropViews:
         return math.ceil(max(region.width / across, region.height / down, least))
 
     def _crop(self, region: Box) -> Image.Image:
-        return square_around(self._look.picture, region, self._side(region))
+        return square_around(self._look.picture, region, self._side(region), self._geometries)

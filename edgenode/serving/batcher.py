@@ -14,6 +14,7 @@ import numpy as np
 
 from edgenode import limits
 from edgenode.errors import DeadlineError, EdgenodeError, ImageError, OverloadedError, UnavailableError
+from edgenode.images.plain import plain_size
 from edgenode.tasks.base import Predictions
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ class _Submission:
     served: ServedModel
     images: Sequence[bytes]
     tta: bool
+    is_own: bool
     deadline: float
     future: asyncio.Future[ModelOutput]
     taken: int = 0
@@ -75,10 +77,20 @@ class Batcher:
         self._thread.start()
 
     def submit(
-        self, caller: Hashable, served: ServedModel, images: Sequence[bytes], tta: bool, deadline: float
+        self,
+        caller: Hashable,
+        served: ServedModel,
+        images: Sequence[bytes],
+        tta: bool,
+        deadline: float,
+        *,
+        is_own: bool = False,
     ) -> asyncio.Future[ModelOutput]:
-        """The job keeps `served`, so a change of model fails no request."""
-        job = _Submission(served, images, tta, deadline, self._loop.create_future())
+        """The job keeps `served`, so a change of model fails no request.
+
+        Only a query of the node's own may hold any kind of file. What other origins send is plain, or unreadable.
+        """
+        job = _Submission(served, images, tta, is_own, deadline, self._loop.create_future())
         idle = not (self._queues or self._busy or self._ran_inline)
         brief = len(images) * served.model.seconds_per_image < _INLINE_S and not tta
         if idle and brief and all(map(served.geometry.is_exact, images)):
@@ -156,7 +168,9 @@ class Batcher:
         self, turn: list[tuple[_Submission, Sequence[bytes]]]
     ) -> list[tuple[_Submission, ModelOutput | EdgenodeError]]:
         served, tta = turn[0][0].served, turn[0][0].tta
-        batch = [image for _, images in turn for image in images]
+        batch = [
+            image if job.is_own or plain_size(image) else b"" for job, images in turn for image in images
+        ]
         started = self._clock()
         output = _score(served, batch, tta)
         # Capped, so that one pause of the whole process does not make the model look slow for long.

@@ -198,10 +198,12 @@ def _replay(
     (label,), sequence, problems = settings.alert_on, result.sequence, Problems(result.sequence.name)
     spans: dict[str, AlertSpan] = {}
     reasons: list[str] = []
+    reductions: dict[str, int] = {}
 
     def note(alert: alerts.Alert) -> None:
         if alert["type"] == alerts.START:
-            spans[alert["event"]] = AlertSpan(result.files.index(alert["file"]), Box(*alert["region"]))
+            region = Box(*alert["region"]).reduced(reductions[alert["file"]])
+            spans[alert["event"]] = AlertSpan(result.files.index(alert["file"]), region)
             result.alerts.append(spans[alert["event"]])
         elif alert["type"] == alerts.END:
             spans[alert["event"]].end = len(result.observations)
@@ -219,7 +221,8 @@ def _replay(
             # A folder below this one is another sequence.
             if not frame or not frame.file or Path(frame.file).parent.name:
                 continue
-            boxes = sequence.boxes_in(frame.file, frame.picture.size)
+            boxes = sequence.boxes_in(frame.file, frame.picture.size, frame.reduction)
+            reductions[frame.file] = frame.reduction
             result.files.append(frame.file)
             result.times_s.append(frame.time_s)
             result.truth.append(

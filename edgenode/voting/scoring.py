@@ -5,8 +5,8 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from edgenode.errors import EdgenodeError, ImageError, ModelError
-from edgenode.images import decode
+from edgenode.errors import EdgenodeError, ModelError
+from edgenode.images.plain import plain_size
 from edgenode.limits import SCORE_MAX_IMAGES, SCORE_TARGET_MS
 from edgenode.tasks.base import Predictions, Task
 
@@ -17,13 +17,8 @@ _log = logging.getLogger(__name__)
 
 
 def pixel_count(image: bytes) -> int:
-    """At most, to judge the work by. A small file can hold very many, but not if they are raw."""
-    if image.startswith(b"P6"):
-        return len(image)
-    try:
-        return math.prod(decode.dimensions(image))
-    except ImageError:
-        return 0
+    """To judge the work by. A small file can hold very many, and one that is not plain is not decoded."""
+    return math.prod(plain_size(image) or (0, 0))
 
 
 class Scorer:

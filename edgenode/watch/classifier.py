@@ -118,7 +118,7 @@ class ViewClassifier:
     def _encode(self, picture: Image.Image) -> bytes:
         """So small that no mode shrinks it again."""
         spec = InputSpec.of(self._geometries.values()).for_a_vote()
-        return finest_jpeg(reduce(picture, spec) or picture)
+        return finest_jpeg(reduce(picture, spec))
 
     def _cascade(self, jpegs: list[bytes]) -> list[Result]:
         settings = self._settings

@@ -64,7 +64,10 @@ class _LikelyView:
 class ClassEvents:
     """Turns one class's probabilities into alerts. An event that was open at a restart goes on."""
 
-    def __init__(self, label: str, rules: EventRules, classifier: ViewClassifier, opened: OpenAlerts) -> None:
+    def __init__(
+        self, label: str, rules: EventRules, classifier: ViewClassifier, opened: OpenAlerts, reduction: int
+    ) -> None:
+        """`reduction` is that of the camera's frames, since an alert's region is in the source's pixels."""
         self._label, self._classifier, self._opened = label, classifier, opened
         self.tracker = Tracker(rules)
         self._events: dict[Track, _OpenEvent] = {}
@@ -79,7 +82,10 @@ class ClassEvents:
         self._likely: deque[list[_LikelyView]] = deque(maxlen=_FRAMES_BEFORE)
         for event, start in opened.starts.items():
             if start["label"] == label:
-                region, is_change = Box(*(start["region"] or (0, 0, 1, 1))), start.get("found_by") == _CHANGE
+                region, is_change = (
+                    Box(*(start["region"] or (0, 0, 1, 1))).reduced(reduction),
+                    start.get("found_by") == _CHANGE,
+                )
                 views = [View(Image.new("RGB", (1, 1)), region, True)] if is_change else []
                 self._events[self.tracker.restore(Sighting(region, 1.0, is_change))] = _OpenEvent(
                     event, views
@@ -140,7 +146,10 @@ class ClassEvents:
         if not (starts or is_first):
             return
         facts |= judged.frame.alert_keys()
-        facts |= {"region": list(view.region), "found_by": _CHANGE if view.is_change else _VIEW}
+        facts |= {
+            "region": list(view.region.scaled(judged.frame.reduction)),
+            "found_by": _CHANGE if view.is_change else _VIEW,
+        }
         facts |= {PANELS_KEY: self._has_panels}
         facts |= alert_pictures(judgement.jpeg, judged.frame.picture, view.region, judged.look.earlier)
         if starts:

@@ -99,7 +99,10 @@ class FrameExaminer:
         else:
             self._opened.end_if_stale(frame)
             rules, labels = self._settings.event_rules(), self._settings.alert_on
-            self._classes = {each: ClassEvents(each, rules, self.classifier, self._opened) for each in labels}
+            self._classes = {
+                each: ClassEvents(each, rules, self.classifier, self._opened, frame.reduction)
+                for each in labels
+            }
         self._opened.note_frame(frame)
 
     def _note_gap(self, gap_s: float) -> None:

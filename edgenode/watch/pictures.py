@@ -27,7 +27,8 @@ def alert_pictures(voted: bytes, frame: Image.Image, region: Box, earlier: Seque
 
 def marked(frame: Image.Image, regions: Sequence[tuple[Box, str]], side: int) -> Image.Image:
     """A copy of at most this side, with an outline of each colour just outside its region, so as to hide nothing."""
-    picture = frame.copy()
+    # A copy that is a fraction of a large frame's size.
+    picture = frame.reduce(max(1, max(frame.size) // (2 * side)))
     picture.thumbnail((side, side))
     scale, width = picture.width / frame.width, max(2, max(picture.size) // 320)
     for region, colour in regions:

@@ -78,7 +78,7 @@ class WatcherAnswers:
         if newest := self._newest:
             frame, reply.number, came_s = newest
             reply.health.last_frame_s = round(time.monotonic() - came_s, 1)
-            reply.width, reply.height = frame.picture.size
+            reply.width, reply.height = (each * frame.reduction for each in frame.picture.size)
             if query.wanted == query.TRIAL or (query.wanted == query.FRAME and query.after != reply.number):
                 side = min(max(query.side, _SIDE_MIN_PIXELS), limits.PICTURE_MAX_SIDE_PIXELS)
                 reply.picture = as_jpeg(marked(frame.picture, [], side))

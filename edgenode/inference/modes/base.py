@@ -40,7 +40,7 @@ class Mode(ABC):
 
     @abstractmethod
     def shrink(self, request: Request, photo: bytes | Image.Image, spec: InputSpec, is_local: bool) -> bytes:
-        """At the caller: what is sent in place of a large photo. `is_local` means to an origin on this device."""
+        """At the caller: the plain image that is sent in place of a photo. `is_local`: to an origin on this device."""
 
     @abstractmethod
     def is_ready(self, origin: Origin) -> bool: ...

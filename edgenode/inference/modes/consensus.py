@@ -13,8 +13,9 @@ from PIL import Image
 from edgenode.consensus import Verifier
 from edgenode.consensus.certificates import Decision
 from edgenode.consensus.requests import Authorization, VoteRequest, on_behalf
-from edgenode.errors import CertificateError, EdgenodeError, UnavailableError, UsageError
+from edgenode.errors import CertificateError, EdgenodeError, ImageError, UnavailableError, UsageError
 from edgenode.images import shrink
+from edgenode.images.plain import check_plain
 from edgenode.inference.modes.base import Mode
 from edgenode.inference.request import Request, Result, as_failure, read_failure
 from edgenode.tasks.base import Score, Task
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 # The voter gives up this much early, so that its reason reaches the caller before the caller's own deadline.
 _RESERVE_SHARE, _RESERVE_MAX_S = 0.05, 0.1
+# A caller may have shrunk its image for a larger model that has just been replaced.
+_SIDE_TOLERANCE = 4
 
 
 class ConsensusMode(Mode):
@@ -49,6 +52,7 @@ class ConsensusMode(Mode):
         digests = query.message.original_digests[:] or [b""] * len(images)
         if not len(images) == len(request_ids) == len(digests):
             raise UsageError("A consensus query has one request id for each image.")
+        _check_shrunk(images, origin.spec)
         rule = self.rule(origin.voter.task, query.options.rule)
         requests = [VoteRequest(*fields, rule) for fields in zip(request_ids, images, digests, strict=True)]
         timeout_s = query.deadline_less(_RESERVE_SHARE, _RESERVE_MAX_S) - time.monotonic()
@@ -102,6 +106,13 @@ def as_result(decision: Decision, certificate: bytes, task: Task, top: int) -> R
         backers=list(decision.backers),
         certificate=base64.b64encode(certificate).decode(),
     )
+
+
+def _check_shrunk(images: Sequence[bytes], spec: shrink.InputSpec) -> None:
+    """The caller has signed these very bytes, so the origin can only pass them on or refuse them."""
+    side = spec.for_a_vote().side
+    if any(min(check_plain(image)) > _SIDE_TOLERANCE * side for image in images):
+        raise ImageError(f"The image is too large for a vote: scale its shorter side down to {side} pixels.")
 
 
 def _checked(request: Request, certificate: bytes, task: Task, verifier: Verifier) -> Result:

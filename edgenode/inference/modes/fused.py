@@ -18,6 +18,8 @@ from edgenode.consensus import Verifier
 from edgenode.errors import UnavailableError, UsageError
 from edgenode.fusion import cascade
 from edgenode.images import shrink
+from edgenode.images.plain import without_metadata
+from edgenode.images.preprocess import as_ppm
 from edgenode.inference.modes.base import Mode
 from edgenode.inference.request import Request, Result, as_failure, read_failure
 from edgenode.tasks.base import Predictions, Score, Task
@@ -49,6 +51,7 @@ class FusedMode(Mode):
     """The base of every mode that needs no vote. A subclass only has to write `fuse`."""
 
     keywords: tuple[str, ...] = ("tta",)
+    asks_peers = True
 
     @abstractmethod
     async def fuse(self, origin: Origin, query: ImageQuery) -> FusedAnswer: ...
@@ -61,11 +64,14 @@ class FusedMode(Mode):
         if request.reduced_for:  # The first try was outdated. No node refuses the whole frame.
             request.reduced_for = None
             return shrink.shrink(photo, shrink.InputSpec(spec.short_side))
-        if reduced := shrink.reduce(photo, spec):
-            request.reduced_for = spec
-            # An origin on this device packs only what has to leave it.
-            return shrink.unchanged(reduced) if is_local else shrink.pack(reduced)
-        return shrink.unchanged(photo)
+        if isinstance(photo, bytes) and shrink.is_shrunk(bare := without_metadata(photo), spec):
+            return bare
+        reduced, request.reduced_for = shrink.reduce(photo, spec), spec
+        # An origin on this device packs only what has to leave it, but would not know how small a small file was.
+        is_small = isinstance(photo, bytes) and len(photo) <= shrink.BUDGET_BYTES
+        if is_local and not (is_small and self.asks_peers):
+            return as_ppm(np.asarray(reduced))
+        return shrink.pack(reduced, photo)
 
     def is_ready(self, origin: Origin) -> bool:
         return origin.host.served is not None
@@ -138,6 +144,7 @@ class LocalMode(FusedMode):
     """The origin's own model alone."""
 
     name = "local"
+    asks_peers = False
 
     async def fuse(self, origin: Origin, query: ImageQuery) -> FusedAnswer:
         own = await origin.run_own_model(query)
@@ -188,7 +195,7 @@ class CascadeMode(FusedMode):
         self._turns = itertools.count()
 
     async def fuse(self, origin: Origin, query: ImageQuery) -> FusedAnswer:
-        await origin.shrink_large(query)
+        await origin.reduce_large(query)
         policy, own = self._policy(origin, query), await origin.run_own_model(query)
         run = cascade.CascadeRun(policy, origin.name, own.predictions, skipped=own.unreadable)
         missing: list[str] = []
@@ -196,7 +203,7 @@ class CascadeMode(FusedMode):
         if run.wanted() and (links := origin.peers.links):
             order = policy.order({name: link.profile.macs for name, link in links.items()}, next(self._turns))
             unasked, places = deque(links[name] for name in order), run.active.tolist()
-            unsure = dict(zip(places, await query.packed(places), strict=True))
+            unsure = dict(zip(places, await origin.for_peers(query, places), strict=True))
             while unasked and (wanted := run.wanted()) and time.monotonic() < query.peers_deadline:
                 images = [unsure[place] for place in run.active.tolist()]
                 answers, lost = await origin.poll(query, images, unasked, wanted).result()

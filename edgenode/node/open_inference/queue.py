@@ -123,18 +123,27 @@ class OpenInferenceQueue:
                 pending.set_result(response)
 
     async def _answer(self, group: _SharedQuery) -> list[Result]:
-        options, classes = group.spec.options, self._cluster.membership.classes
+        options = group.spec.options
         requester, epoch = on_behalf(group.caller, self._origin.name), self._cluster.membership.epoch
         requests = [
             Request(options, group.arrived, group.spec.request_id, None, requester, epoch)
             for _ in group.images
         ]
         # In the other modes the origin shrinks a photo later, and only if it has to leave the device.
-        if options.mode.is_certified and max(map(len, group.images)) > shrink.UNSHRUNK_MAX_BYTES:
-            await asyncio.to_thread(_shrink_all, requests, group.images, self._origin.spec)
-        else:
-            for request, image in zip(requests, group.images, strict=True):
-                request.set_image(image)
+        spec = self._origin.spec
+        if options.mode.is_certified and not all(
+            shrink.is_shrunk(each, spec.for_a_vote()) for each in group.images
+        ):
+            await asyncio.to_thread(_shrink_all, requests, group.images, spec)
+            readable = [request for request in requests if request.result is None]
+            results = iter(await self._ask(group, readable) if readable else ())
+            return [request.result or next(results) for request in requests]
+        for request, image in zip(requests, group.images, strict=True):
+            request.set_image(image)
+        return await self._ask(group, requests)
+
+    async def _ask(self, group: _SharedQuery, requests: list[Request]) -> list[Result]:
+        options, classes = group.spec.options, self._cluster.membership.classes
         query, images = wire.Query(timeout_ms=group.timeout_ms), [request.image for request in requests]
         describe_requests(query, requests)
         reply = await self._classify.reply_to(
@@ -162,5 +171,5 @@ def _shrink_all(requests: list[Request], photos: list[bytes], spec: shrink.Input
         request.photo = photo
         try:
             request.shrink_photo(spec, is_local=True)
-        except ImageError:  # The model names the fault, in this image's place.
-            request.set_image(photo)
+        except ImageError as error:
+            request.result = request.failure(error)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from edgenode import limits
-from edgenode.images.decode import check_size, decode
+from edgenode.images.decode import check_size, decode_frame
 from edgenode.watch.sources.frames import Pictures, SourceError
 from edgenode.watch.sources.mjpeg import JPEG_START, jpeg_pictures
 
@@ -73,7 +73,7 @@ class Body:
             yield from jpeg_pictures(iter(self.read, b""), self._every_s, self._next_frame)
         else:
             self.is_snapshot = True
-            yield decode(b"".join(iter(self.read, b"")))
+            yield decode_frame(b"".join(iter(self.read, b"")))
 
     def _head(self) -> bytes:
         """Up to a little past any part headers. It is left to be read again."""

@@ -1,17 +1,16 @@
 """When a photo was taken, and one steady clock from such times."""
 
-import io
 import math
 import re
 import time
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from edgenode.images.decode import check_dimensions
+from edgenode.images.decode import read_exif, read_file
 
-_FORMATS_WITH_EXIF = ("JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF")
 _YEAR_S = 365 * 86_400
 # A clock that was never set starts in 1970, 1980 or 2000.
 _EARLIEST_S = 31 * _YEAR_S
@@ -24,11 +23,7 @@ def is_plausible(posix_s: float) -> bool:
 def exif_time_s(photo: Path | bytes) -> float | None:
     """DateTimeOriginal in seconds since 1970, if it is plausible. Without an offset it counts as local time."""
     try:
-        with Image.open(
-            io.BytesIO(photo) if isinstance(photo, bytes) else photo, "r", _FORMATS_WITH_EXIF
-        ) as image:
-            check_dimensions(*image.size)
-            tags = image.getexif().get_ifd(ExifTags.IFD.Exif)
+        tags = _exif(photo).get_ifd(ExifTags.IFD.Exif)
         year, month, day, hour, minute, second = map(
             int, re.findall(r"\d+", tags[ExifTags.Base.DateTimeOriginal])[:6]
         )
@@ -42,6 +37,15 @@ def exif_time_s(photo: Path | bytes) -> float | None:
     if fraction := re.match(r" *([0-9]+)", str(tags.get(ExifTags.Base.SubsecTimeOriginal))):
         taken_s += float(f"0.{fraction[1]}")
     return taken_s if is_plausible(taken_s) else None
+
+
+def _exif(photo: Path | bytes) -> Image.Exif:
+    if isinstance(photo, bytes):
+        return read_exif(photo)
+    # A JPEG's tags come first, so a backlog is put in order without reading its pixels.
+    with suppress(UnidentifiedImageError), Image.open(photo, "r", ("JPEG",)) as image:
+        return image.getexif()
+    return read_exif(read_file(photo))
 
 
 class PhotoClock:

@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from edgenode.errors import MissingExtraError
-from edgenode.images.decode import check_dimensions
+from edgenode.images.decode import from_rows
 from edgenode.watch.sources.frames import SourceError
 
 try:
@@ -21,6 +21,8 @@ __all__ = ["LENIENT", "Decoder", "av", "translating_errors", "upright"]
 
 # Cameras write titles in any encoding. PyAV 19 accepts them by itself, and no longer has this keyword.
 LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+# A decoder keeps several frames at their full size, for later ones to refer to.
+VIDEO_MAX_PIXELS = 4096 * 3072
 # After this many even steps between stamps, a step of nearly twice the size means a lost frame.
 _EVEN_STEPS, _EVEN_RATIO, _GAP_RATIO = 8, 1.1, 1.8
 
@@ -35,6 +37,13 @@ class Decoder:
         self.stream, self._context, self._gaps_are_losses = stream, stream.codec_context, gaps_are_losses
         if not self._context:
             raise SourceError("The source's video has a codec that FFmpeg cannot decode: choose H.264.")
+        if (width := self._context.width) * (height := self._context.height) > VIDEO_MAX_PIXELS:
+            raise SourceError(
+                f"The video is {width}x{height}, past the limit of {VIDEO_MAX_PIXELS:,} pixels: "
+                "choose a smaller stream."
+            )
+        # For a stream whose size grows later. FFmpeg counts the padding too.
+        self._context.options = {**self._context.options, "max_pixels": str(VIDEO_MAX_PIXELS * 21 // 20)}
         # With several threads FFmpeg does not mark the frames that it has patched up.
         self._context.thread_count = 1
         self.is_damaged = self._after_gap = False
@@ -82,8 +91,8 @@ class Decoder:
 
 
 def upright(frame: av.VideoFrame) -> Image.Image:
-    check_dimensions(frame.width, frame.height)
-    picture = Image.fromarray(frame.to_ndarray(format="rgb24"))
+    pixels = frame.to_ndarray(format="rgb24")
+    picture = from_rows((frame.width, frame.height), lambda top, bottom: Image.fromarray(pixels[top:bottom]))
     return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
 
 

@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 from PIL import Image
 
 from edgenode.errors import EdgenodeError
+from edgenode.images.decode import reduction
 
 # A source that has nothing new says so this often.
 IDLE_S = 0.5
@@ -28,6 +29,11 @@ class Frame:
     file: str | None = None
     # When it was taken, in seconds since 1970, where the source knows.
     taken_s: float | None = None
+
+    @property
+    def reduction(self) -> int:
+        """How many of the source's pixels across make one of the picture's."""
+        return reduction(self.picture)
 
     def alert_keys(self) -> dict[str, str | None]:
         """The keys that say which frame an alert is about."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from edgenode.errors import ImageError
-from edgenode.images.decode import decode
+from edgenode.images.decode import decode_frame
 from edgenode.watch.sources.frames import FrameSampler, Pictures
 
 JPEG_START = b"\xff\xd8\xff"
@@ -21,7 +21,7 @@ def jpeg_pictures(chunks: Iterable[bytes], every_s: float, on_progress: Callable
         now = time.monotonic()
         if now >= resume_s and sampler.is_due(now):
             try:
-                picture = decode(encoded)
+                picture = decode_frame(encoded)
             except ImageError as error:
                 failure = error
                 continue

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable
 from pathlib import Path
 
 from edgenode.errors import ImageError, MissingExtraError
-from edgenode.images.decode import decode, read_file
+from edgenode.images.decode import decode_frame, read_file
 from edgenode.problems import Problems
 from edgenode.settings.watch import WatchSettings
 from edgenode.text import name_order
@@ -77,7 +77,7 @@ class FileReader:
                 unfinished = version != settled or encoded.endswith(bytes(16))
                 if unfinished and encoded.startswith(_JPEG_START) and not _has_end(encoded):
                     continue
-                picture = decode(encoded)
+                picture = decode_frame(encoded)
             except ImageError:
                 if version == settled or not version:
                     raise

@@ -34,7 +34,7 @@ class CameraFeed:
 
 
 def thumbnail(jpeg: bytes, side: int) -> bytes:
-    picture, file = decode(jpeg), io.BytesIO()
+    picture, file = decode(jpeg, side), io.BytesIO()
     picture.thumbnail((side, side))
     picture.save(file, "JPEG", quality=_THUMBNAIL_QUALITY, comment=b"")
     return file.getvalue()

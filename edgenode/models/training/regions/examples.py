@@ -10,7 +10,7 @@ import numpy as np
 
 from edgenode import limits
 from edgenode.errors import DataError, ImageError
-from edgenode.images.decode import decode, read_file
+from edgenode.images.decode import decode, read_file, reduction
 from edgenode.images.preprocess import Geometry, Pixels
 from edgenode.progress import Progress
 from edgenode.scene.boxes import Box
@@ -135,7 +135,7 @@ class _SequenceCollector:
             yield (
                 number,
                 None if isinstance(look, str) else look,
-                self._sequence.boxes_in(file.name, picture.size),
+                self._sequence.boxes_in(file.name, picture.size, reduction(picture)),
             )
 
     def record(self, number: int, look: Look, boxes: list[LabelledBox] | None) -> RecordedFrame:

@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from edgenode.images.decode import decode, read_file, reduction
+from edgenode.images.decode import decode_frame, read_file, reduction
 from edgenode.images.shrink import finest_jpeg
 from edgenode.local.cluster import LocalCluster
 from edgenode.scene.scene import Scene
@@ -67,7 +67,7 @@ def without_a_cluster(models, sequences, label):
     for sequence in sequences:
         scene, seen, truth = Scene(), defaultdict(list), []
         for number, file in enumerate(sequence.files()):
-            picture = decode(read_file(file))
+            picture = decode_frame(read_file(file))
             boxes = sequence.boxes_in(file.name, picture.size, reduction(picture))
             truth.append(None if boxes is None else [each.box for each in boxes if each.label == label])
             if isinstance(look := scene.look(picture, number * INTERVAL_S, INTERVAL_S), str):

@@ -20,7 +20,7 @@ pillow_heif.register_heif_opener()
 # Compressed text would otherwise unpack to 64 million characters.
 PngImagePlugin.MAX_TEXT_MEMORY = min(PngImagePlugin.MAX_TEXT_MEMORY, 4 * limits.MIB)
 
-# A larger picture is decoded at a half, a third and so on of its size. A frame of 4K video is within it.
+# A larger picture is decoded at a half, a third and so on of its size.
 DECODED_MAX_PIXELS = 4096 * 2160
 # As in JPEG. Decoders keep a few rows and a pointer to each, which for a thin strip outweigh its pixels.
 IMAGE_MAX_SIDE_PIXELS = 65_535
@@ -34,8 +34,10 @@ SUFFIXES = frozenset(
 # JPEG's own scaling is coarse, so it stops this far above the size needed and leaves the rest to a filter.
 # A scale that does not divide both sides also shifts the picture, by up to a pixel.
 _DRAFT_MARGIN, _SHIFTED_DRAFT_MARGIN = 2.5, 10
-# What is only going to be fitted to a model's input needs fewer.
+# A camera's frame needs fewer, and so does what is only going to be fitted to a model's input.
 _FITTED_MAX_PIXELS = 4_200_000
+# Of a JPEG as it leaves its decoder.
+_SCALED_MAX_PIXELS = 16_500_000
 _BAND_PIXELS = 250_000
 _REDUCTION = "edgenode_reduction"
 _TURNS = {
@@ -109,6 +111,7 @@ def decode(
     *,
     most_pixels: int = DECODED_MAX_PIXELS,
     most_bytes: int = memory.DECODING_MAX_BYTES,
+    file_copies: int = memory.RECEIVED_FILE_COPIES,
 ) -> Image.Image:
     """The first frame, of at most `most_pixels`. Given `short_side`, at a reduced size that still covers that.
 
@@ -118,14 +121,10 @@ def decode(
         width, height = image.size
         if short_side:
             most_pixels = max(_FITTED_MAX_PIXELS, 8 * short_side**2)
-        scale = 1
+        scale, factor = 1, _factor(image.size, most_pixels)
         if _has_scales(image, encoded):
-            needed = _factor(image.size, most_pixels)
-            least = next((each for each in (1, 2, 4) if each >= needed), 8)
-            scale = max(least, _draft_scale(width, height, short_side) if short_side else 1)
-        factor = _factor((width // scale, height // scale), most_pixels)
-        # The file, a decoder's copy of it, and the picture that is given back.
-        cost = 2 * len(encoded) + 4 * width * height / (scale * factor) ** 2
+            scale, factor = _jpeg_reduction(image.size, most_pixels, short_side)
+        cost = file_copies * len(encoded) + 4 * width * height / (scale * factor) ** 2
         cost += memory.decoder_bytes(image, encoded, scale)
         memory.check_cost(image.size, image.format or "image", cost, most_bytes)
         with _BUDGET.taking(cost):
@@ -147,7 +146,13 @@ def decode(
 
 def decode_frame(encoded: bytes) -> Image.Image:
     """A camera's frame or mask, in the memory that a watcher has to spare."""
-    return decode(encoded, most_bytes=memory.FRAME_DECODING_MAX_BYTES)
+    most_pixels = frame_pixels(dimensions(encoded))
+    return decode(encoded, most_pixels=most_pixels, most_bytes=memory.FRAME_DECODING_MAX_BYTES, file_copies=2)
+
+
+def frame_pixels(size: tuple[int, int]) -> int:
+    """At most. A large frame is kept only at the size at which it is compared with its background."""
+    return _FITTED_MAX_PIXELS if math.prod(size) <= _FITTED_MAX_PIXELS else limits.BACKGROUND_MAX_PIXELS
 
 
 def as_seen(image: Image.Image) -> Image.Image:
@@ -161,10 +166,12 @@ def as_seen(image: Image.Image) -> Image.Image:
     return picture
 
 
-def from_rows(size: tuple[int, int], rows: Callable[[int, int], Image.Image]) -> Image.Image:
+def from_rows(
+    size: tuple[int, int], rows: Callable[[int, int], Image.Image], most_pixels: int = DECODED_MAX_PIXELS
+) -> Image.Image:
     """The same for pixels in memory. `rows` gives those from a top row up to a bottom one."""
     check_dimensions(*size)
-    factor = _factor(size, DECODED_MAX_PIXELS)
+    factor = _factor(size, most_pixels)
     picture = _in_bands(size, rows, factor)
     picture.info = {_REDUCTION: factor}
     return picture
@@ -177,6 +184,17 @@ def reduction(picture: Image.Image) -> int:
 
 def _factor(size: tuple[int, int], most_pixels: int) -> int:
     return max(1, math.ceil(math.sqrt(size[0] * size[1] / most_pixels)))
+
+
+def _jpeg_reduction(size: tuple[int, int], most_pixels: int, short_side: int | None) -> tuple[int, int]:
+    """The decoder's own scale and the factor that is left after it: the cheapest pair that reduces least."""
+    least = _draft_scale(*size, short_side) if short_side else 1
+    pairs = [
+        (scale, _factor((size[0] // scale, size[1] // scale), most_pixels))
+        for scale in (8, 4, 2, 1)
+        if scale >= least and math.prod(size) / scale**2 <= max(most_pixels, _SCALED_MAX_PIXELS)
+    ]
+    return min(pairs, key=math.prod)
 
 
 def _has_scales(image: Image.Image, encoded: bytes) -> bool:

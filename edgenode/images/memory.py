@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import threading
 from collections.abc import Iterator
-from functools import cache
 
 from PIL import Image, TiffImagePlugin
 
@@ -13,9 +12,11 @@ from edgenode.images import jpeg
 
 MB = 1_000_000
 # For all that one process decodes at a time, the files included.
-DECODING_MAX_BYTES = 260 * MB
+DECODING_MAX_BYTES = 265 * MB
 # A watcher also holds its camera's background and its last frames.
-FRAME_DECODING_MAX_BYTES = 175 * MB
+FRAME_DECODING_MAX_BYTES = 160 * MB
+# While a node answers, gRPC holds a call's bytes and their message, beside the file that was taken from it.
+RECEIVED_FILE_COPIES = 3
 # Less than this never waits, so that a model's small inputs do not queue behind a photo.
 _UNCOUNTED_BYTES = 2 * MB
 _LARGE_BYTES = 32 * MB
@@ -39,7 +40,7 @@ def decoder_bytes(image: Image.Image, file: bytes, scale: int) -> float:
     if image.format == "AVIF":
         return pixels * (9 if image.mode == "RGB" and _is_usual_avif(file) else 19)
     if image.format == "WEBP":
-        return pixels * 12.5
+        return pixels * 12.2
     # Pillow's readers that are written in Python gather all pixels first, and copy them.
     is_gathered = any(tile[0] in ("bmp_rle", "ppm", "ppm_plain") for tile in getattr(image, "tile", ()))
     return pixels * stored * (3 if is_gathered or image.format == "GIF" else 1)
@@ -65,12 +66,12 @@ class DecodingBudget:
         if cost < _UNCOUNTED_BYTES:
             yield
             return
-        if cost > _LARGE_BYTES:
-            return_freed_blocks()
         with self._first_in_line, self._changed:
             self._changed.wait_for(lambda: self._free >= cost)
             self._free -= cost
         try:
+            if cost > _LARGE_BYTES:
+                _return_freed_memory()
             yield
         finally:
             with self._changed:
@@ -78,13 +79,13 @@ class DecodingBudget:
                 self._changed.notify()
 
 
-@cache
-def return_freed_blocks() -> None:
+def _return_freed_memory() -> None:
     """glibc would keep up to 64 MB of freed pictures for each thread that has ever decoded one."""
     with contextlib.suppress(AttributeError, OSError, TypeError):
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 2 * MB)
-        mallopt(_M_TRIM_THRESHOLD, 4 * MB)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2 * MB)
+        libc.mallopt(_M_TRIM_THRESHOLD, 4 * MB)
+        libc.malloc_trim(0)
 
 
 def _tiff_bytes(image: TiffImagePlugin.TiffImageFile, stored_bytes: int) -> float:

@@ -51,7 +51,7 @@ def without_metadata(file: bytes) -> bytes:
     # Adobe's segment says what the channels mean, and EXIF or XMP which way is up.
     if not bare or _ADOBE in dropped or (_EXIF_OR_XMP in dropped and not is_upright(file)):
         return file
-    return bare
+    return file if bare == file else bare
 
 
 def _picture_segments(file: bytes) -> tuple[bytes | None, set[int]]:

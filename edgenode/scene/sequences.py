@@ -59,15 +59,15 @@ class FrameSequence:
         )
 
     def boxes_in(self, name: str, size: tuple[int, int], reduction: int = 1) -> list[LabelledBox] | None:
-        """Of the frame with this file name, in a picture of it with this size and reduction. A box may stick out a little."""
+        """In a picture of the named frame that has this size and reduction. A box may stick out a little."""
         if (boxes := self.boxes.get(name)) is None:
             return None
         whole = Box(0, 0, *size).scaled(reduction)
         for each in boxes:
             if 2 * each.box.shared_area(whole) < each.box.area:
                 raise DataError(
-                    f"The box {tuple(each.box)} lies outside {self.folder / name}, which is {whole.width}x{whole.height}: "
-                    "give corners in the frame's own pixels."
+                    f"The box {tuple(each.box)} lies outside {self.folder / name}, "
+                    f"which is {whole.width}x{whole.height}: give corners in the frame's own pixels."
                 )
         return [LabelledBox(each.label, each.box.reduced(reduction).within(size)) for each in boxes]
 

@@ -6,7 +6,7 @@ from itertools import islice
 from string import Template
 
 from edgenode import limits
-from edgenode.images.decode import decode, read_file
+from edgenode.images.decode import decode_frame, read_file
 from edgenode.scene.boxes import Box
 from edgenode.tuning.alert_replay import AlertEvaluation, AlertTotals, ReplayedSequence
 from edgenode.tuning.chart import Axis, chart
@@ -122,7 +122,7 @@ def _figure(replayed: ReplayedSequence, frame: int, region: Box | None) -> str:
     regions = [(box, _BOX_COLOUR) for box in replayed.truth[frame] or ()] + (
         [(region, ALERT_COLOUR)] if region else []
     )
-    picture = marked(decode(read_file(replayed.sequence.folder / file)), regions, _PICTURE_SIDE)
+    picture = marked(decode_frame(read_file(replayed.sequence.folder / file)), regions, _PICTURE_SIDE)
     name = escape(f"{replayed.sequence.name}/{file}")
     source = f"data:image/jpeg;base64,{as_text(as_jpeg(picture))}"
     return f'<figure><img alt="{name}" src="{source}"><figcaption>{name}</figcaption></figure>'

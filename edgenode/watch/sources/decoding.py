@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from edgenode.errors import MissingExtraError
-from edgenode.images.decode import from_rows
+from edgenode.images.decode import frame_pixels, from_rows
 from edgenode.watch.sources.frames import SourceError
 
 try:
@@ -91,8 +91,8 @@ class Decoder:
 
 
 def upright(frame: av.VideoFrame) -> Image.Image:
-    pixels = frame.to_ndarray(format="rgb24")
-    picture = from_rows((frame.width, frame.height), lambda top, bottom: Image.fromarray(pixels[top:bottom]))
+    pixels, size = frame.to_ndarray(format="rgb24"), (frame.width, frame.height)
+    picture = from_rows(size, lambda top, bottom: Image.fromarray(pixels[top:bottom]), frame_pixels(size))
     return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
 
 

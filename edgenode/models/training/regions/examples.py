@@ -10,7 +10,7 @@ import numpy as np
 
 from edgenode import limits
 from edgenode.errors import DataError, ImageError
-from edgenode.images.decode import decode, read_file, reduction
+from edgenode.images.decode import decode_frame, read_file, reduction
 from edgenode.images.preprocess import Geometry, Pixels
 from edgenode.progress import Progress
 from edgenode.scene.boxes import Box
@@ -126,7 +126,7 @@ class _SequenceCollector:
         scene, interval_s = Scene(), self._found.geometry.interval_s
         for number, file in enumerate(files):
             try:
-                picture = decode(read_file(file))
+                picture = decode_frame(read_file(file))
             except ImageError as error:
                 _log.warning("Skipped %s: %s", file, error)
                 yield number, None, None

@@ -1,10 +1,17 @@
-"""ledger.sqlite."""
+"""ledger.sqlite.
 
+Flash wears by the page and by the flush. A decision changes a few bytes in each of several tables, so pages are small,
+and a commit is flushed only if something depends on it.
+"""
+
+import logging
+import math
+import shutil
 import sqlite3
 import struct
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,9 +34,17 @@ from edgenode.consensus.effects import (
 from edgenode.consensus.replica import SavedState
 from edgenode.errors import CertificateError, ClusterError
 from edgenode.files import refuse_newer, write_atomically
-from edgenode.limits import DECISION_TIME_MAX_DELAY_S, EVIDENCE_MAX, HISTORY_GAPS_MAX
+from edgenode.limits import (
+    DECISION_TIME_MAX_DELAY_S,
+    EVIDENCE_MAX,
+    HISTORY_GAPS_MAX,
+    LEDGER_ROOM_MIN_BYTES,
+    MIB,
+)
 from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
+
+_log = logging.getLogger(__name__)
 
 FILE_NAME = "ledger.sqlite"
 # 2 may hold blocks of version 2. The tables are the same, so a ledger of format 1 only changes its number.
@@ -46,7 +61,11 @@ DAMAGE = (
     ValueError,
 )
 
+_PAGE_BYTES = 1024
+_LOG_MAX_BYTES = 4 * MIB
+
 _SCHEMA = f"""
+PRAGMA page_size = {_PAGE_BYTES};
 PRAGMA user_version = {FORMAT};
 CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE blocks (height INTEGER PRIMARY KEY, stored BLOB NOT NULL);
@@ -66,6 +85,11 @@ class Gap(NamedTuple):
 
     height: int
     digest: bytes
+
+
+def needs_flush(write: Write) -> bool:
+    """A decided block does not: if it is lost, what the voters have flushed leads to the same decision again."""
+    return not isinstance(write, Decided) or bool(write.proof)
 
 
 def create_ledger(folder: Path, founding: Membership) -> None:
@@ -88,6 +112,28 @@ def _initialize(database: sqlite3.Connection, founding: Membership) -> None:
     database.executescript(_SCHEMA)
     with database:
         database.execute("INSERT INTO facts VALUES ('founding', ?)", (founding.digest,))
+
+
+def _shrink_pages(database: sqlite3.Connection, path: Path) -> None:
+    """Rewrites a ledger that was made with larger pages, all or nothing. If it cannot, the next start tries."""
+    # The rewrite makes a copy and a rollback journal.
+    if shutil.disk_usage(path.parent).free < 3 * path.stat().st_size + LEDGER_ROOM_MIN_BYTES:
+        return
+    _log.info("Rewriting the ledger once, so that a decision writes less.")
+    with suppress(sqlite3.DatabaseError):
+        database.executescript(f"PRAGMA journal_mode = DELETE; PRAGMA page_size = {_PAGE_BYTES}; VACUUM")
+
+
+def _prepare_log(database: sqlite3.Connection, path: Path) -> None:
+    if database.execute("PRAGMA page_size").fetchone() != (_PAGE_BYTES,):
+        _shrink_pages(database, path)
+    # A full disk is reported by the first write, after which the ledger is opened again.
+    with suppress(sqlite3.OperationalError):
+        database.execute("PRAGMA journal_mode = WAL").fetchall()
+        # This flushes a round that was written just before a crash, since its statement is about to be sent.
+        database.execute("PRAGMA wal_checkpoint").fetchall()
+    (page_bytes,) = database.execute("PRAGMA page_size").fetchone()
+    database.execute(f"PRAGMA wal_autocheckpoint = {_LOG_MAX_BYTES // page_bytes}").fetchall()
 
 
 class Ledger:
@@ -122,6 +168,7 @@ class Ledger:
                 raise ClusterError(f"its ledger {path} belongs to another cluster")
             if found < FORMAT:
                 database.execute(f"PRAGMA user_version = {FORMAT}")
+            _prepare_log(database, path)
         except BaseException as error:
             database.close()
             if "database is locked" in str(error):
@@ -153,6 +200,9 @@ class Ledger:
         """All or nothing, in one commit. After a failure the ledger is closed, so no later write lands."""
         facts: dict[str, bytes] = {}
         try:
+            # The log is kept in order, so the next flush covers a commit that had none.
+            level = "FULL" if any(map(needs_flush, writes)) else "NORMAL"
+            self._database.execute(f"PRAGMA synchronous = {level}")
             with self._database:
                 for each in writes:
                     self._apply(each, facts)
@@ -177,6 +227,11 @@ class Ledger:
         query = "SELECT height, stored FROM blocks WHERE height > ? ORDER BY height LIMIT 1"
         row: tuple[int, bytes] | None = self._database.execute(query, (height,)).fetchone()
         return row
+
+    def is_pruned(self, height: int) -> bool:
+        """Of a block that is not held. Otherwise a snapshot skipped it, and a peer may still supply it."""
+        (oldest,) = self._database.execute("SELECT min(height) FROM blocks").fetchone()
+        return height < (oldest or math.inf) and all(gap.height != height for gap in self.gaps)
 
     def stored_at(self, height: int) -> int | None:
         """This node's Unix time when it stored the block, if it took part in deciding it."""

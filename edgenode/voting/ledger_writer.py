@@ -1,7 +1,7 @@
 """Writing the ledger.
 
-A block costs one commit before the prepare and, unless every voter prepares it, another before the commit. The decided
-block joins the next of them: if it is lost, the voters that stored it decide it again.
+A block costs one flush before the prepare and, unless every voter prepares it, another before the commit. The decided
+block joins the next of them, or else is written with no flush: if it is lost, the voters decide it again.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from typing import TypeVar
 from edgenode.consensus.effects import Decided, RoundState, Write
 from edgenode.errors import UnavailableError
 from edgenode.limits import LAZY_STORE_MS, UNSTORED_MAX_BYTES
-from edgenode.voting.ledger import DAMAGE, Ledger
+from edgenode.voting.ledger import DAMAGE, Ledger, needs_flush
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class LedgerWriter:
 
     def add(self, write: Write) -> None:
         self._next.writes.append(write)
-        self._next.is_urgent |= not isinstance(write, Decided) or bool(write.proof)
+        self._next.is_urgent |= needs_flush(write)
         if isinstance(write, Decided | RoundState):
             self._next.size += len(write.stored if isinstance(write, Decided) else write.accepted)
 

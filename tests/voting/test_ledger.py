@@ -2,7 +2,9 @@ import asyncio
 import shutil
 import sqlite3
 import threading
+from collections import defaultdict
 from contextlib import closing
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -10,11 +12,11 @@ import pytest
 from edgenode.consensus.committee import COMMIT, Committee, Statement
 from edgenode.consensus.effects import Decided, RoundState
 from edgenode.errors import ClusterError
-from edgenode.limits import HISTORY_MAX_BYTES
+from edgenode.limits import HISTORY_MAX_BYTES, LAZY_STORE_MS
 from edgenode.voting.ledger import FILE_NAME, Ledger, create_ledger
 from edgenode.wire import consensus_pb2 as wire
 from tests.consensus import clusters
-from tests.voting.cluster import in_cluster, request, until
+from tests.voting.cluster import in_cluster, request, until, whole_history
 
 
 def edit(path, statement):
@@ -135,8 +137,7 @@ def test_a_block_costs_one_or_two_commits_and_an_idle_node_none(size, each_costs
             sum(any(isinstance(each, RoundState) for each in writes) for writes in commits) <= 2 * each_costs
         )
         commits.clear()
-        cluster.sent.clear()
-        await until(lambda: len(cluster.sent) >= 4)
+        await asyncio.sleep(3 * LAZY_STORE_MS / 1000)
         assert commits == []
 
     in_cluster(size)(check)(tmp_path)
@@ -168,3 +169,72 @@ def test_a_ledger_is_durable_is_never_replaced_and_has_one_user(tmp_path):
         assert ledger._database.execute("PRAGMA synchronous").fetchone() == (2,)
         with pytest.raises(ClusterError, match="in use by another process"):
             Ledger.open(tmp_path, founding, HISTORY_MAX_BYTES)
+
+
+@pytest.mark.parametrize(("running", "flushes"), [(4, 1), (3, 2)], ids=["all prepare", "one is down"])
+def test_a_lone_decision_writes_little_and_outlasts_a_power_cut_everywhere(
+    running, flushes, tmp_path, monkeypatch
+):
+    for timer in ("PREPARE_WINDOW_MS", "VIEW_TIMEOUT_MS"):
+        monkeypatch.setattr(f"edgenode.limits.{timer}", 60_000)
+    on_flash, stored, write = defaultdict(list), set(), Ledger.write
+
+    def write_and_note_flush(ledger, writes):
+        write(ledger, writes)
+        folder = Path(ledger._database.execute("PRAGMA database_list").fetchone()[2]).parent
+        if ledger._database.execute("PRAGMA synchronous").fetchone() == (2,):
+            on_flash[folder].append({path: path.read_bytes() for path in folder.iterdir()})
+        if ledger.height:
+            stored.add(folder)
+
+    async def check(cluster):
+        names = clusters.names(running)
+        for name in set(cluster.voters) - set(names):
+            await cluster.stop(name)
+        with mock.patch.object(Ledger, "write", write_and_note_flush):
+            await cluster.decide(1, request(1))
+            await until(lambda: len(stored) == running)
+        head = cluster[1].status().head
+        for name in names:
+            assert (tmp_path / name / f"{FILE_NAME}-wal").stat().st_size < 16_000
+            await cluster.stop(name)
+        assert max(map(len, on_flash.values())) == flushes
+        for states in on_flash.values():
+            for path, content in states[-1].items():
+                path.write_bytes(content)
+        for name in names:
+            await cluster.start(name)
+        await until(lambda: all(voter.status().head == head for voter in cluster.voters.values()))
+        assert all(voter.status().voting for voter in cluster.voters.values())
+
+    in_cluster(4)(check)(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("journal", "free", "page_bytes"),
+    [("WAL", 2**40, 1024), ("DELETE", 2**40, 1024), ("WAL", 0, 4096)],
+    ids=["as it was", "after a rewrite was cut short", "on a full disk"],
+)
+def test_a_ledger_with_large_pages_opens_whole(journal, free, page_bytes, tmp_path, monkeypatch):
+    async def check(cluster):
+        await cluster.decide(0, request(1), request(2, "fog"))
+        before = await whole_history(cluster[0])
+        await cluster.stop("node-0")
+        with closing(sqlite3.connect(tmp_path / "node-0" / FILE_NAME)) as database:
+            database.executescript(
+                f"PRAGMA journal_mode = DELETE; PRAGMA page_size = 4096; VACUUM; PRAGMA journal_mode = {journal}"
+            )
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: mock.Mock(free=free))
+        await cluster.start("node-0")
+        assert len(before) == 2 and await whole_history(cluster[0]) == before
+        with pytest.raises(ClusterError, match="in use by another process"):
+            Ledger.open(tmp_path / "node-0", cluster.founding, HISTORY_MAX_BYTES)
+        await cluster.decide(0, request(3))
+        await cluster.stop("node-0")
+        with closing(sqlite3.connect(tmp_path / "node-0" / FILE_NAME)) as database:
+            layout = [
+                database.execute(f"PRAGMA {each}").fetchone()[0] for each in ("page_size", "journal_mode")
+            ]
+        assert layout == [page_bytes, "wal"]
+
+    in_cluster(1)(check)(tmp_path)

@@ -1,5 +1,6 @@
 """`verify` and `history`."""
 
+import json
 import sys
 from dataclasses import asdict
 from datetime import datetime
@@ -17,6 +18,10 @@ _IMAGE_FORMS = {
     "sent": "  It is about the image given, which is what the voters saw.",
     "original": "  The sender says that it shrank the image given; the voters saw only the smaller copy.",
     None: "",
+}
+_GAP_REASONS = {
+    "pruned": "which it dropped at its history's size limit",
+    "skipped": "which it skipped to catch up and has not fetched since",
 }
 _OLD_KEYS = "  Too few of them vote today, so it is only as good as their old keys: compare it with `edgenode history`."
 
@@ -75,15 +80,29 @@ def history(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the results that consensus has decided, oldest first.
+    """List the results that consensus has decided, oldest first, and any heights that the node lacks.
 
     Example: edgenode history --node node-1 --json
     """
     from edgenode import Client
+    from edgenode.client.history import HistoryGap
 
     count = 0
+
+    def show_gap(gap: HistoryGap) -> None:
+        nonlocal count
+        count += 1
+        if as_json:
+            # Each line of standard output stays a result.
+            sys.stderr.write(json.dumps({"gap": asdict(gap)}) + "\n")
+            return
+        first, last = gap.first_height, gap.last_height
+        heights = f"height {first}" if first == last else f"heights {first} to {last}"
+        sentence = f"{gap.node} lacks {heights}, {_GAP_REASONS[gap.reason]}. Try another with --node."
+        print_line(Text(f"{'gap':>7}  {sentence}", "yellow"))
+
     with Client(directory) as client:
-        for entry in client.history(node=node, after_height=after):
+        for entry in client.history(node=node, after_height=after, on_gap=show_gap):
             count += 1
             if as_json:
                 print_json(asdict(entry) | ({"time": entry.time} if times else {}))

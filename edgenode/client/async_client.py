@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from edgenode.client import status
 from edgenode.client.dispatcher import Dispatcher
-from edgenode.client.history import HistoryEntry, pages
+from edgenode.client.history import HistoryEntry, OnGap, entries_of, pages
 from edgenode.client.pipeline import PipelineWindow, check_many
 from edgenode.inference.options import Keywords, resolve
 from edgenode.inference.request import ImageSource, Options, Request, Result
@@ -57,11 +57,16 @@ class AsyncClient:
         return await asyncio.to_thread(status.describe, self._dispatcher.session, measure_links)
 
     async def history(
-        self, *, node: str | None = None, after_height: int = 0, last_blocks: int | None = None
+        self,
+        *,
+        node: str | None = None,
+        after_height: int = 0,
+        last_blocks: int | None = None,
+        on_gap: OnGap = None,
     ) -> AsyncIterator[HistoryEntry]:
         remaining = pages(self._dispatcher.session, node, after_height, last_blocks)
         while page := await asyncio.to_thread(lambda: next(remaining, None)):
-            for entry in page:
+            for entry in entries_of(page, on_gap):
                 yield entry
 
     async def close(self) -> None:

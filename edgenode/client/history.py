@@ -1,9 +1,10 @@
 """The results that consensus has decided, as one node keeps them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from typing import Literal
 
 from edgenode.client.search import find_node
 from edgenode.client.session import Session
@@ -38,14 +39,49 @@ class HistoryEntry(AgreedEntry):
     time: str | None = None
 
 
+@dataclass(frozen=True)
+class HistoryGap:
+    """Heights that were decided, but whose results this node does not hold. Another node may."""
+
+    node: str
+    first_height: int
+    last_height: int
+    # Dropped at the history's size limit; or skipped when the node caught up by a snapshot, and not fetched since.
+    reason: Literal["pruned", "skipped"]
+
+
+OnGap = Callable[[HistoryGap], object] | None
+
+
 def pages(
     session: Session, node: str | None, after_height: int, last_blocks: int | None
-) -> Iterator[list[HistoryEntry]]:
+) -> Iterator[list[HistoryEntry | HistoryGap]]:
+    """Each in the order of heights, and none empty."""
     node = find_node(session, node)
     request = wire.HistoryRequest(after_height=after_height, last_blocks=last_blocks)
-    while entries := session.call(rpc.HISTORY, node, request).entries:
-        yield list(map(_entry, entries))
-        request = wire.HistoryRequest(after_height=entries[-1].height)
+    while True:
+        page = session.call(rpc.HISTORY, node, request)
+        gaps = [
+            HistoryGap(node, each.first, each.last, "pruned" if each.pruned else "skipped")
+            for each in page.gaps
+        ]
+        if gaps or page.entries:
+            yield sorted([*gaps, *map(_entry, page.entries)], key=_height)
+        if not page.entries:
+            return
+        request = wire.HistoryRequest(after_height=page.entries[-1].height)
+
+
+def entries_of(items: Iterable[HistoryEntry | HistoryGap], on_gap: OnGap) -> Iterator[HistoryEntry]:
+    for item in items:
+        if isinstance(item, HistoryEntry):
+            yield item
+        elif on_gap:
+            on_gap(item)
+
+
+def _height(item: HistoryEntry | HistoryGap) -> int:
+    return item.height if isinstance(item, HistoryEntry) else item.first_height
 
 
 def _entry(said: wire.HistoryEntry) -> HistoryEntry:

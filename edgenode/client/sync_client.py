@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from edgenode.client import status
 from edgenode.client.dispatcher import Dispatcher
-from edgenode.client.history import HistoryEntry, pages
+from edgenode.client.history import HistoryEntry, OnGap, entries_of, pages
 from edgenode.client.pipeline import PipelineWindow, check_many
 from edgenode.inference.options import Keywords, resolve
 from edgenode.inference.request import ImageSource, Options, Request, Result
@@ -57,10 +57,19 @@ class Client:
         return status.describe(self._dispatcher.session, measure_links)
 
     def history(
-        self, *, node: str | None = None, after_height: int = 0, last_blocks: int | None = None
+        self,
+        *,
+        node: str | None = None,
+        after_height: int = 0,
+        last_blocks: int | None = None,
+        on_gap: OnGap = None,
     ) -> Iterator[HistoryEntry]:
-        """What consensus has decided, oldest first, on one node's word."""
-        return chain.from_iterable(pages(self._dispatcher.session, node, after_height, last_blocks))
+        """What consensus has decided, oldest first, on one node's word.
+
+        `on_gap` is called with a `HistoryGap` wherever the iteration passes heights that this node does not hold.
+        """
+        remaining = pages(self._dispatcher.session, node, after_height, last_blocks)
+        return entries_of(chain.from_iterable(remaining), on_gap)
 
     def close(self) -> None:
         self._close()

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from edgenode.consensus import archive
 from edgenode.consensus.certificates import Verifier
@@ -17,6 +17,7 @@ from edgenode.limits import HISTORY_PAGE_MAX_DECISIONS, PEER_QUERIES_MAX, RESEND
 from edgenode.voting.calls import PendingCalls
 from edgenode.voting.ledger import Ledger
 from edgenode.wire import consensus_pb2 as wire
+from edgenode.wire.node_pb2 import MissingHeights
 
 T = TypeVar("T")
 
@@ -32,6 +33,13 @@ class StoredDecision(archive.DecisionRecord):
     """A decision with this node's Unix time of storing it, which nobody signs and no two nodes share."""
 
     stored_s: int | None = field(compare=False)
+
+
+class StoredPage(NamedTuple):
+    """Whole blocks of a node's history, and the gaps before the last. An empty page has the gaps that are left."""
+
+    entries: list[archive.DecisionRecord]
+    gaps: list[MissingHeights]
 
 
 class Lookups:
@@ -90,21 +98,26 @@ class Lookups:
             self._calls.settle(recalled.key, recalled.certificate)
         return is_sound
 
-    async def history(self, after: int, limit: int) -> list[archive.DecisionRecord]:
+    async def history(self, after: int, limit: int) -> StoredPage:
         # By the time this read returns, the verifier knows the epoch of every block up to `top`.
         top = await self._read(lambda ledger: ledger.height)
 
-        def read(ledger: Ledger) -> list[archive.DecisionRecord]:
+        def read(ledger: Ledger) -> StoredPage:
             entries: list[archive.DecisionRecord] = []
+            gaps: list[MissingHeights] = []
             height = max(0, min(after, top))
             while len(entries) < min(limit, HISTORY_PAGE_MAX_DECISIONS):
                 row = ledger.block_after(height)
+                if (last := min(top, row[0] - 1) if row else top) > height:
+                    gaps.append(MissingHeights(first=height + 1, last=last, pruned=ledger.is_pruned(last)))
                 if row is None or row[0] > top:
                     break
                 height, block = row
                 stored_s, records = ledger.stored_at(height), archive.history(block, self._verifier)
                 entries += [StoredDecision(each.decision, each.votes, stored_s) for each in records]
-            return entries
+            # The next page starts at the last entry, and so has the gaps after it.
+            end = entries[-1].decision.height if entries else top
+            return StoredPage(entries, [gap for gap in gaps if gap.first <= end])
 
         return await self._read(read)
 

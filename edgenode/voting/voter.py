@@ -11,7 +11,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from edgenode import limits
 from edgenode.background import BackgroundTasks
-from edgenode.consensus import archive
 from edgenode.consensus.certificates import Verifier, issue
 from edgenode.consensus.collector import OwnRequest
 from edgenode.consensus.committee import Rejected
@@ -36,7 +35,7 @@ from edgenode.voting.backfill import Backfill
 from edgenode.voting.calls import PendingCall, PendingCalls
 from edgenode.voting.description import describe_voter
 from edgenode.voting.ledger_writer import LedgerWriter
-from edgenode.voting.lookups import Lookups
+from edgenode.voting.lookups import Lookups, StoredPage
 from edgenode.voting.scoring import RunModel, Scorer, pixel_count
 from edgenode.wire.node_pb2 import VoterDescription
 
@@ -218,8 +217,8 @@ class Voter:
         self._require_running()
         return await self._writer.read(lambda ledger: ledger.proofs(after_epoch))
 
-    async def history(self, after: int, limit: int) -> list[archive.DecisionRecord]:
-        """The decisions above height `after`, oldest first.
+    async def history(self, after: int, limit: int) -> StoredPage:
+        """The decisions above height `after`, oldest first, and the heights among them that are missing.
 
         A page ends with a whole block, so it may pass `limit`, and the last height in it starts the next.
         """

@@ -295,10 +295,22 @@ class HistoryRequest(_message.Message):
     def __init__(self, after_height: _Optional[int] = ..., last_blocks: _Optional[int] = ...) -> None: ...
 
 class HistoryPage(_message.Message):
-    __slots__ = ("entries",)
+    __slots__ = ("entries", "gaps")
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    GAPS_FIELD_NUMBER: _ClassVar[int]
     entries: _containers.RepeatedCompositeFieldContainer[HistoryEntry]
-    def __init__(self, entries: _Optional[_Iterable[_Union[HistoryEntry, _Mapping]]] = ...) -> None: ...
+    gaps: _containers.RepeatedCompositeFieldContainer[MissingHeights]
+    def __init__(self, entries: _Optional[_Iterable[_Union[HistoryEntry, _Mapping]]] = ..., gaps: _Optional[_Iterable[_Union[MissingHeights, _Mapping]]] = ...) -> None: ...
+
+class MissingHeights(_message.Message):
+    __slots__ = ("first", "last", "pruned")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    PRUNED_FIELD_NUMBER: _ClassVar[int]
+    first: int
+    last: int
+    pruned: bool
+    def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., pruned: bool = ...) -> None: ...
 
 class HistoryEntry(_message.Message):
     __slots__ = ("height", "request_id", "label", "confidence", "rule", "contested", "backers", "votes", "image_digest", "unix_time")

@@ -55,7 +55,7 @@ async def until(condition):
 
 async def whole_history(voter, page=1000):
     entries = []
-    while more := await voter.history(entries[-1].decision.height if entries else 0, page):
+    while more := (await voter.history(entries[-1].decision.height if entries else 0, page)).entries:
         entries += more
     return entries
 

@@ -1,5 +1,7 @@
 """A newcomer starts from a snapshot, and fetches the blocks before it backwards."""
 
+import asyncio
+import time
 from unittest import mock
 
 import pytest
@@ -152,7 +154,7 @@ def test_forged_earlier_blocks_are_refused_and_another_peer_is_asked(forge, tmp_
         cluster.passes = only_the_founder_answers
         await cluster.admit("node-2")
         # It asks the founder again only once it has dealt with the first answer.
-        await until(lambda: cluster[2].set_reachable("node-0", True) or len(forgeries) >= 2)
+        await until(lambda: len(forgeries) >= 2)
         assert await whole_history(cluster[2]) == []
 
         cluster.passes = lambda sender, *rest: sender != "node-0" or only_the_founder_answers(sender, *rest)
@@ -161,9 +163,11 @@ def test_forged_earlier_blocks_are_refused_and_another_peer_is_asked(forge, tmp_
         await filled(cluster[2])
         assert await whole_history(cluster[2]) == await whole_history(cluster[1])
 
-    in_cluster(1)(check)(tmp_path)
+    with mock.patch("edgenode.voting.backfill.RETRY_MIN_S", 0.05):
+        in_cluster(1)(check)(tmp_path)
 
 
+@mock.patch("edgenode.voting.backfill.RETRY_MIN_S", 0.05)
 @mock.patch("edgenode.voting.backfill.BACKFILL_TIMEOUT_MS", 50)
 @in_cluster(1)
 async def test_a_peer_whose_answer_was_lost_is_asked_again(cluster):
@@ -174,3 +178,75 @@ async def test_a_peer_whose_answer_was_lost_is_asked_again(cluster):
     cluster.passes = lambda sender, receiver, message: True
     await filled(cluster[1])
     assert await whole_history(cluster[1]) == await whole_history(cluster[0])
+
+
+@mock.patch("edgenode.voting.backfill.RETRY_MIN_S", 10**6)
+@mock.patch("edgenode.voting.backfill.BACKFILL_TIMEOUT_MS", 1)
+@in_cluster(1)
+async def test_a_late_answer_is_used_and_not_asked_for_again(cluster):
+    answers = []
+
+    def answers_are_slow(sender, receiver, message):
+        return without_backfill(sender, receiver, message) or answers.append(message.SerializeToString())
+
+    await decide_blocks(cluster, "early")
+    cluster.passes = answers_are_slow
+    await cluster.admit("node-1")
+    await until(lambda: answers)
+    await decide_blocks(cluster, "meanwhile")
+    cluster[1].receive("node-0", answers)
+    await filled(cluster[1])
+    assert len(answers) == 1
+
+
+@in_cluster(1)
+async def test_a_gap_that_nobody_can_fill_is_asked_about_less_and_less(cluster):
+    asked, skipped_s = [], 0
+
+    def nobody_has_them(sender, receiver, message):
+        if message.HasField("backfill"):
+            asked.append(skipped_s)
+            asyncio.get_running_loop().call_soon(cluster[1].receive, receiver, [encode(backfilled={})])
+        return not message.HasField("backfill")
+
+    await decide_blocks(cluster, "early")
+    cluster.passes = nobody_has_them
+    with mock.patch(
+        "edgenode.voting.backfill.time", mock.Mock(monotonic=lambda: time.monotonic() + skipped_s)
+    ):
+        await cluster.admit("node-1")
+        await until(lambda: asked)
+        for skipped_s in range(0, 5 * 86_400, 3600):  # noqa: B007
+            cluster[1].set_reachable("node-0", True)
+            await asyncio.sleep(0.005)
+    assert 6 <= len(asked) <= 11
+
+
+def missing(page):
+    return [(gap.first, gap.last, gap.pruned) for gap in page.gaps]
+
+
+@in_cluster(1)
+async def test_the_history_says_which_heights_were_skipped_until_they_are_fetched(cluster):
+    await decide_blocks(cluster, "early")
+    cluster.passes = without_backfill
+    await cluster.admit("node-1")
+    await cluster.converge()
+    top = cluster[1].height
+    assert missing(await cluster[1].history(0, 10)) == [(1, top, False)]
+    await cluster.decide(1, request("later"))
+    page = await cluster[1].history(2, 10)
+    assert len(page.entries) == 1 and missing(page) == [(3, top, False)]
+    await cluster.stop("node-1")
+    cluster.passes = lambda sender, receiver, message: True
+    await cluster.start("node-1")
+    await filled(cluster[1])
+    # The block that admitted it holds no decision, and is no gap.
+    assert missing(await cluster[1].history(0, 100)) == []
+
+
+@in_cluster(1, history_max_bytes=3000)
+async def test_the_history_says_which_heights_were_pruned(cluster):
+    await decide_blocks(cluster, "early")
+    page = await cluster[0].history(0, 100)
+    assert missing(page) == [(1, page.entries[0].decision.height - 1, True)]

@@ -91,7 +91,8 @@ class VotingService:
         after = request.after_height
         if request.last_blocks:
             after = max(after, self.voter.height - request.last_blocks)
-        return wire.HistoryPage(entries=map(_as_message, await self.voter.history(after, _HISTORY_PAGE)))
+        entries, gaps = await self.voter.history(after, _HISTORY_PAGE)
+        return wire.HistoryPage(entries=map(_as_message, entries), gaps=gaps)
 
     async def _epochs(self, request: wire.EpochsRequest, context: Context, _: Member) -> wire.EpochProofs:
         return wire.EpochProofs(proofs=await self.epoch_proofs(request.after_epoch))

@@ -13,6 +13,7 @@ from edgenode.client.connection import Connection
 from edgenode.client.origin_rotation import OriginRotation
 from edgenode.client.search import find_node
 from edgenode.client.session import Session, check_not_forked
+from edgenode.client.shutdown import close_at_exit
 from edgenode.consensus import liars_tolerated
 from edgenode.errors import DeadlineError, EdgenodeError, ImageError, OverloadedError, UsageError
 from edgenode.inference.request import ImageSource, Options, Request, Result
@@ -44,6 +45,7 @@ class Dispatcher:
         self._lock, self._rotating = threading.Lock(), threading.Lock()
         self._closed = False
         self._shrinkers = ThreadPoolExecutor(SHRINK_THREADS, "edgenode-shrink")
+        close_at_exit(self)
 
     def start(
         self, source: ImageSource, options: Options, waiter: object, request_id: str | None, is_paced: bool

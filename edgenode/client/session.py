@@ -11,6 +11,7 @@ from typing import Any
 import grpc
 
 from edgenode.client.bootstrap import find_moved, load_cluster
+from edgenode.client.shutdown import close_at_exit
 from edgenode.cluster import addresses, rpc, transport
 from edgenode.cluster.folder import Folder
 from edgenode.consensus import Verifier, follow_epochs
@@ -57,6 +58,7 @@ class Session:
         self._following = threading.Lock()
         self._channels: dict[str, tuple[str, grpc.Channel]] = {}
         self._lock = threading.Lock()
+        close_at_exit(self)
 
     @property
     def membership(self) -> Membership:

@@ -3,7 +3,9 @@
 import asyncio
 import io
 import os
+import re
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,3 +77,18 @@ def test_a_first_photo_keeps_its_deadline_and_learns_of_a_missing_model(start_cl
     cluster.up()
     with Client(cluster.folder.path) as client, pytest.raises(UnavailableError, match="model push"):
         client.classify(photo)
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="Peak memory is read from /proc.")
+def test_a_tiny_file_of_79_megapixels_costs_the_nodes_next_to_nothing(start_cluster, tmp_path):
+    cluster, file = start_cluster([colour_model(tmp_path / "m.onnx")] * 2), io.BytesIO()
+    Image.new("1", (9000, 8800)).save(file, "PNG", transparency=0)
+
+    def peaks_kb():
+        reports = (Path(f"/proc/{pid}/status").read_text() for pid in cluster.pids().values())
+        return np.array([int(re.search(r"VmHWM:\s*(\d+)", report)[1]) for report in reports])
+
+    before = peaks_kb()
+    with Client(cluster.folder.path) as client:
+        assert len(client.classify(file.getvalue(), mode="ensemble", timeout=60).nodes) == 2
+    assert (peaks_kb() - before < 30_000).all()

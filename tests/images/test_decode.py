@@ -11,16 +11,7 @@ from edgenode import Client, ImageError, limits
 from edgenode.images.decode import decode
 from edgenode.images.preprocess import Geometry, as_ppm
 from edgenode.images.shrink import InputSpec, shrink
-
-
-def encoded(image, kind="PNG", **options):
-    file = io.BytesIO()
-    image.save(file, kind, **options)
-    return file.getvalue()
-
-
-def noise(width, height):
-    return Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
+from tests.images.files import encoded, noise
 
 
 def palette_with_transparency():

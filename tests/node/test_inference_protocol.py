@@ -1,4 +1,5 @@
 import base64
+import hashlib
 import io
 import json
 import queue
@@ -17,6 +18,7 @@ from edgenode.consensus import Verifier
 from edgenode.inference.modes import MODES
 from edgenode.inference.modes.consensus import as_result
 from edgenode.tasks import find_task
+from tests.images.files import reddish, tagged
 from tests.support import edgenode, flat
 
 triton = pytest.importorskip("tritonclient.grpc")
@@ -205,3 +207,14 @@ def test_only_a_client_key_is_written_out(four_nodes, tmp_path):
     refused = edgenode("credentials", tmp_path / "other", "--dir", four_nodes / "nodes/node-0", status=1)
     assert "holds no client key" in refused.stderr
     assert not (tmp_path / "other").exists()
+
+
+def test_a_small_file_is_voted_on_without_its_metadata(stock, four_nodes):
+    file = tagged(reddish(64, 48))
+    (certificate,) = stock.infer("consensus", files(file)).as_numpy("certificate").ravel()
+    verifier = Verifier(ClusterFile.read(four_nodes / "cluster.json").epochs)
+    decision = verifier.verify(base64.b64decode(certificate))
+    assert decision.label == "red"
+    assert decision.original_digest == hashlib.sha256(file).digest() != decision.image_digest
+    with pytest.raises(Refusal, match=r"damaged|not a JPEG"):
+        stock.infer("consensus", files(file, file[:300]))

@@ -12,6 +12,7 @@ import pytest
 from edgenode.errors import DeadlineError, ImageError, OverloadedError, UnavailableError
 from edgenode.serving.batcher import Batcher, ModelOutput
 from tests.clock import Clock
+from tests.images.files import encoded, noise
 
 
 class SteppedModel:
@@ -47,7 +48,7 @@ def with_batcher(test):
 
             def submit(caller, letters, timeout_s=60):
                 images = [bytes([each]) for each in letters]
-                return batcher.submit(caller, model, images, False, clock() + timeout_s)
+                return batcher.submit(caller, model, images, False, clock() + timeout_s, is_own=True)
 
             # The model is kept busy, so that the test's own images queue up.
             submit("first", b"0")
@@ -103,3 +104,18 @@ async def test_a_failing_batch_fails_its_callers_and_the_queue_goes_on(submit, m
     with pytest.raises(UnavailableError, match="out of memory"):
         await failing
     assert letters(await after) == b"a"
+
+
+def test_what_another_origin_sends_reaches_the_model_only_if_it_is_plain():
+    plain, png = b"P6\n1 1\n255\nrgb", encoded(noise(1, 1))
+
+    async def scenario():
+        clock = Clock()
+        model = SteppedModel(clock)
+        with closing(Batcher(clock)) as batcher:
+            answer = batcher.submit("peer", model, [png, plain], False, clock() + 60)
+            assert model.running() == plain
+            model.finish()
+            await asyncio.gather(answer, return_exceptions=True)
+
+    asyncio.run(scenario())

@@ -254,3 +254,13 @@ def test_a_day_of_frames_leaves_memory_flat(four_nodes, tmp_path):
         eventually(lambda: len(sizes) == 24, 200)
     # One frame kept of each would be 100 MB.
     assert sizes[-1] - sizes[5] < 8e6
+
+
+def test_a_region_is_in_the_sources_pixels_though_a_large_frame_is_reduced(four_nodes, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    for number in range(3):
+        Image.new("RGB", (4032, 3024), RED).save(folder / f"{number}.jpg", comment="Mount Tamalpais")
+    start, _ = replayed(four_nodes, folder, "--interval", "1")
+    assert start["region"] == [0, 0, 4032, 3024]
+    pictures = [start["frame"], start["whole_frame"], *start["earlier_frames"]]
+    assert not any(b"Tamalpais" in base64.b64decode(each) for each in pictures)

@@ -22,6 +22,7 @@ from tests.watch.support import webhook
 
 MEMORY_MB = 512
 _FRAMES_APART_S = 60
+_INBOXES = "inboxes"
 # These only end a hang.
 _FRAME_MAX_S, _ALERT_MAX_S, _PUSH_MAX_S = 300, 300, 1200
 
@@ -34,6 +35,8 @@ def measure(root, arguments):
     with new_deployment(root, laptop_behind_nat=True) as deployment, contextlib.ExitStack() as stack:
         sites, server = add_sites(deployment, 4, True, MEMORY_MB), deployment.network.add_host()
         models = dict(zip(sites, models, strict=False))
+        # A frame's access time shows that it was read, and the machine's own disk may not keep that.
+        deployment.mount_tmpfs(root / _INBOXES, 1024)
         with server.entered():
             hook, received = stack.enter_context(webhook(host=server.ip))
         change_links = stack.enter_context(deployment.network.slowed([site.host for site in sites], quality))
@@ -60,9 +63,12 @@ def measure(root, arguments):
 
         for site in sites:
             cap = site.memory_cap
-            measured = f"{cap.peak_bytes / 1e6:.0f} MB, {cap.oom_kills} killed"
+            measured = f"{cap.peak_bytes / 1e6:.0f} MB ({cap.resident_peak_bytes / 1e6:.0f} resident)"
             yield Finding(
-                f"Peak memory of {site.name}", measured, f"none killed at {MEMORY_MB} MB", not cap.oom_kills
+                f"Peak memory of {site.name}",
+                f"{measured}, {cap.oom_kills} killed",
+                f"none killed at {MEMORY_MB} MB",
+                not cap.oom_kills,
             )
         yield soundness(deployment, sites)
 
@@ -118,11 +124,9 @@ class FedCamera:
 
     def __init__(self, deployment, name, site, received):
         self._laptop, self._name, self._site, self._received = deployment.laptop, name, site, received
-        self._inbox, self._saved = site.disk / name, deployment.root / name
+        self._inbox, self._saved = deployment.root / _INBOXES / name, deployment.root / name
         self._inbox.mkdir()
         self._saved.mkdir()
-        # A read shows in a file's access time, which the machine's own disk may not keep.
-        deployment.mount_tmpfs(self._inbox, 1024)
 
     def added(self, *flags):
         self._laptop.edgenode("camera", "add", self._name, self._inbox, "--node", self._site.name, *flags)

@@ -117,6 +117,8 @@ class Deployment:
         return machine
 
     def mount_tmpfs(self, folder, mib):
+        """Only the processes that start later see it."""
+        folder.mkdir(exist_ok=True)
         subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={mib}m", folder.name, folder], check=True)
         self._cleanup.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
 

@@ -1,5 +1,6 @@
 """A small device's memory, as a control group with no swap."""
 
+import re
 import secrets
 import time
 from pathlib import Path
@@ -56,6 +57,13 @@ class MemoryCap:
     @property
     def peak_bytes(self):
         return int(self._file("memory.peak", "memory.max_usage_in_bytes").read_text())
+
+    @property
+    def resident_peak_bytes(self):
+        """The running processes' own peaks added up. A shared library counts once for each, cached or not."""
+        pids = (self._group / "cgroup.procs").read_text().split()
+        statuses = "".join(Path("/proc", pid, "status").read_text() for pid in pids)
+        return 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses)))
 
     @property
     def oom_kills(self):

@@ -1,50 +1,16 @@
 """The fitted cascade against the full ensemble, when the origin's links to its peers share one slow uplink."""
 
-import asyncio
-import contextlib
-import functools
 import io
 import statistics
 import subprocess
 import sys
-import threading
-import time
 
 from PIL import Image
 
 from benchmarks.stress import running, wait_for
-from edgenode.cluster.addresses import split
+from tests.slow_proxy import Uplink
 
-BITS_PER_SECOND = 250_000
-DELAY_S = 0.05
-
-
-class Uplink:
-    """TCP proxies. Bytes from the origin queue for the one uplink; both directions are delayed."""
-
-    def __init__(self):
-        self._free_at = 0.0
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
-
-    def proxy(self, target):
-        start = asyncio.start_server(functools.partial(self._connect, target), "127.0.0.1", 0)
-        return f"127.0.0.1:{asyncio.run_coroutine_threadsafe(start, self._loop).result().sockets[0].getsockname()[1]}"
-
-    async def _connect(self, target, reader, writer):
-        with contextlib.suppress(OSError):
-            far_reader, far_writer = await asyncio.open_connection(*split(target))
-            await asyncio.gather(
-                self._carry(reader, far_writer, True), self._carry(far_reader, writer, False)
-            )
-
-    async def _carry(self, reader, writer, upward):
-        while content := await reader.read(1400):
-            if upward:
-                self._free_at = max(self._free_at, time.monotonic()) + 8 * len(content) / BITS_PER_SECOND
-                await asyncio.sleep(self._free_at - time.monotonic())
-            self._loop.call_later(DELAY_S, writer.write, content)
-        self._loop.call_later(2 * DELAY_S, writer.close)
+BITS_PER_SECOND, ROUND_TRIP_S = 250_000, 0.1
 
 
 def as_png(pixels):
@@ -55,7 +21,7 @@ def as_png(pixels):
 
 def compare(models, fit, images, origin="node-7"):
     """Mean milliseconds and models for an image, by mode. The slow ensemble gets a tenth of the images."""
-    images, uplink = list(map(as_png, images)), Uplink()
+    images, uplink = list(map(as_png, images)), Uplink(BITS_PER_SECOND, ROUND_TRIP_S)
     with running(models) as (cluster, client):
         addresses = cluster.folder.read_cluster().addresses
         lines = [
@@ -69,7 +35,7 @@ def compare(models, fit, images, origin="node-7"):
             times = next(
                 node for node in client.status(measure_links=True).nodes if node.name == origin
             ).round_trip_s
-            return len(times) == len(lines) and min(times.values()) > 2 * DELAY_S
+            return len(times) == len(lines) and min(times.values()) > ROUND_TRIP_S
 
         wait_for(every_link_is_slow)
         calibrate = ["calibrate", fit, "--uplink", "250", "--dir", cluster.folder.path]

@@ -41,6 +41,25 @@ TIMEOUT_MAX_S = 3600.0
 # Links
 # Bulk data is paced so that it adds about this much to the round trip of everything else.
 LINK_QUEUE_TARGET_S = 0.3
+# A peer that owes an acknowledgement is down after this silence, or this many round trips if that is longer.
+LINK_SILENCE_S, LINK_SILENCE_ROUND_TRIPS = 2.5, 4
+# Its connection is kept for this long, so that nothing is sent twice after a stall.
+LINK_SILENCE_KEPT_S = 30.0
+LINK_DIAL_TIMEOUT_S = 20.0
+# The longest pause between dials: with no link at all, with this one down, and while this one is relayed.
+REDIAL_ALONE_MAX_S, REDIAL_MAX_S, REDIAL_RELAYED_MAX_S = 15.0, 60.0, 900.0
+# An idle node checks one of its links this often, and some peer checks it at least that often.
+IDLE_PROBE_S, IDLE_UNCHECKED_MAX_S = 10.0, 45.0
+# A NAT may forget a connection after five quiet minutes. A relayed link is checked by its relay too.
+IDLE_LINK_MAX_S, IDLE_RELAYED_LINK_S = 240.0, 1800.0
+# A measured round trip counts up to this, since a peer can make it as long as it likes.
+ROUND_TRIP_MAX_S = 10.0
+# The most that a default timeout grows on slow links.
+TIMEOUT_EXTENSION_MAX_S = 120.0
+# For each connection between two nodes.
+LINK_MAX_TUNNELS, LINK_TUNNELS_MAX_BYTES = 128, 32 * MIB
+LINK_MAX_CALLS, LINK_MAX_UNACKNOWLEDGED = 16, 65_536
+LINK_MAX_CONNECTIONS = 4
 
 # Queues
 CLIENT_QUEUE_MAX_IMAGES = 16_384

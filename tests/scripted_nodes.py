@@ -11,7 +11,7 @@ from edgenode.cluster import rpc
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.server import AuthorizingServer
 from edgenode.local.folders import create_cluster, node_folder
-from edgenode.wire import node_pb2, peer_pb2
+from edgenode.wire import node_pb2
 from tests.support import colour_model
 
 
@@ -24,12 +24,12 @@ class ScriptedNode:
     def start(self):
         async def start():
             known = self.folder.read_cluster()
-            handlers = {rpc.GREET: self._greet, rpc.CLASSIFY: self._stream, rpc.INFER: self._stream}
+            handlers = {rpc.GREET: self._greet, rpc.CLASSIFY: self._stream}
             self._server = AuthorizingServer(
                 known.addresses[self.name],
                 self.folder.identity("node"),
                 known.membership,
-                handlers | {rpc.AGREE: self._ignore},
+                handlers,
             )
             await self._server.start()
 
@@ -39,7 +39,7 @@ class ScriptedNode:
         self._run(self._server.stop())
 
     def receive(self):
-        """The next message on a Classify or an Infer stream."""
+        """The next message on a Classify stream."""
         return self._received.get(timeout=60)
 
     def has_received(self):
@@ -71,11 +71,6 @@ class ScriptedNode:
         self._context = context
         while (message := await context.read()) is not grpc.aio.EOF:
             self._received.put(message)
-
-    async def _ignore(self, envelopes, context, caller):
-        async for _ in envelopes:
-            pass
-        return peer_pb2.AgreeEnd()
 
 
 @contextmanager

@@ -43,7 +43,10 @@ def classify(
     directory: Directory = None,
     mode: Annotated[str, typer.Option(help="One of {modes}.")] = DEFAULT_MODE,
     node: Annotated[str | None, option("NAME", "The origin. Switches failover off.")] = None,
-    timeout: Annotated[float, option("SECONDS", "For each image.")] = DEFAULT_TIMEOUT_S,
+    timeout: Annotated[
+        float | None,
+        option("SECONDS", f"For each image. By default {DEFAULT_TIMEOUT_S:g}, and more on slow links."),
+    ] = None,
     top: Annotated[int, option("K", "How many classes to show.")] = DEFAULT_TOP,
     parallel: Annotated[int | None, option("M", "Cascade: peers asked in each stage.")] = None,
     threshold: Annotated[float | None, option("T", "Cascade: stop at this probability.")] = None,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich import filesize
 from rich.text import Text
 
 from edgenode.cli.output import console, counted, messages, new_table, print_json, print_outcome
@@ -93,7 +94,8 @@ def show_status(report: "ClusterStatus", as_json: bool) -> None:
         height = "" if node.height is None else str(node.height)
         standing = "" if node.standing is None else f"{node.standing:.2f}"
         model = printable(node.model or "")
-        table.add_row(node.name, state, node.address, model, node.provider, height, standing)
+        address = f"through {node.via}" if node.via else node.address
+        table.add_row(node.name, state, address, model, node.provider, height, standing)
     console.print(table)
     up_count, voting = sum(node.up for node in report.nodes), sum(node.voting for node in report.nodes)
     models = counted(report.distinct_models, "distinct model")
@@ -108,6 +110,13 @@ def show_status(report: "ClusterStatus", as_json: bool) -> None:
         )
     elif voting == report.quorum < len(report.nodes):
         console.print(f"Only {voting} can vote now, so no further one can be lost.", style="yellow")
+    for relay in report.depends_on:
+        note = f"The quorum hangs on {relay}, since the others talk through it: let them dial a second node."
+        console.print(note, style="yellow")
+    if used := [
+        f"{node.name} {filesize.decimal(node.traffic_bytes or 0)}" for node in report.nodes if node.up
+    ]:
+        console.print(f"Traffic this month: {', '.join(used)}.")
     for summary in dict.fromkeys(node.calibration for node in report.nodes if node.calibration):
         console.print(f"Calibrated on {summary}.")
     if stale := [node.name for node in report.nodes if node.stale]:

@@ -49,7 +49,9 @@ def _shared_flags(
     threshold: float = _event("threshold", "P", "The probability that makes a frame a hit."),
     release: float | None = _event("release", "P", "Below it a frame is calm. By default 0.6 x threshold."),
     cooldown_s: float = _event("cooldown_s", "SECONDS", "From an end to the earliest next start."),
-    timeout_s: float = _event("timeout_s", "SECONDS", "For the cascade, and for consensus."),
+    timeout_s: float | None = _event(
+        "timeout_s", "SECONDS", "For each answer. By default 5, and more on slow links."
+    ),
     every_s: float = _camera("every_s", "SECONDS", "Between sampled frames."),
     once: bool = typer.Option(False, "--once", help="Read what a folder holds, end open events and return."),
     interval_s: float | None = _camera(

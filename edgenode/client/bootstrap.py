@@ -1,4 +1,4 @@
-"""Finding nodes without a good address: at first contact, and after they have moved."""
+"""Finding a cluster at first contact."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +8,6 @@ from typing import Any
 
 import grpc
 
-from edgenode import limits
 from edgenode.cluster import addresses, rpc, transport
 from edgenode.cluster.cluster_file import ClusterFile, PendingCluster
 from edgenode.cluster.folder import Folder, TlsIdentity
@@ -16,9 +15,8 @@ from edgenode.consensus import Verifier
 from edgenode.errors import EdgenodeError, InvitationError, UnavailableError
 from edgenode.membership import ADMIN, NODE, SECOND_FOUNDING, Member, Membership
 from edgenode.wire import joining_pb2 as wire
-from edgenode.wire import node_pb2
 
-_LOOK_TIMEOUT_S, _GREET_TIMEOUT_S = 20.0, 1.5
+_LOOK_TIMEOUT_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -170,34 +168,3 @@ def _calling(method: rpc.Rpc, address: str, node: Member, identity: TlsIdentity)
             yield method.on(channel)
         except grpc.RpcError as error:
             raise rpc.translate(error, node.name) from None
-
-
-def find_moved(cluster: ClusterFile, identity: TlsIdentity, lost: Sequence[str]) -> dict[str, str]:
-    """Ask the other nodes, or mDNS if none answers. Only an address where the node itself answers is returned."""
-    membership, known = cluster.membership, cluster.addresses
-    nodes = {node.name: node for node in membership.nodes}
-
-    def greet(place: tuple[str, str]) -> node_pb2.Greeting | None:
-        with transport.open_channel(place[1], nodes[place[0]], identity) as channel:
-            try:
-                greeting: node_pb2.Greeting = rpc.GREET.on(channel)(
-                    node_pb2.GreetRequest(), timeout=_GREET_TIMEOUT_S
-                )
-            except grpc.RpcError:
-                return None
-        return greeting
-
-    with ThreadPoolExecutor(limits.NODES_MAX) as pool:
-        others = [(name, known[name]) for name in nodes if name in known and name not in lost]
-        greetings = [greeting for greeting in pool.map(greet, others) if greeting]
-        hints = {hint for greeting in greetings for hint in greeting.addresses.items()}
-        if not greetings and not all(map(addresses.is_loopback, known.values())):
-            from edgenode.cluster import discovery
-
-            announced = discovery.look(membership.cluster_id)
-            tags = {name: discovery.tag(membership.cluster_id, name) for name in lost}
-            hints = {(name, address) for name in lost for address in announced.get(tags[name], ())}
-        places = [
-            (name, at) for name, at in hints if name in lost and name in nodes and at != known.get(name)
-        ]
-        return dict(place for place, answer in zip(places, pool.map(greet, places), strict=True) if answer)

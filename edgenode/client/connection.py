@@ -11,11 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 import grpc
 
 from edgenode import limits
-from edgenode.client.search import HEAD_START_S, NodeSearch
+from edgenode.client.routes import HEAD_START_S
+from edgenode.client.search import NodeSearch
 from edgenode.client.session import Session
 from edgenode.cluster import rpc
 from edgenode.consensus import liars_tolerated
 from edgenode.errors import CertificateError, DeadlineError, EdgenodeError, UnavailableError
+from edgenode.inference import LanTimeout
 from edgenode.inference.request import Request, Result, describe_requests, read_failure
 from edgenode.wire import node_pb2 as wire
 
@@ -118,8 +120,15 @@ class Connection:
             return False
         silence_s = min(_SILENCE_MAX_S, _SILENCE_SHARE * timeout_s)
         stream = self._stream
-        silent = stream is not None and not self._pinned and self._clock() - stream.heard_at > silence_s
-        if self._avoided and self._search and self._search.is_stalled(3 * silence_s):
+        delay_s = stream.delay_s if stream else 0.0
+        silent = (
+            stream is not None and not self._pinned and self._clock() - stream.heard_at > silence_s + delay_s
+        )
+        if (
+            self._avoided
+            and self._search
+            and self._search.is_stalled(3 * silence_s + 2 * self._session.delay_s())
+        ):
             # An avoided node is better than none: with no quorum it can still answer by itself.
             self._avoided.clear()
             self._search = None
@@ -128,7 +137,7 @@ class Connection:
                 self._search = NodeSearch(
                     self._session,
                     self._candidates(),
-                    min(HEAD_START_S, silence_s),
+                    min(HEAD_START_S, silence_s) + delay_s,
                     self._woken.set,
                     self._clock,
                 )
@@ -152,7 +161,7 @@ class Connection:
         return sorted(trusted, key=lambda name: name != self.origin)
 
     def _use(self, node: str) -> None:
-        if self._stream and self._stream.node == node:
+        if self._stream and self._stream.channel is self._session.channel(node):
             self._stream.heard_at = self._clock()
             return
         self._drop_stream(UnavailableError(f"{self.origin} went silent."))
@@ -259,11 +268,21 @@ class Connection:
         self._finish(requests, [request.failure(error) for request in requests])
 
 
+def _extend(requests: Sequence[Request], seconds: float) -> None:
+    """A timeout that the caller chose is never extended, and a node cannot extend any without end."""
+    for request in requests:
+        if isinstance(timeout_s := request.options.timeout_s, LanTimeout):
+            latest = request.started + timeout_s + limits.TIMEOUT_EXTENSION_MAX_S
+            request.deadline = min(latest, request.deadline + seconds)
+
+
 def _lateness(request: Request) -> DeadlineError:
     advice = (
         "the outcome is unknown" if request.request_id else "check `edgenode status`, or raise the timeout"
     )
-    return DeadlineError(f"No answer came within {request.options.timeout_s:g} s: {advice}.")
+    return DeadlineError(
+        f"No answer came within {round(request.deadline - request.started, 3):.4g} s: {advice}."
+    )
 
 
 class Stream:
@@ -298,8 +317,14 @@ class Stream:
         self._images = self._bytes = 0
         # Whether the last query was not the only request in flight.
         self._is_busy = False
-        self._call = rpc.CLASSIFY.on(session.channel(node))(self._messages())
+        self.channel = session.channel(node)
+        self._call = rpc.CLASSIFY.on(self.channel)(self._messages())
         threading.Thread(target=self._read, name="edgenode-replies", daemon=True).start()
+
+    @property
+    def delay_s(self) -> float:
+        """What this machine's own link may add to the wait for any word from the node."""
+        return self._session.delay_s(self.node, self._bytes)
 
     def end(self, error: EdgenodeError) -> None:
         with self._changed:
@@ -371,6 +396,12 @@ class Stream:
             timeout_ms=max(1, int((first.deadline - now) * 1000)),
             images=[request.image for request in requests],
         )
+        if isinstance(options.timeout_s, LanTimeout):
+            query.extensible = True
+            if delay_s := self.delay_s:
+                # Finding the node has used some of the time.
+                query.timeout_ms = int(1000 * options.timeout_s)
+                _extend(requests, now + options.timeout_s + delay_s - first.deadline)
         describe_requests(query, requests)
         if options.mode.is_certified:
             self._session.authorize(self.node, query, requests)
@@ -386,6 +417,9 @@ class Stream:
                     if reply.HasField("hints"):
                         self._session.set_hints(reply.hints)
                     with self._changed:
+                        if reply.extended_ms:
+                            _extend(self.sent.get(reply.id, ()), reply.extended_ms / 1000)
+                            continue
                         requests = self.forget(reply.id)
                     if requests:
                         self._on_reply(self, reply, requests)

@@ -4,16 +4,12 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import Future
 
+from edgenode.client.routes import HEAD_START_S
 from edgenode.client.session import Session
-from edgenode.cluster import rpc
 from edgenode.errors import DeadlineError, EdgenodeError, UnavailableError
 from edgenode.wire import node_pb2 as wire
-
-HEAD_START_S = 0.25
-_GREET_TIMEOUT_S = 5.0
 
 
 class NodeSearch:
@@ -28,12 +24,10 @@ class NodeSearch:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._session, self._clock = session, clock
-        self._candidates = list(candidates)
         self._unasked = list(candidates)
-        self._relocation: Future[list[str]] | None = None
         self._started, self._head_start_s = clock(), head_start_s
         self._wake = wake
-        self._calls: dict[str, Any] = {}
+        self._calls: dict[str, Future[wire.Greeting]] = {}
         self._errors: list[EdgenodeError] = []
         self._greet(1)
 
@@ -41,16 +35,15 @@ class NodeSearch:
         """The node found, or None while the search goes on."""
         for node, call in [(node, call) for node, call in self._calls.items() if call.done()]:
             del self._calls[node]
-            if call.cancelled() or call.exception():
-                self._errors.append(self._session.failure(node, call))
-                continue
-            for other in self._calls.values():
-                other.cancel()
-            self._session.note_greeting(node, call.result())
-            return node
+            try:
+                self._session.note_greeting(node, call.result())
+            except EdgenodeError as error:
+                self._errors.append(error)
+            else:
+                return node
         if not self._calls or self._clock() >= self._started + self._head_start_s:
             self._greet(len(self._unasked))
-        if self._calls or self._relocating():
+        if self._calls:
             return None
         if len(self._errors) == 1:
             raise self._errors[0]
@@ -59,37 +52,14 @@ class NodeSearch:
         )
 
     def is_stalled(self, patience_s: float) -> bool:
-        """Whether every candidate has failed, or none has answered for this long."""
-        return self._relocation is not None or self._clock() > self._started + patience_s
-
-    def _relocating(self) -> bool:
-        """When nobody answers, ask once whether the candidates have moved, and greet those that have."""
-        if self._relocation is None:
-            pool = ThreadPoolExecutor(1, "edgenode-search")
-            self._relocation = pool.submit(self._session.relocate, self._candidates)
-            self._relocation.add_done_callback(lambda _: self._wake())
-            pool.shutdown(wait=False)
-        if not self._relocation.done():
-            return True
-        self._unasked, self._candidates = (
-            [each for each in self._candidates if each in self._relocation.result()],
-            [],
-        )
-        self._greet(len(self._unasked))
-        return bool(self._calls)
+        """Whether none has answered for this long."""
+        return self._clock() > self._started + patience_s
 
     def _greet(self, count: int) -> None:
         nodes, self._unasked = self._unasked[:count], self._unasked[count:]
         for node in nodes:
-            try:
-                call = rpc.GREET.on(self._session.channel(node)).future(
-                    wire.GreetRequest(), timeout=_GREET_TIMEOUT_S
-                )
-            except EdgenodeError as error:
-                self._errors.append(error)
-                continue
-            self._calls[node] = call
-            call.add_done_callback(lambda _: self._wake())
+            self._calls[node] = self._session.greet(node)
+            self._calls[node].add_done_callback(lambda _: self._wake())
 
 
 def find_node(session: Session, *among: str | None, deadline: float = math.inf) -> str:
@@ -98,7 +68,7 @@ def find_node(session: Session, *among: str | None, deadline: float = math.inf) 
     if any(each and each not in session.membership.by_name for each in among):
         find_node(session, deadline=deadline)  # It may have joined since this folder last looked.
     named = [name for each in among if each for name in session.node_names(each)]
-    search = NodeSearch(session, named or session.node_names(), HEAD_START_S, woken.set)
+    search = NodeSearch(session, named or session.node_names(), HEAD_START_S + session.delay_s(), woken.set)
     while (node := search.poll()) is None:
         if (left_s := deadline - time.monotonic()) <= 0:
             raise DeadlineError("No node answered in time: check `edgenode status`, or raise the timeout.")

@@ -4,20 +4,23 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import grpc
 
-from edgenode.client.bootstrap import find_moved, load_cluster
+from edgenode import limits
+from edgenode.client.bootstrap import load_cluster
+from edgenode.client.routes import NodeRoutes
 from edgenode.client.shutdown import close_at_exit
-from edgenode.cluster import addresses, rpc, transport
+from edgenode.cluster import addresses, rpc
 from edgenode.cluster.folder import Folder
 from edgenode.consensus import Verifier, follow_epochs
 from edgenode.consensus.requests import Authorization, key_of
 from edgenode.consensus.signatures import sign_with_tls_key
-from edgenode.errors import CertificateError, EdgenodeError, UnavailableError, UsageError
+from edgenode.errors import CertificateError, EdgenodeError, UsageError
 from edgenode.images.shrink import InputSpec
 from edgenode.inference.request import Request
 from edgenode.membership import ADMIN, CLIENT, COORDINATOR, NODE, Membership
@@ -25,6 +28,10 @@ from edgenode.tasks import find_task
 from edgenode.wire import node_pb2 as wire
 
 CALL_TIMEOUT_S = 10.0
+# Below this round trip, a node is on the same network.
+_LAN_ROUND_TRIP_S = 0.05
+# Until more is known, a link is taken to carry only this much in a round trip, and this much to wait ahead at most.
+_ROUND_TRIP_BYTES, _WAITING_MAX_BYTES = 4 * limits.KIB, 256 * limits.KIB
 # The least privileged key that the folder holds is the one used.
 _ANY_ROLE = (CLIENT, NODE, COORDINATOR, ADMIN)
 
@@ -37,6 +44,12 @@ def check_not_forked() -> None:
             "This process was forked after a client had connected, and gRPC does not survive that: "
             "use multiprocessing's 'spawn' start method, or connect only in the children."
         )
+
+
+def _note_grpc_use() -> None:
+    global _grpc_user_pid
+    check_not_forked()
+    _grpc_user_pid = os.getpid()
 
 
 class Session:
@@ -56,7 +69,7 @@ class Session:
         # The last height that each node has shown. It is only ever said back to that node.
         self.heights: dict[str, int] = {}
         self._following = threading.Lock()
-        self._channels: dict[str, tuple[str, grpc.Channel]] = {}
+        self._routes = NodeRoutes(lambda: self.cluster, self.identity, self._note_moved)
         self._lock = threading.Lock()
         close_at_exit(self)
 
@@ -88,29 +101,44 @@ class Session:
             raise UsageError(f"There is no node {only!r}: the nodes are {', '.join(names)}.")
         return names if only is None else [only]
 
+    def greet(self, node: str) -> Future[wire.Greeting]:
+        """Looks for the node if it does not answer where it was."""
+        _note_grpc_use()
+        return self._routes.greet(node)
+
     def channel(self, node: str) -> grpc.Channel:
-        global _grpc_user_pid
-        check_not_forked()
-        _grpc_user_pid = os.getpid()
-        address, member = self.cluster.addresses.get(node), self.membership.by_name.get(node)
-        if not address or not member:
-            raise UnavailableError(f"No address is known for {node}.")
-        with self._lock:
-            if self._channels.get(node, ("",))[0] != address:
-                self._channels[node] = (address, transport.open_channel(address, member, self.identity))
-            return self._channels[node][1]
+        """Waits to find the node, if no route to it is known to work."""
+        _note_grpc_use()
+        return self._routes.route(node).channel
+
+    def relay_to(self, node: str) -> str:
+        route = self._routes.working.get(node)
+        return route.place.relay if route else ""
+
+    def delay_s(self, node: str | None = None, size: int = 0) -> float:
+        """What a slow link may add to a call that sends this many bytes to the node, or to the nearest one."""
+        working = dict(self._routes.working)
+        routes = [working[node]] if node in working else working.values()
+        round_trip_s = min(limits.ROUND_TRIP_MAX_S, min((each.round_trip_s for each in routes), default=0.0))
+        if round_trip_s < _LAN_ROUND_TRIP_S:
+            return 0.0
+        return round_trip_s * (8 + min(size, _WAITING_MAX_BYTES) / _ROUND_TRIP_BYTES)
 
     def call(self, method: rpc.Rpc, node: str, request: Any, timeout_s: float = CALL_TIMEOUT_S) -> Any:
+        """`timeout_s` is for a LAN."""
+        channel = self.channel(node)
         try:
-            return method.on(self.channel(node))(request, timeout=timeout_s)
+            return method.on(channel)(request, timeout=timeout_s + self.delay_s(node))
         except grpc.RpcError as error:
             raise self.failure(node, error) from None
 
     def failure(self, node: str, error: Any) -> EdgenodeError:
-        if error.code() == grpc.StatusCode.UNAVAILABLE:
-            # A failed channel refuses calls until its backoff ends; a new one tries at once.
-            with self._lock:
-                self._channels.pop(node, None)
+        is_nodes_word = rpc.ERROR_KIND_KEY in dict(tuple(error.trailing_metadata() or ()))
+        if (
+            error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+            and not is_nodes_word
+        ):
+            self._routes.forget(node)
         return rpc.translate(error, node)
 
     def set_hints(self, hints: wire.ClientHints) -> None:
@@ -127,15 +155,6 @@ class Session:
         # A hint never replaces an address here, so that a liar cannot cut a client off from the other nodes.
         with self._lock:
             self.cluster = replace(self.cluster, addresses=dict(greeting.addresses) | self.cluster.addresses)
-
-    def relocate(self, lost: Sequence[str]) -> list[str]:
-        """Look for nodes that do not answer at their addresses, and return those found elsewhere."""
-        check_not_forked()
-        if found := find_moved(self.cluster, self.identity, lost):
-            with self._lock:
-                self.cluster = replace(self.cluster, addresses=self.cluster.addresses | found)
-            self._save(found)
-        return list(found)
 
     def follow(self, node: str, epoch: int) -> None:
         """Learn the membership lists up to `epoch`, which `node` says it is in, and where each one ended."""
@@ -162,10 +181,12 @@ class Session:
     def close(self) -> None:
         if _grpc_user_pid != os.getpid():
             return
+        self._routes.close()
+
+    def _note_moved(self, node: str, address: str) -> None:
         with self._lock:
-            channels, self._channels = self._channels, {}
-        for _, channel in channels.values():
-            channel.close()
+            self.cluster = replace(self.cluster, addresses=self.cluster.addresses | {node: address})
+        self._save({node: address})
 
     def _save(self, moved: dict[str, str]) -> None:
         """For the next client and for `verify`. A folder that cannot be written loses only that."""

@@ -42,6 +42,11 @@ class NodeStatus:
     peers_up: list[str] = field(default_factory=list)
     # For each peer that it cannot reach, why not.
     peers_down: dict[str, str] = field(default_factory=dict)
+    # For each peer that it reaches only through another node, that node. And the same for this machine's own call.
+    relayed: dict[str, str] = field(default_factory=dict)
+    via: str | None = None
+    # Sent to and received from the cluster's other devices in this calendar month.
+    traffic_bytes: int | None = None
     # To each peer, if `measure_links` was asked for.
     round_trip_s: dict[str, float] = field(default_factory=dict)
     calibration: str | None = None
@@ -77,13 +82,15 @@ class ClusterStatus:
     quorum: int
     # The last leader, if it is down or does not vote. The voters replace it only when there is something to decide.
     lost_leader: str | None = None
+    # The relays without any one of which the other voters, though enough, could not form a quorum.
+    depends_on: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         """The object that `edgenode status --json` prints."""
         return asdict(self)
 
 
-def describe(session: Session, measure_links: bool = False, relocate: bool = True) -> ClusterStatus:
+def describe(session: Session, measure_links: bool = False) -> ClusterStatus:
     membership = session.membership
     with ThreadPoolExecutor(len(membership.nodes)) as pool:
         nodes = list(
@@ -93,9 +100,8 @@ def describe(session: Session, measure_links: bool = False, relocate: bool = Tru
         if node.epoch is not None and node.epoch > membership.epoch:
             with contextlib.suppress(EdgenodeError):
                 session.follow(node.name, node.epoch)
-    down = [node.name for node in nodes if not node.up]
-    if session.membership is not membership or (down and relocate and session.relocate(down)):
-        return describe(session, measure_links, relocate=False)
+    if session.membership is not membership:
+        return describe(session, measure_links)
     leader, lost_leader = _find_leader(nodes)
     digests = {node.model_digest for node in nodes if node.model_digest}
     return ClusterStatus(
@@ -105,10 +111,24 @@ def describe(session: Session, measure_links: bool = False, relocate: bool = Tru
         distinct_models=len(digests),
         leader=leader,
         lost_leader=lost_leader,
+        depends_on=_vital_relays(nodes, quorum_size(len(membership.nodes))),
         tolerates=liars_tolerated(len(nodes)),
         tolerates_crashes=crashes_tolerated(len(nodes)),
         quorum=quorum_size(len(nodes)),
     )
+
+
+def _vital_relays(nodes: list[NodeStatus], quorum: int) -> list[str]:
+    """Voters can all talk if some node has a direct link to each of them."""
+    voting = {node.name for node in nodes if node.voting}
+    direct = {node.name: {node.name, *node.peers_up} - node.relayed.keys() for node in nodes if node.up}
+    relays = dict.fromkeys(relay for node in nodes for relay in node.relayed.values())
+    return [
+        relay
+        for relay in relays
+        if len(rest := voting - {relay}) >= quorum
+        and all(len(rest & linked) < quorum for name, linked in direct.items() if name != relay)
+    ]
 
 
 def _find_leader(nodes: list[NodeStatus]) -> tuple[str | None, str | None]:
@@ -131,9 +151,11 @@ def _find_leader(nodes: list[NodeStatus]) -> tuple[str | None, str | None]:
 
 
 def _describe_node(session: Session, name: str, measure_links: bool) -> NodeStatus:
-    status, started = NodeStatus(name, session.cluster.addresses.get(name)), time.monotonic()
+    status = NodeStatus(name, session.cluster.addresses.get(name))
     request = wire.DescribeRequest(measure_links=measure_links)
     try:
+        session.channel(name)
+        started = time.monotonic()
         said = session.call(
             rpc.DESCRIBE, name, request, _MEASURING_TIMEOUT_S if measure_links else _TIMEOUT_S
         )
@@ -146,6 +168,9 @@ def _describe_node(session: Session, name: str, measure_links: bool) -> NodeStat
     status.images_run, status.images_queued = said.images_run, said.images_queued
     status.peers_up = [peer.name for peer in said.peers if peer.up]
     status.peers_down = {peer.name: peer.error for peer in said.peers if not peer.up}
+    status.relayed = {peer.name: peer.relay for peer in said.peers if peer.up and peer.relay}
+    status.address, status.via = session.cluster.addresses.get(name), session.relay_to(name) or None
+    status.traffic_bytes = said.traffic_bytes
     status.round_trip_s = {
         peer.name: peer.round_trip_s for peer in said.peers if peer.HasField("round_trip_s")
     }

@@ -13,8 +13,12 @@ from edgenode.client import status
 from edgenode.client.dispatcher import Dispatcher
 from edgenode.client.history import HistoryEntry, OnGap, entries_of, pages
 from edgenode.client.pipeline import PipelineWindow, check_many
+from edgenode.client.search import find_node
+from edgenode.cluster import rpc
+from edgenode.images.preprocess import Geometry
 from edgenode.inference.options import Keywords, resolve
 from edgenode.inference.request import ImageSource, Options, Request, Result
+from edgenode.wire.node_pb2 import GreetRequest
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -55,6 +59,12 @@ class Client:
 
     def status(self, *, measure_links: bool = False) -> status.ClusterStatus:
         return status.describe(self._dispatcher.session, measure_links)
+
+    def geometries(self) -> list[Geometry]:
+        """The inputs of the nodes' models. Unlike `status`, this asks one node and no other."""
+        session = self._dispatcher.session
+        greeting = session.call(rpc.GREET, find_node(session), GreetRequest())
+        return [Geometry.read(each) for each in greeting.geometries if each.width]
 
     def history(
         self,

@@ -52,7 +52,11 @@ class Pacer:
         self.note_round_trip(now, seconds)
         rate = in_flight / max(seconds, 1e-4)
         self.bytes_per_s += (rate - self.bytes_per_s) / 4 if self.bytes_per_s else rate
-        queue_s = min(self._recent) - self.base_round_trip_s
-        # Over a round trip, this at most doubles or halves the window.
-        change = size * max(-0.5, 1 - queue_s / limits.LINK_QUEUE_TARGET_S)
+        # One slow acknowledgement stops the growth, and only several shrink the window.
+        latest, filtered = (
+            1 - (each - self.base_round_trip_s) / limits.LINK_QUEUE_TARGET_S
+            for each in (seconds, min(self._recent))
+        )
+        # Over a round trip, this at most doubles or halves it.
+        change = size * max(-0.5, max(0.0, latest) if filtered > 0 else filtered)
         self.window_bytes = min(_WINDOW_MAX_BYTES, max(PIECE_MIN_BYTES, self.window_bytes + change))

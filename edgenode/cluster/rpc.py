@@ -1,7 +1,7 @@
 """Every RPC with the roles that may call it, and the translation of errors at both ends."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import grpc
@@ -13,7 +13,7 @@ from edgenode.cluster.send_queue import serialize
 from edgenode.membership import ADMIN, GUEST, NODE, ROLES
 from edgenode.wire import admin_pb2, fleet_pb2, joining_pb2, node_pb2, peer_pb2
 
-PROTOCOL = 1
+PROTOCOL = 2
 ERROR_KIND_KEY = "edgenode-error"
 
 
@@ -25,6 +25,8 @@ class Rpc:
     roles: tuple[str, ...]
     # The service's name on the wire, where a standard fixes one that differs from the proto file's.
     served_as: str | None = None
+    # Whether its messages stay bytes, for a reader that parses them itself.
+    is_raw: bool = False
 
     @property
     def service_name(self) -> str:
@@ -38,14 +40,18 @@ class Rpc:
 
     @property
     def parse_request(self) -> Callable[[bytes], Any]:
-        return message_factory.GetMessageClass(self.method.input_type).FromString
+        return bytes if self.is_raw else message_factory.GetMessageClass(self.method.input_type).FromString
+
+    @property
+    def parse_reply(self) -> Callable[[bytes], Any]:
+        return bytes if self.is_raw else message_factory.GetMessageClass(self.method.output_type).FromString
 
     def on(self, channel: grpc.Channel | grpc.aio.Channel) -> Any:
         """The callable that makes this call over `channel`."""
         return getattr(channel, self.shape)(
             f"/{self.service_name}/{self.method.name}",
             request_serializer=serialize,
-            response_deserializer=message_factory.GetMessageClass(self.method.output_type).FromString,
+            response_deserializer=self.parse_reply,
         )
 
 
@@ -76,8 +82,8 @@ DESCRIBE = declare(node_pb2.DESCRIPTOR, "Node.Describe", *ROLES)
 HISTORY = declare(node_pb2.DESCRIPTOR, "Node.History", *ROLES)
 EPOCHS = declare(node_pb2.DESCRIPTOR, "Node.Epochs", *ROLES)
 
-INFER = declare(peer_pb2.DESCRIPTOR, "Peer.Infer", NODE)
-AGREE = declare(peer_pb2.DESCRIPTOR, "Peer.Agree", NODE)
+LINK = replace(declare(peer_pb2.DESCRIPTOR, "Peer.Link", NODE), is_raw=True)
+TUNNEL = declare(peer_pb2.DESCRIPTOR, "Peer.Tunnel", *ROLES)
 
 UPLOAD_MODEL = declare(admin_pb2.DESCRIPTOR, "Admin.UploadModel", ADMIN)
 ACTIVATE_MODEL = declare(admin_pb2.DESCRIPTOR, "Admin.ActivateModel", ADMIN)

@@ -3,7 +3,9 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -11,7 +13,7 @@ from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from edgenode import errors
-from edgenode.cluster import transport
+from edgenode.cluster import addresses, transport
 from edgenode.cluster.folder import TlsIdentity
 from edgenode.cluster.rpc import ERROR_KIND_KEY, Rpc, declare
 from edgenode.cluster.send_queue import serialize
@@ -23,6 +25,8 @@ Handler = Callable[[Any, Context, Member], Awaitable[Any]]
 
 _GUEST = Member(GUEST, GUEST, b"")
 _STOP_GRACE_S = 0.5
+# gRPC parses and serializes in the task of the call, and gives those functions no other word of it.
+_traffic_counter: ContextVar[Callable[[int], None] | None] = ContextVar("traffic_counter", default=None)
 _CODES = {
     errors.UsageError: grpc.StatusCode.INVALID_ARGUMENT,
     errors.ImageError: grpc.StatusCode.INVALID_ARGUMENT,
@@ -42,11 +46,17 @@ class AuthorizingServer:
         membership: Membership,
         handlers: Mapping[Rpc, Handler],
         window_bytes: int | None = None,
+        keepalive: list[tuple[str, Any]] = transport.TRAINING_KEEPALIVE,
+        on_traffic: Callable[[int], None] | None = None,
     ) -> None:
+        """`on_traffic` is told the size of each message of a call from another machine. A link counts its own."""
+        self._on_traffic = on_traffic
         self._membership = membership
         self._calls: dict[asyncio.Task[Any], Member] = {}
         self._health = health.aio.HealthServicer()
-        self._server = transport.new_server(address, identity, lambda: self._membership, window_bytes)
+        self._server = transport.new_server(
+            address, identity, lambda: self._membership, window_bytes, keepalive
+        )
         services: dict[str, dict[str, Any]] = defaultdict(dict)
         for rpc, handler in {**handlers, **self._standard_handlers(handlers)}.items():
             services[rpc.service_name][rpc.method.name] = self._guarded(rpc, handler)
@@ -71,9 +81,14 @@ class AuthorizingServer:
     def _guarded(self, rpc: Rpc, handler: Handler) -> Any:
         is_stream, from_bytes = rpc.method.client_streaming, rpc.parse_request
 
+        def counted(content: bytes) -> bytes:
+            if count := _traffic_counter.get():
+                count(len(content))
+            return content
+
         def parse(content: bytes) -> Any:
             try:
-                return from_bytes(content)
+                return from_bytes(counted(content))
             except DecodeError:
                 raise errors.UsageError(f"The message is not a valid {rpc.method.input_type.name}.") from None
 
@@ -93,6 +108,8 @@ class AuthorizingServer:
             task = asyncio.current_task()
             assert task is not None
             self._calls[task] = caller
+            if not rpc.is_raw and not addresses.is_loopback(addresses.join(calling_host(context), 0)):
+                _traffic_counter.set(self._on_traffic)
             try:
                 if rpc.shape == "stream_stream":
                     await _send_headers(context)
@@ -110,7 +127,7 @@ class AuthorizingServer:
 
         # A single request is parsed only once its caller is known.
         return getattr(grpc, f"{rpc.shape}_rpc_method_handler")(
-            guarded, parse if is_stream else None, serialize
+            guarded, parse if is_stream else None, lambda message: counted(serialize(message))
         )
 
     def _standard_handlers(self, handlers: Mapping[Rpc, Handler]) -> dict[Rpc, Handler]:
@@ -130,6 +147,10 @@ class AuthorizingServer:
             ),
             declare(reflection_pb2.DESCRIPTOR, "ServerReflection.ServerReflectionInfo", *ROLES): reflect,
         }
+
+
+def calling_host(context: Context) -> str:
+    return addresses.split(unquote(context.peer()).partition(":")[2])[0]
 
 
 async def _send_headers(context: Context) -> None:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from edgenode.background import BackgroundTasks
 from edgenode.cluster import addresses
 from edgenode.cluster.folder import Folder
-from edgenode.cluster.peer_link import PeerLink
-from edgenode.cluster.peers import Peers
+from edgenode.cluster.links.link import PeerLink
+from edgenode.cluster.links.peers import Peers
 from edgenode.errors import ClusterError, EdgenodeError
 from edgenode.membership import NODE, Membership
 
@@ -31,8 +31,8 @@ class ClusterState:
             )
         self.name = own.name
         self.listen_address = listen or self.file.addresses.get(self.name, _DEFAULT_LISTEN)
-        self.peers = Peers(self.name, addresses.split(self.listen_address)[1], self.identity, fixed_addresses)
-        self.peers.listeners.append(self._note_address)
+        self.peers = Peers(self.name, self.listen_address, folder, fixed_addresses)
+        self.peers.address_listeners.append(self._note_address)
         # The first are called at once on a new epoch. The slow ones then run in the background, in `updates`.
         self.epoch_listeners: list[Callable[[Membership], None]] = []
         self.slow_epoch_listeners: list[Callable[[Membership], Awaitable[None]]] = []
@@ -40,7 +40,7 @@ class ClusterState:
         self.updates = BackgroundTasks()
 
     async def start(self) -> None:
-        await self.peers.follow(self.membership, self.file.addresses)
+        self.peers.follow(self.membership, self.file.addresses)
         await self._save({self.name: addresses.from_this_machine(self.listen_address)})
 
     async def close(self) -> None:
@@ -62,13 +62,13 @@ class ClusterState:
         self.updates.start(self._follow_epoch())
 
     async def _follow_epoch(self) -> None:
-        await self.peers.follow(self.membership, self.file.addresses)
+        self.peers.follow(self.membership, self.file.addresses)
         for listener in self.slow_epoch_listeners:
             await listener(self.membership)
         await self._save({})
 
     def _note_address(self, link: PeerLink) -> None:
-        if link.up and link.address and link.address != self.file.addresses.get(link.name):
+        if link.address and link.address != self.file.addresses.get(link.name):
             self.file = replace(self.file, addresses=self.file.addresses | {link.name: link.address})
             self.updates.start(self._save({link.name: link.address}))
 

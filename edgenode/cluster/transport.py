@@ -16,16 +16,10 @@ from edgenode.membership import Member, Membership
 # Every certificate has this one name. A caller trusts only the certificate of the node that it dials.
 SERVER_NAME = "edgenode"
 
-_PEEK_TIMEOUT_S = 5.0
-_KEEPALIVE_MS = 5_000
+_PEEK_TIMEOUT_S = 10.0
 _BOTH_ENDS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", limits.MESSAGE_MAX_BYTES),
     ("grpc.max_send_message_length", limits.MESSAGE_MAX_BYTES),
-    ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
-    # A ping waits its turn behind photos on a slow link. Peers and clients notice silence sooner by themselves.
-    ("grpc.keepalive_timeout_ms", 4 * _KEEPALIVE_MS),
-    # Recent releases go by this one instead.
-    ("grpc.http2.ping_timeout_ms", 4 * _KEEPALIVE_MS),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.enable_channelz", 0),
 ]
@@ -37,14 +31,16 @@ _CALLER: list[tuple[str, Any]] = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     # Despite its name, this is how long one attempt to connect may take.
-    ("grpc.min_reconnect_backoff_ms", 3_000),
+    ("grpc.min_reconnect_backoff_ms", int(1000 * limits.LINK_DIAL_TIMEOUT_S)),
     # Otherwise a new channel inherits the connection and the backoff of an old one.
     ("grpc.use_local_subchannel_pool", 1),
 ]
+# A link paces and probes itself, so gRPC's pings would only add to its idle traffic.
+_LINK = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 4 * limits.MIB)]
 _SERVER: list[tuple[str, Any]] = [
     *_BOTH_ENDS,
     ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2),
+    ("grpc.http2.min_ping_interval_without_data_ms", 2_500),
     ("grpc.max_concurrent_streams", limits.STREAMS_PER_CONNECTION_MAX),
     # Otherwise two daemons would share one port without a word.
     ("grpc.so_reuseport", 0),
@@ -52,12 +48,35 @@ _SERVER: list[tuple[str, Any]] = [
 _FIXED_WINDOW = [("grpc.http2.bdp_probe", 0), ("grpc.experimental.tcp_max_read_buffer_size", 64 * limits.KIB)]
 
 
+def _keepalive(every_s: int, patience_s: int) -> list[tuple[str, Any]]:
+    return [
+        ("grpc.keepalive_time_ms", 1000 * every_s),
+        ("grpc.keepalive_timeout_ms", 1000 * patience_s),
+        # Recent releases go by this one instead.
+        ("grpc.http2.ping_timeout_ms", 1000 * patience_s),
+    ]
+
+
+# Training has no other sign of a lost end. Links and clients notice silence by themselves, so at a node the pings
+# only clear away dead connections, and they wait their turn behind whatever fills a slow link.
+TRAINING_KEEPALIVE, CLIENT_KEEPALIVE, NODE_KEEPALIVE = (
+    _keepalive(5, 20),
+    _keepalive(60, 60),
+    _keepalive(600, 120),
+)
+
+
 def open_channel(address: str, node: Member, identity: TlsIdentity) -> grpc.Channel:
-    return grpc.secure_channel(_target(address), _pinned(node, identity), _CALLER)
+    return grpc.secure_channel(_target(address), _pinned(node, identity), [*_CALLER, *CLIENT_KEEPALIVE])
 
 
 def open_async_channel(address: str, node: Member, identity: TlsIdentity) -> grpc.aio.Channel:
-    return grpc.aio.secure_channel(_target(address), _pinned(node, identity), _CALLER)
+    """For training."""
+    return grpc.aio.secure_channel(_target(address), _pinned(node, identity), [*_CALLER, *TRAINING_KEEPALIVE])
+
+
+def open_link_channel(address: str, node: Member, identity: TlsIdentity) -> grpc.aio.Channel:
+    return grpc.aio.secure_channel(_target(address), _pinned(node, identity), [*_CALLER, *_LINK])
 
 
 def peek_certificate(address: str) -> bytes:
@@ -78,7 +97,11 @@ def peek_certificate(address: str) -> bytes:
 
 
 def new_server(
-    address: str, identity: TlsIdentity, current: Callable[[], Membership], window_bytes: int | None = None
+    address: str,
+    identity: TlsIdentity,
+    current: Callable[[], Membership],
+    window_bytes: int | None,
+    keepalive: list[tuple[str, Any]],
 ) -> grpc.aio.Server:
     """A server that accepts the certificates of the membership list in force at each handshake.
 
@@ -98,7 +121,7 @@ def new_server(
         loaded = current()
         return configuration()
 
-    server = grpc.aio.server(options=[*_SERVER, *window])
+    server = grpc.aio.server(options=[*_SERVER, *keepalive, *window])
     credentials = grpc.dynamic_ssl_server_credentials(
         configuration(), reload, require_client_authentication=True
     )

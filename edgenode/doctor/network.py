@@ -27,11 +27,15 @@ def check_network(session: Session, known_stopped: Collection[str]) -> Iterator[
             yield from _check_up(node, up)
     if up:
         yield _check_quorum(report)
+    for relay in report.depends_on:
+        detail = f"It hangs on {relay}, since the other voters talk through it."
+        yield warning("quorum", detail, "Open a second node's port to the others.")
 
 
 def _check_up(node: NodeStatus, up: Collection[str]) -> Iterator[Finding]:
     name = node.name
-    yield ok(name, f"answers at {node.address}, at height {node.height}")
+    place = f"through {node.via}" if node.via else f"at {node.address}"
+    yield ok(name, f"answers {place}, at height {node.height}")
     if node.version != __version__:
         detail = f"It runs edgenode {node.version}, and this machine has {__version__}."
         yield warning(name, detail, "Install one release everywhere, and restart the nodes.")

@@ -24,10 +24,9 @@ from edgenode.records.record import Record, RecordAuthor, RecordDraft
 from edgenode.records.store import RecordStore
 from edgenode.watch.archive import AlertArchive
 from edgenode.wire import fleet_pb2 as wire
-from edgenode.wire import node_pb2
 
-_GREET_TIMEOUT_S, _SILENT_WAIT_S = 4.0, 0.5
-_RELOCATE_EVERY_S, _REACH_KNOWN_S = 30.0, 10.0
+_SILENT_WAIT_S = 0.5
+_REACH_KNOWN_S = 10.0
 T = TypeVar("T")
 
 
@@ -63,7 +62,7 @@ class FleetMirror:
         # For each node that could not be read at the last refresh, why not.
         self.unreachable: dict[str, str] = {}
         self._refreshing = threading.Lock()
-        self._refreshed_s = self._relocated_s = -math.inf
+        self._refreshed_s = -math.inf
         # Those that are under way to nodes which did not answer.
         self._greetings: dict[str, Future[Any]] = {}
 
@@ -80,9 +79,6 @@ class FleetMirror:
             failures = run_apart(self._pull(self.session.node_names()))
             if self.session.membership is not membership:
                 failures = run_apart(self._pull(self.session.node_names()))
-            if again := self._relocate(list(failures)):
-                failures = {name: each for name, each in failures.items() if name not in again}
-                failures |= run_apart(self._pull(again))
             self.unreachable = {
                 name: failures[name] for name in self.session.node_names() if name in failures
             }
@@ -139,21 +135,11 @@ class FleetMirror:
     def require_admin(self) -> None:
         self.folder.identity(ADMIN)
 
-    def _relocate(self, lost: list[str]) -> list[str]:
-        if not lost or time.monotonic() - self._relocated_s < _RELOCATE_EVERY_S:
-            return []
-        self._relocated_s = time.monotonic()
-        found = self.session.relocate(lost)
-        for node in found:
-            self._greetings.pop(node, None)
-        return found
-
     async def _greet(self, node: str) -> Any:
         """A node that was silent last time is hardly waited for, or a dead tower would delay its own alert."""
         earlier = self._greetings.pop(node, None)
-        request = rpc.GREET, node, node_pb2.GreetRequest(), _GREET_TIMEOUT_S
         is_usable = earlier and not (earlier.done() and earlier.exception())
-        greeting = earlier if earlier and is_usable else self._threads.submit(self.session.call, *request)
+        greeting = earlier if earlier and is_usable else self.session.greet(node)
         await asyncio.to_thread(wait, [greeting], _SILENT_WAIT_S if node in self.unreachable else None)
         if not greeting.done():
             self._greetings[node] = greeting

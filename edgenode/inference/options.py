@@ -19,7 +19,7 @@ class Keywords(TypedDict, total=False):
 
     mode: str
     node: str | None
-    timeout: float
+    timeout: float | None
     top: int
     parallel: int | None
     threshold: float | None
@@ -42,7 +42,7 @@ def resolve(
     *,
     mode: str = DEFAULT_MODE,
     node: str | None = None,
-    timeout: float = DEFAULT_TIMEOUT_S,
+    timeout: float | None = None,
     top: int = DEFAULT_TOP,
     parallel: int | None = None,
     threshold: float | None = None,
@@ -67,7 +67,7 @@ def resolve(
         raise UsageError(f"parallel is a whole number from 1 to {limits.NODES_MAX}, not {parallel!r}.")
     if threshold is not None and not 0 <= threshold <= 1:
         raise UsageError(f"threshold is a probability from 0 to 1, not {threshold!r}.")
-    check_timeout(timeout)
+    check_timeout(timeout := DEFAULT_TIMEOUT_S if timeout is None else timeout)
     message = wire.Options(
         mode=mode,
         rule=rule,

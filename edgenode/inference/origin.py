@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgenode import limits
-from edgenode.cluster.peer_link import PeerLink
+from edgenode.cluster.links.link import PeerLink
 from edgenode.cluster.state import ClusterState
 from edgenode.errors import ImageError
 from edgenode.fusion.applied_calibration import AppliedCalibration

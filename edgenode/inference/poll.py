@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from edgenode.cluster.peer_link import PeerLink
+from edgenode.cluster.links.link import PeerLink
 from edgenode.serving.host import ServedModel
 from edgenode.tasks.base import Predictions
 from edgenode.wire import peer_pb2 as wire
@@ -45,7 +45,7 @@ class Poll:
             classes_digest=served.classes_digest,
         )
         self._ask_id = ask_id
-        self._serialized = wire.Asks(asks=[ask]).SerializeToString()
+        self._serialized = wire.Frame(asks=[ask]).SerializeToString()
         self._shape = served.task.shape(len(images), len(served.classes))
         self._unasked = unasked
         self._wanted = wanted
@@ -91,7 +91,9 @@ class Poll:
             self._over.set_result(None)
         elif newly_asked and self._unasked:
             usual_s = max(
-                link.latency_s + self._shape[0] * link.profile.seconds_per_image for link in newly_asked
+                max(link.latency_s, link.round_trip_s + link.transfer_s(0))
+                + self._shape[0] * link.profile.seconds_per_image
+                for link in newly_asked
             )
             # At most half of the time left, so that a spare still has a chance.
             self._set_timer(min((self._deadline - now) / 2, _HEDGE_S + _HEDGE_FACTOR * max(0.0, usual_s)))

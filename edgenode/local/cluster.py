@@ -139,7 +139,7 @@ class LocalCluster:
                         )
                 # Asking costs the nodes CPU while they start, so it begins once all are listening.
                 if all(is_listening(session.cluster.addresses[name]) for name in started):
-                    report = status.describe(session, relocate=False)
+                    report = status.describe(session)
                     if self._all_linked(report, nodes.keys(), started.keys()):
                         return report
                 time.sleep(_POLL_S)

@@ -7,7 +7,7 @@ import logging
 from collections import defaultdict
 
 from edgenode.cluster import rpc
-from edgenode.cluster.peer_link import PeerLink
+from edgenode.cluster.links.link import PeerLink
 from edgenode.cluster.state import ClusterState
 from edgenode.consensus import liars_tolerated
 from edgenode.errors import DataError, EdgenodeError
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 class StoredCalibration:
-    """The calibration in force at this node. `tag` names it in heartbeats, and is empty without one."""
+    """The calibration in force at this node. `tag` names it to the peers, and is empty without one."""
 
     def __init__(self, cluster: ClusterState, origin: Origin, problems: Problems) -> None:
         self._cluster, self._origin, self._problems = cluster, origin, problems
@@ -72,10 +72,9 @@ class StoredCalibration:
                 self._problems.clear(_SUBJECT)
 
     async def _fetch(self, link: PeerLink, tag: bytes) -> None:
-        async with link.side_calls() as call:
-            content = (
-                await call(rpc.FETCH_CALIBRATION, fleet_pb2.FleetRequest(), ATTACHMENT_TIMEOUT_S)
-            ).content
+        content = (
+            await link.call(rpc.FETCH_CALIBRATION, fleet_pb2.FleetRequest(), ATTACHMENT_TIMEOUT_S)
+        ).content
         if _tag(content) != tag:
             raise DataError(f"{link.name} sent another calibration than it named.")
         async with self._origin.host.changing:

@@ -8,7 +8,7 @@ from functools import partial
 from edgenode import limits
 from edgenode.alerts import END, START
 from edgenode.background import BackgroundTasks
-from edgenode.cluster.peer_link import PeerLink
+from edgenode.cluster.links.link import PeerLink
 from edgenode.errors import DeadlineError, EdgenodeError, UnavailableError
 from edgenode.node.fleet_state import FleetState
 from edgenode.problems import Problems
@@ -21,7 +21,7 @@ _RETRY_S = 5.0
 
 
 class RecordCopier:
-    """Reads a peer's store when its heartbeat shows that it has changed, so that an idle cluster sends nothing."""
+    """Reads a peer's store when its profile shows that it has changed, so that an idle cluster sends nothing."""
 
     def __init__(self, state: FleetState, problems: Problems) -> None:
         self._state, self._cluster = state, state.cluster
@@ -37,10 +37,10 @@ class RecordCopier:
         problems.include(self._problems)
         self._progressed = asyncio.Event()
         self._tasks = BackgroundTasks()
-        state.cluster.peers.heartbeat_listeners.append(self._on_heartbeat)
+        state.cluster.peers.profile_listeners.append(self._on_profile)
 
     async def close(self) -> None:
-        self._cluster.peers.heartbeat_listeners.remove(self._on_heartbeat)
+        self._cluster.peers.profile_listeners.remove(self._on_profile)
         await self._tasks.cancel()
 
     def note_copied(self, peer: str, cursor: int) -> None:
@@ -82,7 +82,7 @@ class RecordCopier:
         causes = (each[-1] for (name, _), each in self._failures.items() if name in reached and len(each) > 1)
         return [f"Alerts and cameras are not copied here. {each}" for each in dict.fromkeys(causes)]
 
-    def _on_heartbeat(self, link: PeerLink) -> None:
+    def _on_profile(self, link: PeerLink) -> None:
         if self._generation != (generation := generation_of(self._state.cursor)):
             if self._generation:
                 self._copied.clear()
@@ -99,8 +99,7 @@ class RecordCopier:
         source = f"{role} of {'pictures' if with_pictures else 'records'} {link.name}"
         key, shown = (link.name, with_pictures), link.profile.fleet.records
         try:
-            async with link.side_calls() as call:
-                await self._puller.pull(source, call, partial(self._wanted, with_pictures), with_pictures)
+            await self._puller.pull(source, link.call, partial(self._wanted, with_pictures), with_pictures)
         except EdgenodeError as error:
             if not isinstance(error, UnavailableError | DeadlineError):
                 self._failures[key] = [*self._failures.get(key, ())[-1:], str(error)]
@@ -112,4 +111,4 @@ class RecordCopier:
             self._pulling.discard(key)
         await self._state.refresh()
         if link.up and self._cluster.peers.links.get(link.name) is link:
-            self._on_heartbeat(link)
+            self._on_profile(link)

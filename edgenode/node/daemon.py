@@ -7,7 +7,7 @@ import logging
 import uvloop
 
 from edgenode.background import BackgroundTasks, set_by_signals
-from edgenode.cluster import addresses
+from edgenode.cluster import addresses, transport
 from edgenode.cluster.folder import Folder
 from edgenode.cluster.server import AuthorizingServer
 from edgenode.cluster.state import ClusterState
@@ -58,8 +58,9 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
     calibration = StoredCalibration(cluster, origin, problems)
     records = FleetState(cluster, accepts_cameras(folder, settings), problems)
     fleet = FleetService(records, bool(settings.watch), calibration, voting.voter, problems)
-    peer = PeerService(cluster, host, fleet.profile, problems)
-    records.listeners.append(peer.beat)
+    peer = PeerService(cluster.peers, host, fleet.profile)
+    records.listeners.append(cluster.peers.announce)
+    cluster.peers.services.calls = fleet.handlers()
     handlers = {
         **classify.handlers(),
         **voting.handlers(),
@@ -70,7 +71,14 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
         **AdminService(cluster, host, calibration).handlers(),
         **OpenInferenceService(cluster, origin, classify).handlers(),
     }
-    server = AuthorizingServer(cluster.listen_address, cluster.identity, cluster.membership, handlers)
+    server = AuthorizingServer(
+        cluster.listen_address,
+        cluster.identity,
+        cluster.membership,
+        handlers,
+        keepalive=transport.NODE_KEEPALIVE,
+        on_traffic=cluster.peers.traffic.count,
+    )
     cluster.epoch_listeners += [
         server.set_membership,
         lambda each: stop_if_removed(cluster.name, each, stopping),
@@ -94,6 +102,7 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
         running.push_async_callback(tasks.cancel)
         running.push_async_callback(fleet.close)
         await fleet.start()
+        cluster.peers.start()
         if settings.learner:
             tasks.start(ChildProcess("edgenode.learning", folder, problems).keep_running())
         if settings.mdns and not addresses.is_loopback(cluster.listen_address):
@@ -118,7 +127,7 @@ async def _keep_discovering(cluster: ClusterState) -> None:
     def suggest(tag: str, address: str) -> None:
         for name, link in cluster.peers.links.items():
             if discovery.tag(cluster_id, name) == tag:
-                link.suggest(address)
+                link.plan.suggest(address)
 
     def found(tag: str, address: str) -> None:
         loop.call_soon_threadsafe(suggest, tag, address)

@@ -17,7 +17,7 @@ _SUBJECT = "record store"
 
 
 def name_tag(name: str) -> int:
-    """A name as heartbeats carry it."""
+    """A name as a node's profile carries it."""
     return zlib.crc32(name.encode())
 
 
@@ -30,17 +30,13 @@ class FleetState:
         self.cursor = 0
         self.cameras: list[CameraEntry] = []
         self.absences: list[absences.Absence] = []
-        # Called when anything has changed that peers learn from a heartbeat.
+        # Called when anything has changed that peers learn from this node's profile.
         self.listeners: list[Callable[[], None]] = []
         self._reading = asyncio.Lock()
 
     def nodes_in_reach(self) -> list[str]:
-        """This one included, in the order of the membership list. One on an older release takes no part."""
-        links = self.cluster.peers.links.values()
-        reached = {
-            self.cluster.name,
-            *(each.name for each in links if each.up and each.profile.HasField("fleet")),
-        }
+        """This one included, in the order of the membership list."""
+        reached = {self.cluster.name, *self.cluster.peers.relays()}
         return [node.name for node in self.cluster.membership.nodes if node.name in reached]
 
     def absences_with_cameras(self) -> list[tuple[absences.Absence, CameraEntry | None]]:

@@ -59,6 +59,12 @@ class NodeCollector(Collector):
         yield _gauge("problems", "Problems that `edgenode status` reports.", len(self._problems.current()))
         up = {name: link.up for name, link in links.items()}
         yield _by(GaugeMetricFamily, "peer_up", "Whether the link to a peer works.", "peer", up)
+        relayed = {name: bool(link.relay) for name, link in links.items()}
+        yield _by(
+            GaugeMetricFamily, "peer_relayed", "Whether it passes through another node.", "peer", relayed
+        )
+        traffic = cluster.peers.traffic.this_month()
+        yield _gauge("month_traffic_bytes", "To and from the cluster's other devices, this month.", traffic)
         discarded = {name: link.discarded for name, link in links.items()}
         yield _by(CounterMetricFamily, "peer_discarded_answers", "Malformed answers.", "peer", discarded)
 

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable, Iterator
 
-from edgenode.cluster.peer_link import WENT_SILENT, PeerLink
-from edgenode.cluster.peers import Peers
+from edgenode.cluster.links.connection import WENT_SILENT
+from edgenode.cluster.links.link import PeerLink
+from edgenode.cluster.links.peers import Peers
 from edgenode.cluster.transport import peek_certificate
 from edgenode.errors import UnavailableError
 from edgenode.problems import Problems

@@ -39,7 +39,7 @@ class WatchSettings(SettingsTable, frozen=True):
     # Rows of tiles to look at beside the whole frame, for things that are small in it.
     tiles: Annotated[int, between(1, limits.TILE_ROWS_MAX)] = 1
     # How long the cascade may take for a frame, and consensus for an alert.
-    timeout_s: Annotated[float, between(0.1, 600)] = 5.0
+    timeout_s: Annotated[float, between(0.1, 600)] | None = None
     stall_s: Annotated[float, between(1, 600)] = 10.0
     frozen_s: Annotated[float, between(1, limits.WATCH_PERIOD_MAX_S)] = 60.0
     # PEM files, each with the only certificate that its server may show.

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,11 @@ from PIL import Image
 
 from edgenode.alerts import Alert
 from edgenode.client.sync_client import Client
-from edgenode.errors import EdgenodeError, UnavailableError, UsageError
+from edgenode.errors import DeadlineError, EdgenodeError, UnavailableError, UsageError
 from edgenode.fusion import cascade
 from edgenode.images.preprocess import Geometry
 from edgenode.images.shrink import InputSpec, finest_jpeg, reduce
+from edgenode.inference import LanTimeout
 from edgenode.inference.request import Result
 from edgenode.limits import VOTE_TOP_CLASSES
 from edgenode.scene.tracks import DEFAULT_THRESHOLD
@@ -24,6 +26,7 @@ from edgenode.text import listed
 
 # How soon a pushed model that takes other pictures is noticed.
 _REFRESH_EVERY_S = 30.0
+_DEFAULT_TIMEOUT_S = LanTimeout(5.0)
 # A crop counts if its odds are this many times its background's, since a classifier is unsure of any blurred patch.
 # A slow plume gains less on its background, so less will do once that little of the threshold's doubt is left.
 _ODDS_GAIN, _SURE_ODDS_GAIN, _SURE_DOUBT = 4.0, 1.5, 0.2
@@ -54,8 +57,8 @@ class ViewClassifier:
 
     def __init__(self, client: Client, settings: WatchSettings) -> None:
         self._client, self._settings, self._rules = client, settings, settings.event_rules()
-        # A node that is down keeps its place, because it may be back before the next refresh.
-        self._geometries: dict[str, Geometry] = {}
+        self._timeout_s = settings.timeout_s or _DEFAULT_TIMEOUT_S
+        self._geometries: list[Geometry] = []
         self._refreshed_s = -math.inf
         # How many pictures the cascade has judged, and how many models it ran for them.
         self.pictures = self.model_runs = 0
@@ -63,13 +66,12 @@ class ViewClassifier:
     def geometries(self) -> list[Geometry]:
         """The inputs of the nodes' present models."""
         if time.monotonic() - self._refreshed_s > _REFRESH_EVERY_S or not self._geometries:
-            nodes = self._client.status().nodes
-            known = {node.name: node.geometry or self._geometries.get(node.name) for node in nodes}
-            self._geometries = {name: geometry for name, geometry in known.items() if geometry}
+            with suppress(UnavailableError, DeadlineError):
+                self._geometries = self._client.geometries() or self._geometries
             self._refreshed_s = time.monotonic()
         if not self._geometries:
             raise UnavailableError("No node is up with a model: see `edgenode status`.")
-        return list(self._geometries.values())
+        return self._geometries
 
     def judge(self, views: Sequence[View]) -> list[Judgement]:
         jpegs = [self._encode(view.picture) for view in views]
@@ -97,7 +99,7 @@ class ViewClassifier:
                 judged.jpeg,
                 mode="consensus",
                 request_id=request_id,
-                timeout=self._settings.timeout_s,
+                timeout=self._timeout_s,
                 top=VOTE_TOP_CLASSES,
             )
         except EdgenodeError as error:
@@ -117,19 +119,17 @@ class ViewClassifier:
 
     def _encode(self, picture: Image.Image) -> bytes:
         """So small that no mode shrinks it again."""
-        spec = InputSpec.of(self._geometries.values()).for_a_vote()
+        spec = InputSpec.of(self._geometries).for_a_vote()
         return finest_jpeg(reduce(picture, spec))
 
     def _cascade(self, jpegs: list[bytes]) -> list[Result]:
         settings = self._settings
         # A calibration is fitted to the likeliest class of plain photos, and stops too soon for anything else.
-        is_plain = settings.threshold >= DEFAULT_THRESHOLD and not panel_geometry(
-            [*self._geometries.values()]
-        )
+        is_plain = settings.threshold >= DEFAULT_THRESHOLD and not panel_geometry(self._geometries)
         sure = None if is_plain else max(cascade.DEFAULT_THRESHOLD, 1 - settings.threshold / 10)
         results = list(
             self._client.classify_many(
-                jpegs, mode="cascade", timeout=settings.timeout_s, threshold=sure, probabilities=True
+                jpegs, mode="cascade", timeout=self._timeout_s, threshold=sure, probabilities=True
             )
         )
         for result in results:

@@ -12,7 +12,7 @@ class Queries(_message.Message):
     def __init__(self, queries: _Optional[_Iterable[_Union[Query, _Mapping]]] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("id", "options", "timeout_ms", "images", "request_ids", "original_digests", "reduced_for", "authorization", "asked_at")
+    __slots__ = ("id", "options", "timeout_ms", "images", "request_ids", "original_digests", "reduced_for", "authorization", "asked_at", "extensible")
     ID_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
@@ -22,6 +22,7 @@ class Query(_message.Message):
     REDUCED_FOR_FIELD_NUMBER: _ClassVar[int]
     AUTHORIZATION_FIELD_NUMBER: _ClassVar[int]
     ASKED_AT_FIELD_NUMBER: _ClassVar[int]
+    EXTENSIBLE_FIELD_NUMBER: _ClassVar[int]
     id: int
     options: Options
     timeout_ms: int
@@ -31,7 +32,8 @@ class Query(_message.Message):
     reduced_for: InputSpec
     authorization: bytes
     asked_at: int
-    def __init__(self, id: _Optional[int] = ..., options: _Optional[_Union[Options, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., request_ids: _Optional[_Iterable[str]] = ..., original_digests: _Optional[_Iterable[bytes]] = ..., reduced_for: _Optional[_Union[InputSpec, _Mapping]] = ..., authorization: _Optional[bytes] = ..., asked_at: _Optional[int] = ...) -> None: ...
+    extensible: bool
+    def __init__(self, id: _Optional[int] = ..., options: _Optional[_Union[Options, _Mapping]] = ..., timeout_ms: _Optional[int] = ..., images: _Optional[_Iterable[bytes]] = ..., request_ids: _Optional[_Iterable[str]] = ..., original_digests: _Optional[_Iterable[bytes]] = ..., reduced_for: _Optional[_Union[InputSpec, _Mapping]] = ..., authorization: _Optional[bytes] = ..., asked_at: _Optional[int] = ..., extensible: bool = ...) -> None: ...
 
 class Options(_message.Message):
     __slots__ = ("mode", "rule", "top", "parallel", "threshold", "tta", "probabilities")
@@ -58,7 +60,7 @@ class Replies(_message.Message):
     def __init__(self, replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "failure", "failures", "top_labels", "top_probabilities", "nodes", "node_counts", "missing", "missing_counts", "stages", "stage_ends", "probabilities", "certificates", "hints", "outdated")
+    __slots__ = ("id", "failure", "failures", "top_labels", "top_probabilities", "nodes", "node_counts", "missing", "missing_counts", "stages", "stage_ends", "probabilities", "certificates", "hints", "outdated", "extended_ms")
     class FailuresEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -81,6 +83,7 @@ class Reply(_message.Message):
     CERTIFICATES_FIELD_NUMBER: _ClassVar[int]
     HINTS_FIELD_NUMBER: _ClassVar[int]
     OUTDATED_FIELD_NUMBER: _ClassVar[int]
+    EXTENDED_MS_FIELD_NUMBER: _ClassVar[int]
     id: int
     failure: Failure
     failures: _containers.MessageMap[int, Failure]
@@ -96,7 +99,8 @@ class Reply(_message.Message):
     certificates: _containers.RepeatedScalarFieldContainer[bytes]
     hints: ClientHints
     outdated: bool
-    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., failures: _Optional[_Mapping[int, Failure]] = ..., top_labels: _Optional[_Iterable[str]] = ..., top_probabilities: _Optional[_Iterable[float]] = ..., nodes: _Optional[_Iterable[str]] = ..., node_counts: _Optional[_Iterable[int]] = ..., missing: _Optional[_Iterable[str]] = ..., missing_counts: _Optional[_Iterable[int]] = ..., stages: _Optional[_Iterable[int]] = ..., stage_ends: _Optional[_Iterable[int]] = ..., probabilities: _Optional[bytes] = ..., certificates: _Optional[_Iterable[bytes]] = ..., hints: _Optional[_Union[ClientHints, _Mapping]] = ..., outdated: bool = ...) -> None: ...
+    extended_ms: int
+    def __init__(self, id: _Optional[int] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., failures: _Optional[_Mapping[int, Failure]] = ..., top_labels: _Optional[_Iterable[str]] = ..., top_probabilities: _Optional[_Iterable[float]] = ..., nodes: _Optional[_Iterable[str]] = ..., node_counts: _Optional[_Iterable[int]] = ..., missing: _Optional[_Iterable[str]] = ..., missing_counts: _Optional[_Iterable[int]] = ..., stages: _Optional[_Iterable[int]] = ..., stage_ends: _Optional[_Iterable[int]] = ..., probabilities: _Optional[bytes] = ..., certificates: _Optional[_Iterable[bytes]] = ..., hints: _Optional[_Union[ClientHints, _Mapping]] = ..., outdated: bool = ..., extended_ms: _Optional[int] = ...) -> None: ...
 
 class ClientHints(_message.Message):
     __slots__ = ("epoch", "spec", "query_images")
@@ -145,8 +149,15 @@ class GreetRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Greeting(_message.Message):
-    __slots__ = ("hints", "addresses", "height")
+    __slots__ = ("hints", "addresses", "height", "relays", "geometries")
     class AddressesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class RelaysEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -156,10 +167,14 @@ class Greeting(_message.Message):
     HINTS_FIELD_NUMBER: _ClassVar[int]
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    RELAYS_FIELD_NUMBER: _ClassVar[int]
+    GEOMETRIES_FIELD_NUMBER: _ClassVar[int]
     hints: ClientHints
     addresses: _containers.ScalarMap[str, str]
     height: int
-    def __init__(self, hints: _Optional[_Union[ClientHints, _Mapping]] = ..., addresses: _Optional[_Mapping[str, str]] = ..., height: _Optional[int] = ...) -> None: ...
+    relays: _containers.ScalarMap[str, str]
+    geometries: _containers.RepeatedCompositeFieldContainer[Geometry]
+    def __init__(self, hints: _Optional[_Union[ClientHints, _Mapping]] = ..., addresses: _Optional[_Mapping[str, str]] = ..., height: _Optional[int] = ..., relays: _Optional[_Mapping[str, str]] = ..., geometries: _Optional[_Iterable[_Union[Geometry, _Mapping]]] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
     __slots__ = ("measure_links",)
@@ -168,7 +183,7 @@ class DescribeRequest(_message.Message):
     def __init__(self, measure_links: bool = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("pid", "version", "epoch", "model", "peers", "calibration", "stale", "images_run", "images_queued", "voter", "problems", "unix_time")
+    __slots__ = ("pid", "version", "epoch", "model", "peers", "calibration", "stale", "images_run", "images_queued", "voter", "problems", "unix_time", "traffic_bytes")
     PID_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
@@ -181,6 +196,7 @@ class Description(_message.Message):
     VOTER_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
     UNIX_TIME_FIELD_NUMBER: _ClassVar[int]
+    TRAFFIC_BYTES_FIELD_NUMBER: _ClassVar[int]
     pid: int
     version: str
     epoch: int
@@ -193,7 +209,8 @@ class Description(_message.Message):
     voter: VoterDescription
     problems: _containers.RepeatedScalarFieldContainer[str]
     unix_time: float
-    def __init__(self, pid: _Optional[int] = ..., version: _Optional[str] = ..., epoch: _Optional[int] = ..., model: _Optional[_Union[ModelDescription, _Mapping]] = ..., peers: _Optional[_Iterable[_Union[PeerDescription, _Mapping]]] = ..., calibration: _Optional[str] = ..., stale: _Optional[_Iterable[str]] = ..., images_run: _Optional[int] = ..., images_queued: _Optional[int] = ..., voter: _Optional[_Union[VoterDescription, _Mapping]] = ..., problems: _Optional[_Iterable[str]] = ..., unix_time: _Optional[float] = ...) -> None: ...
+    traffic_bytes: int
+    def __init__(self, pid: _Optional[int] = ..., version: _Optional[str] = ..., epoch: _Optional[int] = ..., model: _Optional[_Union[ModelDescription, _Mapping]] = ..., peers: _Optional[_Iterable[_Union[PeerDescription, _Mapping]]] = ..., calibration: _Optional[str] = ..., stale: _Optional[_Iterable[str]] = ..., images_run: _Optional[int] = ..., images_queued: _Optional[int] = ..., voter: _Optional[_Union[VoterDescription, _Mapping]] = ..., problems: _Optional[_Iterable[str]] = ..., unix_time: _Optional[float] = ..., traffic_bytes: _Optional[int] = ...) -> None: ...
 
 class ModelDescription(_message.Message):
     __slots__ = ("name", "digest", "macs", "provider", "seconds_per_image", "geometry")
@@ -212,16 +229,18 @@ class ModelDescription(_message.Message):
     def __init__(self, name: _Optional[str] = ..., digest: _Optional[bytes] = ..., macs: _Optional[int] = ..., provider: _Optional[str] = ..., seconds_per_image: _Optional[float] = ..., geometry: _Optional[_Union[Geometry, _Mapping]] = ...) -> None: ...
 
 class PeerDescription(_message.Message):
-    __slots__ = ("name", "up", "round_trip_s", "error")
+    __slots__ = ("name", "up", "round_trip_s", "error", "relay")
     NAME_FIELD_NUMBER: _ClassVar[int]
     UP_FIELD_NUMBER: _ClassVar[int]
     ROUND_TRIP_S_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    RELAY_FIELD_NUMBER: _ClassVar[int]
     name: str
     up: bool
     round_trip_s: float
     error: str
-    def __init__(self, name: _Optional[str] = ..., up: bool = ..., round_trip_s: _Optional[float] = ..., error: _Optional[str] = ...) -> None: ...
+    relay: str
+    def __init__(self, name: _Optional[str] = ..., up: bool = ..., round_trip_s: _Optional[float] = ..., error: _Optional[str] = ..., relay: _Optional[str] = ...) -> None: ...
 
 class VoterDescription(_message.Message):
     __slots__ = ("height", "head", "leader", "voting", "reason", "standing", "rewards", "rejected", "evidence", "version")

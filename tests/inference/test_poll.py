@@ -18,10 +18,14 @@ class FakeLink:
     def __init__(self, name):
         self.name, self.up, self.latency_s, self.discarded = name, True, 0.0, 0
         self.profile, self.asked = wire.Profile(), None
+        self.round_trip_s = 0.0
+
+    def transfer_s(self, size):
+        return 0.0
 
     def ask(self, ask_id, serialized, deadline, on_answer):
         if self.up:
-            self.asked, self.on_answer = wire.Asks.FromString(serialized).asks[0], on_answer
+            self.asked, self.on_answer = wire.Frame.FromString(serialized).asks[0], on_answer
         return self.up
 
     def answer(self, row=(0.25, 0.75), **fields):

@@ -26,8 +26,8 @@ EVERYONE = {"node", "client", "coordinator", "admin"}
 # Written out apart from the product's own tables, so that a slip there shows here.
 ALLOWED = {
     **dict.fromkeys(("Classify", "Greet", "Describe", "History", "Epochs"), EVERYONE),
-    "Infer": {"node"},
-    "Agree": {"node"},
+    "Link": {"node"},
+    "Tunnel": EVERYONE,
     **dict.fromkeys(
         ("ListRecords", "FetchRecords", "FetchAttachment", "CheckCameras", "CheckQuorum"), EVERYONE
     ),

@@ -86,17 +86,18 @@ def test_a_malformed_answer_is_discarded(start_cluster, tmp_path):
     rows = [sound, [np.nan, 0, 1], [-1, 1, 1], [0, 9, 0], [0, 0, 0], [0, 1], [0, np.inf, 0], sound]
     answers, stop = iter(rows), threading.Event()
 
-    async def infer(_, context, caller):
-        profile = peer_pb2.Profile(model_digest=b"impostor")
-        await context.write(peer_pb2.Answers(profile=profile))
-        while isinstance(message := await context.read(), peer_pb2.Asks):
-            for ask in filter(lambda ask: ask.images, message.asks):
-                answer = peer_pb2.Answer(id=ask.id, probabilities=np.array(next(answers), "<f4").tobytes())
-                await context.write(peer_pb2.Answers(answers=[answer]))
-
-    async def agree(envelopes, context, caller):
-        async for _ in envelopes:
-            pass
+    async def link(_, context, caller):
+        hello = peer_pb2.Frame(
+            number=1, hello={"protocol": rpc.PROTOCOL}, profiles=[{"model_digest": b"impostor"}]
+        )
+        await context.write(hello)
+        while isinstance(content := await context.read(), bytes):
+            frame = peer_pb2.Frame.FromString(content)
+            reply = peer_pb2.Frame(acknowledged=frame.number)
+            for ask in frame.asks:
+                reply.answers.add(id=ask.id, probabilities=np.array(next(answers), "<f4").tobytes())
+            if frame.number:
+                await context.write(reply)
 
     async def impersonate():
         known = home.read_cluster()
@@ -104,7 +105,7 @@ def test_a_malformed_answer_is_discarded(start_cluster, tmp_path):
             known.addresses["node-1"],
             home.identity(NODE),
             known.membership,
-            {rpc.INFER: infer, rpc.AGREE: agree},
+            {rpc.LINK: link},
         )
         await server.start()
         await asyncio.to_thread(stop.wait)
@@ -131,14 +132,14 @@ def test_calls_that_die_before_their_first_answer_leave_the_log_clean(start_clus
     cluster = start_cluster()
     homes, known, pid = cluster.node_folders(), cluster.folder.read_cluster(), cluster.pids()["node-0"]
     target = known.addresses["node-0"], known.membership.by_name["node-0"]
-    hello = peer_pb2.Asks(introduction={"protocol": rpc.PROTOCOL, "port": 1})
+    hello = peer_pb2.Frame(number=1, hello={"protocol": rpc.PROTOCOL, "port": 1})
     cluster.down(["node-1"])
     with transport.open_channel(*target, homes["node-1"].identity("node")) as channel:
         greet = partial(rpc.GREET.on(channel), node_pb2.GreetRequest(), timeout=20)
         for turn in range(40):
             greet()
             os.kill(pid, signal.SIGSTOP)
-            calls = [rpc.INFER.on(channel)(iter([hello])) for _ in range(10)]
+            calls = [rpc.LINK.on(channel)(iter([hello])) for _ in range(10)]
             time.sleep(0.01)
             os.kill(pid, signal.SIGCONT)
             time.sleep(turn % 8 / 4000)

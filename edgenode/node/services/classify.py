@@ -10,6 +10,7 @@ from typing import Any
 
 import grpc
 
+from edgenode import limits
 from edgenode.background import BackgroundTasks
 from edgenode.cluster import rpc
 from edgenode.cluster.send_queue import SendQueue
@@ -25,6 +26,7 @@ from edgenode.serving.batcher import Quota
 from edgenode.wire import node_pb2 as wire
 
 LATENCY_BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
+_EXTENSION_MIN_S = 1.0
 _log = logging.getLogger(__name__)
 
 
@@ -91,11 +93,20 @@ class ClassifyService:
                     except EdgenodeError as error:
                         send(query.id, wire.Reply(failure=as_failure(error)))
                         continue
+                    if query.extensible and (extended_ms := self._extend(query, size)):
+                        send(query.id, wire.Reply(extended_ms=extended_ms))
                     tasks.start(answer(query, options, images, size, arrived))
             await tasks.wait()
             await replies.flush()
         finally:
             writer.cancel()
+
+    def _extend(self, query: wire.Query, size: int) -> int:
+        """Adds to a default timeout what slow links need, and gives that in milliseconds."""
+        allowance_s = min(self._origin.peers.allowance_s(size), limits.TIMEOUT_EXTENSION_MAX_S)
+        extended_ms = int(1000 * allowance_s) if allowance_s >= _EXTENSION_MIN_S else 0
+        query.timeout_ms = (query.timeout_ms or int(1000 * DEFAULT_TIMEOUT_S)) + extended_ms
+        return extended_ms
 
     async def reply_to(
         self,
@@ -106,7 +117,9 @@ class ClassifyService:
         caller: Hashable,
         arrived: float,
     ) -> wire.Reply:
-        origin, deadline = self._origin, arrived + (query.timeout_ms / 1000 or DEFAULT_TIMEOUT_S)
+        if not query.timeout_ms:
+            self._extend(query, sum(map(len, images)))
+        origin, deadline = self._origin, arrived + query.timeout_ms / 1000
         try:
             reply = await options.mode.answer(
                 origin, ImageQuery(query, options.message, images, member, caller, deadline)

@@ -25,10 +25,16 @@ class StatusService:
         return {rpc.GREET: self._greet, rpc.DESCRIBE: self._describe}
 
     async def _greet(self, request: wire.GreetRequest, context: Context, caller: Member) -> wire.Greeting:
+        profiles = [
+            self._origin.host.profile(),
+            *(each.profile for each in self._cluster.peers.links.values()),
+        ]
         return wire.Greeting(
             hints=self._origin.hints,
             addresses=self._cluster.peers.addresses(),
             height=self._origin.voter.height,
+            relays=self._cluster.peers.relays(),
+            geometries=[each.spec.geometry for each in profiles if each.model_digest],
         )
 
     async def _describe(
@@ -37,6 +43,7 @@ class StatusService:
         origin, peers = self._origin, self._cluster.peers
         links = list(peers.links.values())
         times: list[float | None] = [None] * len(links)
+        peers.probe()
         if request.measure_links:
             times = await asyncio.gather(*map(peers.round_trip_s, links))
         return wire.Description(
@@ -45,7 +52,9 @@ class StatusService:
             epoch=self._cluster.membership.epoch,
             model=self._model(),
             peers=[
-                wire.PeerDescription(name=link.name, up=link.up, round_trip_s=seconds, error=link.error)
+                wire.PeerDescription(
+                    name=link.name, up=link.up, round_trip_s=seconds, error=link.error, relay=link.relay
+                )
                 for link, seconds in zip(links, times, strict=True)
             ],
             calibration=origin.installed.summary if origin.installed else "",
@@ -55,6 +64,7 @@ class StatusService:
             problems=self._problems.current(),
             voter=origin.voter.status(),
             unix_time=time.time(),
+            traffic_bytes=peers.traffic.this_month(),
         )
 
     def _model(self) -> wire.ModelDescription | None:

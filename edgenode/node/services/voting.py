@@ -1,4 +1,4 @@
-"""The calls that belong to consensus: Agree, History, Epochs and ChangeMembership."""
+"""The calls that belong to consensus: History, Epochs and ChangeMembership."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -6,10 +6,10 @@ from typing import Any
 
 from edgenode import limits
 from edgenode.cluster import rpc
-from edgenode.cluster.peer_link import PeerLink
+from edgenode.cluster.links.lanes import Lane
+from edgenode.cluster.links.link import PeerLink
 from edgenode.cluster.server import Context, Handler
 from edgenode.cluster.state import ClusterState
-from edgenode.consensus import VERSION
 from edgenode.consensus.archive import DecisionRecord
 from edgenode.errors import UnavailableError
 from edgenode.membership import NODE, Member
@@ -17,10 +17,21 @@ from edgenode.problems import Problems
 from edgenode.serving.host import ModelHost
 from edgenode.voting.lookups import StoredDecision
 from edgenode.voting.voter import Voter
-from edgenode.wire import admin_pb2, peer_pb2
+from edgenode.wire import admin_pb2, consensus_pb2
 from edgenode.wire import node_pb2 as wire
 
 _HISTORY_PAGE = 1000
+# By the tag that a serialized message starts with. A reminder follows the images, to show if they were lost.
+_LANES = {
+    consensus_pb2.ConsensusMessage(**{kind: {}}).SerializeToString()[:-1]: lane  # type: ignore[arg-type]
+    for kind, lane in {
+        "requests": Lane.PHOTOS,
+        "reminder": Lane.PHOTOS,
+        "blocks": Lane.DATA,
+        "chunk": Lane.DATA,
+        "backfilled": Lane.BACKGROUND,
+    }.items()
+}
 
 
 class VotingService:
@@ -33,16 +44,18 @@ class VotingService:
             cluster.file.epochs,
             cluster.name,
             cluster.folder.signing_key(NODE),
-            send=cluster.peers.send_consensus,
+            send=self._send,
             score=self._run_model,
             on_epoch=cluster.enter_epoch,
+            withdraw=cluster.peers.withdraw,
         )
         cluster.peers.listeners.append(self._follow_link)
+        cluster.peers.round_trip_listeners.append(self._follow_round_trip)
+        cluster.peers.services.on_consensus = self.voter.receive
         problems.include(self._problems)
 
     def handlers(self) -> dict[rpc.Rpc, Handler]:
         return {
-            rpc.AGREE: self._agree,
             rpc.HISTORY: self._history,
             rpc.EPOCHS: self._epochs,
             rpc.CHANGE_MEMBERSHIP: self.change_membership,
@@ -55,12 +68,17 @@ class VotingService:
         return await self.voter.epoch_proofs(min(after_epoch, 2**62))
 
     def _follow_link(self, link: PeerLink) -> None:
-        self.voter.set_reachable(link.name, link.up and link.profile.consensus_version == VERSION)
+        self.voter.set_reachable(link.name, link.up)
+
+    def _follow_round_trip(self, link: PeerLink) -> None:
+        self.voter.set_round_trip(link.name, link.round_trip_s)
+
+    def _send(self, peers: Sequence[str], message: bytes) -> None:
+        lane = _LANES.get(message[:1]) or _LANES.get(message[:2], Lane.URGENT)
+        self._cluster.peers.send_consensus(peers, message, lane)
 
     def _problems(self) -> Iterator[str]:
-        status, links = self.voter.status(), self._cluster.peers.links.values()
-        if older := [link.name for link in links if link.up and link.profile.consensus_version < VERSION]:
-            yield f"It cannot vote with {', '.join(older)}, whose consensus is older: upgrade edgenode there."
+        status = self.voter.status()
         if self.voter.is_leaving:
             yield (
                 f"It has been removed, and stops once the other nodes confirm epoch {self.voter.membership.epoch}. "
@@ -81,11 +99,6 @@ class VotingService:
         output = await self._host.batcher.submit(self, served, images, False, deadline)
         rows = [output.unreadable.get(place, row) for place, row in enumerate(output.predictions)]
         return served.model.digest, rows
-
-    async def _agree(self, _: Any, context: Context, caller: Member) -> peer_pb2.AgreeEnd:
-        while isinstance(envelopes := await context.read(), peer_pb2.Envelopes):
-            self.voter.receive(caller.name, envelopes.messages[:])
-        return peer_pb2.AgreeEnd()
 
     async def _history(self, request: wire.HistoryRequest, context: Context, _: Member) -> wire.HistoryPage:
         after = request.after_height

@@ -1,0 +1,76 @@
+"""When and where to dial one peer."""
+
+import math
+from collections.abc import Sequence
+
+from edgenode import limits
+
+_HINTS_MAX = 4
+_PAUSE_MIN_S = 1.0
+# A pause is this share of the time for which dialling has been in vain.
+_PAUSE_SHARE = 1 / 8
+# A request that misses the peer has it dialled, but no more often than this.
+_NEEDED_PAUSE_S = 5.0
+# A direct connection gets this head start on a relayed one.
+_RELAY_DELAY_S = 1.0
+
+
+class DialPlan:
+    """The addresses of a peer, and the pauses between attempts, which grow so that a dead peer costs little."""
+
+    def __init__(self, address: str | None, is_fixed: bool, now: float) -> None:
+        # The last one that worked, or else the best guess.
+        self.address, self.is_fixed = address, is_fixed
+        self._given = address
+        self._hints: list[str] = []
+        self._reported: str | None = None
+        # Hints that are tried even while the link is up, so that clients learn where the peer is.
+        self._unverified: list[str] = []
+        self._dialled_at = self._relayed_at = -math.inf
+        self._is_hurried = False
+        self._relay_turn = 0
+        self._since = now
+
+    def restart(self, since: float) -> None:
+        """The link has changed. Dialling starts again at this time, with short pauses."""
+        self._since = since
+
+    def suggest(self, address: str) -> None:
+        """The peer itself seems to be at `address`. Trying is safe, because its certificate is pinned."""
+        if self.is_fixed:
+            return
+        if address != self.address and address not in self._hints:
+            self._unverified = [*self._unverified, address][-_HINTS_MAX:]
+        self._hints = [address, *(hint for hint in self._hints if hint != address)][:_HINTS_MAX]
+        self.address, self._is_hurried = self.address or address, True
+
+    def note_reported(self, address: str) -> None:
+        """Another peer's word. It displaces nothing, so a liar cannot keep a link down with it."""
+        if not self.is_fixed and address not in (self.address, self._reported):
+            self._reported, self._is_hurried = address, True
+
+    def hurry(self, now: float) -> None:
+        self._is_hurried |= now - self._dialled_at > _NEEDED_PAUSE_S
+
+    def take_unverified(self) -> list[str]:
+        unverified, self._unverified = self._unverified, []
+        return unverified
+
+    def due_addresses(self, now: float, pause_max_s: float) -> list[str]:
+        pause_s = _PAUSE_MIN_S if self._is_hurried else self._pause_s(now, pause_max_s)
+        if now < max(self._since, self._dialled_at + pause_s):
+            return []
+        self._dialled_at, self._is_hurried = now, False
+        known = (self.address, self._given, *self._hints, self._reported)
+        return [each for each in dict.fromkeys(known) if each]
+
+    def due_relay(self, now: float, relays: Sequence[str]) -> str | None:
+        """Each in turn, since one may only claim to reach the peer."""
+        due_at = max(self._since + _RELAY_DELAY_S, self._relayed_at + self._pause_s(now, limits.REDIAL_MAX_S))
+        if not relays or now < due_at:
+            return None
+        self._relayed_at, self._relay_turn = now, self._relay_turn + 1
+        return relays[self._relay_turn % len(relays)]
+
+    def _pause_s(self, now: float, most_s: float) -> float:
+        return min(most_s, max(_PAUSE_MIN_S, _PAUSE_SHARE * (now - self._since)))

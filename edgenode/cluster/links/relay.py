@@ -1,0 +1,85 @@
+"""What a node does with tunnels: it passes them on for others, and ends those that are meant for itself."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
+
+from edgenode import limits
+from edgenode.background import BackgroundTasks
+from edgenode.cluster import addresses
+from edgenode.cluster.folder import Folder
+from edgenode.cluster.links.connection import Route
+from edgenode.cluster.links.framing import TICK_S
+from edgenode.cluster.links.relayed_tls import secured
+from edgenode.cluster.links.tunnels import BROKEN, Carrier, Tunnel, first_to_end, splice
+from edgenode.errors import UnavailableError
+from edgenode.wire import peer_pb2 as wire
+
+if TYPE_CHECKING:
+    from edgenode.cluster.links.link import PeerLink
+    from edgenode.cluster.links.peers import Peers
+
+_READ_BYTES = 64 * limits.KIB
+
+
+class TunnelRelay:
+    """A tunnel leads only to a node of the cluster: to its link, or to its own port."""
+
+    def __init__(self, peers: Peers, folder: Folder, listen: str, tasks: BackgroundTasks) -> None:
+        self._peers, self._folder, self._tasks = peers, folder, tasks
+        self._own_address = addresses.split(addresses.from_this_machine(listen))
+
+    async def dial(self, link: PeerLink, route: Route) -> None:
+        with contextlib.suppress(*BROKEN, KeyError):
+            tunnel = self._peers.links[route.relay].start_tunnel(wire.TunnelStart(target=link.name))
+            await _closing(tunnel, self._run_link(link, route, tunnel))
+
+    def serve(self, sender: PeerLink, tunnel: Tunnel) -> None:
+        self._tasks.start(_closing(tunnel, self._serve(sender, tunnel)))
+
+    async def carry_client(self, target: str, client: Carrier) -> None:
+        if (link := self._peers.links.get(target)) is None:
+            raise UnavailableError(f"It knows no node {target!r:.80}.")
+        tunnel = link.start_tunnel(wire.TunnelStart())
+
+        async def give_up_if_down() -> None:
+            """Only until the node has answered. After that, a stall is waited out."""
+            while tunnel.has_received or link.up:
+                await asyncio.sleep(limits.LINK_SILENCE_KEPT_S if tunnel.has_received else TICK_S)
+
+        await _closing(tunnel, first_to_end(splice(client, tunnel.carrier), give_up_if_down()))
+
+    async def _serve(self, sender: PeerLink, tunnel: Tunnel) -> None:
+        start, links = tunnel.start, self._peers.links
+        if not start.target and not start.source:
+            await self._connect_to_own_port(tunnel)
+        elif not sender.is_direct:
+            return
+        elif (target := links.get(start.target)) and target is not sender and target.is_direct:
+            onward = target.start_tunnel(wire.TunnelStart(source=sender.name))
+            await _closing(onward, splice(tunnel.carrier, onward.carrier))
+        elif (source := links.get(start.source)) and source is not sender:
+            await self._run_link(source, Route(has_dialled=False, relay=sender.name), tunnel)
+
+    async def _run_link(self, link: PeerLink, route: Route, tunnel: Tunnel) -> None:
+        await link.run(route, lambda: secured(tunnel.carrier, self._folder, link.peer, route.has_dialled))
+
+    async def _connect_to_own_port(self, tunnel: Tunnel) -> None:
+        reader, writer = await asyncio.open_connection(*self._own_address)
+
+        async def write(content: bytes) -> None:
+            if writer.is_closing():
+                raise UnavailableError("the node ended the connection")
+            writer.write(content)
+            await writer.drain()
+
+        with contextlib.closing(writer):
+            await splice(tunnel.carrier, Carrier(lambda: reader.read(_READ_BYTES), write))
+
+
+async def _closing(tunnel: Tunnel, work: Coroutine[Any, Any, None]) -> None:
+    with contextlib.closing(tunnel), contextlib.suppress(*BROKEN):
+        await work

@@ -1,0 +1,150 @@
+"""Byte streams inside a connection. Whoever uses one runs TLS through it, so a relay can neither read nor alter it."""
+
+import asyncio
+import itertools
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import grpc
+
+from edgenode import limits
+from edgenode.cluster.links.framing import FrameStream
+from edgenode.cluster.links.lanes import Lane, QueuedMessage
+from edgenode.errors import EdgenodeError, OverloadedError, UnavailableError
+from edgenode.wire import peer_pb2 as wire
+
+# What a broken stream of any kind raises.
+BROKEN = (OSError, EdgenodeError, grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
+
+
+class Carrier(NamedTuple):
+    """The two directions of some stream. `read` gives nothing once it has ended."""
+
+    read: Callable[[], Awaitable[bytes]]
+    write: Callable[[bytes], Awaitable[None]]
+
+
+async def first_to_end(*work: Awaitable[object]) -> None:
+    """Raises what the first raised. Each has a task, because grpc.aio reports a closed call as a cancellation."""
+    tasks = list(map(asyncio.ensure_future, work))
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+            # Or a failure that comes second would be logged as never seen.
+            task.add_done_callback(lambda each: each.cancelled() or each.exception())
+    for task in done:
+        if not task.cancelled():
+            task.result()
+
+
+async def splice(one: Carrier, other: Carrier) -> None:
+    """Passes bytes both ways until either ends."""
+
+    async def pump(source: Carrier, target: Carrier) -> None:
+        while content := await source.read():
+            await target.write(content)
+
+    try:
+        await first_to_end(pump(one, other), pump(other, one))
+    except BROKEN:
+        return
+
+
+class Tunnel:
+    """One end of a tunnel."""
+
+    def __init__(self, tunnels: "TunnelSet", tunnel_id: int, start: wire.TunnelStart) -> None:
+        self.start = start
+        self.carrier = Carrier(self._read, self._write)
+        self.unread_bytes, self.has_received = 0, False
+        self._tunnels, self._id = tunnels, tunnel_id
+        # A link paces itself from end to end, and has urgent messages of its own.
+        self._lane = Lane.URGENT if start.target or start.source else Lane.DATA
+        self._unread: deque[bytes] = deque()
+        self._readable, self._taken = asyncio.Event(), asyncio.Event()
+        self._has_ended = False
+
+    def send(self, part: wire.TunnelPart, on_taken: Callable[[], None] | None = None) -> bool:
+        part.id = self._id
+        message = QueuedMessage(wire.Frame(tunnels=[part]).SerializeToString(), on_taken=on_taken)
+        return self._tunnels.frames.send(self._lane, message)
+
+    def receive(self, content: bytes) -> None:
+        self._unread.append(content)
+        self.has_received = True
+        self.unread_bytes += len(content)
+        self._readable.set()
+
+    def close(self) -> None:
+        if not self._has_ended:
+            self.send(wire.TunnelPart(end=True))
+        self.note_ended()
+        self._tunnels.open.pop(self._id, None)
+
+    def note_ended(self) -> None:
+        self._has_ended = True
+        self._readable.set()
+        self._taken.set()
+
+    async def _read(self) -> bytes:
+        while not self._unread and not self._has_ended:
+            self._readable.clear()
+            await self._readable.wait()
+        content = self._unread.popleft() if self._unread else b""
+        self.unread_bytes -= len(content)
+        return content
+
+    async def _write(self, content: bytes) -> None:
+        """A piece at a time, so that tunnels take turns."""
+        sent = 0
+        while sent < len(content):
+            # Less the fields around it.
+            size = self._tunnels.frames.pacer.piece_bytes - 32 if self._lane else len(content)
+            self._taken.clear()
+            part = wire.TunnelPart(content=content[sent : sent + size])
+            if self._has_ended or not self.send(part, self._taken.set):
+                raise UnavailableError("the relay ended the tunnel")
+            await self._taken.wait()
+            sent += size
+
+
+class TunnelSet:
+    """The tunnels of one connection."""
+
+    def __init__(self, frames: FrameStream, has_dialled: bool) -> None:
+        self.frames = frames
+        self.open: dict[int, Tunnel] = {}
+        self._own_parity = int(has_dialled)
+        self._ids = itertools.count(2 + self._own_parity, 2)
+
+    def start(self, start: wire.TunnelStart) -> Tunnel:
+        if len(self.open) >= limits.LINK_MAX_TUNNELS:
+            raise OverloadedError(f"A link carries at most {limits.LINK_MAX_TUNNELS} tunnels: try again.")
+        tunnel_id = next(self._ids)
+        tunnel = self.open[tunnel_id] = Tunnel(self, tunnel_id, start)
+        tunnel.send(wire.TunnelPart(start=start))
+        return tunnel
+
+    def receive(self, part: wire.TunnelPart) -> Tunnel | None:
+        """Gives a tunnel that the peer has just started."""
+        if tunnel := self.open.get(part.id):
+            if content := part.content:
+                tunnel.receive(content)
+            if part.end:
+                tunnel.note_ended()
+            if sum(each.unread_bytes for each in self.open.values()) > limits.LINK_TUNNELS_MAX_BYTES:
+                max(self.open.values(), key=lambda each: each.unread_bytes).close()
+        elif part.HasField("start") and part.id % 2 != self._own_parity:
+            tunnel = Tunnel(self, part.id, part.start)
+            if len(self.open) < limits.LINK_MAX_TUNNELS:
+                self.open[part.id] = tunnel
+                return tunnel
+            tunnel.close()
+        return None
+
+    def end_all(self) -> None:
+        for tunnel in self.open.values():
+            tunnel.note_ended()

@@ -39,8 +39,9 @@ REQUEST_ID_MAX_CHARACTERS = 128
 TIMEOUT_MAX_S = 3600.0
 
 # Links
-# Bulk data is paced so that it adds about this much to the round trip of everything else.
-LINK_QUEUE_TARGET_S = 0.3
+# Bulk data is paced so that it adds about this much to the round trip of everything else, or one piece for
+# each transfer if that is more.
+LINK_QUEUE_TARGET_S = 0.15
 # A peer that owes an acknowledgement is down after this silence, or this many round trips if that is longer.
 LINK_SILENCE_S, LINK_SILENCE_ROUND_TRIPS = 2.5, 4
 # Its connection is kept for this long, so that nothing is sent twice after a stall.

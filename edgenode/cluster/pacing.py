@@ -11,7 +11,7 @@ from edgenode import limits
 
 # Two TCP segments, less the headers of TLS and HTTP/2.
 PIECE_MIN_BYTES = 2700
-_WINDOW_MAX_BYTES = 4 * limits.MIB
+_WINDOW_START_BYTES, _WINDOW_MAX_BYTES = 2.0 * PIECE_MIN_BYTES, 4 * limits.MIB
 # A lost packet delays a few acknowledgements, and a queue delays them all.
 _FILTER_SAMPLES = 4
 # The least round trip is forgotten after one or two of these, since a route may change.
@@ -22,7 +22,7 @@ class Pacer:
     """One sender's window on one path, and what its acknowledgements say of that path. Times are monotonic seconds."""
 
     def __init__(self) -> None:
-        self.window_bytes = 2.0 * PIECE_MIN_BYTES
+        self.window_bytes = _WINDOW_START_BYTES
         # Running means. Both are 0 until the first acknowledgement.
         self.round_trip_s = self.bytes_per_s = 0.0
         self._recent: deque[float] = deque(maxlen=_FILTER_SAMPLES)
@@ -53,10 +53,21 @@ class Pacer:
         rate = in_flight / max(seconds, 1e-4)
         self.bytes_per_s += (rate - self.bytes_per_s) / 4 if self.bytes_per_s else rate
         # One slow acknowledgement stops the growth, and only several shrink the window.
-        latest, filtered = (
-            1 - (each - self.base_round_trip_s) / limits.LINK_QUEUE_TARGET_S
-            for each in (seconds, min(self._recent))
-        )
+        latest, filtered = self._room(seconds), self._room(min(self._recent))
         # Over a round trip, this at most doubles or halves it.
         change = size * max(-0.5, max(0.0, latest) if filtered > 0 else filtered)
         self.window_bytes = min(_WINDOW_MAX_BYTES, max(PIECE_MIN_BYTES, self.window_bytes + change))
+
+    def note_pause(self) -> None:
+        """A window that grew while it had the link alone is too wide once several senders start together."""
+        if self.base_round_trip_s > limits.LINK_QUEUE_TARGET_S:
+            self.window_bytes = max(_WINDOW_START_BYTES, self.window_bytes / 2)
+
+    def _room(self, round_trip_s: float) -> float:
+        """1 with no queue, and below 0 once it is both too long and holds more than one piece of this sender's.
+
+        The second test, which is TCP Vegas's, gives each sender on a link the same share.
+        """
+        queue_s = round_trip_s - self.base_round_trip_s
+        queued_bytes = self.window_bytes * queue_s / max(round_trip_s, 1e-4)
+        return 1 - min(queue_s / limits.LINK_QUEUE_TARGET_S, queued_bytes / PIECE_MIN_BYTES)

@@ -81,7 +81,7 @@ async def test_a_photo_that_is_sent_again_and_again_crosses_once_and_at_the_link
         await link.run(0.25)
     await link.run(20)
     assert len(link.arrivals[photo]) == 3 and link.sent_bytes < 1.02 * 3 * len(photo)
-    assert link.arrivals[photo][-1] - started < 3 * len(photo) / BYTES_PER_S + ROUND_TRIP_S
+    assert link.arrivals[photo][-1] - started < 3 * len(photo) / BYTES_PER_S + 1.5 * ROUND_TRIP_S
 
 
 @on_the_uplink

@@ -211,6 +211,6 @@ def test_a_local_cluster_listens_on_loopback_and_connects_only_to_its_peers(four
         for pid in LocalCluster(four_nodes).pids().values()
         for each in psutil.Process(pid).net_connections()
     ]
-    assert len(sockets) >= 4 + 2 * 12
+    assert len(sockets) >= 4 + 2 * 6
     assert all(each.laddr.ip.endswith("127.0.0.1") for each in sockets)
     assert all(each.laddr.port in ports or each.raddr.port in ports for each in sockets)

@@ -112,6 +112,8 @@ class FrameStream:
             self._has_work.set()
         elif sent.is_timed:
             self.pacer.note_round_trip(now, seconds)
+        if sent.paced_bytes and not self._paced_bytes and self.queues.next_bulk_lane() is None:
+            self.pacer.note_pause()
 
     def _next_frame(self) -> bytes:
         now = self._clock()

@@ -58,7 +58,7 @@ services:
       - invitation-3:/invitations/node-3
       - invitation-coordinator:/invitations/coordinator
 
-  # Each node waits for the one before: a join needs a quorum, and each picks a built-in model that is not in use.
+  # Each node waits for the one before, so that it picks a built-in model that is not in use.
   node-0:
     <<: *node
     ports: ["127.0.0.1:7410:7410"]

@@ -71,6 +71,8 @@ class Membership:
     task: str
     classes: tuple[str, ...]
     used_invitations: tuple[bytes, ...]
+    # The nodes that do not vote yet.
+    joining: tuple[str, ...]
     digest: bytes
     # The digest of epoch 0. It tells apart two clusters that one founder's invitation has made.
     founding: bytes
@@ -80,8 +82,13 @@ class Membership:
 
     @cached_property
     def nodes(self) -> tuple[Member, ...]:
-        """The members that serve a model and vote, in the order that breaks ties."""
+        """The members that serve a model."""
         return tuple(member for member in self.members if member.role == NODE)
+
+    @cached_property
+    def voters(self) -> tuple[Member, ...]:
+        """The nodes that count for a quorum, in the order that breaks ties."""
+        return tuple(node for node in self.nodes if node.name not in self.joining)
 
     @cached_property
     def by_name(self) -> dict[str, Member]:
@@ -149,6 +156,10 @@ class Membership:
         """Like `amend`, for the one change that an invitation allows."""
         body = _invited(self, signed, self.admin_key, member, self.classes, self.task)
         return self.successor(_sign(one_time_key, body))
+
+    def promote(self, name: str, signing_key: Ed25519PrivateKey) -> Membership:
+        """Like `amend`, for the one change that a joiner may sign: it becomes a voter."""
+        return self.successor(_sign(signing_key, _promoted(self, name)))
 
     def check_unused(self, invitation: wire.Invitation) -> None:
         if not invitation.cluster_id.startswith(self.cluster_id):
@@ -222,7 +233,22 @@ def _following(previous: Membership, members: Sequence[Member], classes: Sequenc
     del body.members[:]
     body.members.extend(listed.get(member) or member.to_wire() for member in members)
     body.epoch, body.previous, body.classes[:] = previous.epoch + 1, previous.digest, classes
+    body.joining[:] = [name for name in previous.joining if previous.by_name[name] in members]
     return body
+
+
+def _promoted(previous: Membership, name: str) -> wire.Configuration:
+    body = _following(previous, previous.members, previous.classes)
+    body.joining[:] = [each for each in previous.joining if each != name]
+    return body
+
+
+def _promoted_by(content: bytes, body: wire.Configuration, previous: Membership) -> Member | None:
+    """The joiner whose promotion is all that this list holds. Padding would be kept for ever."""
+    name = next((each for each in previous.joining if each not in body.joining), None)
+    if name is None or body != (allowed := _promoted(previous, name)) or len(content) > allowed.ByteSize():
+        return None
+    return previous.by_name[name]
 
 
 def _invited(
@@ -239,6 +265,8 @@ def _invited(
     if previous:
         previous.check_unused(invitation)
         body = _following(previous, (*previous.members, member), previous.classes)
+        if member.role == NODE:
+            body.joining.append(member.name)
     elif invitation.HasField("admin"):
         members = (member, Member.from_wire(invitation.admin))
         body = _founding(invitation.cluster_id, invitation.cluster_name, admin_key, members, classes, task)
@@ -260,8 +288,9 @@ def _open(signed: bytes, previous: Membership | None) -> Membership:
         body = wire.Configuration.FromString(envelope.body)
         admin_key = previous.admin_key if previous else body.admin_key
         invitation = open_invitation(body.invitation, admin_key) if body.HasField("invitation") else None
-        signer = Ed25519PublicKey.from_public_bytes(invitation.key if invitation else admin_key)
-        signer.verify(envelope.signature, _DOMAIN + envelope.body)
+        joiner = _promoted_by(envelope.body, body, previous) if previous else None
+        signer = invitation.key if invitation else joiner.signing_key if joiner else admin_key
+        Ed25519PublicKey.from_public_bytes(signer).verify(envelope.signature, _DOMAIN + envelope.body)
     except (DecodeError, InvalidSignature, InvitationError, ValueError):
         raise ClusterError("The membership list is not signed by this cluster's admin key.") from None
     place = (
@@ -271,12 +300,19 @@ def _open(signed: bytes, previous: Membership | None) -> Membership:
         raise ClusterError(f"The membership list for epoch {body.epoch} does not follow the current one.")
     members = tuple(map(Member.from_wire, body.members))
     _check_members(members)
+    nodes = [member.name for member in members if member.role == NODE]
+    joining = tuple(name for name in nodes if name in body.joining)
+    if len(joining) == len(nodes):
+        raise ClusterError("A cluster needs a node that votes, and not only ones that are joining.")
     if invitation:
         newcomer = members[-1 if previous else 0]
         try:
             allowed = _invited(previous, body.invitation, admin_key, newcomer, body.classes, body.task)
         except InvitationError as error:
             raise ClusterError(str(error)) from None
+        # In release 0.1.0 a node voted from the moment that it joined, and those lists are kept for ever.
+        if not body.joining and len(allowed.joining) == 1:
+            del allowed.joining[:]
         if body != allowed:
             raise ClusterError("The membership list changes more than its invitation allows.")
         _check_certificates(members)
@@ -290,6 +326,7 @@ def _open(signed: bytes, previous: Membership | None) -> Membership:
         task=body.task or DEFAULT_TASK,
         classes=tuple(body.classes),
         used_invitations=tuple(body.used_invitations),
+        joining=joining,
         digest=digest,
         founding=previous.founding if previous else digest,
         signed=signed,

@@ -84,6 +84,8 @@ def status(directory: Directory = None, as_json: AsJson = False) -> None:
 
 
 def show_status(report: "ClusterStatus", as_json: bool) -> None:
+    from edgenode.client.status import JOINER_DOWN
+
     if as_json:
         print_json(report.to_json())
         return
@@ -91,6 +93,8 @@ def show_status(report: "ClusterStatus", as_json: bool) -> None:
     for node in report.nodes:
         role = "leader" if node.name == report.leader else "up"
         state = Text(role, "green") if node.up else Text("down", "red")
+        if node.joining:
+            state = Text("joining" if node.up else "joining, down", "yellow")
         height = "" if node.height is None else str(node.height)
         standing = "" if node.standing is None else f"{node.standing:.2f}"
         model = printable(node.model or "")
@@ -108,7 +112,7 @@ def show_status(report: "ClusterStatus", as_json: bool) -> None:
         console.print(
             f"Only {voting} can vote now, so the consensus mode will fail until more are back.", style="red"
         )
-    elif voting == report.quorum < len(report.nodes):
+    elif voting == report.quorum < sum(not node.joining for node in report.nodes):
         console.print(f"Only {voting} can vote now, so no further one can be lost.", style="yellow")
     for relay in report.depends_on:
         note = f"The quorum hangs on {relay}, since the others talk through it: let them dial a second node."
@@ -123,6 +127,8 @@ def show_status(report: "ClusterStatus", as_json: bool) -> None:
         note = f"The calibration is stale for {', '.join(stale)} (a new model): run `edgenode calibrate`."
         console.print(note, style="yellow")
     for node in report.nodes:
+        if node.joining and not node.up:
+            console.print(f"{node.name}: {JOINER_DOWN}", style="yellow")
         for problem in node.problems if node.up else ():
             console.print(f"{node.name}: {printable(problem)}", style="yellow")
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -78,6 +79,9 @@ def join(
             help="Let the admin add cameras here and look through them, and let the cluster keep their alerts.",
         ),
     ] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Keep trying until a node is in reach, or the invitation expires.")
+    ] = False,
     directory: Directory = None,
     as_json: AsJson = False,
 ) -> None:
@@ -88,8 +92,17 @@ def join(
     from edgenode.joining.device import DeviceJoin
 
     text = sys.stdin.read(limits.TOKEN_MAX_CHARACTERS + 1) if token == ["-"] else " ".join(token)
+
+    @cache
+    def say_once(cause: str) -> None:
+        messages.print(f"{printable(cause)} Waiting for the cluster.", soft_wrap=True)
+
     with messages.status("Joining"):
-        joined = DeviceJoin(text, directory, via or (), accept_cameras).run(model, listen, model_from)
+        device = DeviceJoin(text, directory, via or (), accept_cameras)
+        if wait:
+            joined = device.run_when_in_reach(model, listen, model_from, say_once)
+        else:
+            joined = device.run(model, listen, model_from)
     if as_json:
         print_json(vars(joined))
         return
@@ -104,6 +117,8 @@ def join(
             console.print(
                 "It takes no cameras from the admin, unless you set accept_cameras = true in its node.toml."
             )
+        if not joined.founded:
+            console.print("It becomes a voter by itself, once it runs and has caught up.")
         serving = f"It will serve {printable(joined.model)} on {joined.listen}."
         console.print(f"{serving} Start it now: edgenode run{dir_flag(directory)}", soft_wrap=True)
 

@@ -16,7 +16,14 @@ from edgenode.client.search import find_node
 from edgenode.client.session import Session
 from edgenode.client.status import describe
 from edgenode.cluster import model_transfer, rpc
-from edgenode.errors import DeadlineError, EdgenodeError, ModelError, UnavailableError, UsageError
+from edgenode.errors import (
+    ClusterError,
+    DeadlineError,
+    EdgenodeError,
+    ModelError,
+    UnavailableError,
+    UsageError,
+)
 from edgenode.membership import ADMIN, Member
 from edgenode.progress import Progress, silent
 from edgenode.serving.model import read_model_file
@@ -93,15 +100,28 @@ class Admin:
     def change_membership(
         self, *, members: Sequence[Member] | None = None, classes: Sequence[str] | None = None
     ) -> None:
-        """Have consensus order the epoch after `session.membership`, with these members or classes."""
-        amended = self.session.membership.amend(
-            self.session.folder.signing_key(ADMIN), members=members, classes=classes
-        )
-        # Through a node that stays, since one that is removed may be cut off before it can answer.
-        node = find_node(self.session, *(each.name for each in amended.nodes))
-        change = wire.MembershipChange(signed=amended.signed, timeout_ms=int(_CHANGE_TIMEOUT_S * 1000))
-        self.session.call(rpc.CHANGE_MEMBERSHIP, node, change, _LOAD_TIMEOUT_S)
-        self.session.follow(node, amended.epoch)
+        """Have consensus order the epoch after `session.membership`, with these members or classes.
+
+        If a joiner's promotion is ordered first, the change is signed again on top of that.
+        """
+        session = self.session
+        while True:
+            base = session.membership
+            amended = base.amend(session.folder.signing_key(ADMIN), members=members, classes=classes)
+            # Through a voter that stays, since one that is removed may be cut off before it can answer.
+            node = find_node(session, *(each.name for each in amended.voters))
+            change = wire.MembershipChange(signed=amended.signed, timeout_ms=int(_CHANGE_TIMEOUT_S * 1000))
+            try:
+                session.call(rpc.CHANGE_MEMBERSHIP, node, change, _LOAD_TIMEOUT_S)
+            except ClusterError:
+                session.follow(node, amended.epoch)
+                latest = session.membership
+                is_same = (latest.members, latest.classes) == (base.members, base.classes)
+                if not is_same or latest.joining == base.joining:
+                    raise
+            else:
+                session.follow(node, amended.epoch)
+                return
 
     def install_calibration(self, content: bytes) -> None:
         """Unless every node can take it, the old one stays in force everywhere."""

@@ -216,7 +216,7 @@ class Connection:
 
     def _may_be_withheld(self, stream: Stream, now: float) -> bool:
         """Whether a consensus query has used half of its time here. It may try as many more origins as may lie."""
-        liars = liars_tolerated(len(self._session.membership.nodes))
+        liars = liars_tolerated(len(self._session.membership.voters))
         firsts = ((stream.sent[query_id][0], sent_at) for query_id, sent_at in stream.sent_at.items())
         return any(first.refusals < liars and 2 * now > sent_at + first.deadline for first, sent_at in firsts)
 
@@ -247,7 +247,7 @@ class Connection:
         return (
             request.options.mode.is_certified
             and not self._pinned
-            and request.refusals < liars_tolerated(len(self._session.membership.nodes))
+            and request.refusals < liars_tolerated(len(self._session.membership.voters))
             and request.deadline - self._clock() > _SILENCE_SHARE * request.options.timeout_s
             and not self._session.is_on_this_device(node)
         )

@@ -86,11 +86,12 @@ class Dispatcher:
             return self._connection(options.node, None)
         # Here a mistake can still be raised. It is next needed by the thread that signs the query.
         options.mode.rule(session.task, options.message.rule)
-        if options.node or not liars_tolerated(len(session.membership.nodes)):
+        if options.node or not liars_tolerated(len(session.membership.voters)):
             return self._connection(options.node, None)
         with self._rotating:
-            for _ in session.membership.nodes:
-                origin = self._rotation.choose(session.node_names(), session.is_on_this_device)
+            voters = [name for name in session.node_names() if name not in session.membership.joining]
+            for _ in voters:
+                origin = self._rotation.choose(voters, session.is_on_this_device)
                 connection = self._connection(None, origin)
                 if connection.origin != origin and self._rotation.note_failure(origin):
                     connection.return_to(origin)
@@ -150,7 +151,7 @@ class Dispatcher:
         with self._rotating:
             for result in () if session.is_on_this_device(origin) else results:
                 self._rotation.note_backers(origin, result.nodes, result.backers or ())
-                self._rotation.note_missing(origin, result.missing, len(session.membership.nodes))
+                self._rotation.note_missing(origin, result.missing, len(session.membership.voters))
 
     def _finish(self, requests: Sequence[Request], results: Sequence[Result]) -> None:
         now = time.monotonic()

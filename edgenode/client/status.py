@@ -17,6 +17,8 @@ from edgenode.wire import node_pb2 as wire
 _TIMEOUT_S = 2.0
 _MEASURING_TIMEOUT_S = 10.0
 
+JOINER_DOWN = "It is joining, and does not vote until it runs and can be reached."
+
 
 @dataclass
 class NodeStatus:
@@ -53,6 +55,8 @@ class NodeStatus:
     # Whether the calibration was fitted to another model than this node's.
     stale: bool = False
     voting: bool = False
+    # Whether it has joined but is not yet a voter. It then counts for no quorum or tolerance.
+    joining: bool = False
     # From 0 to 1, under the robust rule and under the qoi rule.
     standing: float | None = None
     reward: float | None = None
@@ -97,12 +101,14 @@ def describe(session: Session, measure_links: bool = False) -> ClusterStatus:
             pool.map(lambda node: _describe_node(session, node.name, measure_links), membership.nodes)
         )
     for node in nodes:
+        node.joining = node.name in membership.joining
         if node.epoch is not None and node.epoch > membership.epoch:
             with contextlib.suppress(EdgenodeError):
                 session.follow(node.name, node.epoch)
     if session.membership is not membership:
         return describe(session, measure_links)
-    leader, lost_leader = _find_leader(nodes)
+    voters = [node for node in nodes if not node.joining]
+    leader, lost_leader = _find_leader(voters)
     digests = {node.model_digest for node in nodes if node.model_digest}
     return ClusterStatus(
         name=membership.cluster_name,
@@ -111,10 +117,10 @@ def describe(session: Session, measure_links: bool = False) -> ClusterStatus:
         distinct_models=len(digests),
         leader=leader,
         lost_leader=lost_leader,
-        depends_on=_vital_relays(nodes, quorum_size(len(membership.nodes))),
-        tolerates=liars_tolerated(len(nodes)),
-        tolerates_crashes=crashes_tolerated(len(nodes)),
-        quorum=quorum_size(len(nodes)),
+        depends_on=_vital_relays(nodes, quorum_size(len(voters))),
+        tolerates=liars_tolerated(len(voters)),
+        tolerates_crashes=crashes_tolerated(len(voters)),
+        quorum=quorum_size(len(voters)),
     )
 
 

@@ -76,8 +76,8 @@ class Committee:
     def __init__(self, membership: Membership, verify: VerifySignature = verify_ed25519) -> None:
         self.membership = membership
         self.verify = verify
-        self.names = tuple(node.name for node in membership.nodes)
-        self.keys = tuple(node.signing_key for node in membership.nodes)
+        self.names = tuple(node.name for node in membership.voters)
+        self.keys = tuple(node.signing_key for node in membership.voters)
         self.index = {name: voter for voter, name in enumerate(self.names)}
         self.size = len(self.names)
         self.liars = liars_tolerated(self.size)

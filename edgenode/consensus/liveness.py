@@ -143,6 +143,14 @@ class VoterPresence:
         arrived = sum(self._epochs.get(name, -1) >= committee.membership.epoch for name in committee.names)
         return arrived > committee.liars
 
+    def count_level_voters(self, height: int) -> int:
+        """How many working voters have said that they are in this epoch, and not beyond this height."""
+        committee = self._signer.committee
+        return sum(
+            self._heard.get(name, height + 1) <= height and self._epochs[name] == committee.membership.epoch
+            for name in map(committee.names.__getitem__, self._voting_peers)
+        )
+
     def set_reachable(self, peer: str, reachable: bool) -> None:
         if reachable:
             self.reachable[peer] = None

@@ -194,7 +194,8 @@ class PendingChanges:
         waiting = self._waiting.setdefault(digest, new)
         if is_own:
             if not waiting.is_own:
-                self._buffer.send(self._signer.others, wire.ConsensusMessage(change=signed))
+                # A joiner must not become a voter before its disk has taken what it caught up on.
+                self._buffer.send_after_store(self._signer.others, wire.ConsensusMessage(change=signed))
             waiting.expires_at, waiting.is_own = max(waiting.expires_at, expires_at), True
 
     def sweep(self, now: int, leaders: Sequence[str], is_proposed: bool) -> None:

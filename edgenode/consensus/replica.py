@@ -152,7 +152,7 @@ class Replica:
         self._send_repeats(now)
         if peer := self._fetcher.whom_to_ask(now):
             epoch, height = self.chain.committee.membership.epoch, self.chain.height
-            query = wire.BlockQuery(epoch=epoch, height=height, snapshot=self._is_outsider)
+            query = wire.BlockQuery(epoch=epoch, height=height, snapshot=self.is_outsider)
             self._buffer.send([peer], wire.ConsensusMessage(fetch=query))
         if self._sweep_at is None and (self.collector.groups or self.pool.waiting or self._changes.oldest):
             self._sweep_at = now + limits.SWEEP_MS
@@ -169,7 +169,7 @@ class Replica:
         return self._buffer.take()
 
     @property
-    def _is_outsider(self) -> bool:
+    def is_outsider(self) -> bool:
         """Whether its epoch is one that has ended and that it had no vote in, as a newcomer's first are.
 
         Whoever holds such an epoch's keys can sign any history for it. So the node takes no block of it, and
@@ -212,7 +212,8 @@ class Replica:
             case "unknown":
                 self.collector.on_unknown(peer, message.unknown)
             case "change":
-                self._require_voter(peer)
+                if self.is_outsider or peer not in self.chain.committee.membership.joining:
+                    self._require_voter(peer)
                 self._changes.add(
                     now, self.chain, message.change, now + limits.PENDING_LIFETIME_MS, is_own=False
                 )
@@ -235,7 +236,7 @@ class Replica:
                 raise Rejected("malformed")
 
     def _require_voter(self, peer: str) -> int:
-        if self._is_outsider:
+        if self.is_outsider:
             raise Rejected("old epoch")
         if peer not in self.chain.committee.index:
             raise Rejected("unknown voter")
@@ -280,7 +281,7 @@ class Replica:
         for each in reply.blocks:
             header = Header.decode(each.block.header)
             if header.height == self.chain.height:
-                if self._is_outsider:
+                if self.is_outsider:
                     raise Rejected("old epoch")
                 header.check_decidable_by(each.commits)
                 # A quorum's commits vouch for the signatures on the votes.
@@ -297,7 +298,7 @@ class Replica:
         chain = Chain.restore(old.committee.membership, old.parameters, snapshot)
         if chain.height <= old.height:
             return
-        if self._is_outsider and self._known not in chain.followed:
+        if self.is_outsider and self._known not in chain.followed:
             raise Rejected("old epoch")
         self.chain = self.queue.chain = self.collector.chain = self.pool.chain = chain
         self._buffer.write(Installed(chain.height - 1, snapshot))

@@ -69,10 +69,10 @@ class Standings:
         for name, standing in self.by_name.items():
             rule, _, requester = name.partition(" ")
             if not requester or is_listed(requester, following):
-                scores = dict(zip((node.signing_key for node in ending.nodes), standing.scores, strict=True))
+                scores = dict(zip((node.signing_key for node in ending.voters), standing.scores, strict=True))
                 first = RULES[rule].first_score
-                carried[name] = Standing([scores.get(node.signing_key, first) for node in following.nodes])
-        return Standings(len(following.nodes), carried)
+                carried[name] = Standing([scores.get(node.signing_key, first) for node in following.voters])
+        return Standings(len(following.voters), carried)
 
 
 def _name(rule: str, requester: str) -> str:

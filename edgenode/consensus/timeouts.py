@@ -56,6 +56,10 @@ class Timeouts:
         return limits.CENSORSHIP_MS + 12 * self.round_trip_ms
 
     @property
+    def promotion(self) -> int:
+        return limits.PROMOTION_WAIT_MS + 10 * self.round_trip_ms
+
+    @property
     def fetch_grace(self) -> int:
         return limits.FETCH_GRACE_MS + 2 * self.round_trip_ms
 

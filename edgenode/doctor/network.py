@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from edgenode import __version__
 from edgenode.client.session import Session
-from edgenode.client.status import ClusterStatus, NodeStatus, describe
+from edgenode.client.status import JOINER_DOWN, ClusterStatus, NodeStatus, describe
 from edgenode.cluster import addresses, transport
 from edgenode.doctor.finding import Finding, ok, problem, warning
 from edgenode.doctor.machine import SET_CLOCK
@@ -21,6 +21,10 @@ def check_network(session: Session, known_stopped: Collection[str]) -> Iterator[
     down = [node for node in report.nodes if not node.up and node.name not in known_stopped]
     with ThreadPoolExecutor() as pool:
         yield from pool.map(lambda node: _why_down(session, node), down)
+    for node in down:
+        if node.joining:
+            remedy = f"Run `edgenode run` there, or take it off the list: edgenode remove {node.name}"
+            yield warning(node.name, JOINER_DOWN, remedy)
     up = {node.name for node in report.nodes if node.up}
     for node in report.nodes:
         if node.up:
@@ -86,6 +90,8 @@ def _why_down(session: Session, node: NodeStatus) -> Finding:
 def _check_quorum(report: ClusterStatus) -> Finding:
     voting = sum(node.voting for node in report.nodes)
     detail = f"{voting} of {len(report.nodes)} nodes vote, and a decision needs {report.quorum}"
+    if joining := [node.name for node in report.nodes if node.joining]:
+        detail += f" (still joining: {', '.join(joining)})"
     if voting < report.quorum:
         remedy = "Bring nodes back. If they are lost for good, see docs/devices.md."
         return problem("quorum", f"{detail}.", remedy)

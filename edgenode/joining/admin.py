@@ -110,16 +110,18 @@ def remove(directory: Path | None, name: str) -> int:
             raise UsageError(f"There is no member {name!r}: the members are {', '.join(membership.by_name)}.")
         if member.role == ADMIN or membership.nodes == (member,):
             raise UsageError(f"A cluster cannot do without {name}, its only {member.role}.")
-        if member.role == NODE:
+        if membership.voters == (member,):
+            raise UsageError(f"A cluster cannot do without {name}, its only voter: first start another node.")
+        if member in membership.voters:
             _check_quorum_remains(describe(admin.session), name)
-        admin.change_membership(members=[each for each in membership.members if each != member])
+        admin.change_membership(members=[each for each in admin.session.membership.members if each != member])
         return admin.session.membership.epoch
 
 
 def _check_quorum_remains(report: ClusterStatus, leaving: str) -> None:
     """A removal that costs the quorum cannot be undone, because undoing it takes one."""
     heard = {name for node in report.nodes for name in node.peers_up}
-    staying = [node for node in report.nodes if node.name != leaving]
+    staying = [node for node in report.nodes if node.name != leaving and not node.joining]
     absent = [node.name for node in staying if not (node.voting if node.up else node.name in heard)]
     if len(staying) - len(absent) < quorum_size(len(staying)):
         raise UnavailableError(

@@ -4,13 +4,13 @@ import contextlib
 import hashlib
 import shutil
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from edgenode import builtin
+from edgenode import builtin, limits
 from edgenode.client.bootstrap import ClusterPin, VerifiedNode, find_cluster, identify
 from edgenode.cluster import addresses, keys, model_transfer, rpc
 from edgenode.cluster.cluster_file import ClusterFile, PendingCluster
@@ -34,9 +34,12 @@ from edgenode.voting.ledger import create_ledger
 from edgenode.wire import admin_pb2
 from edgenode.wire import joining_pb2 as wire
 
-_DECISION_TIMEOUT_S = 20.0
-# Another device may get in first, and then the change has to be signed again on top of that one.
-_ATTEMPTS = 8
+# On a slow link the list crosses an uplink twice for each voter, and a leader may have to be replaced.
+_DECISION_TIMEOUT_S = 45.0
+# Another device's join or promotion may come first, and then the change is signed again on top of that.
+_ATTEMPTS = 2 * limits.NODES_MAX
+_NO_NODE_REMEDY = "Check that a node runs, give its address with --via HOST, or wait for one with --wait."
+_NO_DECISION_REMEDY = "Check that enough voters run, and run the same command again."
 
 
 @dataclass(frozen=True)
@@ -99,8 +102,7 @@ class DeviceJoin:
         try:
             cluster = self._join(contact, content, listen)
         except (DeadlineError, UnavailableError) as error:
-            remedy = "Check that every node runs, and run the same command again."
-            raise type(error)(f"{error} {remedy}") from None
+            raise type(error)(f"{error} {_NO_DECISION_REMEDY}") from None
         except EdgenodeError:
             # An earlier attempt may yet be decided, and then its keys are a member's.
             if not resumed:
@@ -111,6 +113,19 @@ class DeviceJoin:
             raise
         duplicate = contact is not None and hashlib.sha256(content).digest() in contact.model_digests
         return self._commit_draft(cluster, duplicate)
+
+    def run_when_in_reach(
+        self, model: Path | None, listen: str | None, model_from: str | None, on_retry: Callable[[str], None]
+    ) -> JoinResult:
+        """Like `run`, but tries again until the invitation expires. `on_retry` is told why an attempt failed."""
+        pause_s = limits.JOIN_RETRY_MIN_S
+        while True:
+            try:
+                return self.run(model, listen, model_from)
+            except (DeadlineError, UnavailableError) as error:
+                on_retry(str(error).removesuffix(_NO_NODE_REMEDY).removesuffix(_NO_DECISION_REMEDY).rstrip())
+            time.sleep(max(0, min(pause_s, self._invitation.expires_at - time.time())))
+            pause_s = min(1.5 * pause_s, limits.JOIN_RETRY_MAX_S)
 
     def _check_folder(self) -> None:
         folder, role = self._folder, self._role
@@ -145,12 +160,11 @@ class DeviceJoin:
         try:
             contact = find_cluster(self._pin, [*self._candidates, *also], guest, self._as_guest, only)
         except UnavailableError as error:
-            remedy = "Check that a node runs, or give its address with --via HOST."
-            raise UnavailableError(f"{error} {remedy}") from None
+            raise UnavailableError(f"{error} {_NO_NODE_REMEDY}") from None
         self._pin = replace(self._pin, founding=contact.cluster.membership.founding)
         return contact
 
-    def _confirmed_cluster(self) -> ClusterFile | None:
+    def _confirmed_cluster(self, *first: str) -> ClusterFile | None:
         """The cluster as a node proves it to the draft's keys, or None if no node accepts them."""
         cluster = self._draft.read_cluster()
         if self._is_founder:
@@ -158,7 +172,7 @@ class DeviceJoin:
         self._pin = replace(self._pin, founding=cluster.membership.founding)
         try:
             identity = self._draft.identity(self._role)
-            candidates = [*cluster.addresses.values(), *self._candidates]
+            candidates = [*first, *cluster.addresses.values(), *self._candidates]
             return find_cluster(self._pin, candidates, identity, wire.GuestRequest()).cluster
         except UnavailableError:
             return None
@@ -265,7 +279,7 @@ class DeviceJoin:
             except ClusterError as error:
                 refusal = error
             # A node is not taken at its word: the new list must come with a quorum's proof.
-            if cluster := self._confirmed_cluster():
+            if cluster := self._confirmed_cluster(contact.address):
                 return cluster
             if refusal is None:
                 break

@@ -70,7 +70,7 @@ class AbsenceReporter:
             if name in links
         }
         unreached[cluster.name] = [] if node in links and links[node].up else [node]
-        if is_out_of_reach(node, unreached, liars_tolerated(len(names))):
+        if is_out_of_reach(node, unreached, liars_tolerated(len(cluster.membership.voters))):
             doubt = (
                 f" {cluster.name} reaches no other node, so the fault may be its own."
                 if len(reached) == 1

@@ -58,7 +58,7 @@ class StoredCalibration:
                 if link.up and link.profile.fleet.calibration:
                     holders[link.profile.fleet.calibration].append(link)
             tag, links = max(holders.items(), key=lambda each: len(each[1]), default=(b"", []))
-            for link in links if len(links) > liars_tolerated(len(self._cluster.membership.nodes)) else ():
+            for link in links if len(links) > liars_tolerated(len(self._cluster.membership.voters)) else ():
                 with contextlib.suppress(EdgenodeError):
                     await self._fetch(link, tag)
                     return

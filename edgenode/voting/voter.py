@@ -1,6 +1,7 @@
 """The asyncio driver of the consensus core."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from edgenode.consensus.certificates import Verifier, issue
 from edgenode.consensus.collector import OwnRequest
 from edgenode.consensus.committee import Rejected
 from edgenode.consensus.effects import Decided, Effects, Evidence, Installed, Outgoing, SigningDisabled, Write
+from edgenode.consensus.promotion import PromotionTimer
 from edgenode.consensus.requests import Authorization, VoteRequest, key_of, subject_of
 from edgenode.consensus.signatures import sign_with_ed25519, verify_by_certificate
 from edgenode.consensus.signer import SigningIdentity
@@ -28,7 +30,7 @@ from edgenode.errors import (
     UnavailableError,
     UsageError,
 )
-from edgenode.membership import Membership
+from edgenode.membership import Membership, invitation_in
 from edgenode.tasks import find_task
 from edgenode.voting import recovery
 from edgenode.voting.backfill import Backfill
@@ -75,6 +77,7 @@ class Voter:
             signing_key.public_key().public_bytes_raw(),
             sign_with_ed25519(signing_key.private_bytes_raw()),
         )
+        self._signing_key, self._promotion = signing_key, PromotionTimer()
         self._verifier = Verifier(epochs[:1])
         self._history_max_bytes, self._told_epoch = history_max_bytes, 0
         self._send, self._withdraw, self._on_epoch = send, withdraw, on_epoch
@@ -99,6 +102,11 @@ class Voter:
     def height(self) -> int:
         """Of the last decided block."""
         return self._replica.chain.height - 1
+
+    @property
+    def is_joining(self) -> bool:
+        """Whether it is listed as a node that does not vote yet."""
+        return self._identity.name in self._known.joining and not self.is_leaving
 
     @property
     def is_leaving(self) -> bool:
@@ -154,7 +162,12 @@ class Voter:
         requester: str | None = None,
         authorization: Authorization | None = None,
     ) -> list[bytes | EdgenodeError]:
-        """A certificate or an error for each request. The node itself is the requester, unless another is named."""
+        """A certificate or an error for each request. The node itself is the requester, unless another is named.
+
+        A joiner raises UnavailableError, on which a client turns to another node.
+        """
+        if self.is_joining:
+            timeout_s -= await self._await_promotion(timeout_s)
         call, now, timeout_s = PendingCall(requests), _now_ms(), min(limits.TIMEOUT_MAX_S, timeout_s)
         requester, keys, undecided = requester or self._identity.name, [], []
         for index, request in enumerate(requests):
@@ -196,6 +209,8 @@ class Voter:
             if (known := self._verifier.committee(epoch).membership).signed == signed:
                 return known
         wanted, now = self.membership.successor(signed), _now_ms()
+        if invitation_in(signed).body and len(wanted.voters) > len(self.membership.voters):
+            raise ClusterError("The joining device would vote before it runs: upgrade edgenode there.")
         new_epoch = self._new_epoch
         if self._replica.chain.committee.membership.epoch == self.membership.epoch:
             try:
@@ -226,13 +241,26 @@ class Voter:
         return await self._lookups.history(after, limit)
 
     def status(self) -> VoterDescription:
-        return describe_voter(self._replica, self.task, self._evidence)
+        return describe_voter(self._replica, self.task, self._evidence, self.is_joining)
 
     def missing_quorum(self) -> str:
         """Why nothing can be decided just now. Empty if enough voters are in reach."""
         committee, present = self._replica.chain.committee, len(self._replica.peers.expected_voters)
         reach = f"{present} of {committee.size} voters can be reached, and {committee.quorum} are needed"
         return f"There is no quorum: {reach}." if present < committee.quorum else ""
+
+    async def _await_promotion(self, timeout_s: float) -> float:
+        """Returns how long that took. Most of the request's time is left for another origin."""
+        started = time.monotonic()
+        until = started + min(timeout_s / 3, self._replica.timeouts.promotion / 1000)
+        while self.is_joining:
+            self._require_running()
+            if (left_s := until - time.monotonic()) <= 0:
+                reason = self.status().reason
+                raise UnavailableError(f"This node is joining, and does not vote yet, because {reason}.")
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._new_epoch.wait(), left_s)
+        return time.monotonic() - started
 
     def _require_running(self) -> None:
         if not self._is_running:
@@ -306,6 +334,8 @@ class Voter:
         if not self._is_running:
             return
         now = _now_ms()
+        if self._promotion.is_due(now, self._replica):
+            self._ask_for_promotion(now)
         effects = self._replica.step(now)
         # First, or a link could take a new message for a copy of one that is then withdrawn.
         for message in effects.withdrawn:
@@ -326,6 +356,15 @@ class Voter:
                 self._timer.cancel()
             self._timer_at = self._replica.wake_at
             self._timer = self._loop.call_later(max(1, self._timer_at - now) / 1000, self._on_timer)
+
+    def _ask_for_promotion(self, now: int) -> None:
+        try:
+            promoted = self._replica.chain.committee.membership.promote(
+                self._identity.name, self._signing_key
+            )
+            self._replica.submit_change(now, promoted.signed, now + limits.PENDING_LIFETIME_MS)
+        except (ClusterError, Rejected) as reason:
+            _log.warning("This node cannot ask to become a voter: %s", reason)
 
     def _send_all(self, sends: Sequence[Outgoing]) -> None:
         for peers, message in sends:

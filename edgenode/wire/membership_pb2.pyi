@@ -18,7 +18,7 @@ class Member(_message.Message):
     def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., certificate: _Optional[bytes] = ..., signing_key: _Optional[bytes] = ...) -> None: ...
 
 class Configuration(_message.Message):
-    __slots__ = ("cluster_id", "cluster_name", "epoch", "previous", "admin_key", "members", "classes", "used_invitations", "invitation", "task")
+    __slots__ = ("cluster_id", "cluster_name", "epoch", "previous", "admin_key", "members", "classes", "used_invitations", "invitation", "task", "joining")
     CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
     CLUSTER_NAME_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +29,7 @@ class Configuration(_message.Message):
     USED_INVITATIONS_FIELD_NUMBER: _ClassVar[int]
     INVITATION_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
+    JOINING_FIELD_NUMBER: _ClassVar[int]
     cluster_id: bytes
     cluster_name: str
     epoch: int
@@ -39,7 +40,8 @@ class Configuration(_message.Message):
     used_invitations: _containers.RepeatedScalarFieldContainer[bytes]
     invitation: SignedInvitation
     task: str
-    def __init__(self, cluster_id: _Optional[bytes] = ..., cluster_name: _Optional[str] = ..., epoch: _Optional[int] = ..., previous: _Optional[bytes] = ..., admin_key: _Optional[bytes] = ..., members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., used_invitations: _Optional[_Iterable[bytes]] = ..., invitation: _Optional[_Union[SignedInvitation, _Mapping]] = ..., task: _Optional[str] = ...) -> None: ...
+    joining: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, cluster_id: _Optional[bytes] = ..., cluster_name: _Optional[str] = ..., epoch: _Optional[int] = ..., previous: _Optional[bytes] = ..., admin_key: _Optional[bytes] = ..., members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., classes: _Optional[_Iterable[str]] = ..., used_invitations: _Optional[_Iterable[bytes]] = ..., invitation: _Optional[_Union[SignedInvitation, _Mapping]] = ..., task: _Optional[str] = ..., joining: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SignedConfiguration(_message.Message):
     __slots__ = ("body", "signature")

@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from edgenode.consensus.requests import Authorization
 from edgenode.consensus.signer import SigningIdentity
-from edgenode.membership import CLIENT, NODE, Member, Membership
+from edgenode.membership import CLIENT, NODE, Member, Membership, sign_invitation
+from edgenode.wire import membership_pb2
 
 CLASSES = ("fire", "smoke", "fog", "clear")
 CLIENTS = ("client-0", "client-1")
@@ -54,6 +55,31 @@ def founding(size, classes=CLASSES, cluster_id=b"test"):
 def amended(membership, add=None, remove=None, classes=None):
     members = [each for each in membership.members if each.name != remove] + ([member(add)] if add else [])
     return membership.amend(private_key("admin"), members=members, classes=classes)
+
+
+@cache
+def invited(membership, name):
+    """The list on which that node is a joiner."""
+    key = private_key(f"invitation of {name}")
+    invitation = membership_pb2.Invitation(
+        cluster_id=membership.cluster_id, name=name, role=NODE, key=key.public_key().public_bytes_raw()
+    )
+    return membership.admit(sign_invitation(private_key("admin"), invitation), key, member(name))
+
+
+@cache
+def promoted(membership, name):
+    return membership.promote(name, private_key(name))
+
+
+def resigned(membership, signer, change, padding=b""):
+    """The list, altered by `change` and signed with another key."""
+    envelope = membership_pb2.SignedConfiguration.FromString(membership.signed)
+    body = membership_pb2.Configuration.FromString(envelope.body)
+    change(body)
+    envelope.body = body.SerializeToString() + padding
+    envelope.signature = private_key(signer).sign(b"edgenode/v1/configuration\0" + envelope.body)
+    return envelope.SerializeToString()
 
 
 @cache

@@ -8,6 +8,8 @@ def test_the_promises_hold_over_a_sample_of_seeds():
         "blocks decided unanimously",
         "crashes",
         "decisions for liars",
+        "hosts: LyingJoiner",
+        "joiners promoted",
         "liars caught signing twice",
         "membership changes",
         "messages rejected",

@@ -26,10 +26,17 @@ class Deployment:
         edgenode("join", self.invite(name), "--dir", self.root / name, *flags)
         self.run(name)
 
-    def run(self, name, *environment):
+    def run(self, name, *environment, until_it_votes=True):
         command = ["env", *environment, EDGENODE, "run", "--dir", self.root / name]
         self.daemons[name] = subprocess.Popen(command)
         eventually(lambda: self.answers(name))
+        if until_it_votes:
+            eventually(lambda: self.votes(name))
+
+    def votes(self, name):
+        with Client(self.root / name) as client:
+            nodes = {node.name: node for node in client.status().nodes}
+        return nodes[name.removesuffix("-clone")].voting and not nodes[name.removesuffix("-clone")].joining
 
     def answers(self, name):
         try:

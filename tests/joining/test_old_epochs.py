@@ -61,7 +61,7 @@ def words(done):
 
 def test_every_folder_learns_where_each_epoch_ended(grown):
     known = ends(grown.admin)
-    assert [(each["epoch"], each["height"]) for each in known] == [(0, 3), (1, 4), (2, 5)]
+    assert [(each["epoch"], each["height"]) for each in known] == [(epoch, epoch + 3) for epoch in range(6)]
     assert all(len(bytes.fromhex(each["block"])) == 32 for each in known)
     eventually(lambda: all(ends(grown.root / name) == known for name in ("ridge", "barn", "gate", "mast")))
 

@@ -63,6 +63,7 @@ class JoiningService:
 
     def _cluster_time(self) -> float:
         """The latest time that no group of liars could have made up, so that one clock in 1970 revives nothing."""
-        peers = [link.unix_time for link in self._cluster.peers.links.values() if link.up]
+        membership, links = self._cluster.membership, self._cluster.peers.links.values()
+        peers = [link.unix_time for link in links if link.up and link.name not in membership.joining]
         claimed = sorted((each for each in peers if each > 0), reverse=True)
-        return max([time.time(), *claimed[liars_tolerated(len(self._cluster.membership.nodes)) :]])
+        return max([time.time(), *claimed[liars_tolerated(len(membership.voters)) :]])

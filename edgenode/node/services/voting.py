@@ -84,6 +84,8 @@ class VotingService:
                 f"It has been removed, and stops once the other nodes confirm epoch {self.voter.membership.epoch}. "
                 "If `edgenode status` shows them in that epoch, you may stop it."
             )
+        elif self.voter.is_joining and not status.voting:
+            yield f"It is joining, and does not vote yet, because {status.reason}."
         elif not status.voting:
             yield f"It does not vote, because {status.reason}."
         elif missing := self.voter.missing_quorum():

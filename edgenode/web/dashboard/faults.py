@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from edgenode import limits
-from edgenode.client.status import ClusterStatus
+from edgenode.client.status import JOINER_DOWN, ClusterStatus
 from edgenode.fleet.cameras import CameraStatus
 from edgenode.web.wording import plain
 
@@ -24,6 +24,8 @@ def list_faults(
     for node in nodes:
         if not node.up:
             add(node.name, "No answer. Check the device's power and network, and that edgenode runs there.")
+            if node.joining:
+                add(node.name, JOINER_DOWN)
     for camera in cameras:
         for problem in camera.problems:
             add(camera.name, problem)

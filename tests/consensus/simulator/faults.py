@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from edgenode import membership
 from edgenode.consensus import agreement, certificates, chain, committee, requests, standings
 from edgenode.consensus.certificates import Verifier
 from edgenode.consensus.chain import Chain
@@ -11,7 +12,7 @@ from edgenode.consensus.replica import Replica
 from edgenode.consensus.signer import Signer
 from edgenode.consensus.vote_queue import VoteQueue
 from tests.consensus.simulator import liars, request, request_liars
-from tests.consensus.simulator.world import BEHAVIOURS
+from tests.consensus.simulator.world import BEHAVIOURS, LYING_JOINER
 
 
 class PlantedFault(NamedTuple):
@@ -78,7 +79,7 @@ def old_keys_trusted_by_clients(patch):
 
 @fault("decided another block", request_liars.OldKeyHolder)
 def newcomer_follows_old_keys(patch):
-    patch.setattr(Replica, "_is_outsider", False)
+    patch.setattr(Replica, "is_outsider", False)
 
 
 @fault("never asked that|another request's|not decided at height", request_liars.Copier)
@@ -169,6 +170,17 @@ def contested_only_without_an_honest_backer(patch):
         )
 
     patch.setattr(certificates, "Decision", decision)
+
+
+@fault("a list that nobody allowed", liars.Liar)
+def joiner_may_sign_any_list(patch):
+    sound = membership._promoted_by
+
+    def promoted_by(content, body, previous):
+        is_taken_off = LYING_JOINER in set(previous.joining) - set(body.joining)
+        return previous.by_name[LYING_JOINER] if is_taken_off else sound(content, body, previous)
+
+    patch.setattr(membership, "_promoted_by", promoted_by)
 
 
 @fault("progress:", liars.Silent)

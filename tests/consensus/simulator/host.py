@@ -3,7 +3,9 @@
 from edgenode.consensus import archive
 from edgenode.consensus.certificates import issue
 from edgenode.consensus.effects import Decided, Evidence, Installed, SigningDisabled
+from edgenode.consensus.promotion import PromotionTimer
 from edgenode.consensus.replica import Replica, SavedState
+from edgenode.limits import PENDING_LIFETIME_MS
 from tests.consensus import clusters
 from tests.consensus.disk import Disk
 from tests.consensus.simulator.referee import require
@@ -39,7 +41,7 @@ class Host:
         self.replica = Replica(world.founding, identity, saved, world.parameters, self.joined_with)
         self.unwritten, self.held_back, self.callers = [], [], {}
         self.is_writing = self.is_scoring = self.is_step_due = self.is_leaving = False
-        self.timer_at = None
+        self.timer_at, self.promotion = None, PromotionTimer()
         self.step_soon()
 
     def crash(self):
@@ -94,6 +96,10 @@ class Host:
     def step(self):
         self.is_step_due = False
         world = self.world
+        if self.is_honest and self.promotion.is_due(world.now, self.replica):
+            promoted = clusters.promoted(self.membership, self.name)
+            if promoted in world.epochs:
+                self.replica.submit_change(world.now, promoted.signed, world.now + PENDING_LIFETIME_MS)
         effects = self.replica.step(world.now)
         self.send_all(effects.sends)
         for record in effects.writes:

@@ -4,6 +4,7 @@ from edgenode.consensus.blocks import digest_of
 from edgenode.consensus.committee import COMMIT, ONLY_ACCEPTED, PREPARE, VIEW_CHANGE, Rejected, Statement
 from edgenode.fusion.decision_rules import ONE, pack_pairs
 from edgenode.wire import consensus_pb2 as wire
+from tests.consensus import clusters
 from tests.consensus.simulator.host import Host
 
 
@@ -66,6 +67,27 @@ class Hoarder(Liar):
                 except (Rejected, KeyError):
                     continue
         return None
+
+
+class LyingJoiner(Liar):
+    """Is never promoted, and so is not among the f. It claims to vote, and signs more than its own promotion."""
+
+    def boot(self):
+        super().boot()
+        self.later(1, self.keep_asking)
+
+    def keep_asking(self):
+        voters, membership = self.replica.signer.others, self.membership
+        if self.name in membership.joining:
+            change = self.random.choice([lambda body: body.classes.pop(), lambda body: body.members.pop(0)])
+            self.say(
+                voters, change=clusters.resigned(clusters.promoted(membership, self.name), self.name, change)
+            )
+        height = self.replica.chain.height
+        self.say(voters, heartbeat={"epoch": membership.epoch, "height": height + 9, "voting": True})
+        self.say(voters, statement=self.sign(COMMIT, height, 0, bytes(32)))
+        self.say(voters, view_change={"statement": self.sign(VIEW_CHANGE, height, 1, b"")})
+        self.later(self.random.randint(1, 2 * self.asks_every_ms), self.keep_asking)
 
 
 class Silent(Liar):

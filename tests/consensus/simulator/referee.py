@@ -41,7 +41,7 @@ class Referee:
         self.world = world
         self.verifier = Verifier([world.founding], world.parameters.verify)
         self.headers, self.promises, self.decided, self.epoch_ends = {}, {}, [], []
-        self.standings = Standings(len(world.founding.nodes), {})
+        self.standings = Standings(len(world.founding.voters), {})
         self.origins, self.seen = {}, Counter()
 
     def on_received(self, sender, message):
@@ -113,7 +113,12 @@ class Referee:
             self.check_decision(decision)
         if decided.proof:
             self.epoch_ends.append(header.height)
-            self.world.begin_epoch(*self.verifier.follow([decided.proof]))
+            (following,) = self.verifier.follow([decided.proof])
+            require(following in self.world.epochs, "membership: a list that nobody allowed was ordered")
+            self.seen["joiners promoted"] += any(
+                node.name in committee.membership.joining for node in following.voters
+            )
+            self.world.begin_epoch(following)
             self.seen["membership changes"] += 1
         self.check_standings(decided, decisions)
         allowed = BLOCK_BYTES + committee.size * SIGNATURE_BYTES + len(decided.proof)
@@ -160,7 +165,7 @@ class Referee:
             require(not left_out, f"fairness: {request.id} was decided without {sorted(left_out)}")
 
     def check_standings(self, decided, decisions):
-        before, size = self.standings, len(self.verifier.latest.nodes)
+        before, size = self.standings, len(self.verifier.latest.voters)
         self.standings = Standings.read(size, wire.Checkpoint.FromString(decided.checkpoint).standings)
         asking = {each.requester for each in decisions}
         for requester in () if decided.proof else sorted(set(self.world.requesters) - asking):

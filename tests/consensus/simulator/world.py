@@ -19,12 +19,15 @@ from tests.consensus.simulator.referee import Referee, liars_allowed, require, v
 from tests.consensus.simulator.request import Request
 
 SETTLE_MS = 300_000
+# A censor's term would end within that time, so it is also held to a number of blocks.
+CENSORED_BLOCKS = 300
 # For a request in the calm: a client's default timeout, once for each liar that may lead, and more for slow models.
 ANSWER_MS, SLOW_MODELS_MS = 10_000, 20_000
 # One seed in so many has real signatures. It shares no factor with ten, so every size gets its turn.
 REAL_SIGNATURES_EVERY = 53
 # And one in so many has slow links, on which a request in the calm is allowed so many round trips for each liar.
 SLOW_LINKS_EVERY, SLOW_ROUND_TRIP_MS, ANSWER_ROUND_TRIPS = 13, 600, 60
+LYING_JOINER = "lying-joiner"
 
 BEHAVIOURS = [
     liars.Liar,
@@ -67,9 +70,9 @@ class World:
             {} if self.is_real else dict.fromkeys(["verify", "verify_requester"], clusters.verify_keyed_hash)
         )
         # A censor could have a tiny window's worth decided before its clock ran out, which restarts the clock.
-        is_censored = any(issubclass(kind, liars.Censor) for kind in self.kinds)
+        self.is_censored = any(issubclass(kind, liars.Censor) for kind in self.kinds)
         self.parameters = ProtocolParameters(
-            window_keys=1000 if is_censored else random.choice([4, 1000]),
+            window_keys=1000 if self.is_censored else random.choice([4, 1000]),
             block_requests=random.choice([1, 3]),
             term_heights=random.choice([2, 5, 1000]),
             **cheap,
@@ -84,24 +87,39 @@ class World:
         random = self.random
         self.epochs = [clusters.founding(min(self.size, random.choice([1, 1, 2])) if is_grown else self.size)]
         for name in clusters.names(self.size)[len(self.epochs[0].nodes) :]:
-            self.epochs.append(clusters.amended(self.epochs[-1], add=name))
+            self.plan_join(name)
         self.founding, self.storm_epoch = self.epochs[0], len(self.epochs) - 1
+        if random.random() < 0.1:
+            self.epochs.append(clusters.invited(self.epochs[-1], LYING_JOINER))
         for step in range(random.choice([0, 0, 1, 1, 2])):
             last = self.epochs[-1]
             # One voter stays, so that there is always an origin.
-            leaving = random.choice(last.nodes).name
+            leaving = random.choice(last.voters).name
             options = [{"add": f"new-{step}"}, {"classes": last.classes[::-1]}]
             options += [{"remove": leaving}] if leaving != f"node-{self.size - 1}" else []
-            self.epochs.append(clusters.amended(last, **random.choice(options)))
+            if "add" in (option := random.choice(options)):
+                self.plan_join(option["add"])
+            else:
+                self.epochs.append(clusters.amended(last, **option))
+
+    def plan_join(self, name):
+        """As a joiner that is then promoted, or as a voter at once, as the admin's own list may have it."""
+        if self.random.random() < 0.5:
+            self.epochs.append(clusters.invited(self.epochs[-1], name))
+            self.epochs.append(clusters.promoted(self.epochs[-1], name))
+        else:
+            self.epochs.append(clusters.amended(self.epochs[-1], add=name))
 
     def cast_hosts(self):
         random = self.random
         names = list(dict.fromkeys(node.name for epoch in self.epochs for node in epoch.nodes))
-        self.by_name = {name: [Host(self, name)] for name in names}
+        self.by_name = {
+            name: [(liars.LyingJoiner if name == LYING_JOINER else Host)(self, name)] for name in names
+        }
         self.hosts = [host for (host,) in self.by_name.values()]
         self.requesters = [*clusters.CLIENTS, *names, *(f"{clusters.CLIENTS[0]}@{name}" for name in names)]
         # In the order in which they would turn. The founders lie more often than chance would have it.
-        suspects = [name for name in names if name != f"node-{self.size - 1}"]
+        suspects = [name for name in names if name not in (f"node-{self.size - 1}", LYING_JOINER)]
         if random.random() < (0.3 if self.storm_epoch else 0.6):
             random.shuffle(suspects)
         self.suspects = suspects[: random.choice([4, 4, 4, random.randrange(3)])]
@@ -133,7 +151,7 @@ class World:
             )
         seen["runs on slow links"] += self.round_trip_ms > 0
         seen["runs on real signatures"] += self.is_real
-        most = liars_allowed(len(self.epochs[-1].nodes))
+        most = liars_allowed(len(self.epochs[-1].voters))
         seen["runs that ended with f liars, f > 0"] += (
             0 < most == len(self.liars & self.epochs[-1].by_name.keys())
         )
@@ -182,7 +200,7 @@ class World:
         for name in [name for name in self.suspects if name not in self.liars]:
             (host,), turned = self.by_name[name], self.liars | {name}
             if host.replica and all(
-                len(turned & e.by_name.keys()) <= liars_allowed(len(e.nodes)) for e in in_use
+                sum(node.name in turned for node in e.voters) <= liars_allowed(len(e.voters)) for e in in_use
             ):
                 self.turn(host, self.kinds[len(self.liars)])
         self.later(200, self.turn_liars)
@@ -231,6 +249,9 @@ class World:
     def submit_change(self, origin):
         if origin.replica and origin.name in origin.membership.by_name:
             for following in self.epochs[origin.membership.epoch + 1 :][:1]:
+                # An honest joiner asks for its own promotion. A liar's comes whether it is ready or not.
+                if set(origin.membership.joining) - set(following.joining) - self.liars:
+                    return
                 origin.replica.submit_change(self.now, following.signed, 10**9)
                 origin.step_soon()
 
@@ -284,6 +305,7 @@ class World:
 
     def calm(self):
         self.is_stormy = self.lacks_quorum = False
+        self.calm_height = len(self.referee.headers)
         self.network.heal()
         self.restart_all()
         self.network.report_links()
@@ -305,13 +327,16 @@ class World:
         ]
         if height is not None and not behind:
             return then()
+        blocks = len(self.referee.headers) - self.calm_height
+        is_starved = waiting and self.is_censored and self.has_timely_models and blocks > CENSORED_BLOCKS
         require(
-            self.now < deadline,
+            self.now < deadline and not is_starved,
             f"progress: unanswered {waiting}, behind {behind}, {unordered} changes not ordered",
         )
         return self.later(100, self.await_answers, deadline, then, height)
 
     def ask_each_origin(self):
+        self.calm_height = len(self.referee.headers)
         answer_ms = ANSWER_MS + ANSWER_ROUND_TRIPS * self.round_trip_ms
         deadline = (
             self.now + answer_ms * max(1, len(self.liars)) + SLOW_MODELS_MS * (not self.has_timely_models)

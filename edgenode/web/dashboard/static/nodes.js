@@ -60,7 +60,8 @@ function measure(node, timeS) {
 
 function card(node, cluster, peak) {
   const leading = badge(cluster.lost_leader ? "next leader" : "leader", "accent");
-  const state = !node.up ? badge("down", "bad") : node.name === cluster.leader ? leading : badge("up", "good");
+  const running = node.name === cluster.leader ? leading : badge("up", "good");
+  const state = node.joining ? badge("joining", "warn") : node.up ? running : badge("down", "bad");
   const head = element(".heading", titled(element("h3", node.name), node.name), state);
   if (!node.up) {
     const cause = element("p.muted", `No answer from ${node.address ?? "any address"}`);

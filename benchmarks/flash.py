@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -60,19 +61,20 @@ def measure(running, count, pause_s):
         Client(cluster.folder.path) as client,
     ):
 
-        def all_vote():
+        def decide(request_id):
+            """None if the machine stalled. The same id is then decided only once."""
             with contextlib.suppress(EdgenodeError):
-                return len(client.classify(image, mode="consensus").nodes) == running
+                return client.classify(image, mode="consensus", request_id=request_id)
 
         def read_all():
             time.sleep(pause_s)
             return {name: counters(pid, Path(root, name)) for name, pid in cluster.pids().items()}
 
-        wait_for(all_vote)
+        wait_for(lambda: (result := decide(None)) and len(result.nodes) == running)
         before = read_all()
-        for _ in range(count):
+        for number in range(count):
             time.sleep(pause_s)
-            client.classify(image, mode="consensus", timeout=30)
+            wait_for(partial(decide, f"lone-{number}"))
         return {name: (after - before[name]) / count for name, after in read_all().items()}
 
 

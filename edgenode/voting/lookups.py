@@ -13,13 +13,15 @@ from edgenode.consensus.certificates import Verifier
 from edgenode.consensus.effects import ArchiveQuery
 from edgenode.consensus.requests import key_of
 from edgenode.errors import CertificateError, UnavailableError
-from edgenode.limits import HISTORY_PAGE_MAX_DECISIONS, PEER_QUERIES_MAX, RESEND_MS
+from edgenode.limits import HISTORY_PAGE_MAX_DECISIONS, PEER_QUERIES_MAX
 from edgenode.voting.calls import PendingCalls
 from edgenode.voting.ledger import Ledger
 from edgenode.wire import consensus_pb2 as wire
 from edgenode.wire.node_pb2 import MissingHeights
 
 T = TypeVar("T")
+
+_RECALL_PAUSE_MIN_MS, _RECALL_PAUSE_MAX_MS = 2000, 16_000
 
 
 class LedgerReader(Protocol):
@@ -78,10 +80,13 @@ class Lookups:
             if certificate := await self._read(partial(archive.recall, height=height, key=key)):
                 self._calls.settle(key, certificate)
         query = wire.ConsensusMessage(recall=wire.DecisionQuery(height=height, key=key)).SerializeToString()
+        # A slow link may still be carrying the answers to the last question.
+        pause_ms = _RECALL_PAUSE_MIN_MS
         while key in self._calls.waiting:
             self._recalling[key] = height
             self._send(list(peers), query)
-            await asyncio.sleep(RESEND_MS / 1000)
+            await asyncio.sleep(pause_ms / 1000)
+            pause_ms = min(2 * pause_ms, _RECALL_PAUSE_MAX_MS)
         self._recalling.pop(key, None)
 
     def on_recalled(self, recalled: wire.RecalledDecision) -> bool:

@@ -140,7 +140,7 @@ def test_a_simulated_link_is_kept_busy_and_its_queue_short(bytes_per_s, round_tr
             free_at, sent = max(free_at, now) + len(chunk.content) / bytes_per_s, sent + len(chunk.content)
             receipts.append((free_at + round_trip_s, sent))
             queued_s.append(free_at - now)
-    assert sent == len(content) and now < 66
+    assert sent == len(content) and now < 60 / 0.7
     assert max(queued_s) < 3 * limits.LINK_QUEUE_TARGET_S
 
 

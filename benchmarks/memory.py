@@ -116,6 +116,7 @@ IMAGES = {
     "1x20000000.png": blank((1, 20_000_000), "1"),
     "12mp.heic": saved(MP_12, tile_size=512, exif=turned(), **_QUICK),
     "48mp.heic": saved(MP_48, tile_size=512, exif=turned(), **_QUICK),
+    "48mp-one-tile.heic": saved(MP_48, exif=turned(), **_QUICK),
     "9mp-10-bit-alpha.heic": partial(deep_heic, (3500, 2600)),
     "12mp.webp": saved(MP_12, method=0),
     "18mp-lossless.webp": blank((4900, 3700), "RGBA", lossless=True, method=0),
@@ -125,7 +126,7 @@ IMAGES = {
     "19mp-one-strip.tif": blank((5000, 3800), "RGB", compression="tiff_deflate", strip_size=2**30),
     "12mp.bmp": saved(MP_12),
     "20mp.bmp": saved((5472, 3648)),
-    "64mp.gif": blank(MP_64, "P", transparency=0, disposal=2),
+    "17mp.gif": blank((4096, 4096), "P", transparency=0, disposal=2),
     "4k.mp4": partial(video, UHD),
     "12mp.mp4": partial(video, MP_12),
 }

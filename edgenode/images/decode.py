@@ -38,6 +38,7 @@ _DRAFT_MARGIN, _SHIFTED_DRAFT_MARGIN = 2.5, 10
 _FITTED_MAX_PIXELS = 4_200_000
 # Of a JPEG as it leaves its decoder.
 _SCALED_MAX_PIXELS = 16_500_000
+_GIF_MAX_PIXELS = 4096 * 4096
 _BAND_PIXELS = 250_000
 _REDUCTION = "edgenode_reduction"
 _TURNS = {
@@ -140,17 +141,20 @@ def decode(
                 # WebP's and AVIF's decoders keep their own pictures for as long as the image lives.
                 vars(image).pop("_decoder", None)
             picture = picture if turn is None else picture.transpose(turn)
-    picture.info = {_REDUCTION: scale * factor}
-    return picture
+    return with_reduction(picture, scale * factor)
 
 
 def decode_frame(encoded: bytes) -> Image.Image:
     """A camera's frame or mask, in the memory that a watcher has to spare."""
-    most_pixels = frame_pixels(dimensions(encoded))
+    most_pixels = _frame_pixels(dimensions(encoded))
     return decode(encoded, most_pixels=most_pixels, most_bytes=memory.FRAME_DECODING_MAX_BYTES, file_copies=2)
 
 
-def frame_pixels(size: tuple[int, int]) -> int:
+def frame_reduction(size: tuple[int, int]) -> int:
+    return _factor(size, _frame_pixels(size))
+
+
+def _frame_pixels(size: tuple[int, int]) -> int:
     """At most. A large frame is kept only at the size at which it is compared with its background."""
     return _FITTED_MAX_PIXELS if math.prod(size) <= _FITTED_MAX_PIXELS else limits.BACKGROUND_MAX_PIXELS
 
@@ -162,17 +166,17 @@ def as_seen(image: Image.Image) -> Image.Image:
         factor = _factor(image.size, DECODED_MAX_PIXELS)
         picture, turn = _picture(image, factor), _turn(image)
         picture = picture if turn is None else picture.transpose(turn)
-    picture.info = {_REDUCTION: factor}
-    return picture
+    return with_reduction(picture, factor)
 
 
-def from_rows(
-    size: tuple[int, int], rows: Callable[[int, int], Image.Image], most_pixels: int = DECODED_MAX_PIXELS
-) -> Image.Image:
+def from_rows(size: tuple[int, int], rows: Callable[[int, int], Image.Image]) -> Image.Image:
     """The same for pixels in memory. `rows` gives those from a top row up to a bottom one."""
-    check_dimensions(*size)
-    factor = _factor(size, most_pixels)
-    picture = _in_bands(size, rows, factor)
+    factor = _factor(size, DECODED_MAX_PIXELS)
+    return with_reduction(_in_bands(size, rows, factor), factor)
+
+
+def with_reduction(picture: Image.Image, factor: int) -> Image.Image:
+    """This is then all that the picture says of its source. Pillow would write the rest into new files."""
     picture.info = {_REDUCTION: factor}
     return picture
 
@@ -275,12 +279,14 @@ def _opened(encoded: bytes) -> Iterator[Image.Image]:
 
 
 def _check_animation(encoded: bytes) -> None:
-    """Merely to open an animated PNG, Pillow may fill two pictures of its size."""
+    """Merely to open a GIF or an animated PNG, Pillow may fill a picture or two of its size."""
+    if encoded.startswith(b"GIF8") and math.prod(struct.unpack_from("<HH", encoded, 6)) > _GIF_MAX_PIXELS:
+        raise ImageError(f"The GIF is past the limit of {_GIF_MAX_PIXELS:,} pixels: scale it down.")
     if encoded.startswith(b"\x89PNG") and b"\0\0\0\x08acTL" in encoded:
         size = struct.unpack_from(">II", encoded, encoded.index(b"IHDR") + 4)
         if math.prod(size) > _FITTED_MAX_PIXELS:
             raise ImageError(
-                f"An animated PNG has at most {_FITTED_MAX_PIXELS:,} pixels: save its first frame alone."
+                f"The animated PNG is past the limit of {_FITTED_MAX_PIXELS:,} pixels: save its first frame alone."
             )
 
 

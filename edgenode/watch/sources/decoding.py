@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from edgenode.errors import MissingExtraError
-from edgenode.images.decode import frame_pixels, from_rows
+from edgenode.images.decode import check_dimensions, frame_reduction, with_reduction
 from edgenode.watch.sources.frames import SourceError
 
 try:
@@ -91,8 +91,12 @@ class Decoder:
 
 
 def upright(frame: av.VideoFrame) -> Image.Image:
-    pixels, size = frame.to_ndarray(format="rgb24"), (frame.width, frame.height)
-    picture = from_rows(size, lambda top, bottom: Image.fromarray(pixels[top:bottom]), frame_pixels(size))
+    check_dimensions(frame.width, frame.height)
+    if (factor := frame_reduction((frame.width, frame.height))) > 1:
+        scaled = frame.reformat(frame.width // factor, frame.height // factor, "rgb24", interpolation="AREA")
+    else:
+        scaled = frame
+    picture = with_reduction(Image.fromarray(scaled.to_ndarray(format="rgb24")), factor)
     return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
 
 

@@ -22,8 +22,8 @@ BUDGET_BYTES, _BUDGET_SIDE = 48_000, 256
 # A small file may grow by this factor, which keeps a second compression out of the answers, or to 64x64 raw pixels.
 _GROWTH_MAX, _BUDGET_MIN_BYTES = 1.5, 12_400
 _USUAL_SIDE = 224
-# A plain image that is at most this much larger than is needed is not resized: that would save little, and lose detail.
-_SPARE_SIDE = 1.5
+# A plain image within the budget may be this many times larger than is needed: resizing would save no bytes.
+_SPARE_SIDE = 3
 # A longer strip is squeezed.
 _LENGTH_MAX_SIDES = 32
 # JPEG's quantizer steps for brightness and colour. Its usual tables drop what people miss and models do not.

@@ -22,7 +22,7 @@ SPECS = [
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "PPM", "AVIF", "HEIF"])
-@pytest.mark.parametrize("size", [(40, 30), (200, 150), (700, 500)])
+@pytest.mark.parametrize("size", [(40, 30), (200, 150), (900, 700)])
 def test_no_metadata_survives_and_a_small_file_stays_small(kind, size):
     file = tagged(reddish(*size), kind)
     assert SECRET in file and not plain_size(file)
@@ -87,3 +87,9 @@ def test_a_damaged_file_is_sent_plain_or_not_at_all(file, data):
     except ImageError:
         return
     assert plain_size(sent) and not sent.endswith(SECRET)
+
+
+def test_a_small_jpeg_of_many_pixels_is_reduced():
+    file = encoded(reddish(1600, 900), "JPEG", quality=20)
+    assert len(file) < 48_000 and small_form(file) is None
+    assert plain_size(shrink(file, VOTE)) == (398, 224)

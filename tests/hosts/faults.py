@@ -1,5 +1,6 @@
 """`python -m tests.hosts.faults --minutes N --seed S`: real daemons on separate hosts, under load and faults.
 
+Two nodes, the one that joins and leaves, and the client are behind NAT throughout, so some talk through others.
 Every kind of fault comes at least once, however short the run. The seed fixes the choices, but not the timing.
 Afterwards there must be no fork, no acknowledged decision lost or doubled, no wait past a deadline, no daemon
 that died or grew without bound, and every node must vote and serve again.
@@ -26,6 +27,7 @@ from tests.hosts.deployment import FAKETIME, new_deployment
 from tests.hosts.injector import FaultInjector
 
 NAMES = ("anchor", "barn", "gate", "mast", "ridge", "tower", "well")
+BEHIND_NAT = ("gate", "mast", "pond")
 MEMORY_MAX_MIB, DESCRIPTORS_MAX = 400, 100
 _MIB = 2**20
 _ROWS_MAX = 30
@@ -60,11 +62,14 @@ def run(root, minutes, seed, node_count=4):
 
 
 def _run_under_faults(deployment, names, report, minutes, rng):
-    machines = [deployment.machine(name, disk_mib=int(32 + 4 * minutes)) for name in (*names, "pond")]
+    machines = [
+        deployment.machine(name, disk_mib=int(32 + 4 * minutes), behind_nat=name in BEHIND_NAT)
+        for name in (*names, "pond")
+    ]
     for machine in machines if FAKETIME else ():
         machine.set_clock(0)
-    nodes = [deployment.add_node(machine) for machine in machines[:-1]]
-    phone = deployment.machine("phone")
+    nodes = [deployment.add_node(machine, *machine.address_flags) for machine in machines[:-1]]
+    phone = deployment.machine("phone", behind_nat=True)
     phone.edgenode(*deployment.invite(phone, "--role", "client"))
     client = deployment.start_client(phone)
     client.await_health(names)
@@ -72,7 +77,8 @@ def _run_under_faults(deployment, names, report, minutes, rng):
 
     injector, started = FaultInjector(deployment, client, nodes, machines[-1], rng), time.monotonic()
     kinds_left = {each.__name__ for each in (*injector.transient_faults(), *injector.admin_tasks())}
-    for faults, admin_task in _rounds(injector, rng):
+    # The shortest run overlaps more of its faults, to need fewer rounds.
+    for faults, admin_task in _rounds(injector, rng, pairs=3 if minutes < 1 else 2):
         at_s = time.monotonic() - started
         report.usage.append((at_s, {node.name: _usage(node) for node in injector.nodes}))
         if at_s > 60 * minutes and not kinds_left:
@@ -90,14 +96,14 @@ def _run_under_faults(deployment, names, report, minutes, rng):
     report.violations += audit.violations
 
 
-def _rounds(injector, rng):
+def _rounds(injector, rng, pairs):
     """For ever: the faults to hold together, and an admin task to do meanwhile. Each cycle has every kind."""
     while True:
         faults = rng.sample(injector.transient_faults(), len(injector.transient_faults()))
         cycle = [
             ([faults.pop()], injector.model_push),
             ([faults.pop()], injector.membership_change),
-            ([faults.pop(), faults.pop()], None),
+            *(([faults.pop(), faults.pop()], None) for _ in range(pairs)),
             *(([fault], None) for fault in faults),
             ([], injector.damaged_database),
         ]

@@ -12,6 +12,7 @@ import time
 from collections import Counter
 
 from tests.hosts.deployment import FAKETIME, WAIT_TIMEOUT_S
+from tests.hosts.modem import LinkQuality
 from tests.support import eventually
 
 _PAGE_BYTES = 4096
@@ -34,8 +35,8 @@ class FaultInjector:
 
     def transient_faults(self):
         """The faults that end by themselves, and so may overlap."""
-        faults = [self.partition, self.one_way_partition, self.packet_loss, self.kill, self.suspend]
-        return [*faults, self.full_disk, *([self.clock_jump] if FAKETIME else [])]
+        links = [self.partition, self.one_way_partition, self.packet_loss, self.slow_link, self.nat_forgets]
+        return [*links, self.kill, self.suspend, self.full_disk, *([self.clock_jump] if FAKETIME else [])]
 
     def admin_tasks(self):
         """What an admin has to do."""
@@ -56,6 +57,25 @@ class FaultInjector:
     def packet_loss(self):
         hosts = [node.host for node in self.rng.sample(self.nodes, self.rng.randint(1, len(self.nodes)))]
         return self._counting_drops(self.deployment.network.losing(hosts, self.rng.choice([3, 10, 25])))
+
+    @contextlib.contextmanager
+    def slow_link(self):
+        hosts = [node.host for node in self.rng.sample(self.nodes, self.rng.randint(1, len(self.nodes)))]
+        quality = LinkQuality(
+            self.rng.choice([64, 128, 512]), self.rng.choice([0.2, 0.6]), self.rng.choice([0, 5])
+        )
+        with self.deployment.network.slowed(hosts, quality):
+            before = sum(host.wire_bytes().sent for host in hosts)
+            yield
+            self.effects["bytes sent on slow links"] += sum(host.wire_bytes().sent for host in hosts) - before
+
+    @contextlib.contextmanager
+    def nat_forgets(self):
+        """It takes an instant, and leaves connections that neither end knows to be dead."""
+        routers = [each.host.router for each in self.deployment.machines.values() if each.host.router]
+        for router in self.rng.sample(routers, self.rng.randint(2, len(routers))):
+            self.effects["NAT mappings forgotten"] += router.forget()
+        yield
 
     @contextlib.contextmanager
     def kill(self):
@@ -140,7 +160,7 @@ class FaultInjector:
         return status["up"] and not status["voting"]
 
     def _join(self, machine):
-        line = self.deployment.invite(machine)
+        line = self.deployment.invite(machine, *machine.address_flags)
         yield from self._run_and_retry(machine, *line, "--model", self.deployment.new_model())
         machine.start()
         self.nodes.append(machine)

@@ -3,7 +3,7 @@
 import socket
 import struct
 
-from tests.hosts.namespace import Namespace
+from tests.hosts.namespace import Namespace, run
 
 PRIVATE_ADDRESSES = "192.168.0.0/16"
 # Carriers drop an idle connection's mapping after minutes, where Linux would keep it for five days.
@@ -46,10 +46,12 @@ class NatRouter(Namespace):
         return address
 
     def forget(self):
-        """Drop every mapping, as `conntrack --flush` does."""
+        """Drop every mapping, as `conntrack --flush` does. Gives how many there were."""
+        count = int(run(self.command("cat", "/proc/sys/net/netfilter/nf_conntrack_count")))
         with self.entered(), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as kernel:
             kernel.send(
                 struct.pack("IHHIIB3x", 20, _CONNTRACK_DELETE, _REQUEST_WITH_ACK, 0, 0, socket.AF_INET)
             )
             (error,) = struct.unpack_from("i", kernel.recv(256), 16)
         assert error == 0, f"the NAT's mappings could not be flushed: errno {-error}"
+        return count

@@ -11,8 +11,9 @@ def test_a_cluster_survives_one_fault_of_each_kind(namespaces, tmp_path):
     report = faults.run(tmp_path, minutes=0, seed=1)
     faults.show(report)
     assert report.violations == []
-    assert len(report.faults) == 10
-    assert report.counts["packets dropped"] > 0
+    assert len(report.faults) == 12
+    for effect in ("packets dropped", "bytes sent on slow links", "NAT mappings forgotten"):
+        assert report.counts[effect] > 0
     assert report.counts["decisions checked"] >= 50
 
 

@@ -60,7 +60,7 @@ def test_nat_passes_only_connections_from_inside_and_can_forget_them(lan, socket
             with pytest.raises(TimeoutError):
                 connect(sockets, caller, inside, address, _SILENCE_S)
 
-    inside.router.forget()
+    assert inside.router.forget() > 0
     assert_silent(near, far)
     assert_silent(far, near)
     carry(*connect(sockets, inside, public))

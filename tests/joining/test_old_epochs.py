@@ -75,9 +75,9 @@ def test_verify_says_who_signed_and_whether_todays_voters_vouch_for_it(grown):
 
     result = signed(grown, grown.admin)
     (new,) = json_lines(verify(result, grown.admin, "--json"))
-    assert [new[key] for key in keys] == [True, 4, 3, False, True] and new["signed"] >= 3
+    assert [new[key] for key in keys] == [True, 4, 6, False, True] and new["signed"] >= 3
     printed = words(verify(result, grown.admin))
-    assert f"{new['signed']} of 4 voters signed its block in epoch 3." in printed and OLD_KEYS not in printed
+    assert f"{new['signed']} of 4 voters signed its block in epoch 6." in printed and OLD_KEYS not in printed
 
 
 def test_verify_refuses_a_certificate_of_epoch_0_from_where_it_ended_on(grown):

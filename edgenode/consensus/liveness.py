@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from edgenode import limits
-from edgenode.consensus.committee import Statement
+from edgenode.consensus.committee import Statement, quorum_size
 from edgenode.consensus.effects import EffectBuffer
 from edgenode.consensus.signer import Signer
 from edgenode.consensus.timeouts import Timeouts
+from edgenode.membership import Membership
 from edgenode.wire import consensus_pb2 as wire
 
 
@@ -117,7 +118,7 @@ class AbsentVoters:
 class VoterPresence:
     """Which peers are reachable and voting, and how far away, by their links and heartbeats."""
 
-    def __init__(self, signer: Signer, buffer: EffectBuffer, timeouts: Timeouts) -> None:
+    def __init__(self, signer: Signer, buffer: EffectBuffer, timeouts: Timeouts, known: Membership) -> None:
         # A dictionary for its order, which a set of strings does not keep from one run to the next.
         self.reachable: dict[str, None] = {}
         self._not_voting: set[str] = set()
@@ -128,7 +129,7 @@ class VoterPresence:
         self._heard: dict[str, int] = {}
         self._told: dict[str, tuple[int, bool]] = {}
         self._round_trips_ms: dict[str, int] = {}
-        self._signer, self._buffer, self._timeouts = signer, buffer, timeouts
+        self._signer, self._buffer, self._timeouts, self._known = signer, buffer, timeouts, known
 
     @property
     def expected_voters(self) -> set[int]:
@@ -204,9 +205,14 @@ class VoterPresence:
 
     def _count_voting(self) -> None:
         committee = self._signer.committee
-        voting = self.reachable.keys() & committee.index.keys() - self._not_voting
-        self._voting_peers = {committee.index[name] for name in voting}
-        self._timeouts.follow((self._round_trips_ms.get(name, 0) for name in voting), committee.quorum)
+        working = self.reachable.keys() - self._not_voting
+        self._voting_peers = {committee.index[name] for name in working & committee.index.keys()}
+        # A newcomer starts in an ended epoch, all of whose voters may lie.
+        voters = max(committee.membership, self._known, key=lambda each: each.epoch).voters
+        linked = [each.name for each in voters if each.name in working]
+        self._timeouts.follow(
+            (self._round_trips_ms.get(name, 0) for name in linked), quorum_size(len(voters))
+        )
 
 
 class HeartbeatTimer:

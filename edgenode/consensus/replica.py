@@ -74,7 +74,7 @@ class Replica:
         self.pool = Pool(self.chain, self.signer, self._buffer, timeouts)
         self.agreement = Agreement(self.chain, self.signer, self._buffer)
         self.rejections: Counter[str] = Counter()
-        self.peers = VoterPresence(self.signer, self._buffer, timeouts)
+        self.peers = VoterPresence(self.signer, self._buffer, timeouts, self._known)
         # When `step` must next be called, if no event comes first.
         self.wake_at = 0
         self._changes = PendingChanges(self.signer, self._buffer, timeouts)

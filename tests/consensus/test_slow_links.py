@@ -7,6 +7,9 @@ from itertools import count
 import pytest
 
 from edgenode import limits
+from edgenode.consensus.chain import ProtocolParameters
+from edgenode.consensus.replica import Replica, SavedState
+from tests.consensus import clusters
 from tests.consensus.replica_group import ReplicaGroup
 
 UPLINK_BYTES_PER_MS, PHOTO_MS = 16, 8000
@@ -85,6 +88,17 @@ def test_liars_cannot_lengthen_the_timers():
     assert replica.timeouts.round_trip_ms == 40
     replica.set_reachable("node-3", False)
     assert replica.timeouts.round_trip_ms == limits.ROUND_TRIP_MAX_MS
+
+
+def test_a_founder_that_lies_cannot_lengthen_a_newcomers_timers():
+    known = founding = clusters.founding(1)
+    for name in clusters.names(4)[1:]:
+        known = clusters.amended(known, add=name)
+    newcomer = Replica(founding, clusters.identity("node-3"), SavedState(), ProtocolParameters(), known)
+    for name, milliseconds in zip(clusters.names(3), [10**6, 10, 20], strict=True):
+        newcomer.peers.set_round_trip(name, milliseconds)
+        newcomer.set_reachable(name, True)
+    assert newcomer.timeouts.round_trip_ms == 20
 
 
 @pytest.mark.parametrize("voters_hear", [True, False])

@@ -59,7 +59,9 @@ ROUND_TRIP_MAX_S = 10.0
 # The most that a default timeout grows on slow links.
 TIMEOUT_EXTENSION_MAX_S = 120.0
 # For each connection between two nodes.
-LINK_MAX_TUNNELS, LINK_TUNNELS_MAX_BYTES = 128, 32 * MIB
+LINK_MAX_TUNNELS, LINK_TUNNELS_MAX_BYTES = 256, 32 * MIB
+# So that neither clients nor one node can take the tunnels that the other nodes need.
+LINK_MAX_CLIENT_TUNNELS, PAIR_MAX_TUNNELS = 64, 2
 LINK_MAX_CALLS, LINK_MAX_UNACKNOWLEDGED = 16, 65_536
 LINK_MAX_CONNECTIONS = 4
 

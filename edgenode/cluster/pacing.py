@@ -23,7 +23,7 @@ class Pacer:
 
     def __init__(self) -> None:
         self.window_bytes = _WINDOW_START_BYTES
-        # Running means. Both are 0 until the first acknowledgement.
+        # A recent median and a running mean. Both are 0 until the first acknowledgement.
         self.round_trip_s = self.bytes_per_s = 0.0
         self._recent: deque[float] = deque(maxlen=_FILTER_SAMPLES)
         self._least_s = self._earlier_least_s = math.inf
@@ -39,13 +39,17 @@ class Pacer:
         """With no queue on the path."""
         return min(self._least_s, self._earlier_least_s) if self._recent else 0.0
 
+    @property
+    def is_delayed(self) -> bool:
+        return self.round_trip_s > 2 * (self.base_round_trip_s + limits.LINK_QUEUE_TARGET_S)
+
     def note_round_trip(self, now: float, seconds: float) -> None:
         """For any message that was acknowledged as soon as it arrived."""
         if now - self._least_since > _BASE_MEMORY_S:
             self._earlier_least_s, self._least_s, self._least_since = self._least_s, math.inf, now
         self._least_s = min(self._least_s, seconds)
         self._recent.append(seconds)
-        self.round_trip_s += (seconds - self.round_trip_s) / 4 if self.round_trip_s else seconds
+        self.round_trip_s = sorted(self._recent)[(len(self._recent) - 1) // 2]
 
     def note_piece(self, now: float, seconds: float, size: int, in_flight: int) -> None:
         """For a piece of a longer transfer. `in_flight` is what was unacknowledged once it had been sent."""

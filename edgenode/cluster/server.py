@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from edgenode import errors
 from edgenode.cluster import addresses, transport
 from edgenode.cluster.folder import TlsIdentity
-from edgenode.cluster.rpc import ERROR_KIND_KEY, Rpc, declare
+from edgenode.cluster.rpc import ERROR_KIND_KEY, LINK, Rpc, declare
 from edgenode.cluster.send_queue import serialize
 from edgenode.membership import GUEST, ROLES, Member, Membership
 
@@ -107,8 +107,9 @@ class AuthorizingServer:
                 return await _abort(context, refusal, grpc.StatusCode.PERMISSION_DENIED)
             task = asyncio.current_task()
             assert task is not None
-            self._calls[task] = caller
-            if not rpc.is_raw and not addresses.is_loopback(addresses.join(calling_host(context), 0)):
+            # A link ends itself, once a removed node has heard of its removal.
+            self._calls[task] = _GUEST if rpc is LINK else caller
+            if rpc is not LINK and not addresses.is_loopback(addresses.join(calling_host(context), 0)):
                 _traffic_counter.set(self._on_traffic)
             try:
                 if rpc.shape == "stream_stream":

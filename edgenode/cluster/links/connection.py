@@ -54,6 +54,7 @@ class ConnectionOwner(Protocol):
 
     peer: Member
     services: LinkServices
+    is_member: bool
 
     def greeting(self, route: Route) -> bytes: ...
     def on_hello(self, connection: PeerConnection) -> None: ...
@@ -158,7 +159,7 @@ class PeerConnection:
             return self._receive_hello(frame)
         if frame.profiles or frame.routes:
             owner.on_news(frame)
-        for ask in frame.asks:
+        for ask in frame.asks if owner.is_member else ():
             owner.services.on_ask(owner.peer, ask, self._send_answer)
         for answer in frame.answers:
             if asked := self._asked.pop(answer.id, None):
@@ -168,14 +169,14 @@ class PeerConnection:
         for part in frame.tunnels:
             if tunnel := self.tunnels.receive(part):
                 owner.on_tunnel(self, tunnel)
-        for call in frame.calls:
+        for call in frame.calls if owner.is_member else ():
             self.calls.on_call(call)
         for reply in frame.replies:
             self.calls.on_reply(reply)
         return None
 
     def _receive_hello(self, frame: wire.Frame) -> None:
-        if frame.fragments or not frame.number:
+        if not frame.HasField("hello"):
             return
         if frame.hello.protocol != rpc.PROTOCOL:
             raise ClusterError(

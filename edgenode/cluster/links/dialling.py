@@ -29,17 +29,20 @@ class DialPlan:
         self._dialled_at = self._relayed_at = -math.inf
         self._is_hurried = False
         self._relay_turn = 0
-        self._since = now
+        self._since = self._pauses_since = now
 
     def restart(self, since: float) -> None:
         """The link has changed. Dialling starts again at this time, with short pauses."""
-        self._since = since
+        self._since = self._pauses_since = since
+
+    def shorten_pauses(self, now: float) -> None:
+        self._pauses_since = now
 
     def suggest(self, address: str) -> None:
         """The peer itself seems to be at `address`. Trying is safe, because its certificate is pinned."""
         if self.is_fixed:
             return
-        if address != self.address and address not in self._hints:
+        if address != self.address:
             self._unverified = [*self._unverified, address][-_HINTS_MAX:]
         self._hints = [address, *(hint for hint in self._hints if hint != address)][:_HINTS_MAX]
         self.address, self._is_hurried = self.address or address, True
@@ -73,4 +76,4 @@ class DialPlan:
         return relays[self._relay_turn % len(relays)]
 
     def _pause_s(self, now: float, most_s: float) -> float:
-        return min(most_s, max(_PAUSE_MIN_S, _PAUSE_SHARE * (now - self._since)))
+        return min(most_s, max(_PAUSE_MIN_S, _PAUSE_SHARE * (now - self._pauses_since)))

@@ -43,6 +43,8 @@ class PeerLink:
         self.peer, self.name = peer, peer.name
         self.plan = DialPlan(address, is_fixed, self._clock())
         self.up = False
+        # Once the peer is removed, it may only finish its part in consensus.
+        self.is_member = True
         # These are the last ones known, and are kept while the peer is down.
         self.profile, self.routes = wire.Profile(), wire.PeerRoutes()
         self.round_trip_s = self.bytes_per_s = 0.0
@@ -157,7 +159,7 @@ class PeerLink:
         if current and self.up:
             self._note_speed(current)
             self._retire_others(current, now)
-            self._probe_if_idle(now, limits.IDLE_RELAYED_LINK_S if self.relay else idle_period_s)
+            self._probe_if_idle(current, now, limits.IDLE_RELAYED_LINK_S if self.relay else idle_period_s)
         self._dial(now, is_alone)
 
     def close(self) -> None:
@@ -204,7 +206,10 @@ class PeerLink:
         self._choose()
 
     def on_tunnel(self, connection: PeerConnection, tunnel: Tunnel) -> None:
-        self._peers.relay.serve(self, tunnel)
+        if self.is_member:
+            self._peers.relay.serve(self, tunnel)
+        else:
+            tunnel.close()
 
     def _require_up(self) -> PeerConnection:
         if not self.up or self._current is None:
@@ -262,9 +267,14 @@ class PeerLink:
             if other.is_silent or (is_unused and not current.frames.silence_s):
                 other.close("a better connection has replaced it")
 
-    def _probe_if_idle(self, now: float, period_s: float) -> None:
-        """One end probes on a schedule, and the other only if that has not come."""
-        if self._peers.own_name > self.name:
+    def _probe_if_idle(self, current: PeerConnection, now: float, period_s: float) -> None:
+        """One end probes on a schedule, and the other only if that has not come.
+
+        After a stall the round trip is measured again, or timers would stay long until the next request.
+        """
+        if current.frames.pacer.is_delayed:
+            self.probe()
+        elif self._peers.own_name > self.name:
             self.probe(period_s + 2 * _FRESH_S)
         elif (turn := int(now / period_s + self._probe_phase)) != self._probe_turn:
             self._probe_turn = turn

@@ -88,6 +88,7 @@ class Peers:
             if node.name != self.own_name
         }
         for link in old.values():
+            link.is_member = False
             self._tasks.start(self._close_soon(link))
         for link in self.links.values():
             self.note_routes(link, link.routes)
@@ -222,7 +223,7 @@ class Peers:
             if name in before.relays and name not in routes.relays:
                 link.probe(1.0)
             elif name in routes.relays and name not in before.relays and not link.up:
-                link.plan.restart(self.clock())
+                link.plan.shorten_pauses(self.clock())
 
     def tick(self) -> None:
         direct = sum(link.is_direct for link in self.links.values())
@@ -276,3 +277,5 @@ class Peers:
         await asyncio.sleep(_LAST_MESSAGES_S + 4 * link.round_trip_s)
         self._leaving.discard(link)
         link.close()
+        link.up = False
+        self.note_change(link)

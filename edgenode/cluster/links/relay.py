@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+from collections import defaultdict
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from edgenode.cluster.links.connection import Route
 from edgenode.cluster.links.framing import TICK_S
 from edgenode.cluster.links.relayed_tls import secured
 from edgenode.cluster.links.tunnels import BROKEN, Carrier, Tunnel, first_to_end, splice
-from edgenode.errors import UnavailableError
+from edgenode.errors import OverloadedError, UnavailableError
 from edgenode.wire import peer_pb2 as wire
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class TunnelRelay:
 
     def __init__(self, peers: Peers, folder: Folder, listen: str, tasks: BackgroundTasks) -> None:
         self._peers, self._folder, self._tasks = peers, folder, tasks
+        # By source and target, oldest first. Clients have no source.
+        self._carried: defaultdict[tuple[str, str], list[Tunnel]] = defaultdict(list)
         self._own_address = addresses.split(addresses.from_this_machine(listen))
 
     async def dial(self, link: PeerLink, route: Route) -> None:
@@ -43,6 +46,9 @@ class TunnelRelay:
     async def carry_client(self, target: str, client: Carrier) -> None:
         if (link := self._peers.links.get(target)) is None:
             raise UnavailableError(f"It knows no node {target!r:.80}.")
+        carried = self._carried["", target]
+        if len(carried) >= limits.LINK_MAX_CLIENT_TUNNELS:
+            raise OverloadedError(f"It carries {len(carried)} connections to {target} already: try again.")
         tunnel = link.start_tunnel(wire.TunnelStart())
 
         async def give_up_if_down() -> None:
@@ -50,7 +56,7 @@ class TunnelRelay:
             while tunnel.has_received or link.up:
                 await asyncio.sleep(limits.LINK_SILENCE_KEPT_S if tunnel.has_received else TICK_S)
 
-        await _closing(tunnel, first_to_end(splice(client, tunnel.carrier), give_up_if_down()))
+        await _carry(carried, tunnel, first_to_end(splice(client, tunnel.carrier), give_up_if_down()))
 
     async def _serve(self, sender: PeerLink, tunnel: Tunnel) -> None:
         start, links = tunnel.start, self._peers.links
@@ -59,8 +65,11 @@ class TunnelRelay:
         elif not sender.is_direct:
             return
         elif (target := links.get(start.target)) and target is not sender and target.is_direct:
+            carried = self._carried[sender.name, target.name]
+            while len(carried) >= limits.PAIR_MAX_TUNNELS:
+                carried.pop(0).close()
             onward = target.start_tunnel(wire.TunnelStart(source=sender.name))
-            await _closing(onward, splice(tunnel.carrier, onward.carrier))
+            await _carry(carried, onward, splice(tunnel.carrier, onward.carrier))
         elif (source := links.get(start.source)) and source is not sender:
             await self._run_link(source, Route(has_dialled=False, relay=sender.name), tunnel)
 
@@ -83,3 +92,11 @@ class TunnelRelay:
 async def _closing(tunnel: Tunnel, work: Coroutine[Any, Any, None]) -> None:
     with contextlib.closing(tunnel), contextlib.suppress(*BROKEN):
         await work
+
+
+async def _carry(carried: list[Tunnel], tunnel: Tunnel, work: Coroutine[Any, Any, None]) -> None:
+    carried.append(tunnel)
+    try:
+        await _closing(tunnel, work)
+    finally:
+        carried[:] = [each for each in carried if each is not tunnel]

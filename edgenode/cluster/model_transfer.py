@@ -71,7 +71,7 @@ class ModelSender:
         self.acknowledged, chunks = receipt.offset, []
         while size := min(pacer.piece_bytes, self.offer.size - self._file.tell()):
             end = self._file.tell() + size
-            if end - receipt.offset > pacer.window_bytes:
+            if end - size - receipt.offset >= pacer.window_bytes:
                 break
             chunks.append(ModelChunk(content=self._file.read(size)))
             if len(chunks[-1].content) < size:

@@ -40,6 +40,10 @@ class Pacer:
         return min(self._least_s, self._earlier_least_s) if self._recent else 0.0
 
     @property
+    def is_queueing(self) -> bool:
+        return self.round_trip_s > self.base_round_trip_s + limits.LINK_QUEUE_TARGET_S / 2
+
+    @property
     def is_delayed(self) -> bool:
         return self.round_trip_s > 2 * (self.base_round_trip_s + limits.LINK_QUEUE_TARGET_S)
 
@@ -47,6 +51,8 @@ class Pacer:
         """For any message that was acknowledged as soon as it arrived."""
         if now - self._least_since > _BASE_MEMORY_S:
             self._earlier_least_s, self._least_s, self._least_since = self._least_s, math.inf, now
+            # Or a long transfer's own queue would pass for the path's delay.
+            self.window_bytes = PIECE_MIN_BYTES if self.is_queueing else self.window_bytes
         self._least_s = min(self._least_s, seconds)
         self._recent.append(seconds)
         self.round_trip_s = sorted(self._recent)[(len(self._recent) - 1) // 2]

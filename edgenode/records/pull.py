@@ -77,7 +77,9 @@ async def download(store: RecordStore, record: Record, names: Collection[str], c
     """Stores those of the named attachments that the store lacks and the node has, even if the link then breaks."""
     files: dict[str, bytes] = {}
     try:
-        for name in set(names).difference(await asyncio.to_thread(store.attachment_names, record)):
+        lacking = set(names).difference(await asyncio.to_thread(store.attachment_names, record))
+        # The alert's own picture comes first, in case the device does not last.
+        for name in sorted(lacking, key=lambda each: (each != "frame", each != "whole_frame", each)):
             request = wire.AttachmentName(record=record.digest, name=name)
             content = (await call(rpc.FETCH_ATTACHMENT, request, limits.ATTACHMENT_TIMEOUT_S)).content
             if record.is_attachment(name, content):

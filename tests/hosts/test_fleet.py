@@ -58,7 +58,9 @@ def test_a_tower_that_burns_is_told_of_once_and_its_replacement_resumes(deployme
             ridge.stop(signal.SIGKILL)
             assert not cameras()["north"]["ok"]
             laptop.edgenode("alerts", "save", fire["event"], saved := deployment.root / "saved")
-            assert json.loads((saved / "alert.json").read_text()) == fire
+            # An alert waits only so long for its copy, and the earlier frames are copied last.
+            earlier = {"earlier_frames": []}
+            assert json.loads((saved / "alert.json").read_text()) | earlier == fire | earlier
             laptop.edgenode("verify", saved / "alert.json", "--image", saved / "frame.jpg")
             death = awaited(received, "problem", watch="north")
             assert (death["problem"], death["member"]) == ("node", "ridge")

@@ -45,6 +45,8 @@ TIMEOUT_MAX_S = 3600.0
 LINK_QUEUE_TARGET_S = 0.15
 # A peer that owes an acknowledgement is down after this silence, or this many round trips if that is longer.
 LINK_SILENCE_S, LINK_SILENCE_ROUND_TRIPS = 2.5, 4
+# On a link that has stalled lately it gets up to this long, unless the round trip is that of a LAN.
+LINK_STALL_MAX_S, LAN_ROUND_TRIP_S = 10.0, 0.05
 # Its connection is kept for this long, so that nothing is sent twice after a stall.
 LINK_SILENCE_KEPT_S = 30.0
 LINK_DIAL_TIMEOUT_S = 20.0

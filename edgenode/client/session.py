@@ -28,8 +28,6 @@ from edgenode.tasks import find_task
 from edgenode.wire import node_pb2 as wire
 
 CALL_TIMEOUT_S = 10.0
-# Below this round trip, a node is on the same network.
-_LAN_ROUND_TRIP_S = 0.05
 # Until more is known, a link is taken to carry only this much in a round trip, and this much to wait ahead at most.
 _ROUND_TRIP_BYTES, _WAITING_MAX_BYTES = 4 * limits.KIB, 256 * limits.KIB
 # The least privileged key that the folder holds is the one used.
@@ -120,7 +118,7 @@ class Session:
         working = dict(self._routes.working)
         routes = [working[node]] if node in working else working.values()
         round_trip_s = min(limits.ROUND_TRIP_MAX_S, min((each.round_trip_s for each in routes), default=0.0))
-        if round_trip_s < _LAN_ROUND_TRIP_S:
+        if round_trip_s < limits.LAN_ROUND_TRIP_S:
             return 0.0
         return round_trip_s * (8 + min(size, _WAITING_MAX_BYTES) / _ROUND_TRIP_BYTES)
 

@@ -146,3 +146,15 @@ def test_each_lane_delivers_whole_and_in_order_what_was_not_withdrawn(seed):
 def test_a_fragment_that_no_honest_peer_sends_is_refused(fragment):
     with pytest.raises(ClusterError):
         Reassembly().add(wire.Fragment(**fragment))
+
+
+@on_the_uplink
+async def test_a_link_that_has_just_stalled_is_given_longer_for_a_while(link, clock):
+    stream = link.near[0]
+    assert stream.patience_s < 2.75
+    link._free_at = clock() + 1.5
+    stream.send(Lane.URGENT, message(b"a vote that TCP has to send again"))
+    await link.run(3)
+    assert 4 < stream.patience_s <= 10
+    await clock.advance(600)
+    assert stream.patience_s < 2.75

@@ -87,10 +87,6 @@ class PeerConnection:
     def is_in_use(self) -> bool:
         return bool(self._asked or self.calls.awaited or self.tunnels.open or not self.frames.is_settled)
 
-    @property
-    def patience_s(self) -> float:
-        return max(limits.LINK_SILENCE_S, limits.LINK_SILENCE_ROUND_TRIPS * self.frames.pacer.round_trip_s)
-
     def ask(self, ask_id: int, serialized: bytes, deadline: float, on_answer: OnAnswer) -> bool:
         if not self.frames.send(Lane.PHOTOS, QueuedMessage(serialized, deadline)):
             return False
@@ -107,9 +103,9 @@ class PeerConnection:
         if self.hello is None:
             if now - self.started_at > limits.LINK_DIAL_TIMEOUT_S:
                 self.close(WENT_SILENT)
-        elif frames.silence_s > self.patience_s + limits.LINK_SILENCE_KEPT_S:
+        elif frames.silence_s > frames.patience_s + limits.LINK_SILENCE_KEPT_S:
             self.close(WENT_SILENT)
-        elif frames.silence_s > self.patience_s:
+        elif frames.silence_s > frames.patience_s:
             self.is_silent = True
         for ask_id in [each for each, (_, deadline) in self._asked.items() if deadline < now]:
             self._asked.pop(ask_id)[0](None)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from edgenode import limits
 
 _HINTS_MAX = 4
-_PAUSE_MIN_S = 1.0
+_PAUSE_MIN_S, _BETTER_PAUSE_MIN_S = 1.0, 20.0
 # A pause is this share of the time for which dialling has been in vain.
 _PAUSE_SHARE = 1 / 8
 # A request that misses the peer has it dialled, but no more often than this.
@@ -27,7 +27,7 @@ class DialPlan:
         # Hints that are tried even while the link is up, so that clients learn where the peer is.
         self._unverified: list[str] = []
         self._dialled_at = self._relayed_at = -math.inf
-        self._is_hurried = False
+        self._is_needed = self._has_new_address = False
         self._relay_turn = 0
         self._since = self._pauses_since = now
 
@@ -45,27 +45,31 @@ class DialPlan:
         if address != self.address:
             self._unverified = [*self._unverified, address][-_HINTS_MAX:]
         self._hints = [address, *(hint for hint in self._hints if hint != address)][:_HINTS_MAX]
-        self.address, self._is_hurried = self.address or address, True
+        self.address, self._has_new_address = self.address or address, True
 
     def note_reported(self, address: str) -> None:
         """Another peer's word. It displaces nothing, so a liar cannot keep a link down with it."""
         if not self.is_fixed and address not in (self.address, self._reported):
-            self._reported, self._is_hurried = address, True
+            self._reported, self._is_needed = address, True
 
     def hurry(self, now: float) -> None:
-        self._is_hurried |= now - self._dialled_at > _NEEDED_PAUSE_S
+        self._is_needed |= now - self._dialled_at > _NEEDED_PAUSE_S
 
     def take_unverified(self) -> list[str]:
         unverified, self._unverified = self._unverified, []
         return unverified
 
     def due_addresses(self, now: float, pause_max_s: float) -> list[str]:
-        pause_s = _PAUSE_MIN_S if self._is_hurried else self._pause_s(now, pause_max_s)
-        if now < max(self._since, self._dialled_at + pause_s):
-            return []
-        self._dialled_at, self._is_hurried = now, False
-        known = (self.address, self._given, *self._hints, self._reported)
-        return [each for each in dict.fromkeys(known) if each]
+        """While the link is down."""
+        is_hurried = self._is_needed or self._has_new_address
+        return self._due(now, _PAUSE_MIN_S if is_hurried else self._pause_s(now, pause_max_s))
+
+    def due_for_a_better_route(self, now: float) -> list[str]:
+        """While the link is up some other way. Behind NAT this is in vain for ever, so it soon becomes rare."""
+        pause_s = min(
+            limits.REDIAL_RELAYED_MAX_S, max(_BETTER_PAUSE_MIN_S, 3 * (self._dialled_at - self._since))
+        )
+        return self._due(now, _PAUSE_MIN_S if self._has_new_address else pause_s)
 
     def due_relay(self, now: float, relays: Sequence[str]) -> str | None:
         """Each in turn, since one may only claim to reach the peer."""
@@ -74,6 +78,13 @@ class DialPlan:
             return None
         self._relayed_at, self._relay_turn = now, self._relay_turn + 1
         return relays[self._relay_turn % len(relays)]
+
+    def _due(self, now: float, pause_s: float) -> list[str]:
+        if now < max(self._since, self._dialled_at + pause_s):
+            return []
+        self._dialled_at, self._is_needed, self._has_new_address = now, False, False
+        known = (self.address, self._given, *self._hints, self._reported)
+        return [each for each in dict.fromkeys(known) if each]
 
     def _pause_s(self, now: float, most_s: float) -> float:
         return min(most_s, max(_PAUSE_MIN_S, _PAUSE_SHARE * (now - self._pauses_since)))

@@ -19,6 +19,8 @@ _URGENT_PIECE_MIN_BYTES = 16 * limits.KIB
 _TIMED_EVERY_S = 1.0
 # While an answer is awaited, the peer is asked for a sign of life after this many quiet ticks.
 _PROBE_TICKS = 4
+# TCP doubles its wait at each further loss, so the next stall may be this many times the longest of late.
+_STALLS, _STALL_MEMORY_S = 2.5, 120.0
 _NOTHING = Piece(b"", [], False)
 
 
@@ -50,12 +52,21 @@ class FrameStream:
         self._must_acknowledge = self._must_probe = False
         # Counted in ticks and not by the clock, so that a node that was itself frozen does not blame its peers.
         self._quiet_ticks = 0
+        self._stall_s = self._stalled_at = 0.0
         self._has_work = asyncio.Event()
 
     @property
     def silence_s(self) -> float:
         """For how long the peer has owed a frame."""
         return self._quiet_ticks * TICK_S
+
+    @property
+    def patience_s(self) -> float:
+        """The silence after which the peer counts as down. A far link that has lost packets lately gets longer."""
+        pacer = self.pacer
+        is_far = pacer.base_round_trip_s > limits.LAN_ROUND_TRIP_S
+        stall_s = min(_STALLS * self._recent_stall_s(), limits.LINK_STALL_MAX_S) if is_far else 0.0
+        return max(limits.LINK_SILENCE_S, limits.LINK_SILENCE_ROUND_TRIPS * pacer.round_trip_s, stall_s)
 
     @property
     def is_settled(self) -> bool:
@@ -89,6 +100,8 @@ class FrameStream:
     def read(self, content: bytes) -> list[wire.Frame]:
         """The messages that this frame completes, and then its own."""
         frame, now = wire.Frame.FromString(content), self._clock()
+        if self._quiet_ticks and self.silence_s >= self._recent_stall_s():
+            self._stall_s, self._stalled_at = self.silence_s, now
         self.heard_at, self._quiet_ticks = now, 0
         self.received_bytes += len(content)
         self._received = max(self._received, frame.number)
@@ -102,6 +115,9 @@ class FrameStream:
             return [frame]
         whole = filter(None, map(self._reassembly.add, frame.fragments))
         return [*map(wire.Frame.FromString, whole), frame]
+
+    def _recent_stall_s(self) -> float:
+        return self._stall_s if self._clock() - self._stalled_at < _STALL_MEMORY_S else 0.0
 
     def _settle(self, sent: _SentFrame, now: float) -> None:
         self._paced_bytes -= sent.paced_bytes

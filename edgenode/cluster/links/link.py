@@ -244,7 +244,7 @@ class PeerLink:
             self.error, self.latency_s = before.error or WENT_SILENT, 0.0
             _log.info("%s is down: %s", self.name, self.error)
             # A stall may pass, and a new connection would have everything sent again.
-            self.plan.restart(now + (current.patience_s if current else 0))
+            self.plan.restart(now + (current.frames.patience_s if current else 0))
         if not self._is_closed:
             self._peers.note_change(self)
         for connection in usable:
@@ -286,7 +286,7 @@ class PeerLink:
         if not self.up or current is None:
             places += plan.due_addresses(now, limits.REDIAL_ALONE_MAX_S if is_alone else limits.REDIAL_MAX_S)
         elif self.relay or (plan.is_fixed and not self._rank(current)[2]):
-            places += plan.due_addresses(now, limits.REDIAL_RELAYED_MAX_S)
+            places += plan.due_for_a_better_route(now)
         pending = [each for each in self._connections if each.hello is None]
         dialled = {each.route.address for each in pending if each.route.has_dialled}
         for address in set(places) - dialled:

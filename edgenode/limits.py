@@ -49,6 +49,8 @@ LINK_SILENCE_S, LINK_SILENCE_ROUND_TRIPS = 2.5, 4
 LINK_STALL_MAX_S, LAN_ROUND_TRIP_S = 10.0, 0.05
 # Its connection is kept for this long, so that nothing is sent twice after a stall.
 LINK_SILENCE_KEPT_S = 30.0
+# Another route is tried when a frame has gone unacknowledged for this long, even though others arrive.
+LINK_LAG_MAX_S = 8.0
 LINK_DIAL_TIMEOUT_S = 20.0
 # The longest pause between dials: with no link at all, with this one down, and while this one is relayed.
 REDIAL_ALONE_MAX_S, REDIAL_MAX_S, REDIAL_RELAYED_MAX_S = 15.0, 60.0, 900.0
@@ -63,9 +65,10 @@ TIMEOUT_EXTENSION_MAX_S = 120.0
 # For each connection between two nodes.
 LINK_MAX_TUNNELS, LINK_TUNNELS_MAX_BYTES = 256, 32 * MIB
 # So that neither clients nor one node can take the tunnels that the other nodes need.
-LINK_MAX_CLIENT_TUNNELS, PAIR_MAX_TUNNELS = 64, 2
+LINK_MAX_CLIENT_TUNNELS, MEMBER_MAX_TUNNELS, PAIR_MAX_TUNNELS = 128, 16, 2
 LINK_MAX_CALLS, LINK_MAX_UNACKNOWLEDGED = 16, 65_536
 LINK_MAX_CONNECTIONS = 4
+FRAME_MAX_BYTES, FRAME_MAX_MESSAGES = 2 * MIB, 1024
 
 # Queues
 CLIENT_QUEUE_MAX_IMAGES = 16_384

@@ -84,6 +84,10 @@ class PeerConnection:
         return self._closed.is_set()
 
     @property
+    def is_lagging(self) -> bool:
+        return self.frames.lag_s > limits.LINK_LAG_MAX_S
+
+    @property
     def is_in_use(self) -> bool:
         return bool(self._asked or self.calls.awaited or self.tunnels.open or not self.frames.is_settled)
 
@@ -179,7 +183,11 @@ class PeerConnection:
                 f"{self._owner.peer.name} speaks protocol {frame.hello.protocol} and this node speaks "
                 f"{rpc.PROTOCOL}: install the same release of edgenode on both."
             )
-        self.hello = frame.hello
+        sent = frame.hello
+        # A copy, which keeps no padding in memory.
+        self.hello = wire.Hello(
+            port=sent.port, instance=sent.instance[:16], attempt=sent.attempt, fixed=sent.fixed
+        )
         if self.route.has_dialled:
             self._greet()
         self._owner.on_news(frame)

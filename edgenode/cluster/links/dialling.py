@@ -13,6 +13,7 @@ _PAUSE_SHARE = 1 / 8
 _NEEDED_PAUSE_S = 5.0
 # A direct connection gets this head start on a relayed one.
 _RELAY_DELAY_S = 1.0
+_DISTRUST_S, _RELAYS_TURN_S = 15.0, 10.0
 
 
 class DialPlan:
@@ -23,7 +24,9 @@ class DialPlan:
         self.address, self.is_fixed = address, is_fixed
         self._given = address
         self._hints: list[str] = []
-        self._reported: str | None = None
+        # By the peer that told of it.
+        self._reported: dict[str, str] = {}
+        self._failures, self._failed_at = 0, -math.inf
         # Hints that are tried even while the link is up, so that clients learn where the peer is.
         self._unverified: list[str] = []
         self._dialled_at = self._relayed_at = -math.inf
@@ -47,10 +50,24 @@ class DialPlan:
         self._hints = [address, *(hint for hint in self._hints if hint != address)][:_HINTS_MAX]
         self.address, self._has_new_address = self.address or address, True
 
-    def note_reported(self, address: str) -> None:
-        """Another peer's word. It displaces nothing, so a liar cannot keep a link down with it."""
-        if not self.is_fixed and address not in (self.address, self._reported):
-            self._reported, self._is_needed = address, True
+    def note_reported(self, teller: str, address: str) -> None:
+        """Another peer's word, which displaces nobody else's."""
+        if not self.is_fixed and address != self._reported.get(teller):
+            self._is_needed |= address not in (self.address, *self._reported.values())
+            self._reported[teller] = address
+
+    def note_failure(self, now: float) -> None:
+        """A direct connection has stalled. It may have led through a liar, which can pass TCP on as it likes."""
+        self._failures = self._failures + 1 if now - self._failed_at < 2 * limits.REDIAL_RELAYED_MAX_S else 1
+        self._failed_at = now
+
+    def prefers_a_relay(self, now: float) -> bool:
+        """From the second stall on, for longer after each."""
+        pause_s = min(limits.REDIAL_RELAYED_MAX_S, _DISTRUST_S * (4 ** min(self._failures - 1, 8) - 1))
+        return not self.is_fixed and now - self._failed_at < pause_s
+
+    def is_relays_turn(self, now: float) -> bool:
+        return self.prefers_a_relay(now) and now < self._since + _RELAYS_TURN_S
 
     def hurry(self, now: float) -> None:
         self._is_needed |= now - self._dialled_at > _NEEDED_PAUSE_S
@@ -83,7 +100,7 @@ class DialPlan:
         if now < max(self._since, self._dialled_at + pause_s):
             return []
         self._dialled_at, self._is_needed, self._has_new_address = now, False, False
-        known = (self.address, self._given, *self._hints, self._reported)
+        known = (self.address, self._given, *self._hints, *self._reported.values())
         return [each for each in dict.fromkeys(known) if each]
 
     def _pause_s(self, now: float, most_s: float) -> float:

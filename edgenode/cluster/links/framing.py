@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sized
 from typing import NamedTuple
 
 from edgenode import limits
@@ -18,9 +18,10 @@ _URGENT_PIECE_MIN_BYTES = 16 * limits.KIB
 # A frame is timed this often, if no transfer does it anyway.
 _TIMED_EVERY_S = 1.0
 # While an answer is awaited, the peer is asked for a sign of life after this many quiet ticks.
-_PROBE_TICKS = 4
+_PROBE_TICKS = 2
 # TCP doubles its wait at each further loss, so the next stall may be this many times the longest of late.
 _STALLS, _STALL_MEMORY_S = 2.5, 120.0
+_SLOWEST_BYTES_PER_S = 2000
 _NOTHING = Piece(b"", [], False)
 
 
@@ -29,6 +30,8 @@ class _SentFrame(NamedTuple):
 
     number: int
     at: float
+    tick: int
+    size: int
     is_timed: bool
     # What it takes of the window.
     paced_bytes: int
@@ -47,11 +50,13 @@ class FrameStream:
         self._clock = clock
         self._reassembly = Reassembly()
         self._sent: deque[_SentFrame] = deque()
-        self._number = self._received = self._acknowledged = self._paced_bytes = 0
+        self._number = self._received = self._acknowledged = self._paced_bytes = (
+            self._unacknowledged_bytes
+        ) = 0
         self._timed_at = -math.inf
         self._must_acknowledge = self._must_probe = False
         # Counted in ticks and not by the clock, so that a node that was itself frozen does not blame its peers.
-        self._quiet_ticks = 0
+        self._quiet_ticks = self._awaiting_ticks = self._ticks = 0
         self._stall_s = self._stalled_at = 0.0
         self._has_work = asyncio.Event()
 
@@ -59,6 +64,16 @@ class FrameStream:
     def silence_s(self) -> float:
         """For how long the peer has owed a frame."""
         return self._quiet_ticks * TICK_S
+
+    @property
+    def lag_s(self) -> float:
+        """For how long the oldest frame has been unacknowledged, beyond what even the slowest link would need."""
+        waited_s = (self._ticks - self._sent[0].tick) * TICK_S if self._sent else 0.0
+        return waited_s - self._unacknowledged_bytes / _SLOWEST_BYTES_PER_S
+
+    @property
+    def unacknowledged(self) -> int:
+        return len(self._sent)
 
     @property
     def patience_s(self) -> float:
@@ -83,8 +98,10 @@ class FrameStream:
             self._has_work.set()
 
     def tick(self, is_awaited: bool) -> None:
-        self._quiet_ticks = self._quiet_ticks + 1 if self._sent or is_awaited else 0
-        if self._quiet_ticks >= _PROBE_TICKS:
+        self._ticks += 1
+        self._quiet_ticks = self._quiet_ticks + 1 if self._sent else 0
+        self._awaiting_ticks = self._awaiting_ticks + 1 if is_awaited and not self._sent else 0
+        if self._awaiting_ticks > _PROBE_TICKS:
             self.probe()
         if self._received > self._acknowledged:
             self._must_acknowledge = True
@@ -99,10 +116,12 @@ class FrameStream:
 
     def read(self, content: bytes) -> list[wire.Frame]:
         """The messages that this frame completes, and then its own."""
-        frame, now = wire.Frame.FromString(content), self._clock()
+        if len(content) > limits.FRAME_MAX_BYTES:
+            raise ClusterError("it sent a frame that is too large")
+        frame, now = _parsed(content), self._clock()
         if self._quiet_ticks and self.silence_s >= self._recent_stall_s():
             self._stall_s, self._stalled_at = self.silence_s, now
-        self.heard_at, self._quiet_ticks = now, 0
+        self.heard_at, self._quiet_ticks, self._awaiting_ticks = now, 0, 0
         self.received_bytes += len(content)
         self._received = max(self._received, frame.number)
         acknowledged = frame.acknowledged
@@ -114,13 +133,14 @@ class FrameStream:
         if not frame.fragments:
             return [frame]
         whole = filter(None, map(self._reassembly.add, frame.fragments))
-        return [*map(wire.Frame.FromString, whole), frame]
+        return [*map(_parsed, whole), frame]
 
     def _recent_stall_s(self) -> float:
         return self._stall_s if self._clock() - self._stalled_at < _STALL_MEMORY_S else 0.0
 
     def _settle(self, sent: _SentFrame, now: float) -> None:
         self._paced_bytes -= sent.paced_bytes
+        self._unacknowledged_bytes -= sent.size
         self.queues.acknowledge(sent.keys)
         seconds = min(now - sent.at, limits.ROUND_TRIP_MAX_S)
         if sent.transfer:
@@ -145,6 +165,7 @@ class FrameStream:
         size = len(piece.content)
         paced_bytes = size if is_paced else 0
         self._paced_bytes += paced_bytes
+        self._unacknowledged_bytes += size
         self._number += 1
         # The first frame is padded for this. Past half the window, a late acknowledgement could stall the sender.
         is_transfer = (
@@ -155,7 +176,9 @@ class FrameStream:
         if is_timed := is_transfer or self._must_probe or now - self._timed_at > _TIMED_EVERY_S:
             self._timed_at = now
         transfer = (size, max(size, self._paced_bytes)) if is_transfer else None
-        self._sent.append(_SentFrame(self._number, now, is_timed, paced_bytes, transfer, piece.keys))
+        self._sent.append(
+            _SentFrame(self._number, now, self._ticks, size, is_timed, paced_bytes, transfer, piece.keys)
+        )
         self._must_probe, self._acknowledged = False, self._received
         head = wire.Frame(number=self._number, acknowledged=self._received, timed=is_timed)
         return head.SerializeToString() + piece.content
@@ -171,3 +194,20 @@ class FrameStream:
             if piece.content:
                 return piece, True
         return _NOTHING, False
+
+
+def _parsed(content: bytes) -> wire.Frame:
+    frame = wire.Frame.FromString(content)
+    if len(content) > 2 * limits.FRAME_MAX_MESSAGES:
+        lists: tuple[Sized, ...] = (
+            frame.fragments,
+            frame.asks,
+            frame.answers,
+            frame.consensus,
+            frame.tunnels,
+            frame.calls,
+            frame.replies,
+        )
+        if sum(len(each) for each in lists) > limits.FRAME_MAX_MESSAGES:
+            raise ClusterError("it sent a frame with too many messages")
+    return frame

@@ -21,9 +21,15 @@ class Lane(IntEnum):
     DATA = 2
     # Alerts' pictures and old history.
     BACKGROUND = 3
+    # The larger frames of links that pass through this one.
+    RELAYED = 4
 
 
-_WEIGHTS = {Lane.PHOTOS: 16, Lane.DATA: 4, Lane.BACKGROUND: 1}
+# A message may be this much larger than a piece and still go whole, as a relayed link's piece is.
+SLACK_BYTES = 256
+# What a waiting message costs beside its content.
+_MESSAGE_OVERHEAD_BYTES = 200
+_WEIGHTS = {Lane.RELAYED: 32, Lane.PHOTOS: 16, Lane.DATA: 4, Lane.BACKGROUND: 1}
 
 
 @dataclass(slots=True, eq=False)
@@ -64,7 +70,8 @@ class LaneQueues:
         """False if the peer has fallen too far behind."""
         if message.key in self._unacknowledged:
             return True
-        if sum(self.bytes.values()) + len(message.content) > limits.STREAM_BACKLOG_MAX_BYTES:
+        overhead = _MESSAGE_OVERHEAD_BYTES * len(self._queues[lane])
+        if sum(self.bytes.values()) + overhead + len(message.content) > limits.STREAM_BACKLOG_MAX_BYTES:
             return False
         if message.key is not None:
             self._unacknowledged[message.key] = message
@@ -91,15 +98,15 @@ class LaneQueues:
         queue, room, is_cut = self._queues[lane], most_bytes, False
         parts: list[bytes] = []
         keys: list[bytes] = []
-        while queue and room > 0:
+        while queue and room > 0 and len(parts) < limits.FRAME_MAX_MESSAGES // 2:
             message = queue[0]
             left = len(message.content) - message.offset
             if message.deadline <= now:
                 self._unacknowledged.pop(message.key or b"", None)
-            elif left > room and parts and left <= most_bytes:
+            elif left > room and parts and left <= most_bytes + SLACK_BYTES:
                 break
-            elif left > room or message.offset:
-                size, is_cut = min(left, room), True
+            elif left > room + SLACK_BYTES or message.offset:
+                size, is_cut = left if left <= room + SLACK_BYTES else room, True
                 parts.append(_fragment(lane, message, size))
                 room -= size
                 if size < left:
@@ -149,4 +156,17 @@ class Reassembly:
         if len(content) < size:
             return None
         del self._partial[fragment.lane]
+        # Millions of empty fields would take many times their size to parse.
+        if size > limits.FRAME_MAX_BYTES and not _is_one_field(content):
+            raise ClusterError("it sent a large message that is not one")
         return bytes(content)
+
+
+def _is_one_field(content: bytearray) -> bool:
+    """Whether the varint after the first tag, which is that field's length, covers all the rest."""
+    length = 0
+    for place, byte in enumerate(content[1:6]):
+        length |= (byte & 0x7F) << 7 * place
+        if byte < 0x80:
+            return content[0] & 0x87 == 2 and length == len(content) - place - 2
+    return False

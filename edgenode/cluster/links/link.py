@@ -7,7 +7,7 @@ import logging
 import math
 import random
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from edgenode import limits
@@ -29,6 +29,8 @@ _RETIRED_S = 5.0
 _FRESH_S = 5.0
 _CLONE_SHOWN_S = 10.0
 _NEXT_RELAY_S = 5.0
+_ROUTE_MAX_CHARACTERS = 300
+_DIALS_MAX = 12
 # Listeners hear of a round trip that has changed by this share, and by at least this much.
 _NOTABLE_SHARE, _NOTABLE_S = 0.2, 0.02
 
@@ -105,7 +107,8 @@ class PeerLink:
     def send(self, lane: Lane, content: bytes, key: bytes | None = None) -> None:
         """Nothing is kept for a peer with no connection. Listeners hear when there is a new one."""
         if self._current:
-            self._current.frames.send(lane, QueuedMessage(content, key=key))
+            if not self._current.frames.send(lane, QueuedMessage(content, key=key)) and lane is Lane.URGENT:
+                self._current.close("it has fallen too far behind")
         elif lane is Lane.PHOTOS:
             self.plan.hurry(self._clock())
 
@@ -132,10 +135,13 @@ class PeerLink:
     async def run(self, route: Route, opening: Callable[[], Awaitable[Carrier]]) -> None:
         """Makes a connection of a carrier, and returns when it has ended."""
         connection = PeerConnection(self, route, self._clock)
-        accepted = [
-            each for each in self._connections if not each.route.has_dialled and each is not self._current
+        # By relay, since one that only claims to pass the peer on must not crowd out the peer itself.
+        alike = [
+            each
+            for each in self._connections
+            if each.hello is None and not each.route.has_dialled and each.route.relay == route.relay
         ]
-        for surplus in accepted[: -limits.LINK_MAX_CONNECTIONS]:
+        for surplus in () if route.has_dialled else alike[:-1]:
             surplus.close("it dialled too often")
         self._connections.append(connection)
         if self._is_closed:
@@ -188,12 +194,18 @@ class PeerLink:
             elif other.hello and other is not connection:
                 other.frames.probe()
         self._choose()
+        linked = sorted(
+            (each for each in self._connections if each.hello and not each.is_closed), key=self._rank
+        )
+        for surplus in linked[: -limits.LINK_MAX_CONNECTIONS]:
+            surplus.close("a better connection has replaced it")
         self._peers.note_address(self)
 
     def on_news(self, frame: wire.Frame) -> None:
         if frame.routes:
-            before, self.routes = self.routes, wire.PeerRoutes()
-            self.routes.CopyFrom(frame.routes[-1])
+            before, told = self.routes, frame.routes[-1]
+            # It may know of members that this node does not yet.
+            self.routes = wire.PeerRoutes(addresses=_bounded(told.addresses), relays=_bounded(told.relays))
             self._peers.note_routes(self, before)
         if frame.profiles:
             model_digest, self.profile = self.profile.model_digest, wire.Profile()
@@ -216,14 +228,22 @@ class PeerLink:
             raise UnavailableError(f"{self.name} is down.")
         return self._current
 
-    def _rank(self, connection: PeerConnection) -> tuple[bool, bool, bool, bool, int]:
+    def _is_fixed(self, connection: PeerConnection) -> bool:
+        return connection.route.is_fixed or bool(connection.hello and connection.hello.fixed)
+
+    def _rank(self, connection: PeerConnection) -> tuple[bool, bool, bool, bool, bool, int]:
         route, hello = connection.route, connection.hello
         assert hello is not None
-        is_fixed, attempt = (
-            (route.is_fixed, route.attempt) if route.has_dialled else (hello.fixed, hello.attempt)
-        )
+        attempt, is_fixed = route.attempt if route.has_dialled else hello.attempt, self._is_fixed(connection)
         first_dialled = route.has_dialled == (self._peers.own_name < self.name)
-        return not connection.is_silent, not route.relay, is_fixed, first_dialled, attempt
+        return (
+            not connection.is_silent,
+            not connection.is_lagging,
+            not route.relay,
+            is_fixed,
+            first_dialled,
+            attempt,
+        )
 
     def _choose(self) -> None:
         usable = [each for each in self._connections if each.hello and not each.is_closed]
@@ -233,6 +253,8 @@ class PeerLink:
         if (current, self.up) == (before, was_up):
             return
         now = self._clock()
+        if was_up and before and not before.route.relay and (before.is_silent or before.is_lagging):
+            self.plan.note_failure(now)
         if current and self.up:
             self.error = ""
             self.plan.restart(now)
@@ -264,8 +286,10 @@ class PeerLink:
             if other is current or other.hello is None:
                 continue
             is_unused = not other.is_in_use and now - other.frames.heard_at > _RETIRED_S
-            if other.is_silent or (is_unused and not current.frames.silence_s):
+            if other.is_silent or other.is_lagging or (is_unused and not current.frames.silence_s):
                 other.close("a better connection has replaced it")
+            elif other.tunnels.open and now - other.frames.heard_at > limits.IDLE_UNCHECKED_MAX_S:
+                other.frames.probe()
 
     def _probe_if_idle(self, current: PeerConnection, now: float, period_s: float) -> None:
         """One end probes on a schedule, and the other only if that has not come.
@@ -282,18 +306,35 @@ class PeerLink:
 
     def _dial(self, now: float, is_alone: bool) -> None:
         plan, current = self.plan, self._current
-        places = plan.take_unverified()
-        if not self.up or current is None:
-            places += plan.due_addresses(now, limits.REDIAL_ALONE_MAX_S if is_alone else limits.REDIAL_MAX_S)
-        elif self.relay or (plan.is_fixed and not self._rank(current)[2]):
-            places += plan.due_for_a_better_route(now)
-        pending = [each for each in self._connections if each.hello is None]
-        dialled = {each.route.address for each in pending if each.route.has_dialled}
-        for address in set(places) - dialled:
+        if current and self.is_direct and not current.is_lagging and not plan.is_fixed:
+            relays, places = [], plan.take_unverified()
+        else:
+            relays = self._peers.relays_to(self.name)
+            places = self._due_addresses(now, is_alone, bool(relays))
+        pending = [each for each in self._connections if each.hello is None and each.route.has_dialled]
+        dialled = {each.route.address for each in pending}
+        for address in [each for each in dict.fromkeys(places) if each not in dialled][
+            : max(0, _DIALS_MAX - len(pending))
+        ]:
             self._peers.dial(self, Route(True, address, "", next(self._attempts), plan.is_fixed))
         # A handshake through a relay takes a few round trips, and the next relay is tried only after them.
         started = {each.route.relay: each.started_at for each in pending if each.route.relay}
-        if not self.up and all(now - at > _NEXT_RELAY_S for at in started.values()):
-            relays = [each for each in self._peers.relays_to(self.name) if each not in started]
-            if relay := plan.due_relay(now, relays):
+        is_wanted = not self.up or bool(current and current.is_lagging)
+        if is_wanted and all(now - at > _NEXT_RELAY_S for at in started.values()):
+            untried = [each for each in relays if each not in started and each != self.relay]
+            if relay := plan.due_relay(now, untried):
                 self._peers.dial(self, Route(True, "", relay, next(self._attempts)))
+
+    def _due_addresses(self, now: float, is_alone: bool, has_relay: bool) -> list[str]:
+        plan, current = self.plan, self._current
+        if not self.up or current is None:
+            if has_relay and plan.is_relays_turn(now):
+                return []
+            return plan.due_addresses(now, limits.REDIAL_ALONE_MAX_S if is_alone else limits.REDIAL_MAX_S)
+        could_be_better = self.relay or (plan.is_fixed and not self._is_fixed(current))
+        return plan.due_for_a_better_route(now) if could_be_better and not plan.prefers_a_relay(now) else []
+
+
+def _bounded(told: Mapping[str, str]) -> dict[str, str]:
+    names = itertools.islice(told, limits.NODES_MAX)
+    return {name[:_ROUTE_MAX_CHARACTERS]: told[name][:_ROUTE_MAX_CHARACTERS] for name in names}

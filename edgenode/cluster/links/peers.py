@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -34,6 +35,8 @@ _PADDING = bytes(2 * limits.KIB)
 _NEWS_TICKS = 4
 # The peers hear of a step of this node's wall clock that is larger than this.
 _CLOCK_STEP_S = 30.0
+
+_log = logging.getLogger(__name__)
 
 
 class Peers:
@@ -90,6 +93,8 @@ class Peers:
         for link in old.values():
             link.is_member = False
             self._tasks.start(self._close_soon(link))
+            if link.name in self.links:
+                self.note_change(self.links[link.name])
         for link in self.links.values():
             self.note_routes(link, link.routes)
 
@@ -219,7 +224,7 @@ class Peers:
         for name, link in self.links.items():
             if name in routes.addresses:
                 with contextlib.suppress(UsageError):
-                    link.plan.note_reported(addresses.normalized(routes.addresses[name]))
+                    link.plan.note_reported(teller.name, addresses.normalized(routes.addresses[name]))
             if name in before.relays and name not in routes.relays:
                 link.probe(1.0)
             elif name in routes.relays and name not in before.relays and not link.up:
@@ -265,10 +270,13 @@ class Peers:
 
     async def _keep_ticking(self) -> None:
         for count in itertools.count():
-            self.tick()
-            self.announce()
-            for link in self.links.values() if count % _NEWS_TICKS == 0 else ():
-                self._notify(self.profile_listeners if link.up else [], link)
+            try:
+                self.tick()
+                self.announce()
+                for link in self.links.values() if count % _NEWS_TICKS == 0 else ():
+                    self._notify(self.profile_listeners if link.up else [], link)
+            except Exception:  # With no more ticks, the node would neither dial nor notice a silent peer.
+                _log.exception("looking after the links failed")
             await asyncio.sleep(TICK_S)
 
     async def _close_soon(self, link: PeerLink) -> None:

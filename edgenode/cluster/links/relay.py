@@ -31,8 +31,11 @@ class TunnelRelay:
 
     def __init__(self, peers: Peers, folder: Folder, listen: str, tasks: BackgroundTasks) -> None:
         self._peers, self._folder, self._tasks = peers, folder, tasks
-        # By source and target, oldest first. Clients have no source.
+        # By source and target, oldest first. And clients', by target and caller.
         self._carried: defaultdict[tuple[str, str], list[Tunnel]] = defaultdict(list)
+        self._clients: defaultdict[str, defaultdict[str, list[Tunnel]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         self._own_address = addresses.split(addresses.from_this_machine(listen))
 
     async def dial(self, link: PeerLink, route: Route) -> None:
@@ -43,34 +46,38 @@ class TunnelRelay:
     def serve(self, sender: PeerLink, tunnel: Tunnel) -> None:
         self._tasks.start(_closing(tunnel, self._serve(sender, tunnel)))
 
-    async def carry_client(self, target: str, client: Carrier) -> None:
+    async def carry_client(self, caller: str, target: str, client: Carrier) -> None:
         if (link := self._peers.links.get(target)) is None:
             raise UnavailableError(f"It knows no node {target!r:.80}.")
-        carried = self._carried["", target]
-        if len(carried) >= limits.LINK_MAX_CLIENT_TUNNELS:
-            raise OverloadedError(f"It carries {len(carried)} connections to {target} already: try again.")
+        by_caller = self._clients[target]
+        carried, total = by_caller[caller], sum(map(len, by_caller.values()))
+        if len(carried) >= limits.MEMBER_MAX_TUNNELS or total >= limits.LINK_MAX_CLIENT_TUNNELS:
+            raise OverloadedError(f"It carries too many connections to {target} already: try again.")
         tunnel = link.start_tunnel(wire.TunnelStart())
 
         async def give_up_if_down() -> None:
             """Only until the node has answered. After that, a stall is waited out."""
-            while tunnel.has_received or link.up:
-                await asyncio.sleep(limits.LINK_SILENCE_KEPT_S if tunnel.has_received else TICK_S)
+            while not tunnel.has_received:
+                if not link.up:
+                    return
+                await asyncio.sleep(TICK_S)
+            await tunnel.closed.wait()
 
         await _carry(carried, tunnel, first_to_end(splice(client, tunnel.carrier), give_up_if_down()))
 
     async def _serve(self, sender: PeerLink, tunnel: Tunnel) -> None:
-        start, links = tunnel.start, self._peers.links
-        if not start.target and not start.source:
+        links = self._peers.links
+        if not tunnel.target and not tunnel.source:
             await self._connect_to_own_port(tunnel)
         elif not sender.is_direct:
             return
-        elif (target := links.get(start.target)) and target is not sender and target.is_direct:
+        elif (target := links.get(tunnel.target)) and target is not sender and target.is_direct:
             carried = self._carried[sender.name, target.name]
             while len(carried) >= limits.PAIR_MAX_TUNNELS:
                 carried.pop(0).close()
             onward = target.start_tunnel(wire.TunnelStart(source=sender.name))
             await _carry(carried, onward, splice(tunnel.carrier, onward.carrier))
-        elif (source := links.get(start.source)) and source is not sender:
+        elif (source := links.get(tunnel.source)) and source is not sender:
             await self._run_link(source, Route(has_dialled=False, relay=sender.name), tunnel)
 
     async def _run_link(self, link: PeerLink, route: Route, tunnel: Tunnel) -> None:
@@ -86,7 +93,8 @@ class TunnelRelay:
             await writer.drain()
 
         with contextlib.closing(writer):
-            await splice(tunnel.carrier, Carrier(lambda: reader.read(_READ_BYTES), write))
+            own_port = Carrier(lambda: reader.read(_READ_BYTES), write)
+            await first_to_end(splice(tunnel.carrier, own_port), tunnel.closed.wait())
 
 
 async def _closing(tunnel: Tunnel, work: Coroutine[Any, Any, None]) -> None:

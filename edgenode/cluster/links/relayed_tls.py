@@ -48,7 +48,7 @@ class _TlsSession:
 
     async def read_frame(self) -> bytes:
         size = int.from_bytes(await self._read(_LENGTH_BYTES), "big")
-        if size > limits.MESSAGE_MAX_BYTES:
+        if size > limits.FRAME_MAX_BYTES:
             raise ClusterError("it sent a frame that is too large")
         return await self._read(size)
 

@@ -10,12 +10,14 @@ import grpc
 
 from edgenode import limits
 from edgenode.cluster.links.framing import FrameStream
-from edgenode.cluster.links.lanes import Lane, QueuedMessage
+from edgenode.cluster.links.lanes import SLACK_BYTES, Lane, QueuedMessage
 from edgenode.errors import EdgenodeError, OverloadedError, UnavailableError
 from edgenode.wire import peer_pb2 as wire
 
 # What a broken stream of any kind raises.
 BROKEN = (OSError, EdgenodeError, grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError)
+_PART_OVERHEAD_BYTES = 64
+_SMALL_BYTES, _URGENT_MAX_UNACKNOWLEDGED = 2 * limits.KIB, 32
 
 
 class Carrier(NamedTuple):
@@ -57,25 +59,33 @@ class Tunnel:
     """One end of a tunnel."""
 
     def __init__(self, tunnels: "TunnelSet", tunnel_id: int, start: wire.TunnelStart) -> None:
-        self.start = start
+        # Not the message itself, which would keep its whole frame in memory.
+        self.target, self.source = (
+            name[: limits.NAME_MAX_CHARACTERS + 1] for name in (start.target, start.source)
+        )
         self.carrier = Carrier(self._read, self._write)
         self.unread_bytes, self.has_received = 0, False
         self._tunnels, self._id = tunnels, tunnel_id
-        # A link paces itself from end to end, and has urgent messages of its own.
-        self._lane = Lane.URGENT if start.target or start.source else Lane.DATA
+        self._lane = Lane.RELAYED if self.target or self.source else Lane.DATA
         self._unread: deque[bytes] = deque()
-        self._readable, self._taken = asyncio.Event(), asyncio.Event()
+        self._readable, self._taken, self.closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._has_ended = False
 
     def send(self, part: wire.TunnelPart, on_taken: Callable[[], None] | None = None) -> bool:
         part.id = self._id
         message = QueuedMessage(wire.Frame(tunnels=[part]).SerializeToString(), on_taken=on_taken)
-        return self._tunnels.frames.send(self._lane, message)
+        frames = self._tunnels.frames
+        # A relayed link's votes and acknowledgements are small. Only one part waits at a time, so none overtakes.
+        is_small = self._lane is Lane.RELAYED and len(message.content) <= _SMALL_BYTES and not part.end
+        is_urgent = part.HasField("start") or (
+            is_small and frames.unacknowledged < _URGENT_MAX_UNACKNOWLEDGED
+        )
+        return frames.send(Lane.URGENT if is_urgent else self._lane, message)
 
     def receive(self, content: bytes) -> None:
         self._unread.append(content)
         self.has_received = True
-        self.unread_bytes += len(content)
+        self.unread_bytes += len(content) + _PART_OVERHEAD_BYTES
         self._readable.set()
 
     def close(self) -> None:
@@ -83,6 +93,8 @@ class Tunnel:
             self.send(wire.TunnelPart(end=True))
         self.note_ended()
         self._tunnels.open.pop(self._id, None)
+        self._unread.clear()
+        self.closed.set()
 
     def note_ended(self) -> None:
         self._has_ended = True
@@ -94,15 +106,14 @@ class Tunnel:
             self._readable.clear()
             await self._readable.wait()
         content = self._unread.popleft() if self._unread else b""
-        self.unread_bytes -= len(content)
+        self.unread_bytes -= len(content) + _PART_OVERHEAD_BYTES if content else 0
         return content
 
     async def _write(self, content: bytes) -> None:
         """A piece at a time, so that tunnels take turns."""
         sent = 0
         while sent < len(content):
-            # Less the fields around it.
-            size = self._tunnels.frames.pacer.piece_bytes - 32 if self._lane else len(content)
+            size = self._tunnels.frames.pacer.piece_bytes + SLACK_BYTES // 2
             self._taken.clear()
             part = wire.TunnelPart(content=content[sent : sent + size])
             if self._has_ended or not self.send(part, self._taken.set):
@@ -146,5 +157,6 @@ class TunnelSet:
         return None
 
     def end_all(self) -> None:
-        for tunnel in self.open.values():
+        for tunnel in list(self.open.values()):
             tunnel.note_ended()
+            tunnel.close()

@@ -45,7 +45,7 @@ class PeerService:
             await context.write(wire.TunnelBytes(content=content))
 
         if (first := await context.read()) is not grpc.aio.EOF:
-            await self._peers.relay.carry_client(first.target, Carrier(read, write))
+            await self._peers.relay.carry_client(caller.name, first.target, Carrier(read, write))
 
     def _profile(self) -> wire.Profile:
         profile = self._host.profile()

@@ -13,7 +13,7 @@ from edgenode.cluster.send_queue import serialize
 from edgenode.membership import ADMIN, GUEST, NODE, ROLES
 from edgenode.wire import admin_pb2, fleet_pb2, joining_pb2, node_pb2, peer_pb2
 
-PROTOCOL = 2
+PROTOCOL = 1
 ERROR_KIND_KEY = "edgenode-error"
 
 

@@ -85,6 +85,7 @@ def status(directory: Directory = None, as_json: AsJson = False) -> None:
 
 def show_status(report: "ClusterStatus", as_json: bool) -> None:
     from edgenode.client.status import JOINER_DOWN
+    from edgenode.cluster.addresses import is_loopback
 
     if as_json:
         print_json(report.to_json())
@@ -114,6 +115,8 @@ def show_status(report: "ClusterStatus", as_json: bool) -> None:
         )
     elif voting == report.quorum < sum(not node.joining for node in report.nodes):
         console.print(f"Only {voting} can vote now, so no further one can be lost.", style="yellow")
+    if not up_count and not all(is_loopback(node.address or "") for node in report.nodes):
+        console.print("A node behind NAT also shows as down while no node that it can dial runs.")
     for relay in report.depends_on:
         note = f"The quorum hangs on {relay}, since the others talk through it: let them dial a second node."
         console.print(note, style="yellow")

@@ -51,6 +51,8 @@ def invite(
 ) -> None:
     """Print the line to paste on a new device. It works once; keep it secret until then.
 
+    The first node invited founds the cluster, so the others must be able to dial it.
+
     Example: edgenode invite ridge-camera --address ridge.local
     """
     from edgenode.joining import admin
@@ -60,6 +62,11 @@ def invite(
         print_json({"name": name, "role": role, "token": token})
     else:
         print(f"edgenode join {token}")
+        if not address and admin.is_founder(directory, name):
+            messages.print(
+                f"{name} will found the cluster, so the other devices must be able to dial it. "
+                "Off this LAN, invite it again with --address."
+            )
 
 
 def join(

@@ -121,7 +121,9 @@ def load_cluster(folder: Folder) -> ClusterFile:
     except UnavailableError as error:
         raise UnavailableError(
             f"{error} Run `edgenode join` and `edgenode run` on {pending.founder}. "
-            f"If it runs where mDNS does not reach, say where: edgenode invite {pending.founder} --address HOST"
+            f"If it runs where mDNS does not reach, say where: edgenode invite {pending.founder} --address HOST. "
+            "If it is behind NAT, begin again with `edgenode init` in a new folder, and first invite a node that the "
+            "others can dial."
         ) from None
     cluster = replace(cluster, addresses=cluster.addresses | pending.addresses)
     cluster.write(folder.cluster_file)

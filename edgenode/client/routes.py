@@ -24,9 +24,7 @@ from edgenode.wire import node_pb2 as wire
 HEAD_START_S = 0.25
 # A node is given up after this, and after a time like that which the others took, if they have no link to it.
 _PATIENCE_S = 2.0
-# With no answer from any node, the fault may be a slow link of this machine's.
-_UNANSWERED_PATIENCE_S = 8.0
-_NEXT_RELAY_S = 6.0
+_NEXT_RELAY_S, _STALE_S = 6.0, 1.25
 # TCP, TLS and the call itself.
 _FIRST_CALL_ROUND_TRIPS = 3
 _POLL_S = 0.05
@@ -75,6 +73,12 @@ class _Attempt:
     @property
     def is_pending(self) -> bool:
         return self.ended == math.inf
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether its connection, which has worked before, seems dead. A NAT forgets one without a word."""
+        patience_s = _STALE_S + 8 * self.route.round_trip_s
+        return self.is_pending and not self.is_new and time.monotonic() > self.started + patience_s
 
 
 class NodeRoutes:
@@ -125,7 +129,10 @@ class NodeRoutes:
     def attempt(self, node: str, place: Place, since: float) -> _Attempt | None:
         """The caller holds `changed`. One that ended before `since` is too old to be shared."""
         known = self._attempts.get((node, place))
-        if known and known.ended >= since and known.started > since - _PATIENCE_S:
+        if known and known.is_stale:
+            if self.working.get(node) is known.route:
+                self.forget(node)
+        elif known and known.ended >= since and known.started > since - _PATIENCE_S:
             return known
         member, route = self.cluster().membership.by_name.get(node), self.working.get(node)
         if member is None or (place.relay and place.relay not in self.working):
@@ -197,7 +204,6 @@ class _RouteSearch:
         self._others: dict[str, _Attempt] = {}
         working = routes.working.get(node)
         self._first = working.place if working else None
-        self._head_start_s = HEAD_START_S + (1 + 8 * working.round_trip_s if working else 0)
         self._has_looked = False
 
     def run(self) -> None:
@@ -221,11 +227,16 @@ class _RouteSearch:
     def _step(self) -> bool:
         """False if it is time to look by mDNS. Raises once there is nothing left to try."""
         now, known = time.monotonic(), self._routes.cluster().addresses
-        self._try(self._first or Place(known.get(self._node, "")))
+        if not self._own:
+            self._try(self._first or Place(known.get(self._node, "")))
         first = next(iter(self._own.values()), None)
         if first and first.error and type(first.error) not in (UnavailableError, DeadlineError):
             raise first.error
-        if first and first.is_pending and now < self._started + self._head_start_s:
+        if (
+            first
+            and first.is_pending
+            and (now < self._started + HEAD_START_S if first.is_new else not first.is_stale)
+        ):
             return True
         self._try(Place(known.get(self._node, "")))
         self._ask_others(known)
@@ -243,8 +254,11 @@ class _RouteSearch:
             raise UnavailableError(f"No address is known for {self._node}, and no node has a link to it.")
         raise first.error or DeadlineError(f"{self._node} did not answer in time.")
 
+    def _is_untried(self, place: Place) -> bool:
+        return place not in self._own or self._own[place].is_stale
+
     def _try(self, place: Place) -> None:
-        is_due = any(place) and place not in self._own
+        is_due = any(place) and self._is_untried(place)
         if is_due and (attempt := self._routes.attempt(self._node, place, self._started)):
             self._own[place] = attempt
 
@@ -253,7 +267,11 @@ class _RouteSearch:
         for other in routes.cluster().membership.nodes:
             name, working = other.name, routes.working.get(other.name)
             place = working.place if working else Place(known.get(name, ""))
-            is_due = name != self._node and name not in self._others and place.address
+            is_due = (
+                name != self._node
+                and place.address
+                and (name not in self._others or self._others[name].is_stale)
+            )
             if is_due and (attempt := routes.attempt(name, place, self._started)):
                 self._others[name] = attempt
 
@@ -263,25 +281,33 @@ class _RouteSearch:
             with contextlib.suppress(UsageError):
                 self._try(Place(addresses.normalized(greeting.addresses.get(node, ""))))
         if any(
-            each.is_pending and now < each.started + (_NEXT_RELAY_S if place.relay else HEAD_START_S)
+            each.is_new
+            and each.is_pending
+            and now < each.started + (_NEXT_RELAY_S if place.relay else HEAD_START_S)
             for place, each in self._own.items()
         ):
             return
         untried = [
-            name for name, each in answers.items() if node in each.relays and Place("", name) not in self._own
+            name
+            for name, each in answers.items()
+            if node in each.relays and self._is_untried(Place("", name))
         ]
         if untried:
             self._try(Place("", min(untried, key=lambda name: bool(answers[name].relays[node]))))
 
     def _give_up_at(self) -> float:
-        pending = [(place, each) for place, each in self._own.items() if each.is_pending]
+        pending = [
+            (place, each) for place, each in self._own.items() if each.is_pending and not each.is_stale
+        ]
         if any(place.relay for place, _ in pending):
             return self._started + 2 * limits.LINK_DIAL_TIMEOUT_S
         took_s = [each.ended - each.started for each in self._others.values() if each.greeting]
         latest = max([self._started, *(each.started for _, each in pending)])
+        # With no answer from any node, the fault may be a slow link on the way to all of them.
         if not took_s:
-            return latest + _UNANSWERED_PATIENCE_S
-        return latest + max(_PATIENCE_S + 1.5 * min(took_s), 2 * self._head_start_s)
+            is_local = all(map(addresses.is_loopback, self._routes.cluster().addresses.values()))
+            return latest + (4 * _PATIENCE_S if is_local else limits.LINK_DIAL_TIMEOUT_S)
+        return latest + _PATIENCE_S + 1.5 * min(took_s)
 
     def _look(self) -> None:
         self._has_looked = True

@@ -108,6 +108,10 @@ def describe(session: Session, measure_links: bool = False) -> ClusterStatus:
     if session.membership is not membership:
         return describe(session, measure_links)
     voters = [node for node in nodes if not node.joining]
+    relayed = {node.name: node.relayed for node in nodes}
+    for node in nodes:
+        # A tunnel may pass along a relayed link, as from this device's own node, and the relay is what matters.
+        node.via = relayed.get(node.via or "", {}).get(node.name, node.via)
     leader, lost_leader = _find_leader(voters)
     digests = {node.model_digest for node in nodes if node.model_digest}
     return ClusterStatus(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import time
 from collections import Counter
@@ -15,8 +16,8 @@ FILE_NAME, FORMAT = "traffic.json", 1
 # A carrier also charges for the headers of HTTP/2, TLS, TCP and IP, and for acknowledgements. These are estimates.
 _MESSAGE_OVERHEAD_BYTES, _OVERHEAD_SHARE = 190, 0.05
 _FOLD_S = 60.0
-# Flash is spared: the file is written when this much is unsaved, and when the node stops.
-_UNSAVED_MAX_BYTES = 4 * limits.MIB
+# Flash is spared: the file is written once an hour, when this much is unsaved, and when the node stops.
+_SAVE_EVERY_FOLDS, _UNSAVED_MAX_BYTES = 60, 4 * limits.MIB
 _MONTHS_KEPT = 24
 
 
@@ -44,9 +45,9 @@ class TrafficMeter:
         return self._months[month]
 
     async def keep_saving(self) -> None:
-        while True:
+        for count in itertools.count(1):
             await asyncio.sleep(_FOLD_S)
-            await self.save(_UNSAVED_MAX_BYTES)
+            await self.save(_UNSAVED_MAX_BYTES if count % _SAVE_EVERY_FOLDS else 1)
 
     async def save(self, least_bytes: int = 1) -> None:
         self.this_month()

@@ -62,7 +62,7 @@ def _check_up(node: NodeStatus, up: Collection[str]) -> Iterator[Finding]:
 def _why_down(session: Session, node: NodeStatus) -> Finding:
     name, address = node.name, node.address
     if not address:
-        remedy = f"Run `edgenode run` on {name}: it then tells its peers."
+        remedy = f"Check that {name} runs, and that a node which it can dial does: it then tells its peers."
         return problem(name, "No address is known for it.", remedy)
     host, port = addresses.split(address)
     try:
@@ -74,7 +74,10 @@ def _why_down(session: Session, node: NodeStatus) -> Finding:
     except ConnectionRefusedError:
         return problem(name, f"Nothing listens at {address}.", f"Start the node on {name}.")
     except OSError as cause:
-        remedy = f"Check that {name} is on, and that no firewall blocks TCP port {port}."
+        remedy = (
+            f"Check that {name} is on. If it is behind NAT, it is reached only through a running node that it can "
+            f"dial. Otherwise check that no firewall blocks TCP port {port}."
+        )
         return problem(name, f"{address} is out of reach ({cause.strerror or cause}).", remedy)
     except UnavailableError:
         detail = f"What listens at {address} does not answer as a node."

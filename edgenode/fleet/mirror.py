@@ -96,7 +96,10 @@ class FleetMirror:
         # Or each picture would wait in turn for a device that has died since.
         if time.monotonic() - self._refreshed_s > _REACH_KNOWN_S:
             self.refresh()
-        for node in sorted(self.reachable, key=lambda each: each != record.body.owner):
+        # The nearest first, since the device that took the picture may be on a slow and metered link.
+        for node in sorted(
+            self.reachable, key=lambda each: (self.session.delay_s(each), each != record.body.owner)
+        ):
             if name in self.store.attachment_names(record):
                 break
             with suppress(UnavailableError, DeadlineError, *([ClusterError] if record.body.shared else [])):

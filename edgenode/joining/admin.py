@@ -100,6 +100,12 @@ def invite(
     )
 
 
+def is_founder(directory: Path | None, name: str) -> bool:
+    """Whether this node is to found a cluster that has not been seen yet."""
+    pending = PendingCluster.read(Folder(directory).cluster_file)
+    return pending is not None and pending.founder == name
+
+
 def remove(directory: Path | None, name: str) -> int:
     """Take a member off the list, through consensus, and return the new epoch."""
     with Admin(directory) as admin:

@@ -77,6 +77,11 @@ class PeerLink:
         return self.up and not self.relay
 
     @property
+    def is_stalled(self) -> bool:
+        """Down, but with a connection that may yet go on."""
+        return not self.up and self._current is not None
+
+    @property
     def is_cloned(self) -> bool:
         return self._clock() - self._cloned_at < _CLONE_SHOWN_S
 

@@ -129,7 +129,7 @@ class Peers:
 
     def allowance_s(self, size: int) -> float:
         """How much longer than on a LAN a request may take that sends every peer this many bytes."""
-        links = [link for link in self.links.values() if link.up] or self.links.values()
+        links = [link for link in self.links.values() if link.up or link.is_stalled]
         return max((12 * link.round_trip_s + 3 * link.transfer_s(size) for link in links), default=0.0)
 
     def announce(self) -> None:

@@ -93,7 +93,7 @@ class ClassifyService:
                     except EdgenodeError as error:
                         send(query.id, wire.Reply(failure=as_failure(error)))
                         continue
-                    if query.extensible and (extended_ms := self._extend(query, size)):
+                    if query.extensible and (extended_ms := self._extend(query, options, size)):
                         send(query.id, wire.Reply(extended_ms=extended_ms))
                     tasks.start(answer(query, options, images, size, arrived))
             await tasks.wait()
@@ -101,10 +101,15 @@ class ClassifyService:
         finally:
             writer.cancel()
 
-    def _extend(self, query: wire.Query, size: int) -> int:
+    def _extend(self, query: wire.Query, options: Options, size: int) -> int:
         """Adds to a default timeout what slow links need, and gives that in milliseconds."""
-        allowance_s = min(self._origin.peers.allowance_s(size), limits.TIMEOUT_EXTENSION_MAX_S)
-        extended_ms = int(1000 * allowance_s) if allowance_s >= _EXTENSION_MIN_S else 0
+        origin = self._origin
+        allowance_s = min(origin.peers.allowance_s(size), limits.TIMEOUT_EXTENSION_MAX_S)
+        # More time is of no use to a request that lacks its quorum.
+        is_of_use = allowance_s >= _EXTENSION_MIN_S and (
+            options.mode.is_ready(origin) or any(each.is_stalled for each in origin.peers.links.values())
+        )
+        extended_ms = int(1000 * allowance_s) if is_of_use else 0
         query.timeout_ms = (query.timeout_ms or int(1000 * DEFAULT_TIMEOUT_S)) + extended_ms
         return extended_ms
 
@@ -118,7 +123,7 @@ class ClassifyService:
         arrived: float,
     ) -> wire.Reply:
         if not query.timeout_ms:
-            self._extend(query, sum(map(len, images)))
+            self._extend(query, options, sum(map(len, images)))
         origin, deadline = self._origin, arrived + query.timeout_ms / 1000
         try:
             reply = await options.mode.answer(

@@ -1,5 +1,6 @@
 """Channels and servers, always under mutual TLS. The gRPC options of both ends are here so that they agree."""
 
+import asyncio
 import socket
 import ssl
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from edgenode.membership import Member, Membership
 SERVER_NAME = "edgenode"
 
 _PEEK_TIMEOUT_S = 10.0
+_SETTLED = (grpc.ChannelConnectivity.READY, grpc.ChannelConnectivity.TRANSIENT_FAILURE)
 _BOTH_ENDS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", limits.MESSAGE_MAX_BYTES),
     ("grpc.max_send_message_length", limits.MESSAGE_MAX_BYTES),
@@ -77,6 +79,14 @@ def open_async_channel(address: str, node: Member, identity: TlsIdentity) -> grp
 
 def open_link_channel(address: str, node: Member, identity: TlsIdentity) -> grpc.aio.Channel:
     return grpc.aio.secure_channel(_target(address), _pinned(node, identity), [*_CALLER, *_LINK])
+
+
+async def connect(channel: grpc.aio.Channel) -> bool:
+    """One attempt, before any call. A failed call would keep its closed channel dialling until it is collected."""
+    pause_s = 0.002
+    while (state := channel.get_state(try_to_connect=True)) not in _SETTLED:
+        await asyncio.sleep(pause_s := min(0.05, 1.5 * pause_s))
+    return state is grpc.ChannelConnectivity.READY
 
 
 def peek_certificate(address: str) -> bytes:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 
 import pytest
 
@@ -167,3 +168,26 @@ def test_a_flood_of_empty_messages_ends_its_connection_unanswered(run, count):
         assert not asked
 
     run(test)
+
+
+def test_a_dial_that_has_failed_is_not_repeated_behind_the_links_back(run):
+    async def test(links):
+        def hang_up(_, writer):
+            dials.append(writer.close())
+
+        dials = []
+        server = await asyncio.start_server(hang_up, *split(links.known.addresses[RELAY]))
+        north = await links.start(NORTH)
+        await until(lambda: north.links[RELAY].error)
+        await north.close()
+        await asyncio.sleep(0.1)
+        before = len(dials)
+        await asyncio.sleep(1.5)
+        assert len(dials) == before > 0
+        server.close()
+
+    gc.disable()
+    try:
+        run(test)
+    finally:
+        gc.enable()

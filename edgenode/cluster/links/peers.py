@@ -250,7 +250,15 @@ class Peers:
 
     async def _dial(self, link: PeerLink, route: Route) -> None:
         async with transport.open_link_channel(route.address, link.peer, self._identity) as channel:
-            await link.run(route, lambda: self._as_carrier(rpc.LINK.on(channel)()))
+
+            async def opening() -> Carrier:
+                if not await transport.connect(channel):
+                    raise UnavailableError(
+                        f"{route.address} cannot be reached, is not {link.name}'s, or turns this node away"
+                    )
+                return await self._as_carrier(rpc.LINK.on(channel)())
+
+            await link.run(route, opening)
 
     async def _as_carrier(self, stream: Any) -> Carrier:
         meter = self.traffic

@@ -22,6 +22,8 @@ BUDGET_BYTES, _BUDGET_SIDE = 48_000, 256
 # A small file may grow by this factor, which keeps a second compression out of the answers, or to 64x64 raw pixels.
 _GROWTH_MAX, _BUDGET_MIN_BYTES = 1.5, 12_400
 _USUAL_SIDE = 224
+# Resizing an image to save less than this costs more time than sending it.
+_SAVING_MIN_BYTES = 4096
 # A plain image within the budget may be this many times larger than is needed: resizing would save no bytes.
 _SPARE_SIDE = 3
 # A longer strip is squeezed.
@@ -86,7 +88,11 @@ def is_shrunk(image: bytes, spec: InputSpec) -> bool:
     ):
         return False
     # A tiny model's very input takes fewer bytes than most JPEGs.
-    return not (spec.geometry and min(size) > spec.side and _raw_bytes(spec.geometry.cover_size) < len(image))
+    return not (
+        spec.geometry
+        and min(size) > spec.side
+        and _raw_bytes(spec.geometry.cover_size) + _SAVING_MIN_BYTES < len(image)
+    )
 
 
 def reduce(photo: bytes | Image.Image, spec: InputSpec) -> Image.Image:

@@ -13,12 +13,26 @@ def check_bytes(size: int, most: int, what: str, error: type[Exception], remedy:
 # Images
 IMAGE_MAX_BYTES = 64 * MIB
 IMAGE_MAX_PIXELS = 80_000_000
+# A decoder keeps several frames at their full size, for later ones to refer to.
+VIDEO_MAX_PIXELS = 4096 * 3072
+# Any node can decode this many, whatever its model, so no honest voter abstains on a plain image.
+PLAIN_MAX_PIXELS = 4096 * 4096
+# For all that one process decodes at a time, the files included.
+DECODING_MAX_BYTES = 265 * 1_000_000
+# A watcher also holds its camera's background and its last frames.
+FRAME_DECODING_MAX_BYTES = 160 * 1_000_000
+# As in JPEG. Decoders keep a few rows and a pointer to each, which for a thin strip outweigh its pixels.
+IMAGE_MAX_SIDE_PIXELS = 65_535
+GIF_MAX_PIXELS = 4096 * 4096
 
 # Models
 MODEL_MAX_BYTES = 1024 * MIB
 MODEL_MAX_SIDE_PIXELS = 4096
 CLASSES_MAX = 30_000
 LABEL_MAX_CHARACTERS = 256
+MODEL_PART_MAX_AGE_S = 7 * 86_400
+# A transfer is given up once it has been cut for this long with no progress.
+MODEL_CUT_MAX_S = 180.0
 
 # Clusters
 NODES_MAX = 64

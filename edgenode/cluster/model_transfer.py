@@ -17,6 +17,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import grpc
 
+from edgenode import limits
 from edgenode.cluster.pacing import Pacer
 from edgenode.errors import DeadlineError, ModelError, UnavailableError
 from edgenode.wire.admin_pb2 import ModelChunk, ModelReceipt
@@ -25,8 +26,6 @@ T = TypeVar("T")
 # Gives the callable of one RPC on a channel that is good now, and turns its failure into an EdgenodeError.
 Calling = Callable[[], AbstractContextManager[Any]]
 
-# A transfer is given up once it has been cut for this long with no progress.
-CUT_MAX_S = 180.0
 # A node that has never answered is more likely down than cut off.
 _FIRST_CONTACT_ATTEMPTS = 3
 _PAUSE_MIN_S, _PAUSE_MAX_S = 0.25, 8.0
@@ -108,7 +107,7 @@ class Retries:
                     cut_at = time.monotonic()
                 self.failures += 1
                 is_down = not self.was_answered and self.failures >= _FIRST_CONTACT_ATTEMPTS
-                if is_down or time.monotonic() - cut_at >= CUT_MAX_S:
+                if is_down or time.monotonic() - cut_at >= limits.MODEL_CUT_MAX_S:
                     raise
             time.sleep(min(_PAUSE_MAX_S, _PAUSE_MIN_S * 2**self.failures))
 
@@ -186,7 +185,7 @@ class ResumingCaller:
 async def read_next(context: Any) -> Any:
     """At a node: the caller's next message."""
     try:
-        message = await asyncio.wait_for(context.read(), CUT_MAX_S)
+        message = await asyncio.wait_for(context.read(), limits.MODEL_CUT_MAX_S)
     except asyncio.TimeoutError:
         raise UnavailableError("The transfer was cut.") from None
     if message is grpc.aio.EOF:

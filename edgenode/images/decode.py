@@ -22,8 +22,6 @@ PngImagePlugin.MAX_TEXT_MEMORY = min(PngImagePlugin.MAX_TEXT_MEMORY, 4 * limits.
 
 # A larger picture is decoded at a half, a third and so on of its size.
 DECODED_MAX_PIXELS = 4096 * 2160
-# As in JPEG. Decoders keep a few rows and a pointer to each, which for a thin strip outweigh its pixels.
-IMAGE_MAX_SIDE_PIXELS = 65_535
 
 # Pillow reads more, but some of its other readers start programs (EPS runs Ghostscript).
 _FORMATS = ("JPEG", "PNG", "PPM", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF")
@@ -38,7 +36,6 @@ _DRAFT_MARGIN, _SHIFTED_DRAFT_MARGIN = 2.5, 10
 _FITTED_MAX_PIXELS = 4_200_000
 # Of a JPEG as it leaves its decoder.
 _SCALED_MAX_PIXELS = 16_500_000
-_GIF_MAX_PIXELS = 4096 * 4096
 _BAND_PIXELS = 250_000
 _REDUCTION = "edgenode_reduction"
 _TURNS = {
@@ -50,7 +47,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_BUDGET = memory.DecodingBudget(memory.DECODING_MAX_BYTES)
+_BUDGET = memory.DecodingBudget(limits.DECODING_MAX_BYTES)
 _TOO_MANY_PIXELS = f"The image is past the limit of {limits.IMAGE_MAX_PIXELS:,} pixels: scale it down."
 
 
@@ -61,8 +58,10 @@ def check_size(byte_count: int) -> None:
 def check_dimensions(width: int, height: int) -> None:
     if width * height > limits.IMAGE_MAX_PIXELS:
         raise ImageError(_TOO_MANY_PIXELS)
-    if max(width, height) > IMAGE_MAX_SIDE_PIXELS:
-        raise ImageError(f"The image is past the limit of {IMAGE_MAX_SIDE_PIXELS:,} pixels a side: crop it.")
+    if max(width, height) > limits.IMAGE_MAX_SIDE_PIXELS:
+        raise ImageError(
+            f"The image is past the limit of {limits.IMAGE_MAX_SIDE_PIXELS:,} pixels a side: crop it."
+        )
     if not width or not height:
         raise ImageError("The image has no pixels.")
 
@@ -111,7 +110,7 @@ def decode(
     short_side: int | None = None,
     *,
     most_pixels: int = DECODED_MAX_PIXELS,
-    most_bytes: int = memory.DECODING_MAX_BYTES,
+    most_bytes: int = limits.DECODING_MAX_BYTES,
     file_copies: int = memory.RECEIVED_FILE_COPIES,
 ) -> Image.Image:
     """The first frame, of at most `most_pixels`. Given `short_side`, at a reduced size that still covers that.
@@ -147,7 +146,7 @@ def decode(
 def decode_frame(encoded: bytes) -> Image.Image:
     """A camera's frame or mask, in the memory that a watcher has to spare."""
     most_pixels = _frame_pixels(dimensions(encoded))
-    return decode(encoded, most_pixels=most_pixels, most_bytes=memory.FRAME_DECODING_MAX_BYTES, file_copies=2)
+    return decode(encoded, most_pixels=most_pixels, most_bytes=limits.FRAME_DECODING_MAX_BYTES, file_copies=2)
 
 
 def frame_reduction(size: tuple[int, int]) -> int:
@@ -280,8 +279,11 @@ def _opened(encoded: bytes) -> Iterator[Image.Image]:
 
 def _check_animation(encoded: bytes) -> None:
     """Merely to open a GIF or an animated PNG, Pillow may fill a picture or two of its size."""
-    if encoded.startswith(b"GIF8") and math.prod(struct.unpack_from("<HH", encoded, 6)) > _GIF_MAX_PIXELS:
-        raise ImageError(f"The GIF is past the limit of {_GIF_MAX_PIXELS:,} pixels: scale it down.")
+    if (
+        encoded.startswith(b"GIF8")
+        and math.prod(struct.unpack_from("<HH", encoded, 6)) > limits.GIF_MAX_PIXELS
+    ):
+        raise ImageError(f"The GIF is past the limit of {limits.GIF_MAX_PIXELS:,} pixels: scale it down.")
     if encoded.startswith(b"\x89PNG") and b"\0\0\0\x08acTL" in encoded:
         size = struct.unpack_from(">II", encoded, encoded.index(b"IHDR") + 4)
         if math.prod(size) > _FITTED_MAX_PIXELS:

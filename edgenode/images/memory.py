@@ -11,10 +11,6 @@ from edgenode.errors import ImageError
 from edgenode.images import jpeg
 
 MB = 1_000_000
-# For all that one process decodes at a time, the files included.
-DECODING_MAX_BYTES = 265 * MB
-# A watcher also holds its camera's background and its last frames.
-FRAME_DECODING_MAX_BYTES = 160 * MB
 # While a node answers, gRPC holds a call's bytes and their message, beside the file that was taken from it.
 RECEIVED_FILE_COPIES = 3
 # Less than this never waits, so that a model's small inputs do not queue behind a photo.

@@ -6,12 +6,10 @@ decodes nothing else for them.
 
 import re
 
+from edgenode import limits
 from edgenode.errors import ImageError
 from edgenode.images import jpeg
 from edgenode.images.decode import is_upright
-
-# Any node can decode this many, whatever its model, so no honest voter abstains on a plain image.
-PLAIN_MAX_PIXELS = 4096 * 4096
 
 _PPM_HEADER = re.compile(rb"P6\n([1-9]\d{0,4}) ([1-9]\d{0,4})\n255\n")
 # With no thumbnail and no density. It stays because it says that the channels are YCbCr.
@@ -33,7 +31,7 @@ def plain_size(image: bytes) -> tuple[int, int] | None:
         size = layout.width, layout.height
     else:
         return None
-    return size if 0 < size[0] * size[1] <= PLAIN_MAX_PIXELS else None
+    return size if 0 < size[0] * size[1] <= limits.PLAIN_MAX_PIXELS else None
 
 
 def check_plain(image: bytes) -> tuple[int, int]:

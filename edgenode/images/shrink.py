@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from edgenode import limits
 from edgenode.errors import ImageError
 from edgenode.images.decode import decode, dimensions
-from edgenode.images.plain import PLAIN_MAX_PIXELS, plain_size, without_metadata
+from edgenode.images.plain import plain_size, without_metadata
 from edgenode.images.preprocess import Geometry, as_ppm
 
 # What one image may take on a link. It is for a short side of 256, and grows with the area for larger models.
@@ -100,9 +101,9 @@ def reduce(photo: bytes | Image.Image, spec: InputSpec) -> Image.Image:
     side = spec.side
     picture = decode(photo, side) if isinstance(photo, bytes) else photo
     shorter = min(picture.size)
-    if shorter > side and spec.geometry and math.prod(spec.geometry.cover_size) <= PLAIN_MAX_PIXELS:
+    if shorter > side and spec.geometry and math.prod(spec.geometry.cover_size) <= limits.PLAIN_MAX_PIXELS:
         return spec.geometry.cover(picture)
-    longest = min(_LENGTH_MAX_SIDES * max(side, _USUAL_SIDE), PLAIN_MAX_PIXELS // min(side, shorter))
+    longest = min(_LENGTH_MAX_SIDES * max(side, _USUAL_SIDE), limits.PLAIN_MAX_PIXELS // min(side, shorter))
     width, height = (min(longest, each * min(side, shorter) // shorter) for each in picture.size)
     if (width, height) == picture.size:
         return picture

@@ -23,7 +23,6 @@ _DIGEST = "[0-9a-f]{64}"
 # What the store writes, drafts included. Any other file in its folder is the owner's.
 _OWN_FILE = re.compile(rf"{_DIGEST}\.onnx|\.({_DIGEST}\.onnx|index\.json)\..+\.draft")
 _PART = re.compile(rf"{_DIGEST}\.part")
-PART_MAX_AGE_S = 7 * 86_400
 
 
 @dataclass(frozen=True)
@@ -143,7 +142,7 @@ class ModelStore:
 
     def drop_stale_parts(self) -> None:
         for part in self._parts():
-            if time.time() - part.stat().st_mtime > PART_MAX_AGE_S:
+            if time.time() - part.stat().st_mtime > limits.MODEL_PART_MAX_AGE_S:
                 part.unlink(missing_ok=True)
 
     def activate(self, digest: str) -> None:

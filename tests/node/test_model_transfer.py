@@ -18,7 +18,7 @@ from edgenode.client.admin import Admin
 from edgenode.cluster import addresses, model_transfer
 from edgenode.errors import ModelError, UnavailableError
 from edgenode.joining.device import DeviceJoin
-from edgenode.serving.model_store import PART_MAX_AGE_S, ModelStore
+from edgenode.serving.model_store import ModelStore
 from edgenode.wire.admin_pb2 import ModelReceipt
 from tests.joining.deployment import Deployment
 from tests.support import colour_model, edgenode
@@ -99,12 +99,12 @@ def test_a_push_goes_on_after_a_silent_cut_and_a_held_model_is_not_sent(start_cl
 def test_a_push_that_was_given_up_resumes_after_a_restart(start_cluster, tmp_path, large, monkeypatch):
     cluster = start_cluster([colour_model(tmp_path / "old.onnx")])
     with monkeypatch.context() as patch, pytest.raises(UnavailableError, match=r"silent.*command again"):
-        patch.setattr(model_transfer, "CUT_MAX_S", 0)
+        patch.setattr(limits, "MODEL_CUT_MAX_S", 0)
         push_through(cluster, large, 0.7 * SIZE)
     cluster.down()
     models = cluster.node_folders()["node-0"].path / "models"
     (stale := models / f"{'0' * 64}.part").touch()
-    os.utime(stale, (0, stale.stat().st_mtime - PART_MAX_AGE_S - 1))
+    os.utime(stale, (0, stale.stat().st_mtime - limits.MODEL_PART_MAX_AGE_S - 1))
     cluster.up()
     assert not stale.exists()
     assert push_through(cluster, large) < 0.5 * SIZE
@@ -118,7 +118,7 @@ def test_a_joiner_fetches_the_rest_after_a_cut(tmp_path, large, monkeypatch):
         with contextlib.closing(CuttingProxy(deployment.addresses["ridge"], SIZE // 3)) as proxy:
             invitation = deployment.invite("mast")
             with monkeypatch.context() as patch, pytest.raises(UnavailableError, match="same command again"):
-                patch.setattr(model_transfer, "CUT_MAX_S", 0)
+                patch.setattr(limits, "MODEL_CUT_MAX_S", 0)
                 DeviceJoin(invitation, tmp_path / "mast", [proxy.address]).run()
             proxy.budget = 2 * SIZE // 3
             assert DeviceJoin(invitation, tmp_path / "mast", [proxy.address]).run().model == "large"

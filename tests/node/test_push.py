@@ -8,9 +8,8 @@ import numpy as np
 import onnx
 import pytest
 
-from edgenode import Client, EdgenodeError
+from edgenode import Client, EdgenodeError, limits
 from edgenode.client.admin import Admin
-from edgenode.cluster import model_transfer
 from tests.support import colour_model, colour_probabilities, edgenode, eventually, flat
 
 RED = flat((200, 0, 0))
@@ -107,7 +106,7 @@ def test_a_cluster_moves_to_new_classes_under_load_and_back(start_cluster, tmp_p
 
 
 def test_a_kill_at_any_point_of_a_push_leaves_a_whole_model(start_cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(model_transfer, "CUT_MAX_S", 0)
+    monkeypatch.setattr(limits, "MODEL_CUT_MAX_S", 0)
     paths = [colour_model(tmp_path / f"v{index}.onnx", sharpness=3 + index) for index in range(2)]
     cluster = start_cluster(paths[:1])
     for delay_s in np.random.default_rng(0).uniform(0.02, 0.2, int(os.environ.get("EDGENODE_TEST_KILLS", 6))):

@@ -84,6 +84,11 @@ class PeerConnection:
         return self._closed.is_set()
 
     @property
+    def is_fixed(self) -> bool:
+        """Whether the owner of the end that dialled chose its address."""
+        return self.route.is_fixed or bool(self.hello and self.hello.fixed)
+
+    @property
     def is_lagging(self) -> bool:
         return self.frames.lag_s > limits.LINK_LAG_MAX_S
 

@@ -8,6 +8,7 @@ import math
 import random
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from edgenode import limits
@@ -28,9 +29,7 @@ _RETIRED_S = 5.0
 # A peer that was heard this lately is not probed.
 _FRESH_S = 5.0
 _CLONE_SHOWN_S = 10.0
-_NEXT_RELAY_S = 5.0
 _ROUTE_MAX_CHARACTERS = 300
-_DIALS_MAX = 12
 # Listeners hear of a round trip that has changed by this share, and by at least this much.
 _NOTABLE_SHARE, _NOTABLE_S = 0.2, 0.02
 
@@ -56,7 +55,6 @@ class PeerLink:
         self.discarded = 0
         self._current: PeerConnection | None = None
         self._connections: list[PeerConnection] = []
-        self._attempts = itertools.count(1)
         self._instances: deque[bytes] = deque(maxlen=4)
         self._cloned_at = -math.inf
         self._profile_at = self._clock()
@@ -233,13 +231,10 @@ class PeerLink:
             raise UnavailableError(f"{self.name} is down.")
         return self._current
 
-    def _is_fixed(self, connection: PeerConnection) -> bool:
-        return connection.route.is_fixed or bool(connection.hello and connection.hello.fixed)
-
     def _rank(self, connection: PeerConnection) -> tuple[bool, bool, bool, bool, bool, int]:
         route, hello = connection.route, connection.hello
         assert hello is not None
-        attempt, is_fixed = route.attempt if route.has_dialled else hello.attempt, self._is_fixed(connection)
+        attempt, is_fixed = route.attempt if route.has_dialled else hello.attempt, connection.is_fixed
         first_dialled = route.has_dialled == (self._peers.own_name < self.name)
         return (
             not connection.is_silent,
@@ -310,34 +305,12 @@ class PeerLink:
             self.probe()
 
     def _dial(self, now: float, is_alone: bool) -> None:
-        plan, current = self.plan, self._current
-        if current and self.is_direct and not current.is_lagging and not plan.is_fixed:
-            relays, places = [], plan.take_unverified()
-        else:
-            relays = self._peers.relays_to(self.name)
-            places = self._due_addresses(now, is_alone, bool(relays))
         pending = [each for each in self._connections if each.hello is None and each.route.has_dialled]
-        dialled = {each.route.address for each in pending}
-        for address in [each for each in dict.fromkeys(places) if each not in dialled][
-            : max(0, _DIALS_MAX - len(pending))
-        ]:
-            self._peers.dial(self, Route(True, address, "", next(self._attempts), plan.is_fixed))
-        # A handshake through a relay takes a few round trips, and the next relay is tried only after them.
-        started = {each.route.relay: each.started_at for each in pending if each.route.relay}
-        is_wanted = not self.up or bool(current and current.is_lagging)
-        if is_wanted and all(now - at > _NEXT_RELAY_S for at in started.values()):
-            untried = [each for each in relays if each not in started and each != self.relay]
-            if relay := plan.due_relay(now, untried):
-                self._peers.dial(self, Route(True, "", relay, next(self._attempts)))
-
-    def _due_addresses(self, now: float, is_alone: bool, has_relay: bool) -> list[str]:
-        plan, current = self.plan, self._current
-        if not self.up or current is None:
-            if has_relay and plan.is_relays_turn(now):
-                return []
-            return plan.due_addresses(now, limits.REDIAL_ALONE_MAX_S if is_alone else limits.REDIAL_MAX_S)
-        could_be_better = self.relay or (plan.is_fixed and not self._is_fixed(current))
-        return plan.due_for_a_better_route(now) if could_be_better and not plan.prefers_a_relay(now) else []
+        current = self._current if self.up else None
+        for route in self.plan.due_routes(
+            now, current, pending, partial(self._peers.relays_to, self.name), is_alone
+        ):
+            self._peers.dial(self, route)
 
 
 def _bounded(told: Mapping[str, str]) -> dict[str, str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from PIL import Image
 
+from edgenode import limits
 from edgenode.errors import MissingExtraError
 from edgenode.images.decode import check_dimensions, frame_reduction, with_reduction
 from edgenode.watch.sources.frames import SourceError
@@ -21,8 +22,6 @@ __all__ = ["LENIENT", "Decoder", "av", "translating_errors", "upright"]
 
 # Cameras write titles in any encoding. PyAV 19 accepts them by itself, and no longer has this keyword.
 LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-# A decoder keeps several frames at their full size, for later ones to refer to.
-VIDEO_MAX_PIXELS = 4096 * 3072
 # After this many even steps between stamps, a step of nearly twice the size means a lost frame.
 _EVEN_STEPS, _EVEN_RATIO, _GAP_RATIO = 8, 1.1, 1.8
 
@@ -37,13 +36,16 @@ class Decoder:
         self.stream, self._context, self._gaps_are_losses = stream, stream.codec_context, gaps_are_losses
         if not self._context:
             raise SourceError("The source's video has a codec that FFmpeg cannot decode: choose H.264.")
-        if (width := self._context.width) * (height := self._context.height) > VIDEO_MAX_PIXELS:
+        if (width := self._context.width) * (height := self._context.height) > limits.VIDEO_MAX_PIXELS:
             raise SourceError(
-                f"The video is {width}x{height}, past the limit of {VIDEO_MAX_PIXELS:,} pixels: "
+                f"The video is {width}x{height}, past the limit of {limits.VIDEO_MAX_PIXELS:,} pixels: "
                 "choose a smaller stream."
             )
         # For a stream whose size grows later. FFmpeg counts the padding too.
-        self._context.options = {**self._context.options, "max_pixels": str(VIDEO_MAX_PIXELS * 21 // 20)}
+        self._context.options = {
+            **self._context.options,
+            "max_pixels": str(limits.VIDEO_MAX_PIXELS * 21 // 20),
+        }
         # With several threads FFmpeg does not mark the frames that it has patched up.
         self._context.thread_count = 1
         self.is_damaged = self._after_gap = False

@@ -20,7 +20,7 @@ quick: .venv/with-$(EXTRAS)
 	$(BIN)/pytest --quiet --numprocesses 2 $(QUICK) $(PYTEST_FLAGS)
 
 test: .venv/with-$(EXTRAS)
-	$(BIN)/pytest --numprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 lint: .venv/with-$(EXTRAS)
 	$(BIN)/ruff check .

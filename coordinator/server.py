@@ -20,6 +20,7 @@ from edgenode import limits
 from edgenode.cluster import rpc
 from edgenode.cluster.folder import TlsIdentity
 from edgenode.cluster.server import AuthorizingServer, Context
+from edgenode.cluster.transport import training_server
 from edgenode.errors import DataError, DeadlineError, OverloadedError, UsageError
 from edgenode.learning.array_file import FileContent
 from edgenode.learning.chunks import ENLIST, FETCH_WEIGHTS, SUBMIT, receive
@@ -96,7 +97,9 @@ class TrainingServer:
         loop = self._loop
 
         async def start_server() -> AuthorizingServer:
-            server = AuthorizingServer(address, identity, membership, handlers, _READ_AHEAD_BYTES)
+            server = AuthorizingServer(
+                address, identity, membership, handlers, training_server(_READ_AHEAD_BYTES)
+            )
             await server.start()
             return server
 

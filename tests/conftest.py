@@ -15,6 +15,20 @@ settings.load_profile("seeded")
 SHARPNESS = (3.0, 5.0, 7.0, 9.0)
 
 
+# These mostly wait, or take minutes. They start first, so that no worker is left alone with one at the end.
+LONGEST = (
+    "hosts/test_faults", "hosts/test_fleet", "fleet/test_absences", "hosts/", "joining/", "models/test_train_boxes",
+    "tuning/test_reference", "fleet/", "watch/", "node/", "consensus/", "web/", "coordinator/", "models/",
+)  # fmt: skip
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        return next((at for at, start in enumerate(LONGEST) if f"tests/{start}" in item.nodeid), len(LONGEST))
+
+    items.sort(key=place)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     if "EDGENODE_TEST_DATA" not in os.environ:

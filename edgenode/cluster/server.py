@@ -45,8 +45,7 @@ class AuthorizingServer:
         identity: TlsIdentity,
         membership: Membership,
         handlers: Mapping[Rpc, Handler],
-        window_bytes: int | None = None,
-        keepalive: list[tuple[str, Any]] = transport.TRAINING_KEEPALIVE,
+        options: transport.ServerOptions | None = None,
         on_traffic: Callable[[int], None] | None = None,
     ) -> None:
         """`on_traffic` is told the size of each message of a call from another machine. A link counts its own."""
@@ -55,7 +54,7 @@ class AuthorizingServer:
         self._calls: dict[asyncio.Task[Any], Member] = {}
         self._health = health.aio.HealthServicer()
         self._server = transport.new_server(
-            address, identity, lambda: self._membership, window_bytes, keepalive
+            address, identity, lambda: self._membership, options or transport.training_server()
         )
         services: dict[str, dict[str, Any]] = defaultdict(dict)
         for rpc, handler in {**handlers, **self._standard_handlers(handlers)}.items():

@@ -17,6 +17,8 @@ from edgenode.membership import Member, Membership
 # Every certificate has this one name. A caller trusts only the certificate of the node that it dials.
 SERVER_NAME = "edgenode"
 
+ServerOptions = list[tuple[str, Any]]
+
 _PEEK_TIMEOUT_S = 10.0
 _SETTLED = (grpc.ChannelConnectivity.READY, grpc.ChannelConnectivity.TRANSIENT_FAILURE)
 _BOTH_ENDS: list[tuple[str, Any]] = [
@@ -61,20 +63,25 @@ def _keepalive(every_s: int, patience_s: int) -> list[tuple[str, Any]]:
 
 # Training has no other sign of a lost end. Links and clients notice silence by themselves, so at a node the pings
 # only clear away dead connections, and they wait their turn behind whatever fills a slow link.
-TRAINING_KEEPALIVE, CLIENT_KEEPALIVE, NODE_KEEPALIVE = (
-    _keepalive(5, 20),
-    _keepalive(60, 60),
-    _keepalive(600, 120),
-)
+_TRAINING_KEEPALIVE, _CLIENT_KEEPALIVE = _keepalive(5, 20), _keepalive(60, 60)
+NODE_SERVER = [*_keepalive(600, 120), *_LINK]
+
+
+def training_server(window_bytes: int | None = None) -> ServerOptions:
+    """gRPC reads ahead of a handler by as much as a fast link can carry. `window_bytes` fixes that for each call."""
+    window = [*_FIXED_WINDOW, ("grpc.http2.lookahead_bytes", window_bytes)] if window_bytes else []
+    return [*_TRAINING_KEEPALIVE, *window]
 
 
 def open_channel(address: str, node: Member, identity: TlsIdentity) -> grpc.Channel:
-    return grpc.secure_channel(_target(address), _pinned(node, identity), [*_CALLER, *CLIENT_KEEPALIVE])
+    return grpc.secure_channel(_target(address), _pinned(node, identity), [*_CALLER, *_CLIENT_KEEPALIVE])
 
 
 def open_async_channel(address: str, node: Member, identity: TlsIdentity) -> grpc.aio.Channel:
     """For training."""
-    return grpc.aio.secure_channel(_target(address), _pinned(node, identity), [*_CALLER, *TRAINING_KEEPALIVE])
+    return grpc.aio.secure_channel(
+        _target(address), _pinned(node, identity), [*_CALLER, *_TRAINING_KEEPALIVE]
+    )
 
 
 def open_link_channel(address: str, node: Member, identity: TlsIdentity) -> grpc.aio.Channel:
@@ -110,14 +117,9 @@ def new_server(
     address: str,
     identity: TlsIdentity,
     current: Callable[[], Membership],
-    window_bytes: int | None,
-    keepalive: list[tuple[str, Any]],
+    options: ServerOptions,
 ) -> grpc.aio.Server:
-    """A server that accepts the certificates of the membership list in force at each handshake.
-
-    gRPC reads ahead of a handler by as much as a fast link can carry. `window_bytes` fixes that amount for each call.
-    """
-    window = [*_FIXED_WINDOW, ("grpc.http2.lookahead_bytes", window_bytes)] if window_bytes else []
+    """A server that accepts the certificates of the membership list in force at each handshake."""
     loaded = current()
 
     def configuration() -> Any:
@@ -131,7 +133,7 @@ def new_server(
         loaded = current()
         return configuration()
 
-    server = grpc.aio.server(options=[*_SERVER, *keepalive, *window])
+    server = grpc.aio.server(options=[*_SERVER, *options])
     credentials = grpc.dynamic_ssl_server_credentials(
         configuration(), reload, require_client_authentication=True
     )

@@ -76,7 +76,7 @@ async def _serve(folder: Folder, settings: NodeSettings) -> None:
         cluster.identity,
         cluster.membership,
         handlers,
-        keepalive=transport.NODE_KEEPALIVE,
+        transport.NODE_SERVER,
         on_traffic=cluster.peers.traffic.count,
     )
     cluster.epoch_listeners += [

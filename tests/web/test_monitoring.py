@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import socket
@@ -7,6 +8,7 @@ import urllib.error
 import urllib.request
 
 import pytest
+from PIL import Image
 from prometheus_client import parser
 
 from edgenode import Client
@@ -22,12 +24,19 @@ def fetch(port, path="/metrics"):
         return response.read().decode()
 
 
+def without_tables():
+    """A JPEG that only the node finds to be damaged, since the client has no need to decode it."""
+    Image.new("L", (8, 8)).save(file := io.BytesIO(), "JPEG")
+    before, after = file.getvalue().split(b"\xff\xdb")
+    return before + after[int.from_bytes(after[:2], "big") :]
+
+
 def test_metrics_count_requests_and_pass_promtool(start_cluster, tmp_path):
     promtool, port = program("promtool"), free_port()
     models = [colour_model(tmp_path / f"{name}.onnx") for name in (AWKWARD, "plain")]
     cluster = start_cluster(models, metrics_port=port)
     with Client(cluster.folder.path) as client:
-        list(client.classify_many([flat(9), flat(9), b"no image"], mode="ensemble", node="node-0"))
+        list(client.classify_many([flat(9), flat(9), without_tables()], mode="ensemble", node="node-0"))
         client.classify(flat(9), mode="consensus", node="node-0")
     with socket.create_connection(("127.0.0.1", port)) as stranger:
         stranger.sendall(b"x" * 20_000)

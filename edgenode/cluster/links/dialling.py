@@ -8,7 +8,7 @@ from edgenode import limits
 from edgenode.cluster.links.connection import PeerConnection, Route
 
 _HINTS_MAX, _DIALS_MAX = 4, 12
-_PAUSE_MIN_S, _BETTER_PAUSE_MIN_S = 1.0, 20.0
+_PAUSE_MIN_S, _BETTER_PAUSE_MIN_S = 1.0, 60.0
 # A pause is this share of the time for which dialling has been in vain.
 _PAUSE_SHARE = 1 / 8
 # A request that misses the peer has it dialled, but no more often than this.
@@ -108,7 +108,7 @@ class DialPlan:
             return list(dict.fromkeys(unverified))
         # There may be a better route. Behind NAT that is in vain for ever, so it soon becomes rare.
         pause_s = min(
-            limits.REDIAL_RELAYED_MAX_S, max(_BETTER_PAUSE_MIN_S, 3 * (self._dialled_at - self._since))
+            limits.REDIAL_RELAYED_MAX_S, max(_BETTER_PAUSE_MIN_S, 8 * (self._dialled_at - self._since))
         )
         return (
             []

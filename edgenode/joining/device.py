@@ -205,7 +205,8 @@ class DeviceJoin:
         unused = [content for digest, content in built_in.items() if digest not in in_use]
         # A cluster that is being tried out on the built-in models gains more from another of those than from a copy.
         if contact is None or (unused and in_use & built_in.keys() and not fetch):
-            return unused[0]
+            # Those that have joined and not yet run have taken the first ones.
+            return unused[(contact.model_digests.count(b"") if contact else 0) % len(unused)]
         return self._download_model(contact)
 
     def _download_model(self, contact: VerifiedNode) -> bytes:

@@ -226,3 +226,16 @@ def test_a_peer_on_another_protocol_is_named(deployment):
         return edgenode("doctor", "--dir", deployment.admin, "--json", status=1).stdout
 
     eventually(lambda: "install the same release of edgenode on both" in findings())
+
+
+def test_devices_that_join_before_any_of_them_runs_get_different_built_in_models(tmp_path):
+    deployment = Deployment(tmp_path)
+    try:
+        deployment.add("ridge")
+        joins = [
+            edgenode("join", deployment.invite(name), "--dir", tmp_path / name, "--json")
+            for name in ("barn", "gate")
+        ]
+    finally:
+        deployment.stop()
+    assert [json.loads(each.stdout)["model"] for each in joins] == ["m01-resnet6", "m02-cnn"]

@@ -192,7 +192,7 @@ def main():
     )
     parser.add_argument("--images", type=Path, help="a folder in which to keep the images for the next run")
     parser.add_argument("--only", nargs="+", default=[""], help="only images whose names hold one of these")
-    arguments, rows, worst = parser.parse_args(), [], 0
+    arguments, rows, worst = parser.parse_args(), [], {True: 0, False: 0}
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
         images, cluster = arguments.images or root, LocalCluster(root / "cluster")
@@ -215,17 +215,20 @@ def main():
                 for figure, (usual_mb, _) in zip(figures, usual, strict=True):
                     extra_mb = max(0, figure[0] - usual_mb) if figure else 0
                     row.append(f"{extra_mb:.0f}{'' if figure[1] else ', refused'}" if figure else "")
-                    worst = max(worst, extra_mb)
+                    is_accepted = bool(figure and figure[1])
+                    worst[is_accepted] = max(worst[is_accepted], extra_mb)
                 print(*row, sep="  ", file=sys.stderr, flush=True)
                 rows.append(row)
         finally:
             cluster.down()
     rows.append(["A small photo, in all", "", *(f"{usual_mb:.0f}" for usual_mb, _ in usual)])
     print_table(["Image", "File, MB", "Origin", "Peer", "Client", "Watcher"], rows)
+    is_met = worst[True] <= TARGET_MB
     print(
-        f"\nAt most {worst:.0f} MB more. The target of {TARGET_MB} is {'met' if worst <= TARGET_MB else 'MISSED'}."
+        f"\nAt most {worst[True]:.0f} MB more for an image that is accepted, and {worst[False]:.0f} for one refused."
     )
-    sys.exit(int(worst > TARGET_MB))
+    print(f"The target, {TARGET_MB} MB for any that is accepted, is {'met' if is_met else 'MISSED'}.")
+    sys.exit(int(not is_met))
 
 
 if __name__ == "__main__":

@@ -19,8 +19,9 @@ demo: .venv/with-nothing
 quick: .venv/with-$(EXTRAS)
 	$(BIN)/pytest --quiet --numprocesses 2 $(QUICK) $(PYTEST_FLAGS)
 
+# Otherwise the idle threads of torch spin, and take the cores from the other workers.
 test: .venv/with-$(EXTRAS)
-	$(BIN)/pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 lint: .venv/with-$(EXTRAS)
 	$(BIN)/ruff check .
